@@ -1,0 +1,125 @@
+"""One read: its plan, and the threads and memory that carry it out."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.errors import CliplakeError, IndexingError, LakeError, ShapeError
+from cliplake.storage import kernel, layout
+from cliplake.storage.crop import Crop
+from cliplake.storage.kernel import Integers
+from cliplake.storage.shards import ROW_BYTES, Shards, read_ranges
+from cliplake.storage.threads import run_together
+
+# Work is counted in decoded bytes. Fetching and checking a chunk costs about this many.
+_CHUNK_WORK = 8 << 10
+# Less than this is done before another thread has woken.
+THREAD_WORK = 1 << 20
+_GRAIN_WORK = 256 << 10
+_KEPT_SCRATCH_BYTES = 64 << 20
+_thread = threading.local()
+
+
+class Batch:
+    """The sorted pieces of some rows. Planning reads nothing but uncached shard indices."""
+
+    def __init__(self, shards: Shards, array: Integers, rows: Integers) -> None:
+        self._shards = shards
+        if not rows.flags.writeable:
+            rows = rows.copy()  # numba would compile again for read-only arrays.
+        # Long runs of small rows make far fewer pieces than rows.
+        capacity = min(rows.size, 2 * len(array) + (1 << 16))
+        while True:
+            pieces = np.empty((capacity, kernel.FETCHED + 1), np.int64)
+            count, detail, work_rows, ordered = kernel.plan(shards.table, array, rows, pieces)
+            if count == kernel.NOT_LOADED:
+                shards.load(array[(array >= 0) & (array < len(shards.table))])
+            elif count < 0:
+                raise self._refusal(count, array[0], array[detail])
+            elif count > capacity:
+                capacity = count
+            else:
+                break
+        pieces = pieces[:count]
+        self._pieces = pieces if ordered else pieces.take(pieces[:, kernel.KEY].argsort(), axis=0)
+        row_bytes = shards.table.item(array[0], ROW_BYTES)
+        self._chunk_bytes = detail * row_bytes
+        self._work = work_rows * row_bytes + count * _CHUNK_WORK
+
+    def decode(self, crop: Crop, out: NDArray[Any]) -> tuple[int, int]:
+        """Fill a contiguous array; gives the number of chunks and bytes decoded."""
+        pieces, table = self._pieces, self._shards.table
+        if self._shards.store.remote:
+            self._fetched = self._fetch()
+        output = np.frombuffer(out if out.dtype.kind not in "mM" else out.view(np.int64), np.uint8)
+        shared = np.zeros(kernel.BYTES_DECODED + 1, np.int64)
+        grain = max(1, len(pieces) * _GRAIN_WORK // self._work)
+
+        def work() -> None:
+            scratch = _scratch(self._chunk_bytes)
+            while kernel.decode(table, pieces, crop.offsets, output, scratch, shared, grain):
+                pass
+
+        threads = min(self._work // THREAD_WORK, len(pieces))
+        if threads > 1:
+            run_together(work, lambda: shared.put(kernel.STOP, 1), threads)
+        else:
+            work()
+        _, _, fault, key, chunks, size_bytes = shared.tolist()
+        if fault:
+            raise self._damage(fault, key)
+        return chunks, size_bytes
+
+    def _fetch(self) -> list[NDArray[np.uint8]]:
+        """Get every chunk in one call of the store, and point the pieces at them."""
+        keys, chunk_of_piece = np.unique(self._pieces[:, kernel.KEY], return_inverse=True)
+        ranges = [self._range(key) for key in keys.tolist()]
+        parts = [np.frombuffer(p, np.uint8) for p in read_ranges(self._shards.store, ranges)]
+        for part, (name, start, stop) in zip(parts, ranges, strict=True):
+            if len(part) != stop - start:
+                raise layout.damage(self._shards.store.location, name, "is cut short")
+        addresses = np.array([part.ctypes.data for part in parts])
+        self._pieces[:, kernel.FETCHED] = addresses[chunk_of_piece]
+        return parts
+
+    def _range(self, key: int) -> tuple[str, int, int]:
+        number, chunk = divmod(key, 1 << kernel.CHUNK_BITS)
+        start, stop = self._shards.bounds(number)[chunk : chunk + 2].tolist()
+        return self._shards.arrays[number].shard_file, start, stop
+
+    def _damage(self, fault: int, key: int) -> CliplakeError:
+        store = self._shards.store
+        name, start, stop = self._range(key)
+        if fault == kernel.ALTERED:
+            return layout.damage(store.location, name, f"is altered in bytes {start:,} to {stop:,}")
+        # Compiled code does not see errno, so fail again here to learn the cause.
+        if len(read_ranges(store, [(name, start, stop)])[0]) < stop - start:
+            return layout.damage(store.location, name, "is cut short")
+        return LakeError(
+            f"{store.location}/{name} could not be read for a moment; "
+            "check the disk and the limit on open files (ulimit -n), then read again"
+        )
+
+    def _refusal(self, reason: int, first: int, number: int) -> CliplakeError:
+        arrays = self._shards.arrays
+        if reason == kernel.UNKNOWN_ARRAY:
+            return IndexingError(f"there is no array {number} among {len(arrays)}")
+        array, other = arrays[number], arrays[first]
+        if reason == kernel.OUT_OF_RANGE:
+            return IndexingError(f"a row is outside the {array.rows:,} rows of {array.path}")
+        return ShapeError(
+            f"{other.path} holds {other.dtype} {other.row_shape} and {array.path} holds "
+            f"{array.dtype} {array.row_shape}; read them separately"
+        )
+
+
+def _scratch(chunk_bytes: int) -> NDArray[np.uint8]:
+    size = 3 * 64 * (max(layout.stored_limit(chunk_bytes), kernel.FETCH_BYTES) // 64 + 1)
+    scratch: NDArray[np.uint8] | None = getattr(_thread, "scratch", None)
+    if scratch is None or len(scratch) < size:
+        scratch = np.empty(size, np.uint8)
+        if size <= _KEPT_SCRATCH_BYTES:
+            _thread.scratch = scratch
+    return scratch

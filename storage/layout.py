@@ -1,0 +1,178 @@
+"""How an array lies in a lake: one `zarr.json` and one shard.
+
+A shard holds its chunks back to back, then a table of their CRC32Cs, then Zarr's index. Other
+readers skip the table. The catalog's checksum covers table and index, and so every chunk's content.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import google_crc32c
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from cliplake.errors import DamageError, SourceError
+
+CRC_BYTES = 4
+# Rows of this size are frames: a clip of them starts on a chunk boundary, and a zstd block ends
+# with each, so that decoding can stop after any.
+FRAME_BYTES = 4096
+# A chunk is one Blosc block, which cannot be much larger.
+MAX_ROW_BYTES = 512 << 20
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """All that a reader needs to know of an array, as the catalog keeps it."""
+
+    path: str
+    dtype: str  # `numpy.dtype.str` of the values as the source had them
+    row_shape: tuple[int, ...]
+    rows: int  # with the zero rows that bring each clip of frames to a chunk boundary
+    chunk_rows: int
+    codec: str  # raw, lz4, zstd, shuffle-lz4 or shuffle-zstd
+    level: int
+    shard_bytes: int
+    checksum: str
+
+    @property
+    def row_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize * math.prod(self.row_shape)
+
+    @property
+    def chunk_count(self) -> int:
+        return -(-self.rows // self.chunk_rows) if self.row_bytes else 0
+
+    @property
+    def metadata_file(self) -> str:
+        return f"{self.path}/zarr.json"
+
+    @property
+    def shard_file(self) -> str:
+        return shard_name(self.path, np.dtype(self.dtype), self.row_shape)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.metadata_file, self.shard_file) if self.chunk_count else (self.metadata_file,)
+
+    @property
+    def index_start(self) -> int:
+        """Where the chunks end, and the table of their CRCs begins."""
+        return self.shard_bytes - (CRC_BYTES + 16) * self.chunk_count - CRC_BYTES
+
+
+def stored_type(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The little-endian number that Zarr holds for a dtype, and the axis that text adds."""
+    if dtype.kind in "mM":
+        return np.dtype("<i8"), ()
+    if dtype.kind == "S":
+        return np.dtype("u1"), (dtype.itemsize,)
+    if dtype.kind == "U":
+        return np.dtype("<u4"), (dtype.itemsize // 4,)
+    if dtype.kind in "biufc" and dtype.char not in "gG":
+        return dtype.newbyteorder("<"), ()
+    raise SourceError(
+        f"values of dtype {dtype} cannot be stored; save plain numbers of up to 64 bits, booleans, "
+        "fixed-width text or dates, with one array for each field of a record"
+    )
+
+
+def shuffle_width(dtype: np.dtype[Any]) -> int:
+    """The size of the elements whose bytes a shuffling codec separates."""
+    return min(stored_type(dtype)[0].itemsize, 8)
+
+
+def shard_name(path: str, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> str:
+    return f"{path}/c" + ".0" * (1 + len(row_shape) + len(stored_type(dtype)[1]))
+
+
+def zarr_metadata(array: StoredArray) -> dict[str, Any]:
+    number, text_axis = stored_type(np.dtype(array.dtype))
+    row_shape = [*array.row_shape, *text_axis]
+    chunk_row_shape = [max(size, 1) for size in row_shape]
+    shard_rows = max(-(-array.rows // array.chunk_rows), 1) * array.chunk_rows
+    little_endian = {"name": "bytes", "configuration": {"endian": "little"}}
+    sharding = {
+        "chunk_shape": [array.chunk_rows, *chunk_row_shape],
+        "codecs": [little_endian, *_compressors(array), {"name": "crc32c"}],
+        "index_codecs": [little_endian, {"name": "crc32c"}],
+        "index_location": "end",
+    }
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": [array.rows, *row_shape],
+        "data_type": number.name,
+        "chunk_grid": {
+            "name": "regular",
+            "configuration": {"chunk_shape": [shard_rows, *chunk_row_shape]},
+        },
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": {"b": False, "c": [0, 0]}.get(number.kind, 0),
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+        "attributes": {"source_dtype": array.dtype},
+    }
+
+
+def _compressors(array: StoredArray) -> list[dict[str, Any]]:
+    if array.codec == "raw":
+        return []
+    if array.codec == "zstd":
+        return [{"name": "zstd", "configuration": {"level": array.level, "checksum": False}}]
+    shuffled = array.codec.startswith("shuffle")
+    blosc = {
+        "cname": "zstd" if array.codec.endswith("zstd") else "lz4hc",
+        "clevel": array.level,
+        "shuffle": "shuffle" if shuffled else "noshuffle",
+        "typesize": shuffle_width(np.dtype(array.dtype)) if shuffled else 1,
+        "blocksize": array.chunk_rows * array.row_bytes,
+    }
+    return [{"name": "blosc", "configuration": blosc}]
+
+
+def crc32c(content: bytes) -> bytes:
+    return int(google_crc32c.value(content)).to_bytes(CRC_BYTES, "little")
+
+
+def pack_index(chunk_sizes: Sequence[int], crcs: bytes) -> bytes:
+    """The end of a shard whose chunks have these stored sizes and CRCs."""
+    sizes = np.array(chunk_sizes, np.int64)
+    index = np.column_stack([sizes.cumsum() - sizes, sizes]).astype("<u8").tobytes()
+    return crcs + index + crc32c(index)
+
+
+def index_checksum(packed: bytes | memoryview) -> str:
+    return xxhash.xxh3_64_hexdigest(packed)
+
+
+def unpack_index(
+    location: str, array: StoredArray, packed: bytes | memoryview
+) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+    """Where each chunk starts (and the last one ends), and each chunk's CRC."""
+    if len(packed) != array.shard_bytes - array.index_start:
+        raise damage(location, array.shard_file, f"is shorter than its {array.shard_bytes:,} bytes")
+    if index_checksum(packed) != array.checksum:
+        raise damage(location, array.shard_file, "has an index that the catalog does not record")
+    count = array.chunk_count
+    starts = np.frombuffer(packed, "<i8", 2 * count, CRC_BYTES * count)[::2]
+    bounds = np.append(starts, array.index_start)
+    # The decoder sizes its buffers on these limits.
+    sizes = np.diff(bounds)
+    if sizes.min() <= CRC_BYTES or sizes.max() > stored_limit(array.chunk_rows * array.row_bytes):
+        raise damage(location, array.shard_file, "does not hold what the catalog describes")
+    return bounds, np.frombuffer(packed, "<u4", count).copy()
+
+
+def stored_limit(chunk_bytes: int) -> int:
+    """More than any codec makes of a chunk."""
+    return chunk_bytes + chunk_bytes // 128 + 256
+
+
+def damage(location: str, name: str, problem: str) -> DamageError:
+    return DamageError(
+        f"{location}/{name} {problem}; restore the file from a copy, or ingest its clips again "
+        "(`cliplake verify` lists all damage)"
+    )

@@ -1,0 +1,117 @@
+"""What compiled code needs beyond numba: C functions, raw memory and an atomic counter.
+
+The decoders are those inside the wheels of numcodecs and google-crc32c, which zarr depends on.
+They are bound by name, not by address, so that compiled code can be cached. Pointers are integers.
+"""
+
+import ctypes
+from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from cliplake.errors import MissingExtraError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_int, _word = types.int32, types.int64
+
+
+def compiled(function: _Function) -> _Function:
+    """Compile a function that Python calls: without the GIL, and cached on disk if possible."""
+    try:
+        return cast(_Function, numba.njit(function, cache=True, nogil=True, **_LEAN))
+    except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
+        return cast(_Function, numba.njit(function, nogil=True, **_LEAN))
+
+
+def internal(function: _Function) -> _Function:
+    """Compile a function that only compiled code calls."""
+    return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_LEAN))
+
+
+# Nothing here allocates, so there is nothing to count references to.
+_LEAN: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def _extension(package: str, module: str) -> ctypes.CDLL:
+    """A package's extension module as a library, without the cost of importing the package."""
+    parent = find_spec(package)
+    spec = parent and PathFinder.find_spec(module, parent.submodule_search_locations)
+    if not spec:
+        raise MissingExtraError(f"{package} lacks its compiled part; install it from a wheel")
+    return ctypes.CDLL(spec.origin)
+
+
+def _bind(library: ctypes.CDLL, name: str, signature: Any) -> Callable[..., int]:
+    try:
+        address = ctypes.cast(library[name], ctypes.c_void_p).value
+    except AttributeError:
+        raise MissingExtraError(
+            f"{library._name} does not export {name}; install that package from its PyPI wheel"
+        ) from None
+    llvmlite.binding.add_symbol(f"cliplake_{name}", address)
+    return cast(Callable[..., int], types.ExternalFunction(f"cliplake_{name}", signature))
+
+
+_libc = ctypes.CDLL(None)
+_codecs = _extension("numcodecs", "blosc")
+_crc = _extension("google_crc32c", "_crc32c")
+
+open_file = _bind(_libc, "open", _int(_word, _int))
+close_file = _bind(_libc, "close", _int(_int))
+pread = _bind(_libc, "pread", _word(_int, _word, _word, _word))
+memcpy = _bind(_libc, "memcpy", _word(_word, _word, _word))
+crc32c_extend = _bind(_crc, "crc32c_extend", types.uint32(types.uint32, _word, _word))
+lz4_decode = _bind(_codecs, "LZ4_decompress_safe_partial", _int(_word, _word, _int, _int, _int))
+zstd_create = _bind(_codecs, "ZSTD_createDCtx", _word())
+zstd_free = _bind(_codecs, "ZSTD_freeDCtx", _word(_word))
+zstd_begin = _bind(_codecs, "ZSTD_decompressBegin", _word(_word))
+zstd_wanted = _bind(_codecs, "ZSTD_nextSrcSizeToDecompress", _word(_word))
+zstd_continue = _bind(_codecs, "ZSTD_decompressContinue", _word(_word, _word, _word, _word, _word))
+
+
+def _element(builder: Any, address: Any, index: Any, bits: int) -> Any:
+    return builder.gep(builder.inttoptr(address, ir.IntType(bits).as_pointer()), [index])
+
+
+def _accessors(bits: int) -> tuple[Callable[[int, int], int], Callable[[int, int, int], None]]:
+    """`load(address, index)` and `store(address, index, value)` for unsigned, unaligned numbers."""
+
+    def load(context: Any, address: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = builder.load(_element(builder, *arguments, bits), align=1)
+            return builder.zext(value, ir.IntType(64))
+
+        return _word(_word, _word), generate
+
+    def store(context: Any, address: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            value = builder.trunc(arguments[2], ir.IntType(bits))
+            builder.store(value, _element(builder, *arguments[:2], bits), align=1)
+
+        return types.void(_word, _word, _word), generate
+
+    return intrinsic(load), intrinsic(store)
+
+
+load8, store8 = _accessors(8)
+load16, store16 = _accessors(16)
+load32, store32 = _accessors(32)
+load64, store64 = _accessors(64)
+
+
+def _fetch_add(context: Any, address: Any, index: Any, amount: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = _element(builder, *arguments[:2], 64)
+        return builder.atomic_rmw("add", counter, arguments[2], "monotonic")
+
+    return _word(_word, _word, _word), generate
+
+
+fetch_add: Callable[[int, int, int], int] = intrinsic(_fetch_add)

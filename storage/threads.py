@@ -1,0 +1,50 @@
+"""Helper threads for large reads, shared by all readers of a process."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+
+# Memory bandwidth runs out before more would help.
+_MOST_THREADS = 16
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def run_together(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
+    """Run `work` here and on up to `threads - 1` helpers; none is running when this ends.
+
+    Any one call of `work` must be able to finish the job alone. `stop` makes them all end soon.
+    """
+    helpers: list[Future[None]] = []
+    try:
+        for _ in range(min(threads, usable_cores(), _MOST_THREADS) - 1):
+            try:
+                helpers.append(_pool().submit(work))
+            except RuntimeError:  # Python is shutting down, or may start no more threads.
+                break
+        work()
+        _finish(helpers)
+    except BaseException:
+        stop()
+        _finish(helpers)
+        raise
+
+
+def _finish(helpers: list[Future[None]]) -> None:
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_THREADS - 1, "cliplake-read")
+
+
+# A forked child has none of its parent's threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)
