@@ -1,0 +1,166 @@
+"""Records from files of any of the manifest formats."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cliplake.catalog.files import Files
+from cliplake.catalog.records.cells import Sheet, type_sheets
+from cliplake.catalog.records.csv_files import read_sheet
+from cliplake.catalog.records.json_files import (
+    LineReader,
+    SeveralDocumentsError,
+    document_block,
+    read_json,
+)
+from cliplake.catalog.records.table import (
+    Block,
+    Records,
+    block_of_rows,
+    block_of_table,
+    join_blocks,
+)
+from cliplake.catalog.records.text import open_bytes
+from cliplake.errors import SourceError
+
+FORMATS = {
+    ".jsonl": "lines",
+    ".ndjson": "lines",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+}
+_PEEK_ROWS = 500
+
+_Parts = list[tuple[str, Block | Sheet]]
+_kept: WeakKeyDictionary[Files, dict[tuple[Any, ...], _Parts]] = WeakKeyDictionary()
+
+
+def read_records(
+    files: Files,
+    patterns: Sequence[str],
+    *,
+    records: str | None = None,
+    labels: Collection[str] = (),
+    keep: bool = False,
+) -> Records:
+    """The records of every file that the glob patterns match, as one table.
+
+    `records` is the key of the list in a JSON document. `labels` names CSV columns that hold ids,
+    where 1.10 is not 1.1. With `keep`, the next call for the same files parses nothing.
+    """
+    paths = match_files(files, patterns)
+    key = (records, *paths)
+    parts = _kept.get(files, {}).pop(key, None)
+    if parts is None:
+        lines = LineReader(files)
+        parts = [(path, part) for path in paths for part in _parts(files, path, records, lines)]
+    if keep:
+        _kept.setdefault(files, {})[key] = parts
+    return _joined(parts, labels)
+
+
+def peek_records(files: Files, path: str, *, records: str | None = None) -> Records:
+    """The first records of one file: some hundreds, or all of a JSON document."""
+    for part in _parts(files, path, records, LineReader(files), _PEEK_ROWS):
+        return _joined([(path, part)], ())
+    return _joined([], ())
+
+
+def from_rows(rows: Sequence[dict[str, Any]], origins: Sequence[str]) -> Records:
+    """Python records as a table; `origins[i]` names the file of row i."""
+    return join_blocks([block_of_rows(rows, origins.__getitem__)])
+
+
+def match_files(files: Files, patterns: Sequence[str]) -> list[str]:
+    """The files that the patterns name, each once. A pattern that names none is an error."""
+    paths: dict[str, None] = {}
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = files.glob(pattern)
+        if not found:
+            raise SourceError(
+                f"{files.describe(pattern)}: no such file; check the name, or `files` in the recipe"
+            )
+        paths.update(dict.fromkeys(found))
+    return list(paths)
+
+
+def format_by_name(path: str) -> str | None:
+    return FORMATS.get(PurePosixPath(path.lower().removesuffix(".gz")).suffix)
+
+
+def _joined(parts: _Parts, labels: Collection[str]) -> Records:
+    sheets = [part for _, part in parts if isinstance(part, Sheet)]
+    typed = iter(type_sheets(sheets, labels) if sheets else ())
+    blocks = [next(typed) if isinstance(part, Sheet) else part for _, part in parts]
+    counts: dict[str, int] = {}
+    for (path, _), block in zip(parts, blocks, strict=True):
+        counts[path] = counts.get(path, 0) + block.size
+    return replace(join_blocks(blocks), counts=tuple(counts.items()))
+
+
+def _parts(
+    files: Files, path: str, records: str | None, lines: LineReader, max_rows: int | None = None
+) -> Iterator[Block | Sheet]:
+    kind = _format(files, path)
+    if kind == "csv":
+        yield read_sheet(files, path, max_rows=max_rows)
+    elif kind == "parquet":
+        yield _parquet_block(files, path, max_rows)
+    elif kind == "lines":
+        yield from lines.blocks(path)
+    else:
+        try:
+            yield document_block(read_json(files, path), records, files.describe(path))
+        except SeveralDocumentsError:
+            yield from lines.blocks(path)
+
+
+def _format(files: Files, path: str) -> str:
+    """By name, except where the content plainly says otherwise."""
+    with open_bytes(files, path) as file:
+        head = file.read(256)
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise SourceError(
+            f"{files.describe(path)}: a workbook or ZIP file, not a manifest; save it as CSV"
+        )
+    named = format_by_name(path)
+    first = head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if first == b"[" and named != "csv":
+        return "json"
+    return named or ("lines" if first in (b"{", b"") else "csv")
+
+
+def _parquet_block(files: Files, path: str, max_rows: int | None) -> Block:
+    where = files.describe(path)
+    try:
+        with pq.ParquetFile(files.local_path(path)) as file:
+            batch = next(file.iter_batches(max_rows), None) if max_rows else None
+            table = file.read() if batch is None else pa.table(batch)
+        table = table.cast(pa.schema([(field.name, _plain(field.type)) for field in table.schema]))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise SourceError(
+            f"{where}: not readable as Parquet ({error}); copy it again if it is cut off"
+        ) from error
+    return block_of_table(table, lambda row: f"{where}, row {row + 1}")
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """One spelling of the types that Parquet writers spell in several ways."""
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
+        return pa.string()
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return pa.list_(_plain(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain(field.type)) for field in kind])
+    return pa.float32() if pa.types.is_float16(kind) else kind
