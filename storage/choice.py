@@ -1,4 +1,12 @@
-"""Which codec, and how many rows a chunk."""
+"""Which codec, and how many rows a chunk: the cheapest to read and keep, for this content.
+
+A few encodings are tried on a sample. The choice rests on their sizes and a fixed cost model, never
+on a clock, so it is the same on every run.
+"""
+
+import math
+import zlib
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,12 +14,139 @@ from numpy.typing import NDArray
 from cliplake.storage.encoding import Encoder, Encoding
 from cliplake.storage.layout import FRAME_BYTES
 
+# Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
+_SIZE_LIMIT = 1.32
+# Nanoseconds to decode a plain byte and a stored byte, measured on renders, video and depth maps.
+_DECODE_NS = {
+    "raw": (0.0, 0.08),
+    "lz4": (0.04, 0.45),
+    "zstd": (0.14, 0.7),
+    "shuffle-lz4": (0.07, 0.45),
+    "shuffle-zstd": (0.16, 0.7),
+}
+_FAST_ZSTD_NS = (0.10, 0.4)  # Negative levels leave literals uncoded.
+_CHUNK_NS = 500
+# What a stored byte costs: a disk's time to deliver it.
+_KEEP_NS = 1.0
+# The read to be good at, between single frames and long windows.
+_WINDOW_ROWS = 4
+
+_LZ4_REACH_BYTES = 64 << 10
+_MAX_CHUNK_BYTES = 32 << 20
+_SMALL_CHUNK_BYTES = 8 << 10
+_SMALL_SAMPLE_BYTES = 64 << 10
+# Rows over the first size are sampled in part; over the second, they do not share a chunk.
+_SAMPLE_ROW_BYTES, _LONE_ROW_BYTES = 1 << 20, 8 << 20
+
+_Rows = NDArray[np.uint8]
+
 
 def sample_rows(row_bytes: int) -> int:
-    """How many rows to collect before choosing."""
-    return max(1, (64 << 10) // row_bytes)
+    """How many rows to collect, if there are so many, before choosing."""
+    if row_bytes < FRAME_BYTES:
+        return _SMALL_SAMPLE_BYTES // row_bytes
+    return max(1, min(16, _MAX_CHUNK_BYTES // row_bytes))
 
 
-def choose_encoding(sample: NDArray[np.uint8], width: int, encoder: Encoder) -> Encoding:
-    row_bytes = sample.shape[1]
-    return Encoding("lz4", 4, 1 if row_bytes >= FRAME_BYTES else 8192 // row_bytes)
+class Chooser:
+    """Remembers its choices, since trials cost more than encoding a short clip."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._chosen: dict[tuple[int, ...], Encoding] = {}
+
+    def choose(self, rows: _Rows, width: int) -> Encoding:
+        """The encoding for these first (rows, bytes), whose elements are `width` bytes each."""
+        if not len(rows):
+            return Encoding("raw", 0, 1)
+        if rows.shape[1] < FRAME_BYTES:
+            return self._for_small_rows(rows, width)
+        sample = _middle(rows)
+        # Clips look alike if a frame, and the change to the next, compress about equally well.
+        first, later = _sizes(self._size("zstd", 1, width), sample[:2])
+        most_rows = min(1 << (len(rows).bit_length() - 1), sample_rows(rows.shape[1]))
+        look = (rows.shape[1], width, most_rows, *(round(2 * math.log2(n)) for n in (first, later)))
+        if look not in self._chosen:
+            self._chosen[look] = self._for_frames(sample, rows.shape[1], most_rows, width)
+        return self._chosen[look]
+
+    def _for_small_rows(self, rows: _Rows, width: int) -> Encoding:
+        row_bytes = rows.shape[1]
+        # Not a longer chunk than the rows at hand can fill.
+        chunk_rows = min(_SMALL_CHUNK_BYTES // row_bytes, max(len(rows), 16))
+        sample = rows[: sample_rows(row_bytes)]
+        chunks = [sample[at : at + chunk_rows] for at in range(0, len(sample), chunk_rows)]
+        sizes = {
+            Encoding(codec, level, chunk_rows): sum(map(self._size(codec, level, width), chunks))
+            / len(sample)
+            for codec, level in _codecs(width)
+            if level < 9
+        }
+        return _best(sizes, row_bytes, _deflated(sample) / len(sample))
+
+    def _for_frames(self, sample: _Rows, row_bytes: int, most_rows: int, width: int) -> Encoding:
+        scale = row_bytes / sample.shape[1]
+        near = row_bytes <= _LZ4_REACH_BYTES
+        deflated = scale * _sizes(_deflated, sample if near else sample[:1])[1]
+        sizes: dict[Encoding, float] = {}
+        for codec, level in _codecs(width):
+            if (codec, level) == ("lz4", 9) and not _nearly_fits(sizes, deflated):
+                continue
+            shares = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))
+            first, later = _sizes(self._size(codec, level, width), sample if shares else sample[:1])
+            for count in (1, 4, 8, 16) if shares else (1,):
+                if count <= most_rows:
+                    size = scale * (first + (count - 1) * later) / count
+                    sizes[Encoding(codec, level, count)] = size
+        return _best(sizes, row_bytes, deflated)
+
+    def _size(self, codec: str, level: int, width: int) -> Callable[[_Rows], int]:
+        return lambda rows: len(self._encoder.encode(rows, Encoding(codec, level, 1), width))
+
+
+def _codecs(width: int) -> list[tuple[str, int]]:
+    plain = [("raw", 0), ("lz4", 5), ("lz4", 9), ("zstd", -5), ("zstd", -1), ("zstd", 3)]
+    return plain if width == 1 else [*plain, ("shuffle-lz4", 5), ("shuffle-zstd", 1)]
+
+
+def _nearly_fits(sizes: dict[Encoding, float], deflated: float) -> bool:
+    """Whether LZ4 misses the size limit so narrowly that its slow level is worth a trial."""
+    smallest = min(size for encoding, size in sizes.items() if encoding.codec == "lz4")
+    return 1 < smallest / (_SIZE_LIMIT * deflated) < 1.3
+
+
+def _middle(rows: _Rows) -> _Rows:
+    """A few consecutive rows from the middle, as a clip often starts blank or still."""
+    row_bytes = rows.shape[1]
+    count = 1 if row_bytes > _LONE_ROW_BYTES else 8 if row_bytes <= _LZ4_REACH_BYTES else 3
+    first = max(0, (len(rows) - count) // 2)
+    skip = max(0, row_bytes - _SAMPLE_ROW_BYTES) // 16 * 8
+    return np.ascontiguousarray(rows[first : first + count, skip : skip + _SAMPLE_ROW_BYTES])
+
+
+def _sizes(size_of: Callable[[_Rows], int], sample: _Rows) -> tuple[float, float]:
+    """The stored bytes of a chunk's first row, and of each row after it."""
+    first = size_of(sample[:1])
+    if len(sample) == 1:
+        return first, first
+    return first, max(1, (size_of(sample) - first) / (len(sample) - 1))
+
+
+def _deflated(rows: _Rows) -> int:
+    return len(zlib.compress(rows.data))
+
+
+def _best(sizes: dict[Encoding, float], row_bytes: int, deflated: float) -> Encoding:
+    """The cheapest of the encodings, each with its stored bytes a row, that are small enough."""
+    limit = max(_SIZE_LIMIT * deflated, 1.05 * min(sizes.values()))
+
+    def cost_ns(encoding: Encoding) -> float:
+        plain_ns, stored_ns = _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
+        rows, size = encoding.chunk_rows, sizes[encoding]
+        # A window starts anywhere in its first chunk, which has to be decoded from its beginning.
+        decoded_rows = _WINDOW_ROWS + (rows - 1) / 2
+        chunks = 1 + (_WINDOW_ROWS - 1) / rows
+        reading = decoded_rows * row_bytes * plain_ns + chunks * rows * size * stored_ns
+        return reading + chunks * _CHUNK_NS + _WINDOW_ROWS * size * _KEEP_NS
+
+    return min((encoding for encoding, size in sizes.items() if size <= limit), key=cost_ns)

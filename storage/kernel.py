@@ -225,8 +225,11 @@ def decode(
                 made = -1
             else:
                 into = planes if width > 1 else target - low_byte
-                if codec == LZ4:
-                    made = native.lz4_decode(source, into, size, needed, needed)
+                if codec == LZ4 and needed == chunk_bytes:
+                    # The partial decoder would copy a final run byte by byte.
+                    made = native.lz4_decode(source, into, size, needed)
+                elif codec == LZ4:
+                    made = native.lz4_start(source, into, size, needed, needed)
                 else:
                     made = _unzstd(context, source, size, into, 0, into, needed, needed)
                 if width > 1:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from cliplake.errors import ShapeError, SourceError, UsageError
 from cliplake.storage import layout
-from cliplake.storage.choice import choose_encoding, sample_rows
+from cliplake.storage.choice import Chooser, sample_rows
 from cliplake.storage.encoding import Encoder, Encoding
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.store import Store
@@ -56,6 +56,7 @@ class ArrayWriter:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._encoder = Encoder()
+        self._chooser = Chooser(self._encoder)
         self._open: dict[tuple[str, _RowType, Encoding | None], _OpenArray] = {}
         self._sealed: list[StoredArray] = []
 
@@ -72,7 +73,7 @@ class ArrayWriter:
         encoding = None
         if row_type.size_bytes >= layout.FRAME_BYTES:
             sample = _take(parts, sample_rows(row_type.size_bytes))
-            encoding = choose_encoding(sample, layout.shuffle_width(row_type.dtype), self._encoder)
+            encoding = self._chooser.choose(sample, layout.shuffle_width(row_type.dtype))
             parts = chain(iter([sample]), parts)
             del sample
 
@@ -195,7 +196,7 @@ class _OpenArray:
 
     def _write_pending(self) -> None:
         rows = np.frombuffer(self._pending, np.uint8).reshape(-1, self._row_type.size_bytes)
-        self._encoding = self._encoding or choose_encoding(rows, self._width, self._encoder)
+        self._encoding = self._encoding or Chooser(self._encoder).choose(rows, self._width)
         self._write_chunks(rows)
 
     def _write_chunks(self, rows: _Rows) -> None:

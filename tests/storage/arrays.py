@@ -25,7 +25,7 @@ class Written:
 
     def __init__(self, root, clips, encoding=None, block_rows=1000):
         self.store, self.clips = LocalStore(root), clips
-        forced = mock.patch.object(writer, "choose_encoding", lambda *_: Encoding(*encoding))
+        forced = mock.patch.object(writer.Chooser, "choose", lambda *_: Encoding(*encoding))
         with forced if encoding else nullcontext(), writer.ArrayWriter(self.store) as arrays:
             self.placed = [arrays.append("x", blocks_of(clip, block_rows)) for clip in clips]
             self.arrays = arrays.close()
