@@ -1,0 +1,66 @@
+"""What Dreamer and DrQ-v2 do differently from other writers of episode NPZ files."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from cliplake.catalog.containers import open_container
+from cliplake.catalog.files import Files
+from cliplake.catalog.sources.streams import spread
+from cliplake.errors import SourceError
+
+_REPLAY_CHUNK = re.compile(r"(.*/)?\d{8}T\d{6}\w*-\w{22}-\w{22}-\d+\.npz")
+_LENGTH_IN_NAME = re.compile(r"[-_](\d+)\.npz$")
+_PROBES = 16
+
+
+def refuse_replay_chunks(files: Files) -> None:
+    if chunk := next(filter(_REPLAY_CHUNK.fullmatch, files.names()), None):
+        raise SourceError(
+            f"{files.describe(chunk)}: is a replay chunk of the official DreamerV3, not an "
+            "episode: episodes run on from one chunk into the next. Chain the chunks by the ids "
+            "in their names, cut them at is_first, and save one NPZ an episode"
+        )
+
+
+def actions_come_late(files: Files, paths: Sequence[str]) -> tuple[bool, str | None]:
+    """Whether row t holds the action that led *to* frame t, and a note on the finding."""
+    evidence = [_evidence(files, path) for path in spread(paths, _PROBES)]
+    padded = [has_dummy for has_dummy, _ in evidence]
+    if all(padded) and any(acts for _, acts in evidence):
+        return True, (
+            "Row 0 of action is a dummy, as Dreamer and DrQ-v2 write it, so first_frame = -1 "
+            "puts each action on the frame that it leads from."
+        )
+    if any(padded):
+        return False, (
+            "Row 0 of action looks like a dummy in some files only, so actions are left as they "
+            "are. If row t led to frame t, add a stream action with first_frame = -1."
+        )
+    return False, None
+
+
+def _evidence(files: Files, path: str) -> tuple[bool, bool]:
+    """Whether the file opens with a reset row, and whether real actions fill the other rows."""
+    with open_container(files, path) as container:
+        headers = container.headers()
+        shape = headers["action"].shape
+        numeric = all(
+            key in headers and headers[key].dtype.kind in "iuf" for key in ("action", "reward")
+        )
+        if not numeric or not shape or not shape[0] or headers["reward"].shape[:1] != shape[:1]:
+            return False, False
+        named = _LENGTH_IN_NAME.search(path)
+        by_name = bool(named and int(named[1]) in (shape[0], shape[0] - 1))
+        if not (by_name or {"discount", "is_first"} & headers.keys()):
+            return False, False
+        action, reward = (
+            np.nan_to_num(np.concatenate(list(container.read(key)))) for key in ("action", "reward")
+        )
+    has_dummy = not action[0].any() and not reward[0].any()
+    if action[0].size == 1 and action.dtype.kind != "f":
+        # Action 0 of a discrete space is a real one, so only Dreamer's own keys are evidence.
+        has_dummy &= {"discount", "is_first"} <= headers.keys()
+    # An agent that starts at rest also leaves row 1 empty, and DreamerV3 pads the last row.
+    return has_dummy, len(action) > 1 and bool(action[1].any() and action[-1].any())

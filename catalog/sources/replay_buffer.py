@@ -1,0 +1,101 @@
+"""Zarr replay buffers: `data/<key>` holds all steps, and `meta/episode_ends` cuts them."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from cliplake.catalog.containers import open_container
+from cliplake.catalog.files import Files
+from cliplake.catalog.recipe import Clips, Recipe, Stream
+from cliplake.catalog.records import Records, from_rows
+from cliplake.catalog.sources.streams import every_array, split_of, video_keys
+from cliplake.errors import SourceError
+
+_ENDS = re.compile(r"(?:(.*)/)?meta/episode_ends/(?:\.zarray|zarr\.json)")
+
+
+def detect(files: Files) -> Recipe | None:
+    headers = []
+    for buffer in _buffers(files):
+        with open_container(files, buffer) as container:
+            headers.append(container.headers("data"))
+    if not headers:
+        return None
+    videos = video_keys(headers)
+    rows = Stream(path="buffer", group="'data'", start="first_row", stop="end_row", timed=True)
+    return Recipe(
+        layout="replay_buffer",
+        video=videos,
+        clips=Clips(n_frames="end_row - first_row"),
+        streams=every_array(rows, videos),
+        notes=("A replay buffer states no frame rate; set fps to give frames a time.",),
+    )
+
+
+def records(files: Files, recipe: Recipe) -> Records:
+    buffers = _buffers(files)
+    if not buffers:
+        raise SourceError(f"{files.location}: has no meta/episode_ends; point at the .zarr folder")
+    rows: list[dict[str, Any]] = []
+    origins: list[str] = []
+    notes: list[str] = []
+    for buffer in buffers:
+        stem = buffer.removesuffix(".zip").removesuffix(".zarr")
+        for episode in _episodes(files, buffer, notes):
+            row = {"sample_id": f"episode_{episode['episode_index']}", **episode, "buffer": buffer}
+            if len(buffers) > 1:
+                row |= {"sample_id": f"{stem}/{row['sample_id']}", "folder": stem}
+                row.setdefault("split", split_of(stem))
+            rows.append(row)
+            origins.append(files.describe(buffer))
+    table = from_rows(rows, origins)
+    return Records(table.table, table.locate, ("buffer", "first_row", "end_row"), tuple(notes))
+
+
+def _buffers(files: Files) -> list[str]:
+    found = (_ENDS.fullmatch(name) for name in files.names() if "episode_ends" in name)
+    return list(dict.fromkeys(match[1] or "." for match in found if match))
+
+
+def _episodes(files: Files, buffer: str, notes: list[str]) -> Iterator[dict[str, Any]]:
+    where = files.describe(buffer)
+    with open_container(files, buffer) as container:
+        ends = np.concatenate([np.ravel(block) for block in container.read("meta/episode_ends")])
+        if ends.dtype.kind not in "iu" or not len(ends):
+            raise SourceError(
+                f"{where}: meta/episode_ends holds no whole numbers; the buffer is probably "
+                "empty, so record it again"
+            )
+        bounds = [0, *ends.tolist()]
+        if (np.diff(bounds) < 0).any() or not bounds[-1]:
+            raise SourceError(
+                f"{where}: meta/episode_ends does not rise; it must hold each episode's end row, "
+                "the running total of the lengths"
+            )
+        for key, header in container.headers("data").items():
+            row_count = (header.shape[0] or 0) if header.shape else 0
+            if row_count < bounds[-1]:
+                raise SourceError(
+                    f"{where}: data/{key} has {row_count} rows, but the last episode ends at "
+                    f"{bounds[-1]}; the buffer was probably not written in full, so copy it again"
+                )
+            if row_count > bounds[-1]:
+                extra = row_count - bounds[-1]
+                notes.append(f"{where}: data/{key} has {extra} rows after the last episode.")
+        per_episode = {
+            key: np.concatenate(list(container.read(f"meta/{key}"))).tolist()
+            for key, header in container.headers("meta").items()
+            if key != "episode_ends"
+            and header.shape[:1] == ends.shape
+            and len(header.shape) <= 2
+            and header.dtype.kind in "biufU"
+        }
+    for index, (first, end) in enumerate(pairwise(bounds)):
+        if first == end:
+            notes.append(f"{where}: episode {index} has no rows, and is left out.")
+            continue
+        own = {key: values[index] for key, values in per_episode.items()}
+        yield {**own, "episode_index": index, "first_row": first, "end_row": end}
