@@ -1,0 +1,44 @@
+"""What the members of TAR and ZIP archives have in common."""
+
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+from cliplake.catalog.files import limits
+from cliplake.catalog.files.base import Files
+from cliplake.catalog.files.paths import Listing
+from cliplake.errors import SourceError
+
+T = TypeVar("T")
+# An index of members lives in memory. Charging it this much to the scratch budget bounds it too.
+MEMBER_COST_BYTES = 2**14
+
+
+class Members(Files, Generic[T]):
+    members: Listing[T]
+
+    def __init__(self, parent: Files, path: str) -> None:
+        super().__init__(parent.describe(path), scratch=parent.scratch)
+        whole = parent.stat(path)
+        if whole is None:
+            raise parent.absent(path)
+        self._parent, self._path, self._whole = parent, path, whole
+        self.revision, self.remote = parent.revision, parent.remote
+
+    def __exit__(self, *error: object) -> None:
+        """The scratch space is the parent's to clear."""
+
+    def describe(self, path: str) -> str:
+        return f"{self.location}, member {path}" if path else self.location
+
+    def absent(self, path: str) -> SourceError:
+        return SourceError(
+            f"{self.describe(path)}: the archive has no such member; "
+            "check the path, and that the index and the archive are of one revision"
+        )
+
+    def _list(self, prefix: str, *, deep: bool) -> Sequence[str]:
+        return self.members.starting_with(prefix)
+
+
+def check_member_count(where: str, count: int) -> None:
+    limits.check_limit(where, "members", count, limits.MAX_ARCHIVE_MEMBERS, "split the archive")
