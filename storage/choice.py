@@ -7,6 +7,7 @@ on a clock, so it is the same on every run.
 import math
 import zlib
 from collections.abc import Callable
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,19 +16,21 @@ from cliplake.storage.encoding import Encoder, Encoding
 from cliplake.storage.layout import FRAME_BYTES
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
-_SIZE_LIMIT = 1.32
-# Nanoseconds to decode a plain byte and a stored byte, measured on renders, video and depth maps.
+_SIZE_LIMIT = 1.3
+# Nanoseconds to decode a plain byte, a stored byte of literals and a stored byte of matches, as
+# measured on renders, video and depth maps.
 _DECODE_NS = {
-    "raw": (0.0, 0.08),
-    "lz4": (0.04, 0.45),
-    "zstd": (0.14, 0.7),
-    "shuffle-lz4": (0.07, 0.45),
-    "shuffle-zstd": (0.16, 0.7),
+    "raw": (0.0, 0.08, 0.08),
+    "lz4": (0.04, 0.1, 0.9),
+    "zstd": (0.05, 0.6, 1.9),
+    "shuffle-lz4": (0.07, 0.1, 0.9),
+    "shuffle-zstd": (0.13, 0.6, 1.7),
 }
-_FAST_ZSTD_NS = (0.10, 0.4)  # Negative levels leave literals uncoded.
+_FAST_ZSTD_NS = (0.1, 0.05, 2.0)  # Negative levels leave literals uncoded.
 _CHUNK_NS = 500
+_INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
 # What a stored byte costs: a disk's time to deliver it.
-_KEEP_NS = 1.0
+_KEEP_NS = 1.5
 # The read to be good at, between single frames and long windows.
 _WINDOW_ROWS = 4
 
@@ -45,7 +48,7 @@ def sample_rows(row_bytes: int) -> int:
     """How many rows to collect, if there are so many, before choosing."""
     if row_bytes < FRAME_BYTES:
         return _SMALL_SAMPLE_BYTES // row_bytes
-    return max(1, min(16, _MAX_CHUNK_BYTES // row_bytes))
+    return max(1, min(32, _MAX_CHUNK_BYTES // row_bytes))
 
 
 class Chooser:
@@ -61,9 +64,9 @@ class Chooser:
             return Encoding("raw", 0, 1)
         if rows.shape[1] < FRAME_BYTES:
             return self._for_small_rows(rows, width)
-        sample = _middle(rows)
+        sample = _stretches(rows)
         # Clips look alike if a frame, and the change to the next, compress about equally well.
-        first, later = _sizes(self._size("zstd", 1, width), sample[:2])
+        first, later = _sizes(self._size("zstd", 1, width), [sample[0][:2]], shared=True)
         most_rows = min(1 << (len(rows).bit_length() - 1), sample_rows(rows.shape[1]))
         look = (rows.shape[1], width, most_rows, *(round(2 * math.log2(n)) for n in (first, later)))
         if look not in self._chosen:
@@ -84,19 +87,24 @@ class Chooser:
         }
         return _best(sizes, row_bytes, _deflated(sample) / len(sample))
 
-    def _for_frames(self, sample: _Rows, row_bytes: int, most_rows: int, width: int) -> Encoding:
-        scale = row_bytes / sample.shape[1]
+    def _for_frames(
+        self, sample: list[_Rows], row_bytes: int, most_rows: int, width: int
+    ) -> Encoding:
+        scale = row_bytes / sample[0].shape[1]
         near = row_bytes <= _LZ4_REACH_BYTES
-        deflated = scale * _sizes(_deflated, sample if near else sample[:1])[1]
+        deflated = scale * _sizes(_deflated, sample, shared=False)[0]
+        if near or deflated < row_bytes / 16:
+            # An NPZ is one stream: it reaches the frame before, and pays for its code tables once.
+            deflated = scale * _sizes(_deflated, sample, shared=True)[1]
         sizes: dict[Encoding, float] = {}
         for codec, level in _codecs(width):
             if (codec, level) == ("lz4", 9) and not _nearly_fits(sizes, deflated):
                 continue
-            shares = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))
-            first, later = _sizes(self._size(codec, level, width), sample if shares else sample[:1])
-            for count in (1, 4, 8, 16) if shares else (1,):
+            shared = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))
+            first, later = _sizes(self._size(codec, level, width), sample, shared=shared)
+            for count in (1, 4, 8, 16, 32) if shared else (1,):
                 if count <= most_rows:
-                    size = scale * (first + (count - 1) * later) / count
+                    size = (scale * (first + (count - 1) * later) + _INDEX_BYTES) / count
                     sizes[Encoding(codec, level, count)] = size
         return _best(sizes, row_bytes, deflated)
 
@@ -105,7 +113,7 @@ class Chooser:
 
 
 def _codecs(width: int) -> list[tuple[str, int]]:
-    plain = [("raw", 0), ("lz4", 5), ("lz4", 9), ("zstd", -5), ("zstd", -1), ("zstd", 3)]
+    plain = [("raw", 0), ("lz4", 5), ("lz4", 9), ("zstd", -1), ("zstd", 7)]
     return plain if width == 1 else [*plain, ("shuffle-lz4", 5), ("shuffle-zstd", 1)]
 
 
@@ -115,21 +123,28 @@ def _nearly_fits(sizes: dict[Encoding, float], deflated: float) -> bool:
     return 1 < smallest / (_SIZE_LIMIT * deflated) < 1.3
 
 
-def _middle(rows: _Rows) -> _Rows:
-    """A few consecutive rows from the middle, as a clip often starts blank or still."""
+def _stretches(rows: _Rows) -> list[_Rows]:
+    """A few short runs of rows, spread out, as a clip often starts or ends at rest."""
     row_bytes = rows.shape[1]
-    count = 1 if row_bytes > _LONE_ROW_BYTES else 8 if row_bytes <= _LZ4_REACH_BYTES else 3
-    first = max(0, (len(rows) - count) // 2)
+    if row_bytes <= _LZ4_REACH_BYTES:
+        count, length = 4, 4
+    else:
+        count, length = 2, 1 if row_bytes > _LONE_ROW_BYTES else 2
+    count = max(1, min(count, len(rows) // length))
     skip = max(0, row_bytes - _SAMPLE_ROW_BYTES) // 16 * 8
-    return np.ascontiguousarray(rows[first : first + count, skip : skip + _SAMPLE_ROW_BYTES])
+    part = rows[:, skip : skip + _SAMPLE_ROW_BYTES]
+    starts = (max(0, len(rows) - length) * (2 * n + 1) // (2 * count) for n in range(count))
+    return [np.ascontiguousarray(part[start : start + length]) for start in starts]
 
 
-def _sizes(size_of: Callable[[_Rows], int], sample: _Rows) -> tuple[float, float]:
-    """The stored bytes of a chunk's first row, and of each row after it."""
-    first = size_of(sample[:1])
-    if len(sample) == 1:
+def _sizes(
+    size_of: Callable[[_Rows], int], stretches: list[_Rows], *, shared: bool
+) -> tuple[float, float]:
+    """The mean stored bytes of a chunk's first row, and of each row after it."""
+    first = fmean(size_of(rows[:1]) for rows in stretches)
+    if not shared or len(stretches[0]) == 1:
         return first, first
-    return first, max(1, (size_of(sample) - first) / (len(sample) - 1))
+    return first, max(1, (fmean(map(size_of, stretches)) - first) / (len(stretches[0]) - 1))
 
 
 def _deflated(rows: _Rows) -> int:
@@ -139,9 +154,13 @@ def _deflated(rows: _Rows) -> int:
 def _best(sizes: dict[Encoding, float], row_bytes: int, deflated: float) -> Encoding:
     """The cheapest of the encodings, each with its stored bytes a row, that are small enough."""
     limit = max(_SIZE_LIMIT * deflated, 1.05 * min(sizes.values()))
+    literal_share = min(1.0, deflated / row_bytes / 0.9)
 
     def cost_ns(encoding: Encoding) -> float:
-        plain_ns, stored_ns = _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
+        plain_ns, literal_ns, match_ns = (
+            _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
+        )
+        stored_ns = literal_share * literal_ns + (1 - literal_share) * match_ns
         rows, size = encoding.chunk_rows, sizes[encoding]
         # A window starts anywhere in its first chunk, which has to be decoded from its beginning.
         decoded_rows = _WINDOW_ROWS + (rows - 1) / 2

@@ -176,6 +176,7 @@ def decode(
 
             size = stop - start - CRC_BYTES
             source = pieces[at, FETCHED] if table[number, PATH] == 0 else 0
+            crc_at = source + size
             if not source:
                 if number != open_number:
                     if descriptor >= 0:
@@ -183,8 +184,8 @@ def decode(
                     descriptor = native.open_file(table[number, PATH], _OPEN_FLAGS)
                     open_number, held_stop = number, 0
                 if codec == RAW and in_place and size == chunk_bytes and size >= FRAME_BYTES:
-                    source = target
-                    if _read(descriptor, source, size, start) < size:
+                    source, crc_at = target, planes
+                    if not _read_apart(descriptor, source, size, crc_at, start):
                         fault = UNREADABLE
                         break
                 else:
@@ -202,7 +203,9 @@ def decode(
                             fault = UNREADABLE
                             break
                     source = fetched + start - held_start
-            if native.crc32c_extend(0, source, size) != load32(table[number, CRCS], chunk):
+                    crc_at = source + size
+            crc = load32(table[number, CRCS], chunk)
+            if native.crc32c_extend(0, source, size) != crc or load32(crc_at, 0) != crc:
                 fault = ALTERED
                 break
 
@@ -277,6 +280,16 @@ def _read(descriptor: int, target: int, size: int, offset: int) -> int:
             break
         done += got
     return done
+
+
+@internal
+def _read_apart(descriptor: int, target: int, size: int, spare: int, offset: int) -> bool:
+    """Read a chunk to `target`, and its CRC to the start of the 40 bytes at `spare`."""
+    store64(spare, 1, target)
+    store64(spare, 2, size)
+    store64(spare, 3, spare)
+    store64(spare, 4, CRC_BYTES)
+    return native.preadv(descriptor, spare + 8, 2, offset) == size + CRC_BYTES
 
 
 @internal

@@ -37,7 +37,9 @@ class Shards:
         """Read the indices that are not here yet, in one request."""
         missing = np.unique(numbers[self.table[numbers, ROW_TYPE] == 0]).tolist()
         arrays = [self.arrays[number] for number in missing]
-        ranges = [(a.shard_file, a.index_start, a.shard_bytes) for a in arrays if a.chunk_count]
+        ranges = [
+            (a.shard_file, max(a.index_start, 0), a.shard_bytes) for a in arrays if a.chunk_count
+        ]
         packed = iter(read_ranges(self.store, ranges))
         for number, array in zip(missing, arrays, strict=True):
             parts: tuple[NDArray[Any], ...] = (np.empty(0),) * 3

@@ -23,7 +23,7 @@ from cliplake.storage.store import Store
 # An array is sealed after the clip that takes it past either.
 SHARD_BYTES = 256 << 20
 SHARD_CHUNKS = 1 << 15
-_OPEN_ARRAYS = 512
+OPEN_ARRAYS = 512
 _WRITE_BYTES = 1 << 20
 
 _Rows = NDArray[np.uint8]  # (rows, bytes of a row), contiguous and little-endian
@@ -91,7 +91,7 @@ class ArrayWriter:
 
         if array.full:
             self._seal(key)
-        elif len(self._open) > _OPEN_ARRAYS:
+        elif len(self._open) > OPEN_ARRAYS:
             self._seal(next(iter(self._open)))
         return placed
 

@@ -13,8 +13,8 @@ from cliplake.storage.reader import Reader
 CODECS = [
     ("raw", 0),
     ("lz4", 4),
-    ("zstd", 3),
-    ("zstd", -5),
+    ("zstd", 7),
+    ("zstd", -1),
     ("shuffle-lz4", 4),
     ("shuffle-zstd", 3),
 ]
@@ -63,3 +63,17 @@ def video(seed, shape=(12, 48, 40, 3), dtype="u1"):
 def assert_same(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     assert actual.tobytes() == expected.tobytes()
+
+
+class RangeStore(LocalStore):
+    """A folder that is read as a bucket is, by ranges alone, and keeps a list of the calls."""
+
+    remote = True
+
+    def __init__(self, root):
+        super().__init__(root)
+        object.__setattr__(self, "calls", [])
+
+    def read_ranges(self, ranges):
+        self.calls.append(list(ranges))
+        return [memoryview(part) for part in super().read_ranges(ranges)]
