@@ -61,7 +61,7 @@ def orbit(azimuth: ArrayLike, elevation: ArrayLike, distance: float) -> Array:
     """Points around the origin; angles are in radians."""
     azimuth, elevation = np.broadcast_arrays(azimuth, elevation)
     level = np.cos(elevation)[..., None] * unit(azimuth)
-    return distance * np.concatenate([level, np.sin(elevation)[..., None]], axis=-1)
+    return np.asarray(distance * np.concatenate([level, np.sin(elevation)[..., None]], axis=-1))
 
 
 def room_camera(

@@ -60,7 +60,7 @@ def floor_texture(seed: int, look: Look, colour: tuple[int, ...] | None = None) 
         grain = rng.integers(0, 28, (_TEXELS // 4, _TEXELS // 4), dtype=np.uint8)
         tone += grain.repeat(4, axis=0).repeat(4, axis=1)
     shades = (np.arange(128)[:, None] + rng.integers(85, 125, 3)).astype(np.uint8)
-    return shades.take(tone, axis=0)
+    return np.asarray(shades.take(tone, axis=0))
 
 
 def render(bodies: Bodies, camera: Camera, floor: Array, *, look: Look, seed: int = 0) -> Render:

@@ -1,0 +1,56 @@
+"""Reading the small files that describe a clip into its record."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.catalog.containers import Container
+from cliplake.catalog.files import Files
+from cliplake.catalog.mapping import free_name
+from cliplake.catalog.records import Records, read_json
+from cliplake.errors import SourceError
+
+Row = dict[str, Any]
+
+
+def read_object(files: Files, path: str, required: object = Row) -> Row:
+    """A JSON object, whole, once it is known to fit the type `required`."""
+    document: Row = read_json(files, path)
+    require(document, required, files.describe(path))
+    return document
+
+
+def require(value: object, required: object, where: str) -> None:
+    try:
+        msgspec.convert(value, required)
+    except msgspec.ValidationError as error:
+        raise SourceError(f"{where}: {error}; correct it, or restore the original file") from error
+
+
+def read_array(container: Container, key: str = "") -> NDArray[Any]:
+    blocks = list(container.read(key))
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def merged(own: Row, *others: Mapping[str, Any]) -> Row:
+    """All the fields. One whose name is taken by another value becomes `source_<name>`."""
+    row = dict(own)
+    for other in others:
+        for name, value in other.items():
+            if row.setdefault(name, value) != value:
+                row[free_name(name, row)] = value
+    return row
+
+
+def folder_name(files: Files, folder: str) -> str:
+    """A folder's path, or for the source's top folder, its own name."""
+    return folder or PurePosixPath(files.location).name
+
+
+def finished(records: Records, *, hidden: Iterable[str], notes: Iterable[str] = ()) -> Records:
+    return replace(records, hidden=tuple(hidden), notes=(*notes, *records.notes))
