@@ -11,9 +11,15 @@ from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.records import Records, read_json
-from cliplake.catalog.records.reading import match_files
 from cliplake.catalog.records.table import block_of_rows, join_blocks
-from cliplake.catalog.sources.sidecars import Row, finished, folder_name, merged, read_object
+from cliplake.catalog.sources.sidecars import (
+    Row,
+    chosen_names,
+    finished,
+    folder_name,
+    merged,
+    read_object,
+)
 from cliplake.catalog.sources.streams import folder_of, listed, split_of, spread
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
@@ -102,9 +108,8 @@ def records(files: Files, recipe: Recipe) -> Records:
     scenes = _scenes(files)
     layers = dict.fromkeys(name for scene in scenes.values() for name in _sequences(scene))
     hidden = ["metadata_file", "object_rows", "event_rows", *(f"{name}_files" for name in layers)]
-    if recipe.clips.files:
-        chosen = set(map(folder_of, match_files(files, recipe.clips.files)))
-        scenes = {folder: scene for folder, scene in scenes.items() if folder in chosen}
+    chosen = set(map(folder_of, chosen_names(files, recipe)))
+    scenes = {folder: scene for folder, scene in scenes.items() if folder in chosen}
     # A worker writes metadata.json after its images. Some workers never write one.
     complete = _holding(files, scenes, "metadata.json") or list(scenes)
     notes = []

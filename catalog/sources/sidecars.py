@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from cliplake.catalog.containers import Container
 from cliplake.catalog.files import Files
 from cliplake.catalog.mapping import free_name
+from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.records import Records, read_json
 from cliplake.errors import SourceError
 
@@ -45,6 +46,11 @@ def merged(own: Row, *others: Mapping[str, Any]) -> Row:
             if row.setdefault(name, value) != value:
                 row[free_name(name, row)] = value
     return row
+
+
+def chosen_names(files: Files, recipe: Recipe) -> list[str]:
+    """The files that the recipe's `files` match; without any, all of them."""
+    return [name for pattern in recipe.clips.files or ["**"] for name in files.glob(pattern)]
 
 
 def folder_name(files: Files, folder: str) -> str:

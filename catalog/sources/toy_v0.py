@@ -12,9 +12,9 @@ from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
-from cliplake.catalog.records.reading import match_files
 from cliplake.catalog.sources.sidecars import (
     Row,
+    chosen_names,
     finished,
     folder_name,
     merged,
@@ -64,9 +64,9 @@ def detect(files: Files) -> Recipe | None:
 
 
 def records(files: Files, recipe: Recipe) -> Records:
-    names = match_files(files, recipe.clips.files) if recipe.clips.files else files.names()
+    names = chosen_names(files, recipe)
     episodes: dict[str, tuple[Row, str]] = {}
-    for row, where in _episodes(files, list(names)):
+    for row, where in _episodes(files, names):
         first, first_where = episodes.setdefault(row["sample_id"], (row, where))
         # An archive that was unpacked beside itself holds the same episodes twice.
         if any(first.get(field) != row.get(field) for field in ("states_digest", *_SIDECARS)):

@@ -12,9 +12,9 @@ from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
-from cliplake.catalog.records.reading import match_files
 from cliplake.catalog.sources.sidecars import (
     Row,
+    chosen_names,
     finished,
     folder_name,
     merged,
@@ -69,9 +69,8 @@ def detect(files: Files) -> Recipe | None:
 def records(files: Files, recipe: Recipe) -> Records:
     folders = _folders(files)
     hidden = {"event_rows", *(f"{name}_file" for arrays in folders.values() for name in arrays)}
-    if recipe.clips.files:
-        chosen = set(map(folder_of, match_files(files, recipe.clips.files)))
-        folders = {folder: arrays for folder, arrays in folders.items() if folder in chosen}
+    chosen = set(map(folder_of, chosen_names(files, recipe)))
+    folders = {folder: arrays for folder, arrays in folders.items() if folder in chosen}
     splits = {folder: _split(files, folder, arrays) for folder, arrays in folders.items()}
     varying = {n for split in splits.values() for n, v in split.constants.items() if v is None}
     rows, origins = [], []
