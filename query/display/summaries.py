@@ -1,0 +1,170 @@
+"""What a repr says. It reads a few columns of the catalog, runs no SQL and decodes no frame."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from cliplake.catalog.locate import main_video
+from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
+from cliplake.catalog.snapshot import Snapshot
+from cliplake.errors import ShapeError
+from cliplake.query.display.document import Balance, Grid, Share, Summary, counted, plain
+from cliplake.query.engine import Engine
+from cliplake.query.items import UNKNOWN, Integers
+from cliplake.query.memory import size_text
+from cliplake.query.table import item_table
+
+if TYPE_CHECKING:
+    from cliplake.query.lake import Lake
+    from cliplake.query.lazy import LazyArray
+    from cliplake.query.selection import Selection
+
+_MOST_FACTORS = 8
+_MOST_VALUES = 6
+_MOST_NOTES = 12
+_FIRST_ROWS = 5
+_FIRST_COLUMNS = 6
+_NO_FAMILIES = "the source names no families, so each trajectory is its own family"
+
+
+def lake_summary(lake: "Lake") -> Summary:
+    engine, snapshot = lake.engine, lake.engine.snapshot
+    catalog = engine.catalog
+    clip_count = catalog.row_count("clips")
+    revision = f" at revision {snapshot.revision}" if snapshot.revision else ""
+    # These two are views, whose rows only a query can count.
+    tables = [
+        name if name in ("assets", "futures") else f"{name} {catalog.row_count(name):,}"
+        for name in lake.tables
+    ]
+    facts = [
+        ("source", f"{snapshot.source}{revision} ({snapshot.recipe.layout})"),
+        ("holds", _counts(catalog.row_count("families"), clip_count, engine.n_frames)),
+        ("tables", ", ".join(tables)),
+        ("fetched", _fetched(engine)),
+    ]
+    if (video := main_video(snapshot)) and video != ("rgb",):
+        facts.append(("rgb", f"names {', or else '.join(video)}"))
+    if snapshot.recipe.observed_frames:
+        facts.append(("observed", f"frames before {snapshot.recipe.observed_frames}"))
+    notes = list(snapshot.notes[:_MOST_NOTES])
+    if hidden := len(snapshot.notes) - len(notes):
+        notes.append(f"{hidden:,} more in snapshots/{snapshot.number:08d}.json")
+    return Summary(
+        "Lake",
+        f"{lake.location}, snapshot {snapshot.number}",
+        facts,
+        _balances(engine, np.ones(clip_count, np.int64)),
+        Grid(("stream", "shape", "dtype", "access", "fetched"), _stream_rows(snapshot)),
+        notes + [_NO_FAMILIES] * (not snapshot.has_families),
+    )
+
+
+def selection_summary(selection: "Selection") -> Summary:
+    engine, items, provenance = selection.engine, selection.items, selection.provenance
+    sizes = None if items.offsets is None else items.block_sizes
+    per_clip = np.bincount(items.key, sizes, len(engine.n_frames)).astype(np.int64)
+    keys = np.flatnonzero(per_clip)
+    family_count = engine.clips(["family_id"]).to_series().gather(keys).n_unique()
+    frames = items.count if sizes is None else items.count * sizes
+    headline = counted(len(items), items.kind.removesuffix("s"))
+    facts = [("covers", _counts(family_count, len(keys), frames))]
+    if provenance.sql:
+        facts.append(("query", plain(" ".join(provenance.sql.split()), 200)))
+    if provenance.steps:
+        facts.append(("then", ", ".join(provenance.steps)))
+    if engine.snapshot.unfetched and main_video(engine.snapshot):
+        fetched = int((engine.index("rgb").form[keys] >= 0).sum())
+        facts.append(("fetched", f"rgb of {fetched:,} of {counted(len(keys), 'clip')}"))
+    facts.append(("streams", plain(", ".join(selection.streams) or "none", 300)))
+    return Summary(
+        "Selection",
+        f"{provenance.groups} → {headline}" if provenance.groups else headline,
+        facts,
+        _balances(engine, per_clip),
+        _first_rows(selection),
+        [_NO_FAMILIES] * (not engine.snapshot.has_families),
+    )
+
+
+def array_summary(array: "LazyArray") -> Summary:
+    try:
+        dtype, size = str(array.dtype), size_text(array.nbytes)
+    except ShapeError as error:
+        return Summary("LazyArray", f"{array.name} {array.shape}", notes=[str(error)])
+    headline = f"{array.name} {array.shape} {dtype}, {size} to read"
+    if None not in array.shape:
+        return Summary("LazyArray", headline)
+    note = "items differ on an axis of size None; slice it to a common size, or use read_padded()"
+    return Summary("LazyArray", f"{headline} padded", notes=[note])
+
+
+def factors_of(engine: Engine) -> list[str]:
+    return list(dict.fromkeys(["split", *engine.snapshot.recipe.factors]))[:_MOST_FACTORS]
+
+
+def _counts(family_count: int, clip_count: int, frames: Integers) -> str:
+    text = f"{counted(family_count, 'family', 'families')}, {counted(clip_count, 'clip')}"
+    unknown = int((frames == UNKNOWN).sum())
+    if not unknown:
+        return f"{text}, {counted(int(frames.sum()), 'frame')}"
+    return f"{text} ({unknown:,} of unknown length until fetched)"
+
+
+def _fetched(engine: Engine) -> str:
+    listed, waiting = engine.catalog.row_count("sources"), sum(engine.snapshot.unfetched.values())
+    missing = engine.catalog.scan("sources").select(pl.col("missing").sum()).collect().item()
+    stored = sum(engine.snapshot.streams[name].count for name in engine.snapshot.streams)
+    text = f"{listed - missing - waiting:,} of {counted(listed - missing, 'source asset')}"
+    text += f", as {counted(stored, 'array')}" * bool(stored)
+    return text + f"; {missing:,} more are missing from the source" * bool(missing)
+
+
+def _stream_rows(snapshot: Snapshot) -> list[Sequence[object]]:
+    rows: list[Sequence[object]] = []
+    for name, info in snapshot.streams.items():
+        waiting = snapshot.unfetched.get(info.origin, 0)
+        count = f"{info.count:,}" + f" of {info.count + waiting:,}" * bool(waiting)
+        dtypes = ", ".join(str(np.dtype(dtype)) for dtype in info.dtypes)
+        shape = "varies" if info.shape is None else info.shape
+        rows.append((name, shape, dtypes, info.access, count + " (derived)" * info.derived))
+    begun = {info.origin for info in snapshot.streams.values()}
+    for name, waiting in snapshot.unfetched.items():
+        if name not in begun:
+            spec = snapshot.recipe.streams.get(name)
+            shape = "a file of streams" if spec and spec.key == EVERY_KEY else ""
+            rows.append((name, shape, "", spec.access if spec else "oracle", f"0 of {waiting:,}"))
+    return sorted(rows, key=lambda row: str(row[0]).startswith(FUTURES_PREFIX))
+
+
+def _balances(engine: Engine, per_clip: Integers) -> list[Balance]:
+    """How the items fall on splits, factors and cohorts. `per_clip` counts items by clip key."""
+    clips = engine.clips([*factors_of(engine), "cohorts"])
+    weights, balances = pl.Series("number", per_clip), []
+    for column in clips:
+        rows = pl.DataFrame([column.alias("value"), weights]).filter(pl.col("number") > 0)
+        if column.name == "cohorts":
+            rows = rows.explode("value").drop_nulls()
+        counts = rows.group_by("value", maintain_order=True).sum()
+        if counts["value"].null_count() < len(counts):
+            top = counts.sort("number", descending=True, maintain_order=True)[:_MOST_VALUES]
+            shares = [Share(plain(value), number) for value, number in top.iter_rows()]
+            total = int(counts["number"].sum())
+            balances.append(Balance(column.name, shares, total, len(counts) - len(top)))
+    return balances
+
+
+def _first_rows(selection: "Selection") -> Grid:
+    engine, extras = selection.engine, selection.provenance.extras
+    first = selection.items.take(np.arange(min(len(selection), _FIRST_ROWS)))
+    names = _distinct([*([] if extras is None else extras.columns), "family_id"], engine)
+    table = item_table(engine, first, extras, names).drop("is_pad", "pad_bounds", strict=False)
+    hidden = len(selection) - len(first)
+    return Grid(table.columns, table.rows(), f"… {hidden:,} more" * bool(hidden))
+
+
+def _distinct(names: Iterable[str], engine: Engine) -> list[str]:
+    wanted = dict.fromkeys([*names, *factors_of(engine)])
+    return [name for name in wanted if name != "sample_id"][:_FIRST_COLUMNS]
