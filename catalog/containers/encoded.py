@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.catalog.containers.container import Header, check_size
-from cliplake.catalog.containers.images import _parse as parse_image
+from cliplake.catalog.containers.images import parse_image
 from cliplake.errors import SourceError
 
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")

@@ -62,9 +62,8 @@ def detect(files: Files) -> Recipe | None:
                 "move one kind of file to another folder, or name the streams in a recipe"
             )
         streams |= drafted
-    has_rate = "video" in paths and not files.remote
-    if not has_rate:
-        notes.append("The files state no frame rate; set fps to give frames a time.")
+    if files.remote or not any(_kind(held[0]) == "video" for held in paths.values()):
+        notes.append("No frame rate was read from the files; set fps to give frames a time.")
     return Recipe(
         layout="episodes",
         video=main_first(videos),

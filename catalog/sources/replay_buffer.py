@@ -52,12 +52,20 @@ def records(files: Files, recipe: Recipe) -> Records:
             rows.append(row)
             origins.append(files.describe(buffer))
     table = from_rows(rows, origins)
-    return Records(table.table, table.locate, ("buffer", "first_row", "end_row"), tuple(notes))
+    return Records(
+        table.table, table.locate, ("buffer", "first_row", "end_row"), (*table.notes, *notes)
+    )
 
 
 def _buffers(files: Files) -> list[str]:
-    found = (_ENDS.fullmatch(name) for name in files.names() if "episode_ends" in name)
-    return list(dict.fromkeys(match[1] or "." for match in found if match))
+    buffers = []
+    for name in files.names():
+        if "episode_ends" in name and (match := _ENDS.fullmatch(name)):
+            buffers.append(match[1] or ".")
+        elif name.endswith(".zarr.zip"):
+            with open_container(files, name) as container:
+                buffers += [name] * ("episode_ends" in container.headers("meta"))
+    return list(dict.fromkeys(buffers))
 
 
 def _episodes(files: Files, buffer: str, notes: list[str]) -> Iterator[dict[str, Any]]:

@@ -3,8 +3,6 @@
 import gzip
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,13 +16,13 @@ from cliplake.catalog.sources.streams import (
     every_array,
     folder_of,
     is_colour,
-    is_one_clip_a_folder,
     is_video,
     listed,
     main_first,
     split_of,
     video_keys,
 )
+from cliplake.catalog.sources.webdataset_names import Sample, group_samples
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
@@ -35,8 +33,6 @@ _TEXTS = {"txt", "text", "transcript", "caption"}
 _DOCUMENTS = {"json", "jsn"}
 _MAX_VALUE_BYTES = 16 << 20
 _OURS = ("sample_id", "key", "shard")
-
-Sample = dict[str, str]  # the member of each field
 
 
 class _Scan:
@@ -50,12 +46,13 @@ class _Scan:
         self._drafted: set[str] = set()
         for shard in _shards(files):
             with files.archive(shard) as members:
-                for key, sample in _samples(members.names()).items():
-                    self.rows.append(self._row(members, sample) | {"key": key, "shard": shard})
+                for key, sample in group_samples(members.names()).items():
+                    row = self._row(members, shard, sample)
+                    self.rows.append(row | {"key": key, "shard": shard})
                     if split := split_of(re.sub(r"[-_.]", "/", shard)) or split_of(folder_of(key)):
                         self.rows[-1].setdefault("split", split)
 
-    def _row(self, members: Files, sample: Sample) -> dict[str, Any]:
+    def _row(self, members: Files, shard: str, sample: Sample) -> dict[str, Any]:
         row: dict[str, Any] = {}
         for field, member in sample.items():
             name = field.removesuffix(".gz")
@@ -68,6 +65,7 @@ class _Scan:
                 is_still = kind_of(member) == "images" and "*" not in member
                 # As a pattern, one image reads as a sequence: a clip of one frame.
                 row[_column(field)] = f"{member}*" if is_still else member
+                row[_column(field, "shard")] = shard
                 if field not in self._drafted:
                     self._drafted.add(field)
                     self._draft(members, field, member, suffix)
@@ -76,7 +74,7 @@ class _Scan:
         return row
 
     def _draft(self, members: Files, field: str, member: str, suffix: str) -> None:
-        where = Stream(path=quote(_column(field)), archive="shard")
+        where = Stream(path=quote(_column(field)), archive=quote(_column(field, "shard")))
         if suffix in _PICKLES:
             self.pickles[_column(field)] = members.describe(member)
             self.streams[field] = where
@@ -120,16 +118,19 @@ def records(files: Files, recipe: Recipe) -> Records:
                 "field as NPY, or draft a recipe with `cliplake inspect` and delete its "
                 f"stream {name!r}"
             )
-    repeats = len({row["key"] for row in scan.rows}) < len(scan.rows)
-    for row in scan.rows:
+    joined = _joined(scan.rows)
+    rows, repeats = joined or scan.rows, joined is None
+    for row in rows:
         row["sample_id"] = f"{row['shard']}/{row['key']}" if repeats else row["key"]
     notes = ["Keys repeat between shards, so each sample_id starts with its shard."] * repeats
     if scan.unread:
         notes.append(
             f"The fields {listed(sorted(scan.unread))} are of no known kind, and are left out."
         )
-    table = from_rows(scan.rows, [files.describe(row["shard"]) for row in scan.rows])
-    hidden = tuple(name for name in table.table.column_names if name.endswith(_column("")))
+    table = from_rows(rows, [files.describe(row["shard"]) for row in rows])
+    hidden = tuple(
+        name for name in table.table.column_names if name.endswith((":member", ":shard"))
+    )
     return Records(table.table, table.locate, hidden, (*table.notes, *notes))
 
 
@@ -137,8 +138,21 @@ def _shards(files: Files) -> list[str]:
     return [name for name in files.names() if name.lower().endswith(_SHARDS)]
 
 
-def _column(field: str) -> str:
-    return f"{field}:member"
+def _column(field: str, what: str = "member") -> str:
+    return f"{field}:{what}"
+
+
+def _joined(rows: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+    """One row a key, where shards hold different fields of it; None where they reuse keys."""
+    by_key: dict[str, dict[str, Any]] = {}
+    for row in rows:
+        held = by_key.setdefault(row["key"], {})
+        if (held.keys() & row.keys()) - {"key", "shard", "split"}:
+            return None
+        if held and held.get("split") != row.get("split"):
+            return None
+        held |= row | held
+    return list(by_key.values())
 
 
 def _apart(document: dict[str, Any]) -> dict[str, Any]:
@@ -160,68 +174,3 @@ def _value(members: Files, member: str, suffix: str) -> Any:
             if suffix in _WHOLE_NUMBERS and re.fullmatch(r"-?(0|[1-9]\d*)\s*", text)
             else text
         )
-
-
-def _samples(names: Sequence[str]) -> dict[str, Sample]:
-    samples: dict[str, Sample] = defaultdict(dict)
-    for key, field, member in _split_names(
-        [name for name in names if "." in name.rpartition("/")[2]]
-    ):
-        samples[key][field] = member
-    for sample in samples.values():
-        _join_frames(sample)
-    return samples
-
-
-def _split_names(names: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """Each member's key and field. The usual cut is at the first dot, which breaks `mass_0.85`."""
-    if is_one_clip_a_folder([name.rpartition(".")[0] for name in names]):
-        for name in names:
-            folder, _, field = name.rpartition("/")
-            yield folder or "sample", field, name
-        return
-    cuts = {name: _cuts(name) for name in names}
-    uses = Counter(name[cut + 1 :] for name in names for cut in cuts[name])
-    plain: dict[str, set[str]] = defaultdict(set)
-    for name in names:
-        plain[name[: cuts[name][-1]]].add(name[cuts[name][-1] + 1 :])
-    for name in names:
-        suffix = name[cuts[name][-1] + 1 :]
-        for cut in cuts[name]:
-            key, field = name[:cut], name[cut + 1 :]
-            if field[:1].isdigit():
-                # A frame number is padded with zeros, or a file with no number shows the key.
-                is_field = bool(re.match(r"0\d\d", field) and uses[field] > 1) or (
-                    key in plain and suffix not in plain[key]
-                )
-            else:
-                is_field = key in plain or uses[field] > 1
-            if is_field:
-                break
-        yield key, field, name
-
-
-def _cuts(name: str) -> list[int]:
-    """The dots at which a member's name may be cut."""
-    dots = [at for at in range(name.rfind("/") + 1, len(name)) if name[at] == "."]
-    return dots[:-1] if name.endswith(".gz") and len(dots) > 1 else dots
-
-
-def _join_frames(sample: Sample) -> None:
-    """Numbered images (`a.000.png`, `a.001.png`) become one field, an image sequence."""
-    sequences: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for field in sample:
-        if kind_of(f".{field}") == "images" and (parts := re.fullmatch(r"(.*?)\d+(\.\w+)", field)):
-            sequences[parts[1], parts[2]].append(field)
-    for (prefix, suffix), fields in sequences.items():
-        matched = [one for one in sample if one.startswith(prefix) and one.endswith(suffix)]
-        # `cam0.png` and `cam1.png` are views, so a bare or set-apart number is what marks a frame.
-        if (
-            matched == fields
-            and not prefix[-1:].isalpha()
-            and not prefix.startswith(("cam", "view"))
-        ):
-            stem = sample[fields[0]][: -len(fields[0])]
-            for field in fields:
-                del sample[field]
-            sample[(prefix.rstrip("._-") + suffix).lstrip(".")] = f"{stem}{prefix}*{suffix}"
