@@ -1,0 +1,58 @@
+"""The one place where names and text enter SQL, and where connections are made."""
+
+import os
+import tempfile
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cliplake.errors import UsageError
+
+if TYPE_CHECKING:
+    import duckdb
+
+_engine_process: int | None = None
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def require_unforked() -> None:
+    """Call before using DuckDB or Polars, which hang or crash in a child of a process that has."""
+    global _engine_process
+    _engine_process = _engine_process or os.getpid()
+    if _engine_process != os.getpid():
+        raise UsageError(
+            "the catalog cannot be used in a process forked from one that has used it; make lazy "
+            'arrays and datasets before the fork, or start workers with "spawn" or "forkserver"'
+        )
+
+
+def connect(*folders: Path) -> "duckdb.DuckDBPyConnection":
+    """A connection that reaches no network, no extension, and no file outside `folders`."""
+    import duckdb  # starts threads, which a process that only reads frames should not have
+
+    require_unforked()
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            # The default spills into the working folder.
+            "temp_directory": str(Path(tempfile.gettempdir(), f"cliplake-{uuid.uuid4().hex}")),
+        }
+    )
+    allowed = ", ".join(literal(str(folder)) for folder in folders)
+    for setting in (
+        f"allowed_directories = [{allowed}]",
+        "parquet_metadata_cache = true",
+        "enable_external_access = false",
+        "lock_configuration = true",
+    ):
+        connection.execute(f"set {setting}")
+    return connection

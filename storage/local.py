@@ -1,0 +1,98 @@
+"""A lake in a folder."""
+
+import fcntl
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cliplake.errors import DamageError
+
+
+@dataclass(frozen=True)
+class LocalStore:
+    local_root: Path
+    remote = False
+
+    @property
+    def location(self) -> str:
+        return str(self.local_root)
+
+    def local_path(self, name: str) -> Path:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise DamageError(f"{self.location}: the path {name!r} leaves the lake")
+        return self.local_root / name
+
+    def read(self, name: str) -> bytes:
+        return self.local_path(name).read_bytes()
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        parts = []
+        for name, start, stop in ranges:
+            with self.local_path(name).open("rb", buffering=0) as file:
+                parts.append(os.pread(file.fileno(), stop - start, start))
+        return parts
+
+    def exists(self, name: str) -> bool:
+        return self.local_path(name).is_file()
+
+    def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
+        for path in self.local_path(folder).rglob("*"):
+            if path.is_file():
+                yield path.relative_to(self.local_root).as_posix(), path.stat().st_size
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        target = self.local_path(name)
+        with _draft_of(target) as draft:
+            yield draft
+            _sync(draft)
+            draft.replace(target)
+        self._sync_folders(target)
+
+    def create(self, name: str, content: bytes) -> bool:
+        target = self.local_path(name)
+        with _draft_of(target) as draft:
+            draft.write_bytes(content)
+            _sync(draft)
+            try:
+                # A link appears whole or not at all, and never replaces another writer's file.
+                target.hardlink_to(draft)
+            except FileExistsError:
+                return False
+        self._sync_folders(target)
+        return True
+
+    def delete(self, name: str) -> None:
+        self.local_path(name).unlink(missing_ok=True)
+
+    @contextmanager
+    def lock(self, *, exclusive: bool = False) -> Iterator[None]:
+        self.local_root.mkdir(parents=True, exist_ok=True)
+        with (self.local_root / "lock").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            yield
+
+    def _sync_folders(self, target: Path) -> None:
+        for folder in target.relative_to(self.local_root).parents:
+            _sync(self.local_root / folder)
+
+
+@contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,50 @@
+"""The bytes of a lake, wherever they live."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+
+class Store(Protocol):
+    """Write-once files, named by relative POSIX paths. Thread-safe, and pickles as plain data.
+
+    A name that would leave the root is a `DamageError`; an absent file is a `FileNotFoundError`.
+    """
+
+    @property
+    def location(self) -> str:
+        """The absolute path or URL of the root."""
+
+    @property
+    def remote(self) -> bool:
+        """Whether `local_path` has to download."""
+
+    @property
+    def local_root(self) -> Path:
+        """The folder under which every `local_path` lies."""
+
+    def read(self, name: str) -> bytes: ...
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> Sequence[bytes | memoryview]:
+        """The bytes of each (name, start, stop), in order; short where the file ends early."""
+
+    def local_path(self, name: str) -> Path:
+        """The file on this machine, for libraries that want a path."""
+
+    def exists(self, name: str) -> bool: ...
+
+    def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
+        """The name and size of every file below a folder, unfinished ones included."""
+
+    def writing(self, name: str) -> AbstractContextManager[Path]:
+        """A local path to fill. A clean exit publishes it, whole and durable; others drop it."""
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Publish a small file atomically, unless the name is taken; says whether it was free."""
+
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+
+    def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
+        """Shared by writers from their first file to their commit; `gc` holds it alone."""
