@@ -1,0 +1,133 @@
+"""Writing `clips`, and the `families` and `cells` that follow from it.
+
+A clip's key is its row number. Rows are only ever added at the end, so keys never change.
+"""
+
+from collections.abc import Sequence
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from cliplake.catalog.mapping import CORE_COLUMNS
+from cliplake.catalog.recipe import Recipe
+from cliplake.catalog.sqltext import connect, quote
+from cliplake.catalog.tables import Catalog
+from cliplake.errors import SourceError
+
+# Clips are stored in parts, so that a small fetch rewrites little.
+_MOST_PARTS = 32
+_LEAST_PART_ROWS = 32_768
+
+
+def write_clips(catalog: Catalog, clips: pa.Table) -> Catalog:
+    part_rows = max(_LEAST_PART_ROWS, -(-len(clips) // _MOST_PARTS))
+    starts = range(0, len(clips), part_rows)
+    catalog = catalog.with_files(
+        "clips", [catalog.write("clips", [clips.slice(start, part_rows)]) for start in starts]
+    )
+    with connect() as connection:
+        connection.register("clips", clips)
+        left_out = {"sample_id", "family_id", "digest"}
+        if clips["n_frames"].null_count:
+            left_out.add("n_frames")
+        candidates = [name for name in clips.column_names if name not in left_out]
+        varying = _varying(connection, "clips", "family_id", candidates)
+        constant = [name for name in candidates if name not in varying and name != "split"]
+        families = connection.sql(f"""
+            select family_id, if(min(hash(split)) = max(hash(split)), min(split), null) as split,
+                count(*) as n_clips, count(distinct trajectory_id) as n_trajectories,
+                list_sort(list_distinct(flatten(list(cohorts)))) as any_cohorts {_firsts(constant)}
+            from clips group by family_id order by family_id""").to_arrow_table()
+        cells = connection.sql(f"""
+            select cell_id {_firsts(catalog.snapshot.recipe.factors)},
+                count(*) as n_clips, count(distinct family_id) as n_families
+            from clips group by cell_id order by cell_id""").to_arrow_table()
+    catalog = catalog.replaced("families", [families]).replaced("cells", [cells])
+    return catalog.changed(varying_columns=varying)
+
+
+def update_clips(catalog: Catalog, values: pl.DataFrame) -> Catalog:
+    """Set `n_frames` and `digest` for each `key`, rewriting only the parts that hold them."""
+    parts, first_key, lengths_changed = [], 0, False
+    for file in catalog.files("clips"):
+        rows = values.filter(pl.col("key").is_between(first_key, first_key + file.rows - 1))
+        if len(rows):
+            old = part = pq.ParquetFile(catalog.path(file)).read()
+            for name in ("n_frames", "digest"):
+                column = pl.Series(part[name]).scatter(rows["key"] - first_key, rows[name])
+                place = part.column_names.index(name)
+                part = part.set_column(place, name, column.to_arrow().cast(part[name].type))
+            lengths_changed |= not part["n_frames"].equals(old["n_frames"])
+            file = catalog.write("clips", [part])
+        parts.append(file)
+        first_key += file.rows
+    catalog = catalog.with_files("clips", parts)
+    if lengths_changed and not catalog.read("clips", ["n_frames"])[0].null_count:
+        return write_clips(catalog, catalog.read("clips"))
+    return catalog
+
+
+def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
+    """The lake's clips in their order, then those that the source has gained."""
+    if not catalog.files("clips"):
+        return listed
+    old, before = catalog.read("clips"), catalog.snapshot.recipe
+    kept = ["n_frames", "digest", *catalog.snapshot.added_columns]
+    if clash := {n.lower() for n in kept[2:]} & {n.lower() for n in listed.column_names}:
+        raise SourceError(
+            f"the source now has a field {min(clash)!r}, which is also a column added to the "
+            "lake; rename the field, or ingest into a new lake"
+        )
+    remapped = {"cell_id"}
+    if (before.clips, before.fps) != (recipe.clips, recipe.fps):
+        remapped |= {*CORE_COLUMNS, *before.clips.columns, *recipe.clips.columns}
+    shared = [n for n in listed.column_names if n in old.column_names]
+    with connect() as connection:
+        connection.register("listed", listed)
+        connection.register("old", old)
+        both = "(from listed union all by name from old)"
+        compared = [name for name in shared if name not in (*kept, *remapped)]
+        for column, clip in _varying(connection, both, "sample_id", compared).items():
+            raise SourceError(
+                f"clip {clip!r} has changed in the source since it was ingested (its {column!r} "
+                "differs); restore it, give it a new id, or ingest into a new lake"
+            )
+    old_row = pc.index_in(listed["sample_id"], old["sample_id"].combine_chunks())
+    for name in kept:
+        values = old[name].take(old_row)
+        if name in listed.column_names:
+            place = listed.column_names.index(name)
+            listed = listed.set_column(place, name, pc.coalesce(values, listed[name]))
+        else:
+            listed = listed.append_column(name, values)
+    is_gone = pc.invert(pc.is_in(old["sample_id"], listed["sample_id"].combine_chunks()))
+    if pc.any(is_gone).as_py():
+        with connect() as connection:
+            connection.register("listed", listed)
+            connection.register("gone", old.filter(is_gone))
+            listed = connection.sql("from listed union all by name from gone").to_arrow_table()
+    keys = pc.index_in(listed["sample_id"], old["sample_id"].combine_chunks())
+    return listed.take(np.argsort(pc.fill_null(keys, len(old)).to_numpy(), kind="stable"))
+
+
+def _varying(
+    connection: duckdb.DuckDBPyConnection, table: str, group: str, columns: Sequence[str]
+) -> dict[str, str]:
+    """Each column that varies within a group, with one such group. NULL counts as a value."""
+    if not columns:
+        return {}
+    groups = ", ".join(
+        f"if(min(hash({quote(name)})) = max(hash({quote(name)})), null, {group})"
+        for name in columns
+    )
+    query = f"select min(columns(*)) from (select {groups} from {table} group by {group})"
+    found = zip(columns, connection.sql(query).fetchall()[0], strict=True)
+    return {name: example for name, example in found if example is not None}
+
+
+def _firsts(columns: Sequence[str]) -> str:
+    return "".join(f", first({quote(name)}) as {quote(name)}" for name in columns)

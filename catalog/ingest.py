@@ -1,0 +1,172 @@
+"""Ingest and fetch. Each is one commit, so a failure leaves the lake as it was."""
+
+import logging
+import os
+from collections.abc import Collection
+from concurrent.futures import Executor
+
+import polars as pl
+
+from cliplake.catalog.convert import PENDING_FOLDER
+from cliplake.catalog.estimate import Estimate
+from cliplake.catalog.files import Files, open_files
+from cliplake.catalog.frames import Keys, derive_tables, placed_keys
+from cliplake.catalog.futures import streams_by_origin
+from cliplake.catalog.index import index, list_source
+from cliplake.catalog.materialize import estimate, materialize
+from cliplake.catalog.place import IS_CLIP, Converted, place
+from cliplake.catalog.recipe import RecipeLike, load_recipe
+from cliplake.catalog.sources import detect
+from cliplake.catalog.streams import with_spec
+from cliplake.catalog.tables import (
+    Catalog,
+    commit,
+    latest_catalog,
+    reporting_faults,
+    writing_to,
+)
+from cliplake.errors import LakeError, SourceError
+from cliplake.storage.store import Store
+
+log = logging.getLogger("cliplake")
+Location = str | os.PathLike[str]
+
+
+def ingest(
+    source: Location,
+    store: Store,
+    *,
+    recipe: RecipeLike | None,
+    catalog_only: bool | None,
+    revision: str | None,
+    executor: Executor | None,
+) -> Catalog:
+    with reporting_faults(store):
+        before = latest_catalog(store).snapshot
+        if not before.number:
+            require_free(store)
+    given = before.recipe if before.recipe_given else None
+    if recipe is not None:
+        given = load_recipe(recipe)
+    with open_files(source, revision=revision) as files:
+        convert_now = not (files.remote if catalog_only is None else catalog_only)
+        listing = list_source(files, given or detect(files), require_files=convert_now)
+        guesses = [note for note in listing.recipe.notes if note.startswith("Check:")]
+        for note in (*(() if given else guesses), *listing.records.notes):
+            log.warning("%s", note)
+        attempts: list[Converted] = []
+
+        def change(base: Catalog) -> Catalog:
+            catalog = index(base, listing).changed(recipe_given=given is not None)
+            _require_unchanged(base, catalog, files, executor)
+            catalog = _under_new_recipe(base, catalog)
+            if not convert_now:
+                return catalog
+            assets = catalog.unfetched().collect()
+            attempts.append(materialize(catalog, files, assets, executor=executor))
+            return place(catalog, attempts[-1])
+
+        with writing_to(store):
+            catalog = commit(store, change)
+            for converted in attempts:
+                converted.drop_receipts(store)
+    return catalog
+
+
+def assets_to_fetch(catalog: Catalog, keys: Keys, origins: Collection[str]) -> pl.DataFrame:
+    """What these clips lack of these streams of the recipe, their banks' streams included."""
+    clip_keys = pl.Series(keys, dtype=pl.Int32).implode()
+    wanted = IS_CLIP & pl.col("key").is_in(clip_keys)
+    if catalog.files("futures"):
+        links = catalog.scan("futures").filter(pl.col("key").is_in(clip_keys)).collect()
+        wanted |= ~IS_CLIP & pl.col("key").is_in(links["bank_key"].implode())
+    return catalog.unfetched(wanted & pl.col("origin").is_in(list(origins))).collect()
+
+
+def fetch(store: Store, keys: Keys, origins: Collection[str], executor: Executor | None) -> Catalog:
+    with reporting_faults(store):
+        catalog = latest_catalog(store)
+        assets = assets_to_fetch(catalog, keys, origins)
+    if not len(assets):
+        return catalog
+    with open_source(catalog) as files, writing_to(store):
+        converted = materialize(catalog, files, assets, executor=executor)
+        catalog = commit(store, lambda latest: place(latest, converted))
+        converted.drop_receipts(store)
+    return catalog
+
+
+def estimate_fetch(store: Store, keys: Keys, origins: Collection[str]) -> Estimate:
+    with reporting_faults(store):
+        catalog = latest_catalog(store)
+        assets = assets_to_fetch(catalog, keys, origins)
+    if not len(assets):
+        return Estimate(0, 0)
+    with open_source(catalog) as files:
+        return estimate(catalog, files, assets)
+
+
+def open_source(catalog: Catalog) -> Files:
+    return open_files(catalog.snapshot.source, revision=catalog.snapshot.revision)
+
+
+def require_free(store: Store) -> None:
+    """A new lake may start only in an empty place, or in the remains of its own first ingest."""
+    ours = ("arrays", "tables", "snapshots", "lock", PENDING_FOLDER, ".DS_Store")
+    if not store.remote and store.local_root.exists():
+        for other in sorted({path.name for path in store.local_root.iterdir()} - set(ours)):
+            raise LakeError(
+                f"{store.location} is not a lake, and holds other files, such as {other}; "
+                "name a new or empty folder"
+            )
+
+
+def _require_unchanged(
+    base: Catalog, catalog: Catalog, files: Files, executor: Executor | None
+) -> None:
+    """Read again each converted asset whose file or location differs, and compare its content."""
+    if not base.files("placements"):
+        return
+    before, after = (streams_by_origin(c.snapshot.recipe) for c in (base, catalog))
+    read_alike = [
+        name
+        for name, stream in after.items()
+        if name in before
+        and (before[name].key, before[name].time_axis) == (stream.key, stream.time_axis)
+    ]
+    where = ["key", "origin", "path", "sha256", "version", "group", "index", "start", "stop"]
+    same = base.scan("sources").filter(pl.col("origin").is_in(read_alike)).select(where)
+    placements = base.scan("placements")
+    suspects = (
+        catalog.scan("sources")
+        .filter(~pl.col("missing"))
+        .join(same, on=where, how="anti", nulls_equal=True)
+        .join(placements, on=["key", "origin"], how="semi")
+        .collect()
+    )
+    now = materialize(catalog, files, suspects, executor=executor, write=False).placements
+    then = placements.join(suspects.lazy(), on=["key", "origin"], how="semi").collect()
+    content = ["id", "origin", "source_key", "digest"]
+    changed = pl.concat([now, then]).select(content).filter(pl.struct(content).is_unique())
+    if len(changed):
+        clip, origin = changed.sort("id").row(0)[:2]
+        raise SourceError(
+            f"clip {clip!r} has changed in the source since it was ingested (stream {origin!r}; "
+            f"{changed['id'].n_unique()} clips in all); restore it, give it a new id, or ingest "
+            "into a new lake"
+        )
+
+
+def _under_new_recipe(base: Catalog, catalog: Catalog) -> Catalog:
+    """An edited recipe restates access, alignment and timing without converting anything again."""
+    old, new = base.snapshot.recipe, catalog.snapshot.recipe
+    specs = streams_by_origin(new)
+    streams = {
+        name: with_spec(info, specs[info.origin]) if info.origin in specs else info
+        for name, info in catalog.snapshot.streams.items()
+    }
+    timings = [(recipe.fps, recipe.clips.fps, recipe.timestamps) for recipe in (old, new)]
+    if not streams or (streams == base.snapshot.streams and timings[0] == timings[1]):
+        return catalog
+    keys = placed_keys(catalog)
+    return derive_tables(catalog.changed(streams=streams), keys, revisited=keys)

@@ -1,0 +1,213 @@
+"""The Parquet tables of one snapshot, and how a change to them is committed."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from cliplake.catalog.snapshot import (
+    Snapshot,
+    TableFile,
+    latest_number,
+    publish_snapshot,
+    read_snapshot,
+)
+from cliplake.catalog.sqltext import literal, require_unforked
+from cliplake.errors import DamageError, LakeError
+from cliplake.storage.store import Store
+
+ROW_GROUP_ROWS = 122_880
+# Larger files are checked by size on use, and in full by `verify`.
+_HASH_ON_USE_BYTES = 64 << 20
+
+SOURCES = pl.Schema(
+    {"key": pl.Int32, "id": pl.String, "origin": pl.String, "path": pl.String}
+    | dict.fromkeys(("archive", "sha256", "archive_sha256", "group", "version"), pl.String)
+    | dict.fromkeys(("index", "start", "stop", "size_bytes"), pl.Int64)
+    | {"missing": pl.Boolean}
+)
+# A row without an array records that the clip's file does not hold an optional stream.
+PLACEMENTS = pl.Schema(
+    {"key": pl.Int32}
+    | dict.fromkeys(("id", "item", "origin", "stream", "source_key", "array"), pl.String)
+    | dict.fromkeys(("start", "stop", "length"), pl.Int64)
+    | {"dtype": pl.String, "shape": pl.List(pl.Int64), "digest": pl.String}
+)
+_EMPTY = {"sources": SOURCES, "placements": PLACEMENTS}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A snapshot and its store. Methods that write give a new Catalog; `commit` publishes one."""
+
+    store: Store
+    snapshot: Snapshot
+
+    def changed(self, **fields: Any) -> "Catalog":
+        return Catalog(self.store, msgspec.structs.replace(self.snapshot, **fields))
+
+    def files(self, table: str) -> tuple[TableFile, ...]:
+        return self.snapshot.tables.get(table, ())
+
+    def row_count(self, table: str) -> int:
+        return sum(file.rows for file in self.files(table))
+
+    def path(self, file: TableFile) -> Path:
+        """The file on this machine, checked against the snapshot."""
+        try:
+            path = self.store.local_path(file.path)
+            status = path.stat()
+            if status.st_size == file.size_bytes and (
+                file.size_bytes > _HASH_ON_USE_BYTES
+                or _remembered_hash(path, status.st_ctime_ns) == file.xxh3
+            ):
+                return path
+            fault = "is damaged"
+        except FileNotFoundError:
+            fault = "is missing"
+        raise DamageError(
+            f"{self.store.location}/{file.path} {fault}; unless `gc` expired snapshot "
+            f"{self.snapshot.number}, run `cliplake verify {self.store.location}`"
+        )
+
+    def scan(self, table: str, files: Sequence[TableFile] | None = None) -> pl.LazyFrame:
+        require_unforked()
+        files = self.files(table) if files is None else files
+        scans = [pl.scan_parquet(self.path(file), glob=False) for file in files]
+        if not scans:
+            return pl.LazyFrame(schema=_EMPTY.get(table))
+        return pl.concat(scans, how="diagonal_relaxed")
+
+    def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """A table in its stored Arrow types, which a trip through Polars would alter."""
+        return pa.concat_tables(
+            pq.ParquetFile(self.path(file)).read(columns) for file in self.files(table)
+        )
+
+    def unfetched(self, wanted: pl.Expr | bool = True) -> pl.LazyFrame:
+        """The rows of `sources` that are still to convert. `wanted` looks at `key` and `origin`."""
+        done = self.scan("placements").filter(wanted).select("key", "origin")
+        present = self.scan("sources").filter(wanted, ~pl.col("missing"))
+        return present.join(done, on=["key", "origin"], how="anti", maintain_order="left")
+
+    def sql_source(self, table: str) -> str:
+        # DuckDB takes every path as a pattern.
+        plain = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]"})
+        paths = [literal(str(self.path(file)).translate(plain)) for file in self.files(table)]
+        # Only the tables that gain columns pay for reading every file's schema.
+        options = f"hive_partitioning = false, union_by_name = {table != 'clips'}"
+        return f"read_parquet([{', '.join(paths)}], {options})"
+
+    def write(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> TableFile:
+        """Write one file, in bounded memory. Arrow tables share the schema of the first."""
+        name = f"tables/{table}-{uuid.uuid4().hex}.parquet"
+        with self.store.writing(name) as path:
+            if isinstance(content, pl.LazyFrame):
+                content.sink_parquet(path, row_group_size=ROW_GROUP_ROWS)
+            else:
+                _write_parts(path, iter(content))
+            rows = pq.read_metadata(path).num_rows
+            written = TableFile(name, rows, path.stat().st_size, hash_file(path))
+        for file in self.files(table):
+            if file.xxh3 == written.xxh3:
+                self.store.delete(name)
+                return file
+        return written
+
+    def with_files(self, table: str, files: Iterable[TableFile]) -> "Catalog":
+        return self.changed(tables=self.snapshot.tables | {table: tuple(files)})
+
+    def replaced(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> "Catalog":
+        return self.with_files(table, [self.write(table, content)])
+
+    def appended(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> "Catalog":
+        """Add rows. A file merges with those after it once they outgrow it, so files stay few."""
+        new = self.write(table, content)
+        kept, tail = list(self.files(table)), [new]
+        while kept and kept[-1].rows <= sum(file.rows for file in tail):
+            tail.insert(0, kept.pop())
+        if len(tail) == 1:
+            return self.with_files(table, [*kept, new])
+        merged = self.write(table, self.scan(table, tail))
+        if new not in (*self.files(table), merged):
+            self.store.delete(new.path)
+        return self.with_files(table, [*kept, merged])
+
+
+def open_catalog(store: Store, number: int | None = None) -> Catalog:
+    with reporting_faults(store):
+        if number is None and not (number := latest_number(store)):
+            raise LakeError(
+                f"{store.location} is not a lake (it has no snapshot); "
+                "make one with `cliplake ingest SOURCE LAKE`"
+            )
+        return Catalog(store, read_snapshot(store, number))
+
+
+def latest_catalog(store: Store) -> Catalog:
+    """The latest snapshot, or an empty one before the first commit."""
+    number = latest_number(store)
+    return Catalog(store, read_snapshot(store, number) if number else Snapshot())
+
+
+def commit(store: Store, change: Callable[[Catalog], Catalog]) -> Catalog:
+    """Apply `change` to the latest snapshot, and again whenever another writer gets there first.
+
+    The caller is inside `writing_to`. A change that changes nothing commits nothing.
+    """
+    while True:
+        base = latest_catalog(store)
+        changed = change(base)
+        if changed.snapshot == base.snapshot:
+            return base
+        changed = changed.changed(number=base.snapshot.number + 1)
+        if publish_snapshot(store, changed.snapshot):
+            return changed
+
+
+@contextmanager
+def writing_to(store: Store) -> Iterator[None]:
+    """Keeps `gc` away from the files that are written inside, until they are committed."""
+    with reporting_faults(store), store.lock():
+        yield
+
+
+@contextmanager
+def reporting_faults(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise LakeError(
+            f"{error.filename or store.location}: {cause}. The lake's last snapshot is whole; "
+            "mend the cause and run the same command again"
+        ) from error
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=4096)
+def _remembered_hash(path: Path, changed_ns: int) -> str:
+    return hash_file(path)
+
+
+def _write_parts(path: Path, parts: Iterator[pa.Table]) -> None:
+    part = next(parts)
+    with pq.ParquetWriter(path, part.schema, compression="zstd") as writer:
+        while part is not None:
+            writer.write_table(part, row_group_size=ROW_GROUP_ROWS)
+            part = next(parts, None)
