@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST_FLAGS ?=
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/has-core
+	$(BIN)/cliplake demo
+
+test: $(VENV)/has-test
+	$(BIN)/pytest -n 2 --dist loadfile $(PYTEST_FLAGS)
+
+# mypy cannot follow the package-dir mapping, so it gets the installed layout as a tree of links.
+lint: $(VENV)/has-test $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/types && mkdir -p build/types/cliplake
+	cd build/types/cliplake && ln -s ../../../cliplake/* ../../../catalog ../../../query ../../../storage .
+	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p cliplake
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-core: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

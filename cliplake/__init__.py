@@ -1,0 +1,72 @@
+"""Select video and physics clips in SQL, and read their frames lazily and bit-exactly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cliplake.errors import (
+    CliplakeError,
+    DamageError,
+    IndexingError,
+    LakeError,
+    MissingExtraError,
+    NotFetchedError,
+    QueryError,
+    RecipeError,
+    ShapeError,
+    SourceError,
+    TooLargeError,
+    UnknownStreamError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from cliplake.api import ingest, inspect, open
+    from cliplake.catalog.recipe import Recipe
+    from cliplake.query.lake import Lake
+    from cliplake.query.lazy import LazyArray
+    from cliplake.query.selection import Selection
+
+__version__ = "0.1.0"
+__all__ = [
+    "CliplakeError",
+    "DamageError",
+    "IndexingError",
+    "Lake",
+    "LakeError",
+    "LazyArray",
+    "MissingExtraError",
+    "NotFetchedError",
+    "QueryError",
+    "Recipe",
+    "RecipeError",
+    "Selection",
+    "ShapeError",
+    "SourceError",
+    "TooLargeError",
+    "UnknownStreamError",
+    "UsageError",
+    "ingest",
+    "inspect",
+    "open",
+]
+
+# Imported on first use, so that `cliplake --help` and loader workers start quickly.
+_MODULES = {
+    "ingest": "api",
+    "inspect": "api",
+    "open": "api",
+    "Lake": "query.lake",
+    "LazyArray": "query.lazy",
+    "Recipe": "catalog.recipe",
+    "Selection": "query.selection",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cliplake' has no attribute {name!r}")
+    return getattr(import_module(f"cliplake.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from cliplake.cli import main
+
+main()

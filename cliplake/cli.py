@@ -1,0 +1,31 @@
+"""The `cliplake` command. Its modules import nothing heavy until a command runs."""
+
+import logging
+import sys
+
+import click
+
+from cliplake import __version__
+from cliplake.commands import core
+from cliplake.commands.demo import demo
+from cliplake.errors import CliplakeError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def cliplake() -> None:
+    """Select video and physics clips in SQL, and read their frames lazily and bit-exactly."""
+
+
+for command in (demo, core.inspect, core.ingest, core.info, core.sql, core.select, core.fetch):
+    cliplake.add_command(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logging.basicConfig(format="%(message)s")
+    try:
+        cliplake(arguments, prog_name="cliplake")
+    except CliplakeError as error:
+        click.echo(f"error: {error}", err=True)
+        # `audit` and `verify` exit with 1 on a finding, which a script can then tell from this.
+        sys.exit(2)

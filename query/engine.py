@@ -1,0 +1,86 @@
+"""One snapshot, with everything that is worked out from it once and kept."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cliplake.catalog.locate import locate, main_video
+from cliplake.catalog.stream_index import StreamIndex
+from cliplake.catalog.tables import Catalog
+from cliplake.query.items import UNKNOWN, Integers
+
+if TYPE_CHECKING:
+    from cliplake.query.sql import Database, Params, Tables
+
+
+class Engine:
+    """Pickles as its catalog alone, and starts DuckDB only for SQL."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog, self.snapshot = catalog, catalog.snapshot
+        self._columns: dict[str, pl.Series] = {}
+        self._indexes: dict[tuple[str, ...], StreamIndex] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.catalog,)
+
+    @cached_property
+    def database(self) -> "Database":
+        from cliplake.query.sql import Database
+
+        return Database(self.catalog)
+
+    def sql(
+        self, query: str, params: "Params" = None, tables: "Tables" = None, *, partial: bool = False
+    ) -> pl.DataFrame:
+        return self.database.run(query, params, tables, partial=partial)[0]
+
+    @cached_property
+    def clip_columns(self) -> list[str]:
+        first = self.catalog.path(self.catalog.files("clips")[0])
+        return list(pq.read_schema(first).names)
+
+    def clips(self, columns: Iterable[str]) -> pl.DataFrame:
+        """Columns of every clip, with the key as the row number."""
+        names = list(dict.fromkeys(columns))
+        if unread := [name for name in names if name not in self._columns]:
+            read = self.catalog.scan("clips").select(pl.selectors.by_name(unread)).collect()
+            self._columns.update(read.rechunk().to_dict())
+        return pl.DataFrame([self._columns[name] for name in names])
+
+    @cached_property
+    def sample_ids(self) -> pa.Array:
+        return self.clips(["sample_id"]).to_series().to_arrow()
+
+    @cached_property
+    def n_frames(self) -> Integers:
+        """By clip key."""
+        return self.clips(["n_frames"]).to_series().fill_null(UNKNOWN).to_numpy()
+
+    def keys_of(self, sample_ids: pl.Series) -> pl.Series:
+        """The key of each id; null where the lake has no such clip."""
+        ids = sample_ids.cast(pl.String)
+        if len(ids) < len(self.sample_ids):
+            return ids.cast(self._id_type, strict=False).to_physical().cast(pl.Int32)
+        # A result of frames repeats each id, and comparing neighbours is cheaper than a look-up.
+        is_first = ids.ne_missing(ids.shift()).scatter(0, True)
+        keys = ids.filter(is_first).cast(self._id_type, strict=False).to_physical().cast(pl.Int32)
+        return keys.gather(is_first.cum_sum() - 1)
+
+    @cached_property
+    def _id_type(self) -> pl.Enum:
+        return pl.Enum(self.clips(["sample_id"]).to_series())
+
+    def stream_names(self, stream: str) -> tuple[str, ...]:
+        """The stored streams that a name stands for: itself, or for `rgb` the main videos."""
+        return (stream == "rgb" and main_video(self.snapshot)) or (stream,)
+
+    def index(self, stream: str) -> StreamIndex:
+        names = self.stream_names(stream)
+        if names not in self._indexes:
+            self._indexes[names] = locate(self.catalog, names)
+        return self._indexes[names]

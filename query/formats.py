@@ -1,0 +1,72 @@
+"""Tables as text: JSON lines, CSV, and a table for a terminal."""
+
+from typing import IO
+
+import polars as pl
+
+_MOST_PRINTED_ROWS = 200
+_BATCH_ROWS = 50_000
+
+
+def write_json_lines(table: pl.DataFrame, file: IO[bytes]) -> None:
+    """The one JSON writer. Its output is strict: numbers that are not finite become null."""
+    for rows in _plain_table(table).iter_slices(_BATCH_ROWS):
+        file.write(rows.write_ndjson().encode())
+
+
+def write_csv(table: pl.DataFrame, file: IO[bytes]) -> None:
+    """Lists and structs become JSON. Text that a spreadsheet would run gets a leading quote."""
+    cells = []
+    for position, dtype in enumerate((table := _plain_table(table)).dtypes):
+        cell = pl.nth(position)
+        if dtype.is_nested():
+            wrapped = pl.struct(cell.alias("v")).struct.json_encode()
+            cell = pl.when(cell.is_not_null()).then(wrapped.str.slice(5).str.head(-1))
+        elif dtype in (pl.String, pl.Categorical, pl.Enum, pl.Duration):
+            cell = _inert(cell.dt.to_string() if dtype == pl.Duration else cell.cast(pl.String))
+        cells.append(cell.alias(table.columns[position]))
+    header = pl.select(_inert(pl.lit(pl.Series(table.columns)))).transpose()
+    for rows in (header, *table.select(cells).iter_slices(_BATCH_ROWS)):
+        file.write(rows.write_csv(include_header=False).encode())
+
+
+def table_text(table: pl.DataFrame) -> str:
+    with pl.Config(
+        tbl_rows=_MOST_PRINTED_ROWS,
+        tbl_cols=-1,
+        tbl_width_chars=-1,
+        fmt_str_lengths=200,
+        fmt_table_cell_list_len=12,
+        fmt_float="full",
+        tbl_hide_dataframe_shape=True,
+        tbl_hide_column_data_types=True,
+    ):
+        text = str(table)
+    # Control characters in a value must not reach the terminal.
+    text = "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+    cut = "; --format csv or jsonl prints them all" * (len(table) > _MOST_PRINTED_ROWS)
+    return f"{text}\n{len(table):,} row{'s' * (len(table) != 1)}{cut}"
+
+
+def _inert(text: pl.Expr) -> pl.Expr:
+    is_formula = text.str.contains(r"^[=+\-@\t\r]") & text.cast(pl.Float64, strict=False).is_null()
+    return pl.when(is_formula).then("'" + text).otherwise(text)
+
+
+def _plain_table(table: pl.DataFrame) -> pl.DataFrame:
+    return table.select(_plain(pl.nth(at), dtype) for at, dtype in enumerate(table.dtypes))
+
+
+def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Polars cannot write bytes, and would write `0.5` from SQL as text."""
+    if dtype == pl.Binary:
+        return value.bin.encode("base64")
+    if isinstance(dtype, pl.Decimal):
+        return value.cast(pl.Float64 if dtype.scale else pl.Int128)
+    if not any(name in str(dtype) for name in ("Binary", "Decimal")):
+        return value
+    if isinstance(dtype, pl.Struct):
+        return value.struct.with_fields(_plain(pl.field(f.name), f.dtype) for f in dtype.fields)  # type: ignore[arg-type]
+    if isinstance(dtype, pl.List | pl.Array):
+        return value.cast(pl.List(dtype.inner)).list.eval(_plain(pl.element(), dtype.inner))  # type: ignore[arg-type]
+    return value

@@ -1,0 +1,107 @@
+"""A lake: SQL over its tables, and selections of its clips."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import polars as pl
+
+from cliplake.catalog.recipe import Recipe
+from cliplake.catalog.tables import Catalog
+from cliplake.query.engine import Engine
+from cliplake.query.items import Items
+from cliplake.query.resolve import GROUPS, ITEM_COLUMNS, Provenance, resolve
+from cliplake.query.selection import Selection
+from cliplake.query.streams import stream_names
+from cliplake.query.views import table_names
+
+if TYPE_CHECKING:
+    from cliplake.query.sql import Params, Tables
+
+
+class Lake:
+    """One snapshot of a lake. It moves on only with commits made through it or its selections."""
+
+    def __init__(self, catalog: Catalog, *, is_pinned: bool = False) -> None:
+        self.engine = Engine(catalog)
+        self._is_pinned = is_pinned
+
+    @property
+    def location(self) -> str:
+        return self.engine.catalog.store.location
+
+    @property
+    def snapshot(self) -> int:
+        return self.engine.snapshot.number
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.engine.snapshot.recipe
+
+    @property
+    def tables(self) -> list[str]:
+        return table_names(self.engine.catalog)
+
+    @property
+    def streams(self) -> list[str]:
+        return stream_names(self.engine)
+
+    def sql(
+        self, query: str, params: "Params" = None, tables: "Tables" = None, *, partial: bool = False
+    ) -> pl.DataFrame:
+        """Run a DuckDB query. `tables` lends it DataFrames, or selections, by name.
+
+        `partial` lets it read `frames` although some clips are not fetched.
+        """
+        return self.engine.sql(query, params, _lent(tables), partial=partial)
+
+    def select(
+        self,
+        sql: str | None = None,
+        params: "Params" = None,
+        tables: "Tables" = None,
+        *,
+        partial: bool = False,
+        duplicates: Literal["error", "keep"] = "error",
+    ) -> Selection:
+        """The items that a query's result names, or without a query, every clip."""
+        engine = self.engine
+        if sql is None:
+            items = Items.whole_clips(np.arange(len(engine.n_frames)), engine.n_frames)
+            return Selection(self, engine, items, Provenance())
+        result, is_ordered = engine.database.run(
+            sql, params, _lent(tables), partial=partial, tie_breakers=(*ITEM_COLUMNS[:5], *GROUPS)
+        )
+        items, provenance = resolve(engine, result, is_ordered=is_ordered, duplicates=duplicates)
+        return Selection(self, engine, items, replace(provenance, sql=sql, params=params))
+
+    def load_selection(self, path: str | os.PathLike[str]) -> Selection:
+        """The items of a `selection.jsonl`, in its order."""
+        from cliplake.query.selection_file import load
+
+        return Selection(self, self.engine, *load(self.engine, Path(path).expanduser()))
+
+    def __repr__(self) -> str:
+        from cliplake.query.display.summaries import lake_summary
+
+        return lake_summary(self).text()
+
+    def _repr_html_(self) -> str:
+        from cliplake.query.display.summaries import lake_summary
+
+        return lake_summary(self).html()
+
+    def follow(self, catalog: Catalog) -> Engine:
+        """The engine for a snapshot that was just committed."""
+        if catalog.snapshot.number == self.snapshot:
+            return self.engine
+        engine = Engine(catalog)
+        if not self._is_pinned:
+            self.engine = engine
+        return engine
+
+
+def _lent(tables: "Tables") -> "Tables":
+    return {n: t.table if isinstance(t, Selection) else t for n, t in (tables or {}).items()}

@@ -1,0 +1,39 @@
+"""Refusing, before it starts, a result that cannot fit in memory."""
+
+from pathlib import Path
+
+from cliplake.errors import TooLargeError
+
+_ALWAYS_FITS_BYTES = 256 << 20
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def size_text(size_bytes: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size_bytes < 999.5 or unit == "TB":
+            break
+        size_bytes /= 1000
+    return f"{size_bytes:.3g} {unit}"
+
+
+def require_memory(size_bytes: int, what: str, remedy: str) -> None:
+    if size_bytes > _ALWAYS_FITS_BYTES and size_bytes > (available := _available_bytes()):
+        raise TooLargeError(
+            f"{what} takes {size_text(size_bytes)}, and {size_text(available)} of memory is "
+            f"available; {remedy}"
+        )
+
+
+def _available_bytes() -> int:
+    import resource
+
+    import psutil
+
+    limits = [psutil.virtual_memory().available]
+    used = psutil.Process().memory_info()
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(address_space - used.vms)
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text) - used.rss)
+    return int(min(limits))

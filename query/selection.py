@@ -1,0 +1,326 @@
+"""A selection: some items of one snapshot. Its methods only delegate.
+
+Ingest, training, analysis and display are imported on use, which keeps opening a lake quick, and
+keeps DuckDB out of a process that only unpickles a selection and reads it.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+
+from cliplake.catalog.recipe import Access
+from cliplake.catalog.tables import Catalog
+from cliplake.errors import IndexingError
+from cliplake.query import ranges, streams, table
+from cliplake.query.engine import Engine
+from cliplake.query.indexing import as_array, narrow, one_key_an_axis
+from cliplake.query.items import Items, Kind
+from cliplake.query.lazy import LazyArray
+from cliplake.query.resolve import Provenance, require_inside, require_lengths
+
+if TYPE_CHECKING:
+    from cliplake.catalog.estimate import Estimate
+    from cliplake.query.analysis.matched import Matched
+    from cliplake.query.display import Figure
+    from cliplake.query.lake import Lake
+    from cliplake.query.sql import Params
+    from cliplake.query.training.dataset import Dataset
+    from cliplake.query.training.sampler import Sampler
+
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """Clips, ranges of frames, or single frames. Immutable, and bound to its snapshot."""
+
+    lake: "Lake"
+    engine: Engine
+    items: Items
+    provenance: Provenance
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def kind(self) -> Kind:
+        return self.items.kind
+
+    @property
+    def snapshot(self) -> int:
+        return self.engine.snapshot.number
+
+    @property
+    def streams(self) -> list[str]:
+        """The names that `sel[name]` takes."""
+        return streams.stream_names(self.engine) + ["is_pad"] * (self.items.low is not None)
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """The items, with their clips' columns and the query's other columns."""
+        return table.item_table(self.engine, self.items, self.provenance.extras)
+
+    @property
+    def futures(self) -> "FutureBanks":
+        """`sel.futures[stream]` is a LazyArray (items, draws, time, ...)."""
+        return FutureBanks(self)
+
+    @overload
+    def __getitem__(self, index: str) -> LazyArray: ...
+    @overload
+    def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Selection": ...
+    def __getitem__(self, index: Any) -> "LazyArray | Selection":
+        if isinstance(index, str):
+            return streams.stream_array(self.engine, self.items, index)
+        if isinstance(index, tuple):
+            raise IndexingError('a selection has one axis; index a stream, as in sel["rgb"][0, 5]')
+        positions = narrow(range(len(self)), *one_key_an_axis(index, 1))
+        if isinstance(positions, range) and positions == range(len(self)):
+            return self
+        step = f"[{positions}]" if isinstance(positions, int | range) else "[list]"
+        return self.with_items(self.items.take(as_array(positions)), step)
+
+    def __iter__(self) -> Iterator["Selection"]:
+        return (self[position] for position in range(len(self)))
+
+    def __contains__(self, stream: object) -> bool:
+        return stream in self.streams
+
+    def with_items(self, items: Items, step: str) -> "Selection":
+        """Other items of the same query, made by the call that `step` describes."""
+        provenance = replace(self.provenance, groups=None, steps=(*self.provenance.steps, step))
+        return replace(self, items=items, provenance=provenance)
+
+    def on_catalog(self, catalog: Catalog) -> "Selection":
+        """The same items after a commit, which the lake then follows too."""
+        engine, items = self.lake.follow(catalog), self.items
+        if items.kind == "clips":
+            items = replace(items, count=engine.n_frames[items.key])
+        require_inside(engine, items, "its length is known now that it is fetched; select again")
+        return replace(self, engine=engine, items=items)
+
+    def where(
+        self, condition: str, params: "Params" = None, *, partial: bool = False
+    ) -> "Selection":
+        """The items that meet a SQL condition on `table`, or for single frames on `frames` too."""
+        extras = self.provenance.extras
+        items = table.where(self.engine, self.items, extras, condition, params, partial=partial)
+        return self.with_items(items, f"where({condition!r})")
+
+    def having(self, stream: str) -> "Selection":
+        """The items whose clip has a stream, fetched or not, for all of their frames."""
+        items = streams.having(self.engine, self.items, stream)
+        return self.with_items(items, f"having({stream!r})")
+
+    def windows(
+        self, length: int, stride: int = 1, step: int = 1, *, pad: tuple[int, int] = (0, 0)
+    ) -> "Selection":
+        """Every window of `length` frames, `step` apart, with starts `stride` apart.
+
+        `pad=(before, after)` repeats each item's edge frames, and adds `is_pad`.
+        """
+        require_lengths(self.engine, self.items)
+        items = ranges.windows(self.items, length, stride, step, pad)
+        return self.with_items(items, f"windows({length}, {stride=}, {step=}, {pad=})")
+
+    def runs(self, min_length: int = 1) -> "Selection":
+        """Consecutive single frames merged into ranges, in catalog order."""
+        merged = self.with_items(ranges.runs(self.items, min_length), f"runs({min_length})")
+        return replace(merged, provenance=replace(merged.provenance, extras=None))
+
+    def around(
+        self, before: int, after: int, *, edge: Literal["error", "drop", "pad"] = "error"
+    ) -> "Selection":
+        """For each single frame, the range from `before` frames earlier to `after` later."""
+        require_lengths(self.engine, self.items)
+        items = ranges.around(self.items, self.engine.n_frames[self.items.key], before, after, edge)
+        require_inside(self.engine, items, 'pass edge="drop" or edge="pad"')
+        return self.with_items(items, f"around({before}, {after}, {edge=})")
+
+    def export(self, path: str | os.PathLike[str]) -> Path:
+        """Write one line of JSON an item, and `<name>.meta.json` beside it."""
+        from cliplake.query.selection_file import export
+
+        export(self.engine, self.items, self.provenance, target := Path(path).expanduser())
+        return target
+
+    def fetch(
+        self,
+        streams: Names | None = None,
+        *,
+        mode: Access | None = None,
+        references: bool = False,
+        executor: Executor | None = None,
+    ) -> "Selection":
+        """Convert what these clips lack: the streams named, those of a mode, or else all.
+
+        `references` adds their future banks. Gives the selection on the new snapshot.
+        """
+        from cliplake.catalog.ingest import fetch
+        from cliplake.query.fetching import origins_to_fetch
+
+        origins = origins_to_fetch(self.engine, streams, mode, references=references)
+        store, keys = self.engine.catalog.store, np.unique(self.items.key)
+        return self.on_catalog(fetch(store, keys, origins, executor))
+
+    def fetch_size(
+        self, streams: Names | None = None, *, mode: Access | None = None, references: bool = False
+    ) -> "Estimate":
+        """The bytes that the same `fetch` would transfer and store. It converts nothing."""
+        from cliplake.catalog.ingest import estimate_fetch
+        from cliplake.query.fetching import origins_to_fetch
+
+        origins = origins_to_fetch(self.engine, streams, mode, references=references)
+        return estimate_fetch(self.engine.catalog.store, np.unique(self.items.key), origins)
+
+    def sample(self, n: int, by: str = "family_id", seed: int = 0) -> "Selection":
+        """`n` whole groups, chosen by a stable hash."""
+        from cliplake.query.training.groups import sample
+
+        return self.with_items(sample(self, n, by, seed), f"sample({n}, {by=}, {seed=})")
+
+    def split(
+        self, shares: Mapping[str, float], by: str = "family_id", seed: int = 0
+    ) -> dict[str, "Selection"]:
+        """Whole groups dealt into parts by a stable hash."""
+        from cliplake.query.training.groups import split
+
+        step = f"split({dict(shares)}, {by=}, {seed=})"
+        parts = split(self, shares, by, seed)
+        return {name: self.with_items(items, f"{step}[{name!r}]") for name, items in parts.items()}
+
+    def dataset(
+        self,
+        mode: Access = "student",
+        *,
+        include_targets: bool = False,
+        context: int | None = None,
+        horizon: int | None = None,
+        streams: Names | None = None,
+        controls: Names | None = None,
+        labels: Names | None = None,
+        allow_future_inputs: bool = False,
+    ) -> "Dataset":
+        """A picklable map-style dataset of dicts of arrays; see docs/training.md."""
+        from cliplake.query.training.access import build_dataset
+
+        return build_dataset(
+            self,
+            mode,
+            include_targets=include_targets,
+            context=context,
+            horizon=horizon,
+            streams=streams,
+            controls=controls,
+            labels=labels,
+            allow_future_inputs=allow_future_inputs,
+        )
+
+    def sampler(
+        self,
+        draws: int,
+        seed: int = 0,
+        levels: Sequence[str] | None = None,
+        weights: Mapping[str, float] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> "Sampler":
+        """Draws a cohort by weight, then uniformly at each level, then an item."""
+        from cliplake.query.training.levels import build_sampler
+
+        return build_sampler(self, draws, seed, levels, weights, rank, world_size)
+
+    def mean_std(
+        self, stream: str, axis: int | Sequence[int] | None = -1
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """A stream's mean and standard deviation, in bounded memory, for each place on `axis`."""
+        from cliplake.query.training.moments import mean_std
+
+        return mean_std(self, stream, axis)
+
+    def matched(self, same: Names, vary: Names | None = None) -> "Matched":
+        """Sets of items that agree on `same`, aligned by their values of `vary`."""
+        from cliplake.query.analysis.matched import match
+
+        return match(self, same, vary)
+
+    def add_stream(
+        self,
+        name: str,
+        arrays: ArrayLike | Iterable[ArrayLike],
+        *,
+        access: Access = "oracle",
+        timed: bool | None = None,
+        overwrite: bool = False,
+    ) -> "Selection":
+        """Store one array an item as a new stream. Gives the selection on the new snapshot."""
+        from cliplake.query.analysis.derived import add_stream
+
+        return self.on_catalog(
+            add_stream(self, name, arrays, access=access, timed=timed, overwrite=overwrite)
+        )
+
+    def map(
+        self,
+        function: Callable[..., ArrayLike],
+        name: str,
+        streams: Names = "rgb",
+        *,
+        batch_size: int | None = None,
+        access: Access = "oracle",
+        timed: bool | None = None,
+        overwrite: bool = False,
+        executor: Executor | None = None,
+    ) -> "Selection":
+        """Store `function(batch of each stream)` as a new stream; an interrupted call resumes."""
+        from cliplake.query.analysis.derived import map_stream
+
+        catalog = map_stream(
+            self,
+            function,
+            name,
+            streams,
+            batch_size=batch_size,
+            access=access,
+            timed=timed,
+            overwrite=overwrite,
+            executor=executor,
+        )
+        return self.on_catalog(catalog)
+
+    def show(self, stream: Names = "rgb", **options: Any) -> "Figure":
+        """A contact sheet and a player; docs/notebooks.md lists the options."""
+        from cliplake.query.display import show_selection
+
+        return show_selection(self, stream, **options)
+
+    def __repr__(self) -> str:
+        from cliplake.query.display.summaries import selection_summary
+
+        return selection_summary(self).text()
+
+    def _repr_html_(self) -> str:
+        from cliplake.query.display.summaries import selection_summary
+
+        return selection_summary(self).html()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.streams
+
+
+@dataclass(frozen=True)
+class FutureBanks:
+    selection: Selection
+
+    def __getitem__(self, stream: str) -> LazyArray:
+        return streams.futures_array(self.selection.engine, self.selection.items, stream)

@@ -1,0 +1,111 @@
+"""`selection.jsonl`, out and in."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import msgspec
+import polars as pl
+import pyarrow as pa
+
+from cliplake.catalog.files import open_files
+from cliplake.catalog.mapping import cast, evaluate
+from cliplake.catalog.records import read_records
+from cliplake.catalog.snapshot import FORMAT_VERSION
+from cliplake.errors import QueryError, RecipeError, UsageError
+from cliplake.query.engine import Engine
+from cliplake.query.formats import write_json_lines
+from cliplake.query.items import Items
+from cliplake.query.resolve import ITEM_COLUMNS, Provenance, resolve
+from cliplake.query.table import item_tables
+
+
+def export(engine: Engine, items: Items, provenance: Provenance, path: Path) -> None:
+    snapshot = engine.snapshot
+    meta = {
+        "format_version": FORMAT_VERSION,
+        "sql": provenance.sql,
+        "params": provenance.params,
+        "steps": provenance.steps,
+        "items": len(items),
+        "kind": items.kind,
+        "snapshot": snapshot.number,
+        "revision": snapshot.revision,
+    }
+    with replacing(path.with_suffix(".meta.json")) as meta_file, replacing(path) as file:
+        for table in item_tables(engine, items, provenance.extras):
+            write_json_lines(table, file)
+        meta_file.write(msgspec.json.format(msgspec.json.encode(meta, enc_hook=str)) + b"\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the path's place only once it is whole."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise UsageError(f"cannot write {path}: {cause}; choose another path") from error
+
+
+def load(engine: Engine, path: Path) -> tuple[Items, Provenance]:
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file; name a selection.jsonl, as `export` writes")
+    with open_files(path) as files:
+        records = read_records(files, [path.name])
+    rows = pl.DataFrame(_with_sample_ids(engine, records.table, path))
+    rows = rows.rename({n: n.lower() for n in rows.columns if n.lower() in ITEM_COLUMNS})
+    # The lake's own values stand for a clip's columns.
+    lowered = {name.lower() for name in engine.clip_columns} - set(ITEM_COLUMNS)
+    rows = rows.drop(name for name in rows.columns if name.lower() in lowered)
+    items, provenance = resolve(
+        engine, rows, is_ordered=True, duplicates="keep", locate=records.locate
+    )
+    if "digest" in rows.columns:
+        stored = engine.clips(["digest"])["digest"].gather(items.key)
+        for row in (rows["digest"].cast(pl.String) != stored).arg_true().head(1):
+            raise QueryError(
+                f"{records.locate(row)}: the digest of clip {rows['sample_id'][row]!r} does not "
+                "match this lake's, so its content is not what was selected; use the lake that "
+                "the file came from, or select again"
+            )
+    return items, replace(provenance, steps=(f"load_selection({path.name!r})",))
+
+
+def _with_sample_ids(engine: Engine, table: pa.Table, path: Path) -> pa.Table:
+    """Rows of a source's own manifest get their ids as they did at ingest."""
+    names = {name.lower() for name in table.column_names}
+    if not len(table):
+        return pa.table({"sample_id": pa.array([], pa.string())})
+    if "sample_id" in names and ("digest" in names or names <= set(ITEM_COLUMNS)):
+        return table
+    expression = engine.snapshot.recipe.clips.sample_id
+    try:
+        ids = evaluate("clips", table, {"sample_id": cast(expression)})[0]
+    except RecipeError:
+        if "sample_id" in names:
+            return table
+        raise QueryError(
+            f"{path}: its lines have no sample_id, nor the fields of the recipe's id "
+            f"({expression}); give each line one or the other"
+        ) from None
+    source_fields = {name.removeprefix("source_") for name in engine.clip_columns}
+    others = [
+        name for name in table.column_names if name.lower() not in {"sample_id", *source_fields}
+    ]
+    return (
+        table.select(others).append_column("sample_id", ids)
+        if others
+        else pa.table({"sample_id": ids})
+    )
