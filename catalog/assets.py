@@ -104,7 +104,8 @@ def _read_asset_index(files: Files, index: AssetIndex) -> pl.DataFrame:
     expressions |= {n: f"lower({cast(getattr(index, n))})" for n in ("sha256", "archive_sha256")}
     expressions["size_bytes"] = cast(index.size_bytes, "bigint")
     # Each slice is let go once it is mapped, so the index is never in memory twice.
-    batches, mapped = records.to_batches(), []
+    batches = records.to_batches()
+    mapped: list[pl.DataFrame] = []
     del records
     while batches or not mapped:
         taken = [batches.pop()] if batches else []

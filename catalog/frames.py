@@ -205,13 +205,14 @@ def _component(pieces: Pieces, positions: Keys) -> Pieces:
 
 def _column(pieces: Pieces, size: int, dtype: str, depth: int) -> pa.Array:
     """Values as nested lists, with NULL wherever no piece has one."""
-    arrays, order = [], np.full(size, -1)
+    arrays: list[pa.Array] = []
+    order = np.full(size, -1)
     for at, values in pieces or [(np.empty(0, int), np.empty((0,) * (depth + 1), dtype))]:
         array = pa.array(values.reshape(-1).astype(dtype))
         for axis in range(depth, 0, -1):
             lists = math.prod(values.shape[:axis])
             array = pa.LargeListArray.from_arrays(np.arange(lists + 1) * values.shape[axis], array)
-        order[at] = np.arange(len(at)) + sum(map(len, arrays))
+        order[at] = np.arange(len(at)) + sum(len(earlier) for earlier in arrays)
         arrays.append(array)
     if len(arrays) == 1 and len(arrays[0]) == size:
         return arrays[0]

@@ -61,7 +61,8 @@ def link_banks(
     clip = clips.append_column("__key", pa.array(np.arange(len(clips), dtype=np.int32)))
     with recipe_sql("futures", bank=bank, clip=clip) as connection:
         pairs = connection.table("clip").join(connection.table("bank"), futures.applies_to)
-        links = pairs.project("clip.__key as key, clip.sample_id, bank.__key as bank_key").pl()
+        columns = "clip.__key as key, clip.sample_id, bank.__key as bank_key"
+        links = pl.DataFrame(pairs.project(columns).to_arrow_table())
     return links.join(owners.rename({"key": "bank_key", "id": "bank_id"}), on="bank_key")
 
 

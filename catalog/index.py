@@ -62,7 +62,8 @@ def index(base: Catalog, listing: Listing) -> Catalog:
         notes=records.notes,
         has_families=core_expression(recipe, records.table, "family_id") is not None,
     )
-    catalog = write_clips(catalog, clips)
+    if not (base.files("clips") and recipe == base.snapshot.recipe and clips == base.read("clips")):
+        catalog = write_clips(catalog, clips)
 
     for name, sql in (("objects", recipe.clips.objects), ("events", recipe.clips.events)):
         if sql is not None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeVar
+from typing import Never, TypeVar
 
 import polars as pl
 from tqdm.auto import tqdm
@@ -102,7 +102,7 @@ def run_tasks(
                 future.cancel()
 
 
-def progress_bar(total: int, label: str, unit: str) -> "tqdm[None]":  # type: ignore[type-var]
+def progress_bar(total: int, label: str, unit: str) -> "tqdm[Never]":
     """Shown only for work that takes over a second."""
     return tqdm(total=total, desc=label, unit=unit, delay=1, leave=False, mininterval=0.5)
 

@@ -1,5 +1,6 @@
 """The one place where names and text enter SQL, and where connections are made."""
 
+import glob
 import os
 import tempfile
 import uuid
@@ -20,6 +21,11 @@ def quote(name: str) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def path_literal(path: Path) -> str:
+    """DuckDB takes every path as a pattern."""
+    return literal(glob.escape(str(path)))
 
 
 def require_unforked() -> None:
@@ -47,7 +53,7 @@ def connect(*folders: Path) -> "duckdb.DuckDBPyConnection":
             "temp_directory": str(Path(tempfile.gettempdir(), f"cliplake-{uuid.uuid4().hex}")),
         }
     )
-    allowed = ", ".join(literal(str(folder)) for folder in folders)
+    allowed = ", ".join(f"{literal(str(folder))}, {path_literal(folder)}" for folder in folders)
     for setting in (
         f"allowed_directories = [{allowed}]",
         "parquet_metadata_cache = true",

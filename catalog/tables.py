@@ -23,7 +23,7 @@ from cliplake.catalog.snapshot import (
     publish_snapshot,
     read_snapshot,
 )
-from cliplake.catalog.sqltext import literal, require_unforked
+from cliplake.catalog.sqltext import path_literal, require_unforked
 from cliplake.errors import DamageError, LakeError
 from cliplake.storage.store import Store
 
@@ -102,9 +102,7 @@ class Catalog:
         return present.join(done, on=["key", "origin"], how="anti", maintain_order="left")
 
     def sql_source(self, table: str) -> str:
-        # DuckDB takes every path as a pattern.
-        plain = str.maketrans({"*": "[*]", "?": "[?]", "[": "[[]"})
-        paths = [literal(str(self.path(file)).translate(plain)) for file in self.files(table)]
+        paths = [path_literal(self.path(file)) for file in self.files(table)]
         # Only the tables that gain columns pay for reading every file's schema.
         options = f"hive_partitioning = false, union_by_name = {table != 'clips'}"
         return f"read_parquet([{', '.join(paths)}], {options})"
@@ -197,7 +195,7 @@ def reporting_faults(store: Store) -> Iterator[None]:
 
 def hash_file(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 @lru_cache(maxsize=4096)
@@ -209,5 +207,6 @@ def _write_parts(path: Path, parts: Iterator[pa.Table]) -> None:
     part = next(parts)
     with pq.ParquetWriter(path, part.schema, compression="zstd") as writer:
         while part is not None:
-            writer.write_table(part, row_group_size=ROW_GROUP_ROWS)
+            # The same rows then give the same bytes, which is how a change is told from none.
+            writer.write_table(part.combine_chunks(), row_group_size=ROW_GROUP_ROWS)
             part = next(parts, None)

@@ -7,6 +7,7 @@ import click
 
 from cliplake import __version__
 from cliplake.commands import core
+from cliplake.commands.audit import audit
 from cliplake.commands.demo import demo
 from cliplake.errors import CliplakeError
 
@@ -17,7 +18,16 @@ def cliplake() -> None:
     """Select video and physics clips in SQL, and read their frames lazily and bit-exactly."""
 
 
-for command in (demo, core.inspect, core.ingest, core.info, core.sql, core.select, core.fetch):
+for command in (
+    demo,
+    core.inspect,
+    core.ingest,
+    core.info,
+    core.sql,
+    core.select,
+    core.fetch,
+    audit,
+):
     cliplake.add_command(command)
 
 

@@ -55,7 +55,7 @@ class StreamItems:
             return np.zeros(1, np.int64)
         offsets = as_array(view.axes[0])
         if self.row_axes == 2:
-            return (offsets[:, None] * view.full_shape[1] + as_array(view.axes[1])).reshape(-1)
+            offsets = (offsets[:, None] * view.full_shape[1] + as_array(view.axes[1])).reshape(-1)
         return offsets
 
     def read(
@@ -77,7 +77,7 @@ class StreamItems:
             if items.low is not None and items.high is not None:
                 real = frames.clip(items.low[blocks, None], items.high[blocks, None])
             if self.name == IS_PAD:
-                return np.not_equal(real, frames, out=out)  # type: ignore[no-any-return]
+                return np.not_equal(real, frames, out=out)
             offsets = real - index.first_frame
             # As unsigned numbers, rows before the first are past the last too.
             outside = offsets.view(np.uint64) >= index.rows.view(np.uint64)[key, None]

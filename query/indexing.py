@@ -60,7 +60,7 @@ def narrow(positions: range | NDArray[Any], key: Key) -> Positions:
             key = np.where(key < 0, key.astype(np.int64) + size, key)
     key = key.astype(np.int64, copy=False)
     if isinstance(positions, range):
-        return positions.start + positions.step * key
+        return np.asarray(positions.start + positions.step * key)
     return positions[key]
 
 

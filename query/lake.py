@@ -1,9 +1,10 @@
 """A lake: SQL over its tables, and selections of its clips."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from cliplake.query.streams import stream_names
 from cliplake.query.views import table_names
 
 if TYPE_CHECKING:
+    from cliplake.query.analysis.audit import Audit
     from cliplake.query.sql import Params, Tables
 
 
@@ -82,6 +84,26 @@ class Lake:
         from cliplake.query.selection_file import load
 
         return Selection(self, self.engine, *load(self.engine, Path(path).expanduser()))
+
+    def audit(
+        self,
+        holdout: str | Sequence[str] = (),
+        invariants: str | Sequence[str] = (),
+        *,
+        read_arrays: bool = True,
+    ) -> "Audit":
+        """Check the experiment: leaks between splits, holdouts, matched physics, cameras."""
+        from cliplake.query.analysis.audit import audit
+
+        return audit(self, holdout, invariants, read_arrays=read_arrays)
+
+    def add_columns(self, columns: Any, *, overwrite: bool = False) -> "Lake":
+        """Add a DataFrame's columns to `clips`, by its sample_id, trajectory_id or family_id."""
+        from cliplake.query.analysis.derived import add_columns
+
+        catalog = add_columns(self.engine, columns, overwrite=overwrite)
+        self.follow(catalog)
+        return Lake(catalog) if self._is_pinned else self
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import lake_summary

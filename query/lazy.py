@@ -78,6 +78,11 @@ class LazyArray:
     def size(self) -> int:
         return math.prod(self._padded_shape())
 
+    @property
+    def parts(self) -> tuple[StreamItems, Positions, dict[int, View]]:
+        """For display and adapters: the stream, the items picked, and each form of item."""
+        return self._stream, self._picked, self._views
+
     def __len__(self) -> int:
         if not self.shape:
             raise ShapeError("a single value has no length")
@@ -152,7 +157,7 @@ class LazyArray:
         numbers = self._view_numbers(positions)
         for number, view in self._views.items():
             at = np.flatnonzero(numbers == number)
-            where = (*np.unravel_index(at, shape[:item_axes]), *map(slice, view.shape))
+            where: Any = (*np.unravel_index(at, shape[:item_axes]), *map(slice, view.shape))
             values[where] = LazyArray(self._stream, positions[at], {number: view}).read()
             mask[where[: mask.ndim]] = True
         return values, mask

@@ -28,6 +28,7 @@ from cliplake.query.resolve import Provenance, require_inside, require_lengths
 if TYPE_CHECKING:
     from cliplake.catalog.estimate import Estimate
     from cliplake.query.analysis.matched import Matched
+    from cliplake.query.analysis.scores import Scores
     from cliplake.query.display import Figure
     from cliplake.query.lake import Lake
     from cliplake.query.sql import Params
@@ -250,6 +251,42 @@ class Selection:
         from cliplake.query.analysis.matched import match
 
         return match(self, same, vary)
+
+    def coverage(
+        self, factors: Names | None = None, sampler: "Sampler | None" = None
+    ) -> pl.DataFrame:
+        """Clips, families and share of items for each combination of factors, empty ones too."""
+        from cliplake.query.analysis.coverage import coverage
+
+        return coverage(self, factors, sampler)
+
+    def shortcuts(
+        self, factors: Names | None = None, sampler: "Sampler | None" = None
+    ) -> pl.DataFrame:
+        """How well each factor gives away each other one, uniformly and under a sampler."""
+        from cliplake.query.analysis.coverage import shortcuts
+
+        return shortcuts(self, factors, sampler)
+
+    def scores(
+        self,
+        scores: "Scores",
+        by: Names = (),
+        *,
+        draws: int = 1000,
+        seed: int = 0,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """Per-item scores by factor: the mean over families, with a bootstrap interval."""
+        from cliplake.query.analysis.scores import summarise_scores
+
+        return summarise_scores(self, scores, by, draws=draws, seed=seed, confidence=confidence)
+
+    def overlap(self, other: "Selection", *, read_arrays: bool = True) -> pl.DataFrame:
+        """What two selections share: families, trajectories, frames, content, observed history."""
+        from cliplake.query.analysis.leaks import overlap
+
+        return overlap(self, other, read_arrays=read_arrays)
 
     def add_stream(
         self,

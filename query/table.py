@@ -28,7 +28,7 @@ def block_columns(
     for name in set(names) - {*own, *engine.clip_columns}:
         known = ", ".join(column_names(engine, extras))
         raise UsageError(f"the selection has no column {name!r}; it has: {known}")
-    columns = {}
+    columns: dict[str, pl.Series] = {}
     if of_clips := [name for name in names if name not in own]:
         columns |= engine.clips(of_clips)[items.key].to_dict()
     if extras is not None:

@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import cliplake
+from tests.sources import RECIPE, clip_arrays, read_lines, write_source
+
+KINDS = {
+    "clips": lambda lake: lake.select("select sample_id from clips order by mass desc"),
+    "families": lambda lake: lake.select("select family_id, n_clips from families"),
+    "frames": lambda lake: lake.select(
+        "select sample_id, frame, speed from frames where frame > 9"
+    ),
+    "reversed": lambda lake: lake.select(
+        "select 'c1' sample_id, 7 as start, -1 as stop, -3 as step"
+    ),
+    "padded": lambda lake: lake.select().windows(3, 4, 2, pad=(3, 3)),
+    "repeated": lambda lake: lake.select()[[3, 0, 3]],
+    "empty": lambda lake: lake.select()[:0],
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_round_trip(lake, tmp_path, kind):
+    selection = KINDS[kind](lake)
+    first = selection.export(tmp_path / "first.jsonl")
+    assert len(read_lines(first)) == len(selection)
+    loaded = lake.load_selection(first)
+    assert_array_equal(loaded["rgb"].read(), selection["rgb"].read(), strict=True)
+    assert loaded.export(tmp_path / "again.jsonl").read_bytes() == first.read_bytes()
+
+
+def test_lines_and_meta(lake, tmp_path):
+    query = "select 'c1' sample_id, 'nan'::double a, [1e0, 'inf'] b, 0.25 c, {'d': 'x'::blob} e"
+    (line,) = read_lines(lake.select(query).export(tmp_path / "selection.jsonl"))
+    assert (line["a"], line["b"], line["c"], line["e"]) == (None, [1.0, None], 0.25, {"d": "eA=="})
+    assert (line["family_id"], line["mass"], len(line["digest"])) == ("f0", 1.0, 32)
+    meta = json.loads((tmp_path / "selection.meta.json").read_text())
+    assert (meta["sql"], meta["snapshot"]) == (query, 1)
+
+
+def test_a_random_selection_loads_alike_in_another_process(lake, tmp_path):
+    chosen = lake.select("select sample_id, frame from frames order by random() limit 5")
+    program = (
+        "import cliplake, sys; "
+        "print(cliplake.open(sys.argv[1]).load_selection(sys.argv[2])['speed'].read().tolist())"
+    )
+    arguments = [sys.executable, "-c", program, lake.location, chosen.export(tmp_path / "s.jsonl")]
+    assert json.loads(subprocess.check_output(arguments)) == chosen["speed"].read().tolist()
+
+
+def test_digests_follow_content(lake, clips, tmp_path):
+    path = lake.select().export(tmp_path / "selection.jsonl")
+    same = cliplake.ingest(write_source(tmp_path / "same", clips), tmp_path / "a", RECIPE)
+    assert len(same.load_selection(path)) == 6
+    altered = [*clips[:4], clip_arrays(40), clips[5]]
+    other = cliplake.ingest(write_source(tmp_path / "other", altered), tmp_path / "b", RECIPE)
+    with pytest.raises(cliplake.QueryError, match=r"selection.jsonl:5: the digest of clip 'c4'"):
+        other.load_selection(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"sample_id": "c3"}\n{"sample_id": "c1"}\n',
+        '\ufeff{"Sample_ID": "c3"}\r\n\r\n{"Sample_ID": "c1"}',
+        '{"id": "c3", "path": "c3.npz", "mass": 7}\n{"id": "c1", "path": "c1.npz", "mass": 7}\n',
+    ],
+)
+def test_files_written_by_others(lake, tmp_path, text):
+    (path := tmp_path / "selection.jsonl").write_bytes(text.encode())
+    assert lake.load_selection(path).table.select("sample_id", "mass").rows() == [
+        ("c3", 1),
+        ("c1", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("second_line", "message"),
+    [('{"sample_id": "c9"}', r"jsonl:2.*'c9'"), ('{"sample_id": ', "jsonl:2"), ("{}", "jsonl:2")],
+)
+def test_bad_lines_are_named(lake, tmp_path, second_line, message):
+    (path := tmp_path / "s.jsonl").write_text('{"sample_id": "c0"}\n' + second_line)
+    with pytest.raises(cliplake.CliplakeError, match=message):
+        lake.load_selection(path)

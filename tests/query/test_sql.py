@@ -1,0 +1,74 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+import cliplake
+
+
+def test_results_are_plain(lake):
+    row = lake.sql("select sum(n_frames) as n, 1 as n, interval 2 hour as wait from clips")
+    assert row.rows(named=True) == [{"n": 72, "n_1": 1, "wait": timedelta(hours=2)}]
+    assert row["n"].dtype.is_integer()
+
+
+def test_every_kind_of_read(lake):
+    assert lake.sql("pivot clips on split using count(*) group by mass;").height == 2
+    assert "sample_id" in lake.sql("describe frames")["column_name"]
+    assert set(lake.sql("show tables")["name"]) == set(lake.tables)
+    assert lake.sql("explain select count(*) from clips").height
+    assert lake.sql('from "Clips" -- a comment').height == 6
+
+
+def test_bad_sql_says_what_is_wrong(lake):
+    with pytest.raises(cliplake.QueryError, match=r"(?s)selct.*Tables: clips"):
+        lake.sql("selct 1")
+    with pytest.raises(cliplake.QueryError, match=r"'mass' varies within families.*'f0'"):
+        lake.sql("select mass from families")
+    with pytest.raises(cliplake.QueryError):
+        lake.sql("select ?", [1, 2])
+    with pytest.raises(cliplake.QueryError):
+        lake.sql("from t", tables={"t": object()})
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "copy (select 1) to '{table}'",
+        "select 1; copy (select 1) to '{table}'",
+        "explain analyze copy (select 1) to '{table}'",
+        "with w as (copy (select 1) to '{table}') select 1",
+        "copy (pivot clips on split) to '{table}'",
+        "from query('with w as (copy (select 1) to ''{table}'') select 1')",
+        "from enable_logging(storage = 'file', storage_path = '{table}')",
+        "drop view clips",
+        "set enable_external_access = true",
+        "install httpfs",
+        "from read_text('{outside}')",
+        "from 'http://127.0.0.1:9/table.parquet'",
+    ],
+)
+def test_a_query_only_reads_the_lake(lake, tmp_path, query):
+    copy = Path(shutil.copytree(lake.location, tmp_path / "lake"))
+    (outside := tmp_path / "note.txt").write_text("private")
+    before = {path: path.read_bytes() for path in copy.rglob("*") if path.is_file()}
+    with pytest.raises(cliplake.QueryError):
+        cliplake.open(copy).sql(query.format(table=next(copy.glob("tables/*")), outside=outside))
+    assert before == {path: path.read_bytes() for path in copy.rglob("*") if path.is_file()}
+
+
+def test_threads_share_a_lake(lake):
+    fresh = cliplake.open(lake.location)
+    query = "select sample_id, frame from frames where frame < ?"
+    with ThreadPoolExecutor(4) as pool:
+        counts = pool.map(lambda n: len(fresh.select(query, [n])["rgb"].read()), range(1, 13))
+    assert list(counts) == [6 * n for n in range(1, 13)]
+
+
+def test_a_lake_in_an_awkward_folder(lake, tmp_path):
+    copy = shutil.copytree(lake.location, tmp_path / "split=val" / "it's [a] *lake?")
+    sel = cliplake.open(copy).select("select sample_id from clips where split = 'test'")
+    assert sel["speed"][:, 0].read().tolist() == [400, 500]
+    assert sel.table["split"].to_list() == ["test", "test"]
