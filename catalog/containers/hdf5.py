@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.containers.container import Header, blocks_of, check_size, row_range
 from cliplake.catalog.containers.encoded import decode_images, image_header
+from cliplake.catalog.containers.hdf5_chunks import filters_of, read_rows
 from cliplake.catalog.files import Files, explained
 from cliplake.errors import MissingExtraError, SourceError, import_extra
 
@@ -63,11 +64,15 @@ class Hdf5:
         where = f"{self._where}: {key}"
         with self._explained(key):
             dataset, header = self._datasets.get(key) or self._dataset(key)
-            if not header.shape:
-                yield self._values(dataset, header, (), where)
-                return
-            for run in blocks_of(row_range(check_size(header, where), start, stop, where), header):
-                yield self._values(dataset, header, slice(run.start, run.stop), where)
+            rows = row_range(check_size(header, where), start, stop, where)
+            for run in blocks_of(rows, header):
+                part = slice(run.start, run.stop) if header.shape else ()
+                if len(header.shape) > len(dataset.shape):
+                    yield decode_images([row.tobytes() for row in dataset[part]], header, where)
+                elif header.dtype.kind == "U":
+                    yield np.asarray(_text(dataset[part]), header.dtype)
+                else:
+                    yield read_rows(dataset, run) if header.shape else np.asarray(dataset[()])
 
     def _dataset(self, key: str) -> tuple[Any, Header]:
         node = self._find(key)
@@ -75,14 +80,6 @@ class Hdf5:
         if header is None:
             raise SourceError(f"{self._where}: has no array {key!r}; check the recipe's key")
         return node, header
-
-    def _values(self, dataset: Any, header: Header, rows: Any, where: str) -> NDArray[Any]:
-        if len(header.shape) > len(dataset.shape):
-            return decode_images([row.tobytes() for row in dataset[rows]], header, where)
-        values = dataset[rows]
-        return (
-            _text(values).astype(header.dtype) if header.dtype.kind == "U" else np.asarray(values)
-        )
 
     def _header(self, dataset: Any, key: str) -> Header | None:
         """None for what is not a plain array: compounds, references and ragged rows."""
@@ -93,19 +90,20 @@ class Hdf5:
                 "storage), which are not followed; copy it into one file with "
                 "`h5repack -l CONTI`"
             )
-        filters = {creation.get_filter(index)[0] for index in range(creation.get_nfilters())}
-        if filters - _BUILT_IN_FILTERS:
+        if set(filters_of(dataset)) - _BUILT_IN_FILTERS:
             with suppress(MissingExtraError):  # Without it, reading names the missing filter.
                 import_extra("hdf5plugin", extra="hdf5")
         dtype, shape = dataset.dtype, dataset.shape
         if shape is None:
             return None
+        where = f"{self._where}: {key}"
+        check_size(Header(dtype, shape), where)
         if self._h5py.check_string_dtype(dtype):
-            return Header(_text(dataset[()]).dtype, shape)
+            return Header(_text(dataset[()]).dtype, shape)  # The longest text sets the width.
         is_ragged_bytes = len(shape) == 1 and self._h5py.check_vlen_dtype(dtype) == np.uint8
         if (is_ragged_bytes or (len(shape) == 2 and dtype == np.uint8)) and all(shape):
-            where = f"{self._where}: {key}"
-            if encoded := image_header(dataset[0].tobytes(), shape[0], where):
+            encoded = image_header(dataset[0].tobytes(), shape[0], where)
+            if encoded:
                 return encoded
         return Header(np.dtype(dtype.str), shape) if dtype.kind in "biufc" else None
 

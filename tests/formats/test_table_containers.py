@@ -37,6 +37,17 @@ def test_hdf5_rows_equal_h5py(source, options, dtype):
             same(block, expected[start:stop])
 
 
+def test_a_damaged_hdf5_chunk_is_an_error(source):
+    with h5py.File(source / "a.h5", "w") as file:
+        dataset = file.create_dataset("x", data=pictures(4, size=64), compression="gzip")
+        chunk = dataset.id.get_chunk_info(0)
+    content = bytearray((source / "a.h5").read_bytes())
+    content[chunk.byte_offset + chunk.size - 1] ^= 1  # in the checksum
+    (source / "a.h5").write_bytes(content)
+    with pytest.raises(SourceError, match="damaged"):
+        read(source / "a.h5", "x")
+
+
 def test_hdf5_text_and_scalars(source):
     with h5py.File(source / "a.h5", "w") as file:
         file["said"] = ["pick", "déposer le cube"]
