@@ -1,6 +1,7 @@
 """What a repr says. It reads a few columns of the catalog, runs no SQL and decodes no frame."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,12 +18,14 @@ from cliplake.query.memory import size_text
 from cliplake.query.table import item_table
 
 if TYPE_CHECKING:
+    from cliplake.query.analysis.matched import Matched
     from cliplake.query.lake import Lake
     from cliplake.query.lazy import LazyArray
     from cliplake.query.selection import Selection
 
 _MOST_FACTORS = 8
 _MOST_VALUES = 6
+_MOST_VARIANTS = 12
 _MOST_NOTES = 12
 _FIRST_ROWS = 5
 _FIRST_COLUMNS = 6
@@ -86,6 +89,26 @@ def selection_summary(selection: "Selection") -> Summary:
         _balances(engine, per_clip),
         _first_rows(selection),
         [_NO_FAMILIES] * (not engine.snapshot.has_families),
+    )
+
+
+def matched_summary(matched: "Matched") -> Summary:
+    items, variants = selection_summary(matched.selection), matched.variants
+    named = ["/".join(map(plain, row)) for row in variants.head(_MOST_VARIANTS).iter_rows()]
+    named += [f"{len(variants) - len(named):,} more"] * (len(variants) > len(named))
+    varied = f"{', '.join(matched.vary)}: {', '.join(named)}" if matched.vary else "unlabelled"
+    notes = list(items.notes)
+    if len(matched.incomplete):
+        left_out = matched.incomplete.select(pl.selectors.by_name(matched.same)).n_unique()
+        notes.append(f"{counted(left_out, 'incomplete set')} left out; `incomplete` says why")
+    first = matched.sets.head(_FIRST_ROWS)
+    return replace(
+        items,
+        kind="Matched",
+        headline=f"{counted(len(matched), 'set')} × {counted(len(variants), 'variant')}",
+        facts=[("same", ", ".join(matched.same)), ("vary", varied), items.facts[0]],
+        grid=_grid(first, len(matched)),
+        notes=notes,
     )
 
 
@@ -161,8 +184,12 @@ def _first_rows(selection: "Selection") -> Grid:
     first = selection.items.take(np.arange(min(len(selection), _FIRST_ROWS)))
     names = _distinct([*([] if extras is None else extras.columns), "family_id"], engine)
     table = item_table(engine, first, extras, names).drop("is_pad", "pad_bounds", strict=False)
-    hidden = len(selection) - len(first)
-    return Grid(table.columns, table.rows(), f"… {hidden:,} more" * bool(hidden))
+    return _grid(table, len(selection))
+
+
+def _grid(first: pl.DataFrame, total: int) -> Grid:
+    hidden = total - len(first)
+    return Grid(first.columns, first.rows(), f"… {hidden:,} more" * bool(hidden))
 
 
 def _distinct(names: Iterable[str], engine: Engine) -> list[str]:

@@ -1,0 +1,61 @@
+"""What `show()` returns."""
+
+import os
+from functools import cached_property
+from io import BytesIO
+from pathlib import Path
+
+from PIL import Image
+
+from cliplake.errors import UsageError
+from cliplake.query.display.document import plain
+from cliplake.query.display.player import player_html
+from cliplake.query.display.scene import Scene
+from cliplake.query.display.sheet import contact_sheet, write_gif
+
+SUFFIXES = (".png", ".gif", ".html")
+
+
+class Figure:
+    """Frames that are already read. A notebook displays them as a player and a contact sheet."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+
+    def sheet(self) -> Image.Image:
+        """The labelled contact sheet."""
+        return contact_sheet(self.scene)
+
+    @cached_property
+    def html(self) -> str:
+        """The player and the sheet, as a fragment that needs no other file."""
+        return player_html(self.scene)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the sheet as .png, the animation as .gif, or the player as .html."""
+        target, content = Path(path).expanduser(), BytesIO()
+        match suffix_of(target):
+            case ".png":
+                self.sheet().save(content, "PNG")
+            case ".gif":
+                write_gif(self.scene, content)
+            case _:
+                head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+                content.write(f"<!doctype html>{head}<title>cliplake</title>{self.html}".encode())
+        try:
+            target.write_bytes(content.getvalue())
+        except OSError as error:
+            raise UsageError(f"{target}: {error.strerror}; choose another path") from error
+        return target
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+    def __repr__(self) -> str:
+        return f"Figure: {plain(self.scene.caption)}; save() writes it as {', '.join(SUFFIXES)}"
+
+
+def suffix_of(path: Path) -> str:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"{path}: a figure's file name must end in one of {', '.join(SUFFIXES)}")
+    return path.suffix.lower()
