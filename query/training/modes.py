@@ -1,0 +1,96 @@
+"""Which streams each access mode may read."""
+
+import re
+
+from cliplake.catalog.locate import main_video
+from cliplake.catalog.recipe import FUTURES_PREFIX, Access
+from cliplake.catalog.snapshot import Snapshot
+from cliplake.errors import UsageError
+from cliplake.query.engine import Engine
+from cliplake.query.items import Items
+from cliplake.query.streams import holds_stream, stream_names
+
+_VISIBLE = {"student": {"student"}, "teacher": {"student", "teacher"}}
+_ACTION = re.compile(
+    r"(?<![a-z])(action|act|control|ctrl|command|cmd)s?(?![a-z])|^u$", re.IGNORECASE
+)
+
+
+def default_streams(engine: Engine, items: Items, mode: Access) -> list[str]:
+    snapshot, names = engine.snapshot, stream_names(engine)
+    if mode == "student":
+        if "rgb" not in names and not snapshot.unfetched:
+            raise UsageError(
+                f"the lake has no video, only {', '.join(names) or 'its catalog'}; name the "
+                'inputs, as in dataset("oracle", streams=[...])'
+            )
+        return ["rgb"]
+    if mode == "teacher":
+        names = [name for name in names if _access(snapshot, name) == "teacher"]
+        if not names:
+            raise UsageError(
+                'no stream has access = "teacher" in the recipe; give it to the stream of extra '
+                "views, or name the inputs with streams="
+            )
+        return ["views"] if "views" in names else names
+    if snapshot.unfetched:
+        # An unfetched file may hold streams that have no name yet.
+        names += [name for name in snapshot.unfetched if not name.startswith(FUTURES_PREFIX)]
+    bundles = {info.origin for name, info in snapshot.streams.items() if info.origin != name}
+    left_out = {*(main_video(snapshot)[:1] if "rgb" not in snapshot.streams else ())} - {"rgb"}
+    return [
+        name
+        for name in dict.fromkeys(names)
+        if name not in left_out | (bundles - set(snapshot.streams))
+        if _is_numeric(snapshot, name) and holds_stream(engine, items, name).all()
+    ]
+
+
+def require_input(engine: Engine, mode: Access, stream: str) -> None:
+    if mode == "oracle":
+        return
+    require_no_bank(mode, stream)
+    snapshot = engine.snapshot
+    for name in engine.stream_names(stream):
+        access, info = _access(snapshot, name), snapshot.streams.get(name)
+        if info and info.table == "events":
+            access = "oracle"  # its rows are not frames, so the future ones cannot be cut off
+        if access is not None and access not in _VISIBLE[mode]:
+            raise UsageError(
+                f"{name!r} is for the {access}, so it cannot be a {mode}'s input; pass it in "
+                f'labels=, use mode="{access}", or declare it with access="{mode}"'
+            )
+
+
+def require_control(engine: Engine, mode: Access, stream: str, *, may_see_future: bool) -> None:
+    """Controls span the horizon, so a video or a state among them would show the future."""
+    require_no_bank(mode, stream)
+    info = engine.snapshot.streams.get(stream)
+    is_action = bool(_ACTION.search(stream)) and stream not in main_video(engine.snapshot)
+    if not is_action or (info and info.derived):
+        require_input(engine, mode, stream)
+    if not is_action and not may_see_future:
+        raise UsageError(
+            f"{stream!r} is not named like an action, and as a control it would show the {mode} "
+            "the future; pass it in streams=, or if it is known ahead, allow_future_inputs=True"
+        )
+
+
+def require_no_bank(mode: Access, stream: str) -> None:
+    if mode != "oracle" and stream.startswith(FUTURES_PREFIX):
+        raise UsageError(f'{stream!r} is a bank of reference futures; it needs mode="oracle"')
+
+
+def _access(snapshot: Snapshot, stream: str) -> Access | None:
+    """None for a name that the lake does not know, which reading it then reports."""
+    info = snapshot.streams.get(stream)
+    declared = info or snapshot.recipe.streams.get(stream)
+    if declared is None:
+        return None
+    is_main = stream in main_video(snapshot) and not (info and info.derived)
+    return "student" if is_main and declared.access == "oracle" else declared.access
+
+
+def _is_numeric(snapshot: Snapshot, stream: str) -> bool:
+    info = snapshot.streams.get(stream)
+    return info is None or all(dtype[1] in "biufc" for dtype in info.dtypes)
