@@ -17,8 +17,10 @@ from cliplake.catalog.sources.sidecars import (
     chosen_names,
     finished,
     folder_name,
+    has_manifest,
     merged,
     read_object,
+    with_event_fields,
 )
 from cliplake.catalog.sources.streams import folder_of, listed, split_of, spread
 from cliplake.catalog.sqltext import quote
@@ -41,7 +43,7 @@ Layers = dict[tuple[str, str], list[str]]  # a scene's images, by layer and suff
 
 class _Flags(TypedDict, total=False):
     frame_start: int
-    frame_rate: float
+    frame_rate: float | None
 
 
 class _Summary(TypedDict, total=False):
@@ -67,14 +69,15 @@ class _Events(TypedDict):
 
 def detect(files: Files) -> Recipe | None:
     scenes = _scenes(files)
+    if not scenes:
+        return None
     present = {name: _holding(files, scenes, name) for name in _SIDECARS}
     documents = [
         read_json(files, join(folder, "metadata.json"))
         for folder in spread(present["metadata.json"], _PROBES)
     ]
     is_described = any(isinstance(one, dict) and one.keys() & _TRACKS.keys() for one in documents)
-    has_manifest = any(name.endswith((".jsonl", ".csv", ".parquet")) for name in files.names())
-    if not scenes or (has_manifest and not is_described and not present["data_ranges.json"]):
+    if not (is_described or present["data_ranges.json"]) and has_manifest(files):
         return None
     layers = dict.fromkeys(name for scene in scenes.values() for name in _sequences(scene))
     streams = {
@@ -124,7 +127,8 @@ def records(files: Files, recipe: Recipe) -> Records:
 
     # A scene has thousands of contacts, so each is typed, and let go, before the next is read.
     blocks = [block_of_rows(read(f), partial(locate, f), partial(read, f)) for f in complete]
-    return finished(join_blocks(blocks), hidden=hidden, notes=notes)
+    (example,) = _events([{"instances": [0, 0], "frame": 0, "force": 0.0}], 0, 1)
+    return finished(with_event_fields(join_blocks(blocks), example), hidden=hidden, notes=notes)
 
 
 def _scenes(files: Files) -> dict[str, Layers]:

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from cliplake.catalog.containers import open_container
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
-from cliplake.catalog.records import Records, from_rows, read_json
+from cliplake.catalog.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.sidecars import Row, finished, merged, require
 from cliplake.errors import SourceError
 
@@ -37,8 +37,8 @@ class _Camera(TypedDict):
 
 
 def detect(files: Files) -> Recipe | None:
-    if files.stat(_INDEX) and not (files.only or "").endswith(".npz"):
-        clips = _listed_clips(read_json(files, _INDEX))
+    if _has_index(files):
+        clips = _listed_clips(peek_document(files, _INDEX))
     elif clips := _named_clips(files):
         with open_container(files, clips[0]["path"]) as container:
             if not {"frames", "meta"} <= container.headers().keys():
@@ -53,7 +53,9 @@ def detect(files: Files) -> Recipe | None:
     streams = {"frames": Stream(path="path", key="frames", access="student")}
     for key in (*_PER_FRAME, *(f"cam_params/{name}" for name in _CAMERA)):
         timed = True if key in _PER_FRAME else None
-        stream = Stream(path="path", group="'meta'", key=key, timed=timed, optional=True)
+        # One key is required, so that a `meta` that is not JSON cannot pass for an empty one.
+        optional = key != "cam_params/extrinsic_cv"
+        stream = Stream(path="path", group="'meta'", key=key, timed=timed, optional=optional)
         streams[key.rpartition("/")[2]] = stream
     streams["other_meta"] = Stream(path="path", group="'meta'", key=EVERY_KEY)
     return Recipe(
@@ -75,7 +77,7 @@ def detect(files: Files) -> Recipe | None:
 
 
 def records(files: Files, recipe: Recipe) -> Records:
-    if not files.stat(_INDEX) or (files.only or "").endswith(".npz"):
+    if not _has_index(files):
         clips = _named_clips(files)
         note = f"without {_INDEX}, only the file names describe the clips: no group, split or pose"
         origins = [files.describe(clip["path"]) for clip in clips]
@@ -86,6 +88,10 @@ def records(files: Files, recipe: Recipe) -> Records:
     battery = _battery(document, where)
     rows = [merged(clip, battery.get(str(clip["cam"]), {})) for clip in clips]
     return from_rows(rows, [f"{where}, record {number + 1}" for number in range(len(rows))])
+
+
+def _has_index(files: Files) -> bool:
+    return files.only in ("", _INDEX) and files.stat(_INDEX) is not None
 
 
 def _listed_clips(document: Any) -> list[Row]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from cliplake.catalog.containers import Container
@@ -43,7 +44,9 @@ def merged(own: Row, *others: Mapping[str, Any]) -> Row:
     row = dict(own)
     for other in others:
         for name, value in other.items():
-            if row.setdefault(name, value) != value:
+            if name not in row:
+                row[name] = value
+            elif row[name] != value:
                 row[free_name(name, row)] = value
     return row
 
@@ -53,9 +56,23 @@ def chosen_names(files: Files, recipe: Recipe) -> list[str]:
     return [name for pattern in recipe.clips.files or ["**"] for name in files.glob(pattern)]
 
 
+def has_manifest(files: Files) -> bool:
+    return any(name.endswith((".jsonl", ".csv", ".parquet")) for name in files.names())
+
+
 def folder_name(files: Files, folder: str) -> str:
     """A folder's path, or for the source's top folder, its own name."""
     return folder or PurePosixPath(files.location).name
+
+
+def with_event_fields(records: Records, example: Row) -> Records:
+    """Where nothing happened in any clip, `events` still has the columns of `example`."""
+    table = records.table
+    if "event_rows" not in table.column_names or "struct" in str(table["event_rows"].type):
+        return records
+    no_events = pa.nulls(len(table), pa.array([[example]]).type)
+    place = table.column_names.index("event_rows")
+    return replace(records, table=table.set_column(place, "event_rows", no_events))
 
 
 def finished(records: Records, *, hidden: Iterable[str], notes: Iterable[str] = ()) -> Records:

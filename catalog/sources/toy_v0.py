@@ -11,12 +11,13 @@ from cliplake.catalog.containers import open_container
 from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
-from cliplake.catalog.records import Records, from_rows, read_json
+from cliplake.catalog.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.sidecars import (
     Row,
     chosen_names,
     finished,
     folder_name,
+    has_manifest,
     merged,
     read_array,
     read_object,
@@ -98,28 +99,29 @@ def records(files: Files, recipe: Recipe) -> Records:
 
 
 def _is_toy_v0(files: Files) -> bool:
-    archives, lists = _by_split(files, _ARCHIVE), _by_split(files, _SPLIT_LIST)
-    if _holds_episodes(files):
+    """An archive is opened only where everything else fits, and then the smallest."""
+    if _holds_episodes(files, "rgb.npz", "metadata.json", "config.json"):
         return True
-    packed = [split for split in archives if split in lists]
-    if packed:
-        document = read_json(files, lists[packed[0]])
+    archives, lists = _by_split(files, _ARCHIVE), _by_split(files, _SPLIT_LIST)
+    if lists:
+        document = peek_document(files, min(lists.values()))
         if not (isinstance(document, dict) and "episodes" in document):
             return False
-    elif not any(name.endswith((".jsonl", ".csv", ".parquet")) for name in files.names()):
-        packed = list(filter(_SPLIT_NAME.fullmatch, archives))
-    if not packed:
+        if _holds_episodes(files, "rgb.npz"):
+            return True
+    elif has_manifest(files):
         return False
-    sizes = {archives[s]: info.size_bytes for s in packed if (info := files.stat(archives[s]))}
+    packed = [path for s, path in archives.items() if s in lists or _SPLIT_NAME.fullmatch(s)]
+    sizes = {path: info.size_bytes for path in packed if (info := files.stat(path))}
+    if not sizes:
+        return False
     with files.archive(min(sizes, key=sizes.__getitem__)) as members:
-        return _holds_episodes(members, needs=("rgb.npz",))
+        return _holds_episodes(members, "rgb.npz")
 
 
-def _holds_episodes(
-    files: Files, needs: tuple[str, ...] = ("rgb.npz", "metadata.json", "config.json")
-) -> bool:
+def _holds_episodes(files: Files, *beside_states: str) -> bool:
     folders = map(folder_of, files.glob("**/states.npz"))
-    return any(all(files.stat(join(folder, name)) for name in needs) for folder in folders)
+    return any(all(files.stat(join(f, name)) for name in beside_states) for f in folders)
 
 
 def _by_split(files: Files, pattern: re.Pattern[str]) -> dict[str, str]:

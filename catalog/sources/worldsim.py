@@ -1,5 +1,6 @@
 """worldsim: one folder a split, with all its episodes stacked in NPY files."""
 
+import re
 from collections import defaultdict
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple, TypedDict
@@ -20,6 +21,7 @@ from cliplake.catalog.sources.sidecars import (
     merged,
     read_array,
     read_object,
+    with_event_fields,
 )
 from cliplake.catalog.sources.streams import folder_of
 from cliplake.catalog.sqltext import quote
@@ -28,6 +30,7 @@ from cliplake.errors import SourceError
 _MOTION = ["ball_x", "ball_y", "ball_vx", "ball_vy", "paddle_x", "paddle_vx"]
 _EVENT_BITS = ("wall_x", "wall_y", "paddle", "hidden", "gravity_flip")
 _PER_STEP = ("actions", "events")
+_LATENT = re.compile(r"(mu|logvar)(?![a-z])")
 
 
 class _Meta(TypedDict, total=False):
@@ -37,6 +40,7 @@ class _Meta(TypedDict, total=False):
 class _Split(NamedTuple):
     rows: list[Row]
     constants: dict[str, NDArray[Any] | None]  # by state name; None where it varies in an episode
+    notes: list[str]
 
 
 def detect(files: Files) -> Recipe | None:
@@ -80,15 +84,17 @@ def records(files: Files, recipe: Recipe) -> Records:
             own = {name: values[episode].item() for name, values in lifted.items()}
             rows.append(dict.fromkeys(sorted(hidden)) | merged(own, row))
             origins.append(f"{files.describe(folder)}, episode {episode}")
-    return finished(from_rows(rows, origins), hidden=hidden)
+    notes = [note for split in splits.values() for note in split.notes]
+    listing = with_event_fields(from_rows(rows, origins), {"frame": 0, "kind": ""})
+    return finished(listing, hidden=hidden, notes=notes)
 
 
 def _folders(files: Files) -> dict[str, dict[str, str]]:
-    """The paths of the arrays, by name, in each folder that has frames or states."""
+    """The paths of the arrays, by name, in each folder that has frames or actions."""
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for path in files.glob("**/*.npy"):
         folders[folder_of(path)][PurePosixPath(path).stem] = path
-    return {folder: held for folder, held in folders.items() if held.keys() & {"frames", "states"}}
+    return {folder: held for folder, held in folders.items() if held.keys() & {"frames", "actions"}}
 
 
 def _is_split(files: Files, folder: str, arrays: dict[str, str]) -> bool:
@@ -116,6 +122,27 @@ def _unfinished(files: Files, folder: str, sign: str) -> SourceError:
     )
 
 
+def _fitting(
+    files: Files, arrays: dict[str, str], states_shape: tuple[int, ...]
+) -> tuple[dict[str, str], list[str]]:
+    """The arrays that belong to these episodes, and a note on each other one."""
+    episodes, n_frames, _ = states_shape
+    fitting, notes = {}, []
+    for name, path in arrays.items():
+        is_collected = name in ("frames", *_PER_STEP)
+        has_time = is_collected or _LATENT.match(name)
+        expected = (episodes, n_frames - (name in _PER_STEP)) if has_time else (episodes,)
+        shape = _shape(files, path)
+        misfit = f"has shape {shape}, but states.npy calls for one that starts {expected}"
+        if shape[: len(expected)] == expected:
+            fitting[name] = path
+        elif is_collected:
+            raise SourceError(f"{files.describe(path)}: {misfit}; collect the split again")
+        else:
+            notes.append(f"{path} is left out: it {misfit}")
+    return fitting, notes
+
+
 def _split(files: Files, folder: str, arrays: dict[str, str]) -> _Split:
     meta_path = join(folder, "meta.json")
     if not files.stat(meta_path):
@@ -129,16 +156,7 @@ def _split(files: Files, folder: str, arrays: dict[str, str]) -> _Split:
             f"has shape {states.shape}; restore the meta.json that was written with it"
         )
     episodes, n_frames, _ = states.shape
-    arrays = {"frames": join(folder, "frames.npy")} | arrays
-    for name, path in arrays.items():
-        expected: tuple[int, ...] = (episodes,)
-        if name in ("frames", *_PER_STEP) or name.startswith(("mu", "logvar")):
-            expected = (episodes, n_frames - (name in _PER_STEP))
-        if (shape := _shape(files, path))[: len(expected)] != expected:
-            raise SourceError(
-                f"{files.describe(path)}: has shape {shape}, but states.npy calls for one that "
-                f"starts {expected}; write it again for these episodes, or move it away"
-            )
+    arrays, notes = _fitting(files, {"frames": join(folder, "frames.npy")} | arrays, states.shape)
     if states.any() and not states[-1].any():
         raise _unfinished(files, folder, "its last episode's states are all zero")
 
@@ -159,7 +177,7 @@ def _split(files: Files, folder: str, arrays: dict[str, str]) -> _Split:
         for name, column in zip(names, np.moveaxis(states, 2, 0), strict=True)
         if name not in _MOTION
     }
-    return _Split(rows, constants)
+    return _Split(rows, constants, notes)
 
 
 def _event_rows(flags: NDArray[Any]) -> list[Row]:

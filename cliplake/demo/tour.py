@@ -30,7 +30,8 @@ def tour(folder: Path) -> Iterator[str]:
     yield f"\n2. Ingest them, with no recipe: {lake_path}"
     lake = ingest(source, lake_path)
     counts = lake.sql("""
-        select split, count(*), sum(n_clips) from families group by split order by split desc""")
+        select split, count(*), sum(n_clips) from families
+        group by split order by min(family_id)""")
     for split, families, clips in counts.iter_rows():
         yield f"   {split:<6}{families} families, {clips} clips"
 
