@@ -22,18 +22,19 @@ _SIZE_LIMIT = 1.3
 _DECODE_NS = {
     "raw": (0.0, 0.08, 0.08),
     "lz4": (0.04, 0.1, 0.9),
-    "zstd": (0.05, 0.6, 1.9),
+    "zstd": (0.04, 0.6, 2.2),
     "shuffle-lz4": (0.07, 0.1, 0.9),
     "shuffle-zstd": (0.13, 0.6, 1.7),
 }
-_FAST_ZSTD_NS = (0.1, 0.05, 2.0)  # Negative levels leave literals uncoded.
+_FAST_ZSTD_NS = (0.06, 0.05, 3.0)  # Negative levels leave literals uncoded.
 _CHUNK_NS = 500
 _INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
 # What a stored byte costs: a disk's time to deliver it.
-_KEEP_NS = 1.5
+_KEEP_NS = 2.0
 # The read to be good at, between single frames and long windows.
 _WINDOW_ROWS = 4
 
+_SLOW_LZ4 = ("lz4", 11)
 _LZ4_REACH_BYTES = 64 << 10
 _MAX_CHUNK_BYTES = 32 << 20
 _SMALL_CHUNK_BYTES = 8 << 10
@@ -82,8 +83,7 @@ class Chooser:
         sizes = {
             Encoding(codec, level, chunk_rows): sum(map(self._size(codec, level, width), chunks))
             / len(sample)
-            for codec, level in _codecs(width)
-            if level < 9
+            for codec, level in _codecs(width, lz4_level=5)
         }
         return _best(sizes, row_bytes, _deflated(sample) / len(sample))
 
@@ -93,16 +93,18 @@ class Chooser:
         scale = row_bytes / sample[0].shape[1]
         near = row_bytes <= _LZ4_REACH_BYTES
         deflated = scale * _sizes(_deflated, sample, shared=False)[0]
-        if near or deflated < row_bytes / 16:
+        flat = deflated < row_bytes / 16
+        if near or flat:
             # An NPZ is one stream: it reaches the frame before, and pays for its code tables once.
             deflated = scale * _sizes(_deflated, sample, shared=True)[1]
         sizes: dict[Encoding, float] = {}
-        for codec, level in _codecs(width):
-            if (codec, level) == ("lz4", 9) and not _nearly_fits(sizes, deflated):
+        # On flat images, LZ4's optimal parser (from level 10) is no slower than its usual one.
+        for codec, level in [*_codecs(width, lz4_level=10 if flat else 5), _SLOW_LZ4]:
+            if (codec, level) == _SLOW_LZ4 and not _nearly_fits(sizes, deflated):
                 continue
             shared = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))
             first, later = _sizes(self._size(codec, level, width), sample, shared=shared)
-            for count in (1, 4, 8, 16, 32) if shared else (1,):
+            for count in (1, 2, 4, 8, 16, 32) if shared else (1,):
                 if count <= most_rows:
                     size = (scale * (first + (count - 1) * later) + _INDEX_BYTES) / count
                     sizes[Encoding(codec, level, count)] = size
@@ -112,15 +114,15 @@ class Chooser:
         return lambda rows: len(self._encoder.encode(rows, Encoding(codec, level, 1), width))
 
 
-def _codecs(width: int) -> list[tuple[str, int]]:
-    plain = [("raw", 0), ("lz4", 5), ("lz4", 9), ("zstd", -1), ("zstd", 7)]
+def _codecs(width: int, *, lz4_level: int) -> list[tuple[str, int]]:
+    plain = [("raw", 0), ("lz4", lz4_level), ("zstd", -1), ("zstd", 7)]
     return plain if width == 1 else [*plain, ("shuffle-lz4", 5), ("shuffle-zstd", 1)]
 
 
 def _nearly_fits(sizes: dict[Encoding, float], deflated: float) -> bool:
     """Whether LZ4 misses the size limit so narrowly that its slow level is worth a trial."""
     smallest = min(size for encoding, size in sizes.items() if encoding.codec == "lz4")
-    return 1 < smallest / (_SIZE_LIMIT * deflated) < 1.3
+    return 1 < smallest / (_SIZE_LIMIT * deflated) < 1.15
 
 
 def _stretches(rows: _Rows) -> list[_Rows]:

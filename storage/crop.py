@@ -1,6 +1,7 @@
 """An index into a row, as the runs of bytes that it keeps."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -62,4 +63,4 @@ def _plan(row_shape: tuple[int, ...], item_bytes: int, within: tuple[AxisIndex, 
     return Crop(tuple(shape), np.concatenate([head, outer, inner]))
 
 
-_remembered_plan = lru_cache(maxsize=256)(_plan)
+_remembered_plan: Callable[..., Crop] = lru_cache(maxsize=256)(_plan)

@@ -127,10 +127,10 @@ def decode(
 
     `scratch` is three equal parts, each at least FETCH_BYTES and larger than any stored chunk.
     """
-    fetched = np.int64(scratch.ctypes.data)
+    fetched = native.address(scratch)
     plain, planes = fetched + len(scratch) // 3, fetched + len(scratch) // 3 * 2
-    output, counters = np.int64(out.ctypes.data), np.int64(shared.ctypes.data)
-    runs = np.int64(crop.ctypes.data)
+    output, counters = native.address(out), native.address(shared)
+    runs = native.address(crop)
     inner_count = len(crop) - 3 - crop[2]
     kept_bytes = crop[0] * crop[2] * inner_count
     open_number = descriptor = -1

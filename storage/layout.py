@@ -125,7 +125,7 @@ def _compressors(array: StoredArray) -> list[dict[str, Any]]:
     shuffled = array.codec.startswith("shuffle")
     blosc = {
         "cname": "zstd" if array.codec.endswith("zstd") else "lz4hc",
-        "clevel": array.level,
+        "clevel": min(array.level, 9),
         "shuffle": "shuffle" if shuffled else "noshuffle",
         "typesize": shuffle_width(np.dtype(array.dtype)) if shuffled else 1,
         "blocksize": array.chunk_rows * array.row_bytes,

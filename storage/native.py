@@ -6,6 +6,7 @@ They are bound by name, not by address, so that compiled code can be cached. Poi
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any, TypeVar, cast
@@ -15,6 +16,7 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from cliplake.errors import MissingExtraError
 
@@ -63,23 +65,32 @@ _libc = ctypes.CDLL(None)
 _codecs = _extension("numcodecs", "blosc")
 _crc = _extension("google_crc32c", "_crc32c")
 
+bind_codec = partial(_bind, _codecs)
+
 open_file = _bind(_libc, "open", _int(_word, _int))
 close_file = _bind(_libc, "close", _int(_int))
 pread = _bind(_libc, "pread", _word(_int, _word, _word, _word))
 preadv = _bind(_libc, "preadv", _word(_int, _word, _int, _word))
 memcpy = _bind(_libc, "memcpy", _word(_word, _word, _word))
 crc32c_extend = _bind(_crc, "crc32c_extend", types.uint32(types.uint32, _word, _word))
-lz4_decode = _bind(_codecs, "LZ4_decompress_safe", _int(_word, _word, _int, _int))
-lz4_start = _bind(_codecs, "LZ4_decompress_safe_partial", _int(_word, _word, _int, _int, _int))
-zstd_create = _bind(_codecs, "ZSTD_createDCtx", _word())
-zstd_free = _bind(_codecs, "ZSTD_freeDCtx", _word(_word))
-zstd_begin = _bind(_codecs, "ZSTD_decompressBegin", _word(_word))
-zstd_wanted = _bind(_codecs, "ZSTD_nextSrcSizeToDecompress", _word(_word))
-zstd_continue = _bind(_codecs, "ZSTD_decompressContinue", _word(_word, _word, _word, _word, _word))
+lz4_decode = bind_codec("LZ4_decompress_safe", _int(_word, _word, _int, _int))
+lz4_start = bind_codec("LZ4_decompress_safe_partial", _int(_word, _word, _int, _int, _int))
+zstd_create = bind_codec("ZSTD_createDCtx", _word())
+zstd_free = bind_codec("ZSTD_freeDCtx", _word(_word))
+zstd_begin = bind_codec("ZSTD_decompressBegin", _word(_word))
+zstd_wanted = bind_codec("ZSTD_nextSrcSizeToDecompress", _word(_word))
+zstd_continue = bind_codec("ZSTD_decompressContinue", _word(_word, _word, _word, _word, _word))
 
 
-def _element(builder: Any, address: Any, index: Any, bits: int) -> Any:
-    return builder.gep(builder.inttoptr(address, ir.IntType(bits).as_pointer()), [index])
+@internal
+def address(array: NDArray[Any]) -> int:
+    return numba.int64(array.ctypes.data)  # type: ignore[no-any-return]
+
+
+def _element(builder: Any, arguments: Any, bits: int) -> Any:
+    """The pointer that an intrinsic's first two arguments, an address and an index, stand for."""
+    pointer = builder.inttoptr(arguments[0], ir.IntType(bits).as_pointer())
+    return builder.gep(pointer, [arguments[1]])
 
 
 def _accessors(bits: int) -> tuple[Callable[[int, int], int], Callable[[int, int, int], None]]:
@@ -87,7 +98,7 @@ def _accessors(bits: int) -> tuple[Callable[[int, int], int], Callable[[int, int
 
     def load(context: Any, address: Any, index: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            value = builder.load(_element(builder, *arguments, bits), align=1)
+            value = builder.load(_element(builder, arguments, bits), align=1)
             return builder.zext(value, ir.IntType(64))
 
         return _word(_word, _word), generate
@@ -95,7 +106,7 @@ def _accessors(bits: int) -> tuple[Callable[[int, int], int], Callable[[int, int
     def store(context: Any, address: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             value = builder.trunc(arguments[2], ir.IntType(bits))
-            builder.store(value, _element(builder, *arguments[:2], bits), align=1)
+            builder.store(value, _element(builder, arguments, bits), align=1)
 
         return types.void(_word, _word, _word), generate
 
@@ -110,7 +121,7 @@ load64, store64 = _accessors(64)
 
 def _fetch_add(context: Any, address: Any, index: Any, amount: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = _element(builder, *arguments[:2], 64)
+        counter = _element(builder, arguments, 64)
         return builder.atomic_rmw("add", counter, arguments[2], "monotonic")
 
     return _word(_word, _word, _word), generate

@@ -1,0 +1,66 @@
+"""The limit: the lake's chunks, already in memory, decoded whole into a warm buffer.
+
+Nothing is planned, fetched, checked, unshuffled or put in its place while the clock runs.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks import peers_data
+from benchmarks.peers import Peer, Request
+from cliplake.storage import native
+from cliplake.storage.encoding import BLOSC_HEADER_BYTES
+
+_COPY, _LZ4, _ZSTD = range(3)
+_zstd_decode = native.bind_codec("ZSTD_decompressDCtx", numba.int64(*[numba.int64] * 5))
+
+
+class BareCodec(Peer):
+    def __init__(self, folder: Path, setup: str) -> None:
+        super().__init__(folder, setup)
+        by_path = peers_data.lake_chunks(folder)
+        blocks, table, firsts, offset = [], [], [], 0
+        for array in self.setup.arrays:
+            firsts.append(len(table))
+            plain_bytes = array.chunk_rows * self.source[0, 0].nbytes
+            for chunk in by_path[array.path]:
+                block = chunk if array.codec in ("raw", "zstd") else chunk[BLOSC_HEADER_BYTES:]
+                codec = _ZSTD if array.codec.endswith("zstd") else _LZ4
+                is_plain = len(block) == plain_bytes and array.codec != "zstd"
+                table.append((_COPY if is_plain else codec, offset, len(block), plain_bytes))
+                blocks.append(block)
+                offset += len(block)
+        self._stored = np.frombuffer(b"".join(blocks), np.uint8)
+        self._table, self._firsts = np.array(table), np.array(firsts)
+        self._chunk_rows = np.array([array.chunk_rows for array in self.setup.arrays])
+        self._warm = np.empty(0, np.uint8)
+
+    def prepare(self, request: Request) -> Callable[[], object]:
+        arrays, rows = self.rows(request)
+        numbers = self._firsts[arrays, None] + rows // self._chunk_rows[arrays, None]
+        chunks = self._table[np.unique(numbers)]
+        # As much memory as the batch, used round and round where its chunks hold more.
+        size = max(self.empty(request).nbytes, chunks[:, 3].max())
+        if len(self._warm) < size:
+            self._warm = np.ones(size, np.uint8)
+        return lambda: _decode(chunks, self._stored, self._warm[:size])
+
+
+@numba.njit
+def _decode(chunks: NDArray[np.int64], stored: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+    context, at = native.zstd_create(), 0
+    for codec, offset, size, plain in chunks:
+        at = at if at + plain <= len(out) else 0
+        source, target = native.address(stored) + offset, native.address(out) + at
+        if codec == _ZSTD:
+            assert _zstd_decode(context, target, plain, source, size) == plain
+        elif codec == _LZ4:
+            assert native.lz4_decode(source, target, size, plain) == plain
+        else:
+            native.memcpy(target, source, size)
+        at += plain
+    native.zstd_free(context)
