@@ -30,7 +30,7 @@ class AssetFinder:
         expressions |= {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
         located = pl.DataFrame(evaluate(f"streams.{origin}", records.table, expressions))
         rows = owners.hstack(located).with_row_index("record").filter(pl.col("path") != "")
-        rows = self._with_stamps(self._through_index(rows, origin))
+        rows = self._with_stamps(self._through_index(rows, origin), stream)
         absent = rows.filter("missing")
         if len(absent) and self._require_files and not stream.optional:
             row = absent.row(0, named=True)
@@ -58,11 +58,13 @@ class AssetFinder:
             archive=pl.coalesce("archive_right", "archive"), path=pl.coalesce("member", "path")
         )
 
-    def _with_stamps(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _with_stamps(self, rows: pl.DataFrame, stream: Stream) -> pl.DataFrame:
         """Adds `missing`, and a `version` that changes whenever the content may have."""
         file = pl.coalesce("archive", "path")
         if not self._require_files:
-            file = pl.when(pl.col("archive").is_null()).then("path")
+            # A web server has no listing, so each look would be a request.
+            is_cheap = stream.optional or not self._files.location.startswith("http")
+            file = pl.when(pl.col("archive").is_null() & is_cheap).then("path")
         rows = rows.with_columns(file=file)
         stamps = pl.DataFrame(
             [(name, *(self._stamp(name) or (None, None))) for name in set(rows["file"]) if name],
@@ -81,6 +83,19 @@ class AssetFinder:
         if path not in self._stamps:
             self._stamps[path] = _stamp(self._files, path)
         return self._stamps[path]
+
+
+def require_as_indexed(files: Files, assets: pl.DataFrame) -> None:
+    """A later fetch must not join arrays of a rewritten file to those fetched before."""
+    stamped = assets.drop_nulls("version").select(
+        "id", "version", file=pl.coalesce("archive", "path")
+    )
+    for clip, version, file in stamped.unique("file", maintain_order=True).iter_rows():
+        if (stamp := _stamp(files, file)) and stamp[1] != version:
+            raise SourceError(
+                f"clip {clip!r}: {files.describe(file)} has been rewritten since it was indexed; "
+                "run the ingest again (with --catalog-only), which checks what has changed"
+            )
 
 
 def _stamp(files: Files, path: str) -> tuple[int, str] | None:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.containers import Container, Header, open_container
 from cliplake.catalog.files import Files
+from cliplake.catalog.files.diagnosis import TransferError
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
 from cliplake.errors import CliplakeError, SourceError
 from cliplake.storage.layout import StoredArray
@@ -168,15 +169,24 @@ def _holder(files: Files, assets: Sequence[Asset]) -> Iterator[Files]:
             try:
                 with _naming(assets[0]):
                     files = stack.enter_context(files.archive(archive, sha256=sha256))
-            except SourceError:
-                # Where the archive's hash is wrong, the altered member is the better report.
-                if sha256 and not files.remote and files.stat(archive):
-                    with files.archive(archive) as members:
-                        for asset in filter(lambda asset: asset.sha256, assets):
-                            with _naming(asset):
-                                members.check(asset.path, str(asset.sha256))
+            except SourceError as error:
+                if sha256 and not isinstance(error, TransferError):
+                    _name_altered_member(files, archive, assets)
                 raise
         yield files
+
+
+def _name_altered_member(files: Files, archive: str, assets: Sequence[Asset]) -> None:
+    """Where an archive's hash is wrong, the member whose hash is wrong is the better report."""
+    with ExitStack() as stack:
+        try:
+            members = stack.enter_context(files.archive(archive))
+        except SourceError:
+            return
+        for asset in assets:
+            if asset.sha256:
+                with _naming(asset):
+                    members.check(asset.path, asset.sha256)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ Keys = NDArray[np.integer[Any]]
 
 def derive_tables(catalog: Catalog, keys: Keys, *, revisited: Keys) -> Catalog:
     """Write the rows of these clips; the `revisited` among them may have rows already."""
-    columns = _frame_columns(catalog)
+    columns = frame_columns(catalog)
     if any(columns.get(name) != old for name, old in catalog.snapshot.frame_columns.items()):
         keys = revisited = placed_keys(catalog)
     catalog = catalog.changed(frame_columns=columns)
@@ -57,7 +57,7 @@ def _without(catalog: Catalog, table: str, sample_ids: pl.Series) -> Catalog:
     return catalog.with_files(table, files)
 
 
-def _frame_columns(catalog: Catalog) -> dict[str, FrameColumn]:
+def frame_columns(catalog: Catalog) -> dict[str, FrameColumn]:
     wanted: list[FrameColumn] = []
     for stream, info in catalog.snapshot.streams.items():
         dtype = _column_dtype(info)

@@ -34,20 +34,18 @@ class Listing:
     records: Records
     clips: pa.Table
     banks: list[Records]
-    finder: AssetFinder
 
 
-def list_source(files: Files, recipe: Recipe, *, require_files: bool) -> Listing:
+def list_source(files: Files, recipe: Recipe) -> Listing:
     for name in recipe.streams:
         if name.startswith(FUTURES_PREFIX) or name == "is_pad":
             raise RecipeError(f"recipe [streams]: the name {name!r} is reserved; choose another")
-    finder = AssetFinder(files, recipe.asset_index, require_files=require_files)
     records = source_for(recipe.layout).records(files, recipe)
     banks = [read_banks(files, futures) for futures in recipe.futures]
-    return Listing(files, recipe, records, map_clips(records, recipe), banks, finder)
+    return Listing(files, recipe, records, map_clips(records, recipe), banks)
 
 
-def index(base: Catalog, listing: Listing) -> Catalog:
+def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
     """Add the listing to a catalog. Clips that the source no longer lists stay in the lake."""
     recipe, records = listing.recipe, listing.records
     listed_ids = listing.clips["sample_id"]
@@ -73,6 +71,7 @@ def index(base: Catalog, listing: Listing) -> Catalog:
                 rows = pl.concat([gone, rows], how="diagonal_relaxed")
             catalog = catalog.replaced(name, rows)
 
+    finder = AssetFinder(listing.files, recipe.asset_index, require_files=require_files)
     wanted = [(records, owners, name, stream) for name, stream in recipe.streams.items()]
     links = []
     for kind, (futures, banks) in enumerate(zip(recipe.futures, listing.banks, strict=True)):
@@ -81,7 +80,7 @@ def index(base: Catalog, listing: Listing) -> Catalog:
         for name, stream in futures.streams.items():
             origin = bank_origin(kind, name)
             wanted.append((banks, bank_owners, origin, stream))
-            holders = listing.finder.find(banks, bank_owners, origin, stream)["key"].implode()
+            holders = finder.find(banks, bank_owners, origin, stream)["key"].implode()
             held = pairs.filter(pl.col("bank_key").is_in(holders))
             links.append(held.with_columns(origin=pl.lit(origin), stream=pl.lit(name)))
     if links:
@@ -90,7 +89,7 @@ def index(base: Catalog, listing: Listing) -> Catalog:
         catalog = catalog.replaced("futures", [linked.to_arrow()])
     else:
         catalog = catalog.with_files("futures", [])
-    return count_unfetched(catalog.replaced("sources", _source_rows(listing.finder, wanted)))
+    return count_unfetched(catalog.replaced("sources", _source_rows(finder, wanted)))
 
 
 def count_unfetched(catalog: Catalog) -> Catalog:

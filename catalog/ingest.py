@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Executor
+from functools import partial
 
 import polars as pl
 
@@ -13,9 +14,9 @@ from cliplake.catalog.files import Files, open_files
 from cliplake.catalog.frames import Keys, derive_tables, placed_keys
 from cliplake.catalog.futures import streams_by_origin
 from cliplake.catalog.index import index, list_source
-from cliplake.catalog.materialize import estimate, materialize
-from cliplake.catalog.place import IS_CLIP, Converted, place
-from cliplake.catalog.recipe import RecipeLike, load_recipe
+from cliplake.catalog.materialize import convert_assets, estimate, materialize
+from cliplake.catalog.place import IS_CLIP
+from cliplake.catalog.recipe import FUTURES_PREFIX, RecipeLike, load_recipe
 from cliplake.catalog.sources import detect
 from cliplake.catalog.streams import with_spec
 from cliplake.catalog.tables import (
@@ -50,60 +51,68 @@ def ingest(
         given = load_recipe(recipe)
     with open_files(source, revision=revision) as files:
         convert_now = not (files.remote if catalog_only is None else catalog_only)
-        listing = list_source(files, given or detect(files), require_files=convert_now)
+        listing = list_source(files, given or detect(files))
         guesses = [note for note in listing.recipe.notes if note.startswith("Check:")]
         for note in (*(() if given else guesses), *listing.records.notes):
             log.warning("%s", note)
-        attempts: list[Converted] = []
 
-        def change(base: Catalog) -> Catalog:
-            catalog = index(base, listing).changed(recipe_given=given is not None)
+        def indexed(base: Catalog) -> Catalog:
+            catalog = index(base, listing, require_files=convert_now)
             _require_unchanged(base, catalog, files, executor)
-            catalog = _under_new_recipe(base, catalog)
-            if not convert_now:
-                return catalog
-            assets = catalog.unfetched().collect()
-            attempts.append(materialize(catalog, files, assets, executor=executor))
-            return place(catalog, attempts[-1])
+            return _under_new_recipe(base, catalog).changed(recipe_given=given is not None)
 
-        with writing_to(store):
-            catalog = commit(store, change)
-            for converted in attempts:
-                converted.drop_receipts(store)
-    return catalog
-
-
-def assets_to_fetch(catalog: Catalog, keys: Keys, origins: Collection[str]) -> pl.DataFrame:
-    """What these clips lack of these streams of the recipe, their banks' streams included."""
-    clip_keys = pl.Series(keys, dtype=pl.Int32).implode()
-    wanted = IS_CLIP & pl.col("key").is_in(clip_keys)
-    if catalog.files("futures"):
-        links = catalog.scan("futures").filter(pl.col("key").is_in(clip_keys)).collect()
-        wanted |= ~IS_CLIP & pl.col("key").is_in(links["bank_key"].implode())
-    return catalog.unfetched(wanted & pl.col("origin").is_in(list(origins))).collect()
+        return _commit_materialized(store, files, indexed, lambda _: convert_now, executor)
 
 
 def fetch(store: Store, keys: Keys, origins: Collection[str], executor: Executor | None) -> Catalog:
     with reporting_faults(store):
         catalog = latest_catalog(store)
-        assets = assets_to_fetch(catalog, keys, origins)
-    if not len(assets):
-        return catalog
-    with open_source(catalog) as files, writing_to(store):
-        converted = materialize(catalog, files, assets, executor=executor)
-        catalog = commit(store, lambda latest: place(latest, converted))
-        converted.drop_receipts(store)
-    return catalog
+        wanted = partial(_needed_by, keys, origins)
+        if catalog.unfetched(wanted(catalog)).select("key").head(1).collect().is_empty():
+            return catalog
+    with open_source(catalog) as files:
+        return _commit_materialized(store, files, lambda latest: latest, wanted, executor)
 
 
 def estimate_fetch(store: Store, keys: Keys, origins: Collection[str]) -> Estimate:
     with reporting_faults(store):
         catalog = latest_catalog(store)
-        assets = assets_to_fetch(catalog, keys, origins)
-    if not len(assets):
-        return Estimate(0, 0)
     with open_source(catalog) as files:
-        return estimate(catalog, files, assets)
+        return estimate(catalog, files, _needed_by(keys, origins, catalog))
+
+
+def _needed_by(keys: Keys, origins: Collection[str], catalog: Catalog) -> pl.Expr:
+    """These clips' assets for these streams of the recipe, their banks' included."""
+    clip_keys = pl.Series(keys, dtype=pl.Int32).implode()
+    wanted = pl.col("key").is_in(clip_keys)
+    if catalog.files("futures") and any(name.startswith(FUTURES_PREFIX) for name in origins):
+        banks = catalog.scan("futures").filter(wanted).collect()["bank_key"].implode()
+        wanted = (IS_CLIP & wanted) | (~IS_CLIP & pl.col("key").is_in(banks))
+    return wanted & pl.col("origin").is_in(list(origins))
+
+
+def _commit_materialized(
+    store: Store,
+    files: Files,
+    prepare: Callable[[Catalog], Catalog],
+    wanted: Callable[[Catalog], pl.Expr | bool],
+    executor: Executor | None,
+) -> Catalog:
+    """After a lost race this starts over, and finds its finished tasks by their receipts."""
+    receipts: set[str] = set()
+
+    def change(base: Catalog) -> Catalog:
+        catalog = prepare(base)
+        if (assets := wanted(catalog)) is not False:
+            catalog, left = materialize(catalog, files, assets, executor)
+            receipts.update(left)
+        return catalog
+
+    with writing_to(store):
+        catalog = commit(store, change)
+        for path in receipts:
+            store.delete(path)
+    return catalog
 
 
 def open_source(catalog: Catalog) -> Files:
@@ -144,7 +153,9 @@ def _require_unchanged(
         .join(placements, on=["key", "origin"], how="semi")
         .collect()
     )
-    now = materialize(catalog, files, suspects, executor=executor, write=False).placements
+    now = convert_assets(
+        catalog, files, suspects, executor, label="comparing", write=False
+    ).placements
     then = placements.join(suspects.lazy(), on=["key", "origin"], how="semi").collect()
     content = ["id", "origin", "source_key", "digest"]
     changed = pl.concat([now, then]).select(content).filter(pl.struct(content).is_unique())

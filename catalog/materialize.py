@@ -1,57 +1,67 @@
 """The second half of an ingest, and all of a fetch: convert assets, in parallel tasks."""
 
-import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import closing
 from functools import partial
-from typing import Never, TypeVar
 
 import polars as pl
-from tqdm.auto import tqdm
 
+from cliplake.catalog.assets import require_as_indexed
 from cliplake.catalog.convert import Asset, Task, convert, receipt_path
 from cliplake.catalog.estimate import Estimate, estimate_bytes
 from cliplake.catalog.files import Files
 from cliplake.catalog.futures import streams_by_origin
-from cliplake.catalog.place import Converted
-from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.catalog.locate import stored_arrays
+from cliplake.catalog.place import IS_CLIP, Converted, place
 from cliplake.catalog.tables import SOURCES, Catalog
+from cliplake.catalog.tasks import progress_bar, run_tasks
 from cliplake.errors import LakeError
 
-Work = TypeVar("Work")
-Result = TypeVar("Result")
-
-_MOST_THREADS = 16  # each holds a few blocks, and ingest stays under 1.5 GB
-_MOST_TASKS_IN_FLIGHT = 256
+_ASSETS_A_WAVE = 200_000
 _MOST_ASSETS_A_TASK = 20_000
 _MANY_ARCHIVES = 16
 
 
 def materialize(
+    catalog: Catalog, files: Files, wanted: pl.Expr | bool, executor: Executor | None
+) -> tuple[Catalog, list[str]]:
+    """Convert and place the unfetched assets among those wanted, committing nothing.
+
+    Also gives the tasks' receipts, to delete after the commit.
+    """
+    _require_room(catalog, files, wanted)
+    receipts: list[str] = []
+    for label, assets in _waves(catalog, wanted):
+        require_as_indexed(files, assets)
+        converted = convert_assets(catalog, files, assets, executor, label=f"converting{label}")
+        catalog = place(catalog, converted)
+        receipts += converted.receipts
+    return catalog, receipts
+
+
+def convert_assets(
     catalog: Catalog,
     files: Files,
     assets: pl.DataFrame,
+    executor: Executor | None,
     *,
-    executor: Executor | None = None,
+    label: str,
     write: bool = True,
 ) -> Converted:
-    """Convert rows of `sources`. Nothing is committed; without `write`, nothing is stored."""
+    """Convert rows of `sources`, or without `write` only hash them."""
     streams = streams_by_origin(catalog.snapshot.recipe)
     receipts: list[str] = []
-    if write and len(assets):
-        _require_room(catalog, files, assets)
+    stopped = threading.Event()
 
     def tasks() -> Iterator[Task]:
-        for rows in _batches(assets, is_remote=files.remote):
+        for rows in _batches(assets, is_remote=files.remote, on_threads=executor is None):
             batch = [Asset(*row) for row in rows.select(SOURCES.names()[:12]).iter_rows()]
             receipts.append(receipt_path(streams, batch))
             yield Task(files, catalog.store if write else None, streams, batch)
 
-    label = "converting" if write else "comparing"
-    stopped = threading.Event()
     with progress_bar(len(assets), label, "array") as bar:
 
         def advance() -> None:
@@ -62,73 +72,50 @@ def materialize(
         # Threads of our own report each array, and stop within a task; other workers cannot.
         run = partial(convert, advance=advance) if executor is None else convert
         parts, finished = [], 0
-        for task, receipt in run_tasks(run, tasks(), executor, on_exit=stopped.set):
-            parts.append(Converted.from_receipt(receipt))
-            finished += len(task.assets)
-            bar.update(max(0, finished - bar.n))
+        with closing(run_tasks(run, tasks(), executor, on_exit=stopped.set)) as results:
+            for task, receipt in results:
+                parts.append(Converted.from_receipt(receipt))
+                finished += len(task.assets)
+                bar.update(max(0, finished - bar.n))
     return Converted.concat(parts, receipts if write else [])
 
 
-def run_tasks(
-    function: Callable[[Work], Result],
-    tasks: Iterable[Work],
-    executor: Executor | None,
-    on_exit: Callable[[], object] = lambda: None,
-) -> Iterator[tuple[Work, Result]]:
-    """Each task with its result, as they finish. The default executor has a thread a core."""
-    running: dict[Future[Result], Work] = {}
-
-    def finished() -> Iterator[tuple[Work, Result]]:
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            yield running.pop(future), future.result()
-
-    with ExitStack() as stack:
-        most_in_flight = _MOST_TASKS_IN_FLIGHT
-        if executor is None:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-            threads = min(cores or os.cpu_count() or 1, _MOST_THREADS)
-            executor = stack.enter_context(ThreadPoolExecutor(threads))
-            most_in_flight = 2 * threads
-        try:
-            for task in tasks:
-                running[executor.submit(function, task)] = task
-                if len(running) >= most_in_flight:
-                    yield from finished()
-            while running:
-                yield from finished()
-        finally:
-            on_exit()
-            for future in running:
-                future.cancel()
-
-
-def progress_bar(total: int, label: str, unit: str) -> "tqdm[Never]":
-    """Shown only for work that takes over a second."""
-    return tqdm(total=total, desc=label, unit=unit, delay=1, leave=False, mininterval=0.5)
-
-
-def estimate(catalog: Catalog, files: Files, assets: pl.DataFrame) -> Estimate:
+def estimate(catalog: Catalog, files: Files, wanted: pl.Expr | bool) -> Estimate:
     lengths = catalog.scan("clips").select("n_frames").collect()["n_frames"]
-    clip_key = pl.when(~pl.col("origin").str.starts_with(FUTURES_PREFIX)).then("key")
-    keys = assets.select(clip_key).to_series()
-    return estimate_bytes(files, assets.with_columns(lengths.gather(keys), stream="origin"))
+    transfer_bytes = store_bytes = 0
+    for _, assets in _waves(catalog, wanted):
+        n_frames = lengths.gather(assets.select(pl.when(IS_CLIP).then("key")).to_series())
+        part = estimate_bytes(files, assets.with_columns(n_frames, stream="origin"))
+        transfer_bytes += part.transfer_bytes
+        store_bytes += part.store_bytes
+    return Estimate(transfer_bytes, store_bytes)
 
 
-def _require_room(catalog: Catalog, files: Files, assets: pl.DataFrame) -> None:
+def _waves(catalog: Catalog, wanted: pl.Expr | bool) -> Iterator[tuple[str, pl.DataFrame]]:
+    """The unfetched assets, in labelled parts that bound memory and split no archive."""
+    unfetched = catalog.unfetched(wanted)
+    if len(first := unfetched.head(_ASSETS_A_WAVE + 1).collect()) <= _ASSETS_A_WAVE:
+        yield from [("", first)] * bool(len(first))
+        return
+    del first
+    unit = pl.coalesce("archive", (pl.col("key") // 256).cast(pl.String)).alias("unit")
+    units = unfetched.group_by(unit).agg(pl.len(), pl.min("key")).sort("key", "unit").collect()
+    waves = units.with_columns(wave=pl.col("len").cum_sum() // _ASSETS_A_WAVE).partition_by("wave")
+    for number, wave in enumerate(waves, 1):
+        assets = unfetched.filter(unit.is_in(wave["unit"].implode())).collect()
+        yield f" part {number} of {len(waves)}", assets
+
+
+def _require_room(catalog: Catalog, files: Files, wanted: pl.Expr | bool) -> None:
     store = catalog.store
     if store.remote:
         return
-    needed, free = (
-        estimate(catalog, files, assets).store_bytes,
-        shutil.disk_usage(store.local_root).free,
-    )
+    needed = estimate(catalog, files, wanted).store_bytes
+    free = shutil.disk_usage(store.local_root).free
     if needed <= free:
         return
     # An interrupted run has already stored part of it.
-    stored = (
-        catalog.scan("arrays").select(pl.sum("shard_bytes")) if catalog.files("arrays") else None
-    )
-    committed = 0 if stored is None else stored.collect().item()
+    committed = sum(array.shard_bytes for array in stored_arrays(catalog))
     if needed > free + sum(size for _, size in store.sizes("arrays")) - committed:
         raise LakeError(
             f"{store.location}: converting needs about {needed / 1e9:.3g} GB, and the disk has "
@@ -137,7 +124,7 @@ def _require_room(catalog: Catalog, files: Files, assets: pl.DataFrame) -> None:
         )
 
 
-def _batches(assets: pl.DataFrame, *, is_remote: bool) -> Iterator[pl.DataFrame]:
+def _batches(assets: pl.DataFrame, *, is_remote: bool, on_threads: bool) -> Iterator[pl.DataFrame]:
     """Cut assets into tasks, the same way on every machine, so that a rerun finds its receipts."""
     if not len(assets):
         return
@@ -151,7 +138,10 @@ def _batches(assets: pl.DataFrame, *, is_remote: bool) -> Iterator[pl.DataFrame]
     assets = assets.with_columns(task=before // task_bytes)
     # A task takes whole clips; and whole archives, where those are enough to go round.
     whole_archives = is_remote or assets["archive"].n_unique() >= _MANY_ARCHIVES
-    unit = pl.when(pl.col("archive").is_null() | (not whole_archives)).then("key")
+    is_whole = pl.col("archive").is_not_null() & whole_archives
+    if not on_threads:  # each process would inflate a compressed archive for itself
+        is_whole |= ~pl.col("archive").fill_null(".tar").str.ends_with(".tar")
+    unit = pl.when(~is_whole).then("key")
     task = pl.col("task").min().over("archive", unit)
     cut = pl.struct(task, pl.col("archive") if is_remote else pl.lit(0)).rle_id()
     offset = 0

@@ -9,14 +9,13 @@ import xxhash
 
 from cliplake.catalog.clips import update_clips
 from cliplake.catalog.convert import Placement, Receipt
-from cliplake.catalog.frames import derive_tables
+from cliplake.catalog.frames import derive_tables, frame_columns
 from cliplake.catalog.locate import main_video
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.streams import name_streams, summarise
 from cliplake.catalog.tables import PLACEMENTS, Catalog
 from cliplake.errors import SourceError
 from cliplake.storage.layout import StoredArray
-from cliplake.storage.store import Store
 
 IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
 
@@ -46,10 +45,6 @@ class Converted:
         rows = pl.concat([pl.DataFrame(schema=PLACEMENTS), *(part.placements for part in parts)])
         arrays = [array for part in parts for array in part.arrays]
         return Converted(rows.sort("key", maintain_order=True), arrays, receipts)
-
-    def drop_receipts(self, store: Store) -> None:
-        for path in self.receipts:
-            store.delete(path)
 
 
 def place(catalog: Catalog, converted: Converted) -> Catalog:
@@ -81,6 +76,10 @@ def place(catalog: Catalog, converted: Converted) -> Catalog:
         held = pl.concat([old, new.filter(IS_CLIP)]).filter(~pl.col("origin").is_in(derived))
         facts = _lengths(catalog, held, n_frames).join(_digests(catalog, held), on="key")
         catalog = update_clips(catalog, facts.sort("key"))
+    else:
+        columns = (*frame_columns(catalog).values(), *catalog.snapshot.frame_columns.values())
+        if not new["stream"].is_in([column.stream for column in columns]).any():
+            return catalog
     return derive_tables(catalog, keys.to_numpy(), revisited=old["key"].unique().to_numpy())
 
 

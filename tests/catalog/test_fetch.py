@@ -92,3 +92,23 @@ def test_a_failed_fetch_commits_nothing_and_resumes(tmp_path):
     (source / "c0.npz").unlink()  # already converted, so not needed again
     assert_array_equal(sel.fetch()["rgb"], [clip["rgb"] for clip in clips])
     assert not list(path.glob("pending/*"))
+
+
+def test_a_file_rewritten_since_the_index_is_not_mixed_in(lake, tmp_path):
+    sel = lake.select()[:2].fetch("rgb")
+    np.savez(tmp_path / "source/c1.npz", **clip_arrays(99))
+    with pytest.raises(cliplake.SourceError, match=r"'c1'.*rewritten"):
+        sel.fetch()
+
+
+def test_converting_in_waves_gives_the_same_lake(monkeypatch, toy_source, toy_lake, tmp_path):
+    monkeypatch.setattr("cliplake.catalog.materialize._ASSETS_A_WAVE", 300)
+    waved = cliplake.ingest(toy_source, tmp_path / "waved")
+    assert waved.snapshot == 1
+    for query in (
+        "select sample_id, n_frames, digest from clips",
+        "select sample_id, frame, time, position from frames",
+        "from events",
+        "from futures",
+    ):
+        assert waved.sql(f"{query} order by all").equals(toy_lake.sql(f"{query} order by all"))

@@ -1,0 +1,53 @@
+"""Running tasks in parallel, on threads or on any executor."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import Never, TypeVar
+
+from tqdm.auto import tqdm
+
+Work = TypeVar("Work")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 16  # each holds a few blocks, and ingest stays under 1.5 GB
+_MOST_TASKS_IN_FLIGHT = 256
+
+
+def run_tasks(
+    function: Callable[[Work], Result],
+    tasks: Iterable[Work],
+    executor: Executor | None,
+    on_exit: Callable[[], object] = lambda: None,
+) -> Generator[tuple[Work, Result], None, None]:
+    """Each task with its result, as they finish. The default executor has a thread a core."""
+    running: dict[Future[Result], Work] = {}
+
+    def finished() -> Iterator[tuple[Work, Result]]:
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            yield running.pop(future), future.result()
+
+    with ExitStack() as stack:
+        most_in_flight = _MOST_TASKS_IN_FLIGHT
+        if executor is None:
+            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+            threads = min(cores or os.cpu_count() or 1, _MOST_THREADS)
+            executor = stack.enter_context(ThreadPoolExecutor(threads))
+            most_in_flight = 2 * threads
+        try:
+            for task in tasks:
+                running[executor.submit(function, task)] = task
+                if len(running) >= most_in_flight:
+                    yield from finished()
+            while running:
+                yield from finished()
+        finally:
+            on_exit()
+            for future in running:
+                future.cancel()
+
+
+def progress_bar(total: int, label: str, unit: str) -> "tqdm[Never]":
+    """Shown only for work that takes over a second."""
+    return tqdm(total=total, desc=label, unit=unit, delay=1, leave=False, mininterval=0.5)
