@@ -9,6 +9,8 @@ from cliplake import __version__
 from cliplake.commands import core
 from cliplake.commands.audit import audit
 from cliplake.commands.demo import demo
+from cliplake.commands.export import export
+from cliplake.commands.show import show
 from cliplake.errors import CliplakeError
 
 
@@ -26,6 +28,8 @@ for command in (
     core.sql,
     core.select,
     core.fetch,
+    show,
+    export,
     audit,
 ):
     cliplake.add_command(command)

@@ -27,7 +27,7 @@ from cliplake.query.resolve import Provenance, require_inside, require_lengths
 
 if TYPE_CHECKING:
     from cliplake.catalog.estimate import Estimate
-    from cliplake.query.analysis.matched import Matched
+    from cliplake.query.analysis.matched import Matched, Vary
     from cliplake.query.analysis.scores import Scores
     from cliplake.query.display import Figure
     from cliplake.query.lake import Lake
@@ -145,11 +145,23 @@ class Selection:
         require_inside(self.engine, items, 'pass edge="drop" or edge="pad"')
         return self.with_items(items, f"around({before}, {after}, {edge=})")
 
-    def export(self, path: str | os.PathLike[str]) -> Path:
-        """Write one line of JSON an item, and `<name>.meta.json` beside it."""
-        from cliplake.query.selection_file import export
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        to: Literal["jsonl", "npz", "lake", "duckdb"] = "jsonl",
+        streams: Names | None = None,
+    ) -> Path:
+        """Write `selection.jsonl` and its `.meta.json`; or NPZ files, a lake, or a DuckDB file."""
+        target = Path(path).expanduser()
+        if to == "jsonl":
+            from cliplake.query.selection_file import export
 
-        export(self.engine, self.items, self.provenance, target := Path(path).expanduser())
+            export(self.engine, self.items, self.provenance, target)
+        else:
+            from cliplake.query.exports import export_as
+
+            export_as(self, target, to, streams)
         return target
 
     def fetch(
@@ -188,13 +200,21 @@ class Selection:
         return self.with_items(sample(self, n, by, seed), f"sample({n}, {by=}, {seed=})")
 
     def split(
-        self, shares: Mapping[str, float], by: str = "family_id", seed: int = 0
+        self,
+        shares: Mapping[str, float],
+        by: str = "family_id",
+        seed: int = 0,
+        *,
+        exact: bool = False,
     ) -> dict[str, "Selection"]:
-        """Whole groups dealt into parts by a stable hash."""
+        """Whole groups dealt into parts by a stable hash.
+
+        A group keeps its part whatever else is selected; `exact` gives that up for exact shares.
+        """
         from cliplake.query.training.groups import split
 
-        step = f"split({dict(shares)}, {by=}, {seed=})"
-        parts = split(self, shares, by, seed)
+        step = f"split({dict(shares)}, {by=}, {seed=}, {exact=})"
+        parts = split(self, shares, by, seed, exact)
         return {name: self.with_items(items, f"{step}[{name!r}]") for name, items in parts.items()}
 
     def dataset(
@@ -246,7 +266,7 @@ class Selection:
 
         return mean_std(self, stream, axis)
 
-    def matched(self, same: Names, vary: Names | None = None) -> "Matched":
+    def matched(self, same: Names, vary: "Vary" = None) -> "Matched":
         """Sets of items that agree on `same`, aligned by their values of `vary`."""
         from cliplake.query.analysis.matched import match
 

@@ -4,6 +4,8 @@ from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import literal
 from cliplake.catalog.tables import Catalog
 
+# A bank may hold the frames that its draws share, and those have no draws.
+_SHARED_PAST = f"^{FUTURES_PREFIX}(observation$|observed_)"
 _NO_PLACEMENTS = """(
     select 0 as key, '' as id, '' as item, '' as origin, '' as stream, '' as "array",
         0::bigint as start, 0::bigint as stop, 0::bigint as length, '' as dtype,
@@ -35,7 +37,8 @@ def view_sql(catalog: Catalog, table: str) -> str:
         return f"""
             select link.sample_id, link.bank_id,
                 coalesce(placed.stream[{len(FUTURES_PREFIX) + 1}:], link.stream) as stream,
-                placed.length as n_draws
+                if(regexp_matches(placed.stream, {literal(_SHARED_PAST)}), null, placed.length)
+                    as n_draws
             from {catalog.sql_source("futures")} as link
             left join {_placements(catalog)} as placed
                 on placed.key = link.bank_key and placed.origin = link.origin

@@ -1,0 +1,27 @@
+"""The `export` command."""
+
+from typing import Literal
+
+import click
+
+import cliplake
+
+
+@click.command()
+@click.argument("lake")
+@click.argument("selection", required=False)
+@click.option("--to", "form", type=click.Choice(["npz", "lake", "duckdb"]), required=True)
+@click.option("-o", "--output", metavar="PATH", required=True)
+@click.option("--stream", "streams", multiple=True, help="A stream to export; may be repeated.")
+def export(
+    lake: str,
+    selection: str | None,
+    form: Literal["npz", "lake", "duckdb"],
+    output: str,
+    streams: tuple[str, ...],
+) -> None:
+    """Write a selection, or every clip, as NPZ files, a small lake, or a DuckDB catalog."""
+    opened = cliplake.open(lake)
+    chosen = opened.select() if selection is None else opened.load_selection(selection)
+    path = chosen.export(output, to=form, streams=streams or None)
+    click.echo(f"{len(chosen):,} {chosen.kind} in {path}")

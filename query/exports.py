@@ -1,0 +1,143 @@
+"""A selection as NPZ files, as a lake of its own, or as a DuckDB file of its catalog."""
+
+import logging
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cliplake.catalog.sqltext import connect, literal
+from cliplake.catalog.subset import write_subset
+from cliplake.catalog.tables import reporting_faults
+from cliplake.catalog.tasks import run_tasks
+from cliplake.errors import NotFetchedError, UsageError
+from cliplake.query.fetching import origins_to_fetch
+from cliplake.query.formats import write_json_lines
+from cliplake.query.lazy import LazyArray
+from cliplake.query.streams import holds_stream, stream_array
+from cliplake.query.views import table_names, view_sql
+from cliplake.storage.locations import open_store
+
+if TYPE_CHECKING:
+    from cliplake.query.selection import Selection
+
+log = logging.getLogger("cliplake")
+Names = str | Sequence[str] | None
+
+
+def export_as(selection: "Selection", path: Path, form: str, streams: Names) -> None:
+    writers = {"npz": _write_npz, "lake": _write_lake, "duckdb": _write_duckdb}
+    if form not in writers:
+        raise UsageError(f'cannot export to {form!r}; use "jsonl", "npz", "lake" or "duckdb"')
+    if not len(selection):
+        raise UsageError("the selection is empty, so there is nothing to export; check the query")
+    with reporting_faults(selection.engine.catalog.store), _new_path(path) as draft:
+        writers[form](selection, draft, streams)
+
+
+@contextmanager
+def _new_path(path: Path) -> Iterator[Path]:
+    """An export appears whole or not at all, and replaces nothing."""
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise UsageError(f"{path} already exists; remove it, or export to another path")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.resolve().parent) as folder:
+        yield (draft := Path(folder, "export"))
+        draft.replace(path)
+
+
+def _fetched_origins(selection: "Selection", streams: Names) -> set[str]:
+    engine, catalog = selection.engine, selection.engine.catalog
+    origins = origins_to_fetch(engine, streams, None, references=False)
+    if streams is None:
+        origins |= {name for name, info in engine.snapshot.streams.items() if info.derived}
+    keys = pl.Series(selection.items.key, dtype=pl.Int32).implode()
+    waiting = catalog.unfetched(pl.col("key").is_in(keys) & pl.col("origin").is_in(list(origins)))
+    for clip, origin in waiting.select("id", "origin").head(1).collect().iter_rows():
+        raise NotFetchedError(
+            f"clip {clip!r} has not fetched {origin!r}; run `cliplake fetch "
+            f"{catalog.store.location} selection.jsonl` first, or name the streams to export"
+        )
+    return origins
+
+
+def _write_npz(selection: "Selection", folder: Path, streams: Names) -> None:
+    engine, items = selection.engine, selection.items.explicit()
+    origins = _fetched_origins(selection, streams)
+    named = [streams] if isinstance(streams, str) else streams or ()
+    names = [name for name in named if name in selection.streams] + [
+        name
+        for name, info in engine.snapshot.streams.items()
+        if info.origin in origins and name not in named and (not named or info.origin in named)
+    ]
+    arrays = {}
+    for name in names + ["is_pad"] * (items.low is not None):
+        holds = np.ones(len(items), bool) if name == "is_pad" else holds_stream(engine, items, name)
+        if holds.any():
+            arrays[name] = (
+                holds,
+                holds.cumsum() - 1,
+                stream_array(engine, items.take_blocks(holds), name),
+            )
+    table = selection.table
+    # The number keeps names distinct, and the id is only a hint, so it cannot steer the path.
+    hints = (re.sub(r"[^A-Za-z0-9_.-]+", "_", clip)[:100] for clip in table["sample_id"])
+    paths = [f"{position:06d}_{hint}.npz" for position, hint in enumerate(hints)]
+
+    def write(position: int) -> None:
+        with zipfile.ZipFile(folder / paths[position], "x", zipfile.ZIP_DEFLATED) as archive:
+            for name, (holds, places, lazy) in arrays.items():
+                if holds[position]:
+                    member = re.sub(r"(^|/)\.*(?=/)", r"\1_", name)
+                    with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
+                        np.save(file, _stored_frames(lazy, int(places[position])))
+
+    folder.mkdir()
+    for _ in run_tasks(write, range(len(items)), None):
+        pass
+    with (folder / "selection.jsonl").open("wb") as file:
+        write_json_lines(table.with_columns(npz=pl.Series(paths)), file)
+
+
+def _stored_frames(lazy: LazyArray, position: int) -> NDArray[Any]:
+    """A range may end on the clip's last frame, from which no action leads."""
+    stream = lazy.parts[0]
+    item, index = stream.items.take(np.array([position])), stream.index
+    if stream.by_frame and item.kind == "ranges" and item.low is None and item.step[0] > 0:
+        end = index.first_frame + index.rows[item.key[0]]
+        return lazy[position, : len(range(item.start[0], end, item.step[0]))].read()
+    return lazy[position].read()
+
+
+def _write_lake(selection: "Selection", folder: Path, streams: Names) -> None:
+    origins, keys = _fetched_origins(selection, streams), np.unique(selection.items.key)
+    write_subset(selection.engine.catalog, keys, origins, open_store(folder))
+    selection.export(folder / "selection.jsonl")
+
+
+def _write_duckdb(selection: "Selection", path: Path, streams: Names) -> None:
+    engine, catalog = selection.engine, selection.engine.catalog
+    chosen = engine.clips(["sample_id", "family_id", "cell_id"])[np.unique(selection.items.key)]
+    with connect(catalog.store.local_root / "tables", path.parent) as connection:
+        connection.register("chosen", chosen)
+        # This storage version opens in DuckDB 1.x too.
+        connection.execute(f"attach {literal(str(path))} as target (storage_version 'v1.2.0')")
+        for table in table_names(catalog):
+            try:
+                engine.sql(f"from {table} limit 0")
+            except NotFetchedError:
+                log.warning("`%s` is left out, since some clips are not fetched", table)
+                continue
+            key = {"families": "family_id", "cells": "cell_id"}.get(table, "sample_id")
+            rows = f"from ({view_sql(catalog, table)})"
+            if len(chosen) < len(engine.sample_ids):
+                rows += f" where {key} in (select {key} from chosen)"
+            connection.execute(f"create table target.{table} as {rows}")
+        connection.execute("detach target")
