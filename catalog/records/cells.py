@@ -38,18 +38,31 @@ def type_sheets(sheets: Sequence[Sheet], labels: Collection[str]) -> list[Block]
     """A block for each sheet. Columns named in `labels` stay text unless plain integers."""
     whole = join_blocks([block_of_table(_renamed(s.cells, sheets[0]), s.locate) for s in sheets])
     labels = {name.lower() for name in labels}
-    semicolons = any(sheet.delimiter == ";" for sheet in sheets)
+    mark = _decimal_mark(whole.table, {sheet.delimiter for sheet in sheets})
     notes, columns = list(whole.notes), {}
     for name, cells in zip(whole.table.column_names, whole.table.columns, strict=True):
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower()
         is_label = name.lower() in labels or bool(_LABEL.search(words))
-        columns[name] = _typed(cells, name, is_label, semicolons, whole.locate, notes)
+        columns[name] = _typed(cells, name, is_label, mark, whole.locate, notes)
     table, blocks, start = pa.table(columns), [], 0
     for sheet in sheets:
         block = block_of_table(table.slice(start, len(sheet.cells)), sheet.locate)
         blocks.append(replace(block, notes=tuple(notes)))
         start += block.size
     return blocks
+
+
+def _decimal_mark(cells: pa.Table, delimiters: set[str]) -> str | None:
+    """A comma where some column of a semicolon or tab file shows one."""
+    for column in cells.slice(0, 1000).columns if delimiters != {","} else ():
+        values = pc.unique(column).drop_null()
+        if _all(values, _COMMA) and not _all(values, _INTEGER):
+            return "," if ";" in delimiters or not _could_be_grouped(values, ",") else None
+    return None
+
+
+def _could_be_grouped(cells: pa.Array, mark: str) -> bool:
+    return _all(cells, f"{_INTEGER}|{_GROUPED.format(re.escape(mark))}")
 
 
 def _renamed(cells: pa.Table, first: Sheet) -> pa.Table:
@@ -63,7 +76,7 @@ def _typed(
     cells: pa.ChunkedArray,
     name: str,
     is_label: bool,
-    semicolons: bool,
+    decimal_mark: str | None,
     locate: Callable[[int], str],
     notes: list[str],
 ) -> pa.Array:
@@ -95,11 +108,17 @@ def _typed(
     elif _all(lower, "true|false"):
         values = pc.equal(lower, "true")
     elif _all(lower, _POINT):
+        if decimal_mark == "," and _could_be_grouped(lower, "."):
+            raise ambiguous(".")
         values = _floats(lower)
     elif _all(lower, _COMMA):
-        if not semicolons and _all(lower, f"{_INTEGER}|{_GROUPED.format(',')}"):
+        if decimal_mark != "," and _could_be_grouped(lower, ","):
             raise ambiguous(",")
         values = _floats(pc.replace_substring(lower, ",", "."))
+    elif _all(lower, rf"{_POINT}|-?[1-9]\d?\d?(,\d\d\d)+(\.\d+)?"):
+        values = _floats(pc.replace_substring(lower, ",", ""))
+    elif _all(lower, rf"{_COMMA}|-?[1-9]\d?\d?(\.\d\d\d)+(,\d+)?"):
+        values = _floats(pc.replace_substring(pc.replace_substring(lower, ".", ""), ",", "."))
     elif _all(lower, r"(?s)\[.*\]|\{.*\}"):
         values = _nested(distinct.to_pylist(), name, notes)
     else:

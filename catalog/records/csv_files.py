@@ -1,6 +1,7 @@
 """Delimited text as spreadsheets and scripts save it, read as cells of text."""
 
 import csv
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,8 @@ from cliplake.catalog.records.values import MAX_FIELDS
 from cliplake.errors import SourceError
 
 _DELIMITERS = "\t;,|"
+_FILE = re.compile(r".+\.(np[yz]|mp4|h5|png|jpg)", re.IGNORECASE)
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _HEAD_LINES = 60
 _BATCH_ROWS = 2000
 
@@ -85,23 +88,26 @@ def _find_header(head: list[str]) -> tuple[str, int]:
         for row in reader:
             filled = [at for at, cell in enumerate(row, 1) if cell.strip()]
             if filled and not (row[0].startswith(("# ", "sep=")) and not rows):
-                rows.append((line, len(row), filled))
+                rows.append((line, row, filled))
             line = reader.line_num
         if not rows:
             continue
         # A title fills few cells, even where a spreadsheet pads it with delimiters.
         width = Counter(filled[-1] for _, _, filled in reversed(rows)).most_common(1)[0][0]
-        for at, (line, count, filled) in enumerate(rows):
+        for at, (line, row, filled) in enumerate(rows):
             if filled[-1] >= width and 2 * len(filled) >= width and len(filled) > 1:
-                even = sum(other == count for _, other, _ in rows[at:]) / len(rows)
-                if even > best:
-                    best, found = even, (delimiter, line)
+                even = sum(len(other) == len(row) for _, other, _ in rows[at:]) / len(rows)
+                is_data = any(_NUMBER.fullmatch(cell) or _FILE.fullmatch(cell) for cell in row)
+                if even > best:  # a header that is short of a name is still the header
+                    best, found = even, (delimiter, rows[at - 1][0] if is_data and at else line)
                 break
     return found
 
 
 def _names(header: list[str], where: str) -> list[str]:
     names = [name.strip() for name in header]
+    if file := next((name for name in names if _FILE.fullmatch(name) and "/" in name), None):
+        raise SourceError(f"{where}: {file!r} is no column name; add a header row above it")
     if len(names) > MAX_FIELDS:
         raise SourceError(f"{where}: more than {MAX_FIELDS:,} columns; keep arrays in NPZ files")
     for name, count in Counter(filter(None, names)).most_common(1):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from cliplake.catalog.files import Files
-from cliplake.catalog.records.table import Block, Row, block_of_rows, block_of_table
+from cliplake.catalog.records.table import Block, Row, block_of_rows
 from cliplake.catalog.records.text import (
     MAX_DOCUMENT_BYTES,
     MAX_LINE_BYTES,
@@ -26,8 +27,8 @@ from cliplake.catalog.records.values import EXACT_FLOAT, TOO_DEEP, common_type, 
 from cliplake.errors import SourceError
 
 _FIRST_PIECE_BYTES = 2**17
-_PIECE_BYTES = 2**23
-_THREAD_BYTES = 2**20
+_PIECE_BYTES = 2**22
+_THREAD_BYTES = 2**19
 
 
 class SeveralDocumentsError(SourceError):
@@ -47,9 +48,12 @@ def read_json(files: Files, path: str) -> Any:
     )
 
 
-def document_block(document: Any, key: str | None, where: str) -> Block:
-    """The records of a document: its list, the list under `key`, or the object itself."""
-    for part in [] if key is None else [key] if key in _keys(document) else key.split("."):
+def document_block(document: Any, key: str | None, where: str, max_rows: int | None) -> Block:
+    """The records of a document: its list, the list under `key`, or the object itself.
+
+    An object of records, under `key` or with the key "" at the top, gives each its key as `key`.
+    """
+    for part in [] if not key else [key] if key in _keys(document) else key.split("."):
         found = [name for name in _keys(document) if name.lower() == part.lower()]
         if not found:
             raise SourceError(
@@ -60,9 +64,11 @@ def document_block(document: Any, key: str | None, where: str) -> Block:
     if isinstance(document, dict) and key is None:
         return block_of_rows([document], lambda _: where)
     if isinstance(document, dict):  # records by their ids or paths
-        rows = [{"key": name} | _as_record(value) for name, value in document.items()]
+        rows = [
+            {"key": name} | _as_record(value) for name, value in islice(document.items(), max_rows)
+        ]
     elif isinstance(document, list):
-        rows = [_as_record(value) for value in document]
+        rows = [_as_record(value) for value in document[:max_rows]]
     else:
         raise SourceError(f"{where}: holds no records; write a list of objects")
     return block_of_rows(rows, lambda row: f"{where}, record {row + 1}")
@@ -92,8 +98,8 @@ class LineReader:
                 reread = partial(_reread, self._files, path, offset, len(piece))
                 table = self._parse_as_before(piece)
                 if table is not None and len(table) == line_count:
-                    block = block_of_table(table, at_lines(where, range(line, line + line_count)))
-                    yield Block(block.columns, block.size, block.locate, reread)
+                    locate = at_lines(where, range(line, line + line_count))
+                    yield Block(_shared_columns(table), line_count, locate, reread)
                     size_bytes = min(2 * size_bytes, _PIECE_BYTES)
                 else:
                     lines, rows = _parse_lines(piece, where, line)
@@ -127,6 +133,16 @@ class LineReader:
         if any((pc.max(pc.abs(leaf)).as_py() or 0) >= EXACT_FLOAT for leaf in floats):
             return None
         return table
+
+
+def _shared_columns(table: pa.Table) -> dict[str, pa.Array]:
+    """Equal text columns, such as an index's paths and members, are held once."""
+    columns: dict[str, pa.Array] = {}
+    texts: dict[str | None, pa.Array] = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        twin = texts.setdefault(column[0].as_py(), column) if column.type == "string" else column
+        columns[name] = twin if twin is not column and twin.equals(column) else column
+    return columns
 
 
 def at_lines(where: str, lines: Sequence[int]) -> Callable[[int], str]:

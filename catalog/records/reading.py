@@ -39,7 +39,7 @@ FORMATS = {
 _PEEK_ROWS = 500
 
 _Parts = list[tuple[str, Block | Sheet]]
-_kept: WeakKeyDictionary[Files, dict[tuple[Any, ...], _Parts]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Files, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def read_records(
@@ -67,10 +67,20 @@ def read_records(
 
 
 def peek_records(files: Files, path: str, *, records: str | None = None) -> Records:
-    """The first records of one file: some hundreds, or all of a JSON document."""
+    """The first records of one file: some hundreds of them."""
     for part in _parts(files, path, records, LineReader(files), _PEEK_ROWS):
         return _joined([(path, part)], ())
     return _joined([], ())
+
+
+def peek_document(files: Files, path: str) -> Any:
+    """A JSON document, or None for JSON Lines. The next read of its records parses nothing."""
+    try:
+        document = read_json(files, path)
+    except SeveralDocumentsError:
+        return None
+    _kept.setdefault(files, {})[path] = document
+    return document
 
 
 def from_rows(rows: Sequence[dict[str, Any]], origins: Sequence[str]) -> Records:
@@ -116,8 +126,12 @@ def _parts(
     elif kind == "lines":
         yield from lines.blocks(path)
     else:
+        kept = _kept.get(files, {})
         try:
-            yield document_block(read_json(files, path), records, files.describe(path))
+            document = kept[path] if path in kept else read_json(files, path)
+            if max_rows is None:
+                kept.pop(path, None)
+            yield document_block(document, records, files.describe(path), max_rows)
         except SeveralDocumentsError:
             yield from lines.blocks(path)
 

@@ -1,13 +1,182 @@
 """Any dataset that lists its clips in JSONL, JSON, CSV or Parquet files."""
 
-from cliplake.catalog.files import Files
-from cliplake.catalog.recipe import Recipe
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import msgspec
+import pyarrow as pa
+
+from cliplake.catalog.containers import kind_of, video
+from cliplake.catalog.files import Files, explained, open_files
+from cliplake.catalog.mapping import cast, core_expression, evaluate
+from cliplake.catalog.recipe import Clips, Recipe
 from cliplake.catalog.records import Records, read_records
-
-
-def detect(files: Files) -> Recipe | None:
-    return None
+from cliplake.catalog.sources.manifest_banks import (
+    clip_side,
+    draft_banks,
+    draft_own_banks,
+    is_bank_file,
+)
+from cliplake.catalog.sources.manifest_fields import Field, completed, fields_of, named
+from cliplake.catalog.sources.manifest_index import draft_index
+from cliplake.catalog.sources.manifest_paths import Location, Locator, Places
+from cliplake.catalog.sources.manifest_repeats import merge_repeats, with_file_names
+from cliplake.catalog.sources.manifest_roles import Roles, draft_factors, draft_roles
+from cliplake.catalog.sources.manifest_settings import FPS, FRAME_COUNT, OBSERVED, Settings
+from cliplake.catalog.sources.manifest_streams import (
+    draft_streams,
+    find_locations,
+    holds_arrays,
+    shows_colour,
+)
+from cliplake.catalog.sources.manifest_survey import Survey, patterns_of, records_key, survey
+from cliplake.catalog.sources.streams import listed
+from cliplake.errors import RecipeError, SourceError
 
 
 def records(files: Files, recipe: Recipe) -> Records:
-    return read_records(files, recipe.clips.files, records=recipe.clips.records)
+    clips = recipe.clips
+    patterns = clips.files or [files.only] * bool(files.only)
+    if not patterns:
+        raise RecipeError('recipe [clips]: name the manifests, as in files = ["manifests/*.jsonl"]')
+    naming = [clips.sample_id, clips.family_id, clips.trajectory_id, clips.split]
+    naming += [stream.path for stream in recipe.streams.values()]
+    words = re.findall(r"""'[^']*'|"([^"]*)"|(\w+)""", " ".join(filter(None, naming)))
+    labels = [quoted or bare for quoted, bare in words]
+    found = read_records(files, patterns, records=clips.records, labels=labels)
+    return _with_video_rates(files, merge_repeats(with_file_names(found), clips), recipe)
+
+
+def detect(files: Files) -> Recipe | None:
+    found = survey(files, files.names())
+    if not found.clips:
+        return None
+    places = Places(files, cache(lambda: _listing(files)), pa.chunked_array([], pa.string()))
+    paths = [path for one in found.clips for field in one.path_fields for path in field.texts]
+    if files.only and not any(map(places.is_loose, paths)):
+        found = survey(files, places.listing())
+    patterns, key = patterns_of(found.clips), records_key(found.clips)
+    notes = [f"Clips: {listed(patterns)}.", *found.notes]
+    table = with_file_names(read_records(files, patterns, records=key, keep=True)).table
+    fields = fields_of(table.drop_columns(["manifest_file", "manifest_files"]))
+
+    index, archive = None, next((field for field in fields if field.names_archives), None)
+    if found.index:
+        index, indexed = draft_index(places, found.index, paths, notes)
+        places, archive = replace(places, indexed=indexed), None
+    locator = Locator(places, table, fields, notes)
+    if archive:  # its members cannot be seen
+        located = [Location(f, f.sql, tuple(f.texts), f.name) for f in fields if f.names_files]
+    else:
+        located = find_locations(locator, fields, index is not None)
+    own = [one for one in located if not is_bank_file(one, located)]
+    if not any(map(holds_arrays, own)) or _is_a_bystander(files, found, own, len(table)):
+        if files.only in patterns and not kind_of(files.only):
+            raise SourceError(
+                f"{files.describe(files.only)}: no field names a file in or below its folder (the "
+                f"fields are {listed(fields, 12)}); point at the dataset's top folder, or write a "
+                "recipe (docs/recipes.md)"
+            )
+        return None
+    archive_sql = locator.files([archive])[0].sql if archive else None
+    streams, videos = draft_streams(places, own, archive_sql, notes)
+    recipe = Recipe(
+        video=videos, clips=Clips(files=patterns, records=key), asset_index=index, streams=streams
+    )
+    recipe, roles = _with_roles(recipe, table, fields, own, Settings(found.documents, notes), notes)
+
+    futures = []
+    if found.banks or len(own) < len(located):
+        side = clip_side(table, fields, roles)
+        futures = [kind for one in found.banks for kind in draft_banks(places, one, side, notes)]
+        futures += draft_own_banks(recipe.clips, [o for o in located if o not in own], side, notes)
+    elif index:
+        notes.append("No list of future banks was found.")
+    return msgspec.structs.replace(recipe, futures=tuple(futures), notes=tuple(notes))
+
+
+def _with_roles(
+    recipe: Recipe,
+    table: pa.Table,
+    fields: Sequence[Field],
+    locations: Sequence[Location],
+    settings: Settings,
+    notes: list[str],
+) -> tuple[Recipe, Roles]:
+    best = max(locations, key=lambda one: (holds_arrays(one), one.field.count, shows_colour(one)))
+    main = Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
+    file = Field(("manifest_file",), "manifest_file", table["manifest_file"])
+    roles = draft_roles(fields, file, main, settings.weights(), notes)
+    factors, columns = draft_factors(fields, roles, settings.names("factors"), notes)
+    cohorts = roles.cohort_names
+    numbers = [field for field in fields if not field.is_nested and not field.is_text]
+    fps, n_frames = (completed(named(numbers, *names)) for names in (FPS, FRAME_COUNT))
+    observed = settings.number(OBSERVED, fields, cohorts)
+    has_event_files = any(stream.table for stream in recipe.streams.values())
+    clips = msgspec.structs.replace(
+        recipe.clips,
+        **roles.sql,
+        n_frames=n_frames.sql if n_frames else settings.frame_count(len(table), cohorts),
+        fps=fps.sql if fps else None,
+        columns=columns,
+        objects=_listed_rows(fields, "objects"),
+        events=None if has_event_files else _listed_rows(fields, "events"),
+    )
+    recipe = msgspec.structs.replace(
+        recipe,
+        fps=None if fps else settings.number(FPS, (), cohorts),
+        observed_frames=int(observed) if observed else None,
+        factors=tuple(factors),
+        clips=clips,
+        sampler=settings.sampler(cohorts, factors),
+    )
+    return recipe, roles
+
+
+def _with_video_rates(files: Files, found: Records, recipe: Recipe) -> Records:
+    """Where nothing states a frame rate, each clip has that of its local video file."""
+    main = recipe.streams.get((*recipe.video, "rgb")[0])
+    is_stated = recipe.fps or core_expression(recipe, found.table, "fps")
+    if is_stated or main is None or main.archive or files.remote or not len(found.table):
+        return found
+    paths = evaluate("streams", found.table, {"path": cast(main.path)})[0].to_pylist()
+    rates = {}
+    for path in dict.fromkeys(filter(None, paths)):
+        if kind_of(path) == "video" and files.stat(path):
+            with explained(files, path), video.open(files, path) as opened:
+                rates[path] = opened.fps
+    if not rates:
+        return found
+    column = pa.array([rates.get(path) for path in paths], pa.float64())
+    return replace(found, table=found.table.append_column("fps", column))
+
+
+def _listing(files: Files) -> Sequence[str]:
+    """Every file of the source, or of the folder of a manifest that was named by itself."""
+    if not files.only:
+        return files.names()
+    try:
+        folder = files.location.removesuffix(files.only)
+        with open_files(folder, revision=files.revision) as beside:
+            return beside.names()
+    except SourceError:  # a web server lists nothing
+        return files.names()
+
+
+def _is_a_bystander(files: Files, found: Survey, own: Sequence[Location], rows: int) -> bool:
+    """Whether a table, such as one of scores, names a small part of a folder of episodes."""
+    if files.only or found.index or any("manifest" in one.paths[0].lower() for one in found.clips):
+        return False
+    kinds = [kind_of(one.examples[0]) for one in own]
+    kinds = [kind for kind in kinds if kind not in ("images", "json", "zarr")]
+    return sum(kind_of(name) in kinds for name in files.names()) > 2 * rows * len(kinds)
+
+
+def _listed_rows(fields: Sequence[Field], name: str) -> str | None:
+    for field in named(fields, name):
+        kind = field.values.type
+        if pa.types.is_list(kind) and pa.types.is_struct(kind.value_type):
+            return field.sql
+    return None

@@ -1,0 +1,263 @@
+"""The catalog at Toy v2.1's size, with metadata only: 237,150 clips and 2.4 million assets.
+
+python -m benchmarks.catalog [PART ...] [--scale N] [--fetches N] [--cache FOLDER]
+"""
+
+import argparse
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+import cliplake
+from benchmarks.timing import compare, duration, markdown_table, median_seconds, seconds, verdict
+from cliplake.demo import write_toy, write_toy_metadata
+from cliplake.demo.packing import npz_bytes, tar_bytes
+
+CACHE = Path(tempfile.gettempdir(), "cliplake-bench")
+CLIPS, FRAMES = 237_150, 96
+COHORT = """select sample_id from clips
+    where split = 'train' and geometry = 'rigid' and 'enriched' in cohorts"""
+_CLI = str(Path(sys.executable).with_name("cliplake"))
+Row = tuple[str, str, str, str]
+
+
+def big_source(scale: int = 1, cache: Path = CACHE) -> Path:
+    """Toy v2.1's manifests and index, `scale` times over. About 1 GB a scale, and no archives."""
+
+    def build(folder: Path) -> None:
+        if scale == 1:
+            write_toy_metadata(folder)
+            return
+        one = big_source(1, cache)
+        for path in one.rglob("*.json*"):
+            target = folder / path.relative_to(one)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            content = path.read_bytes()
+            with target.open("wb") as file:
+                for copy in range(scale if path.suffix == ".jsonl" else 1):
+                    renamed = content.replace(b"v20_", b"v%d0_" % (copy + 2))
+                    file.write(renamed.replace(b"v22_", b"v%d2_" % (copy + 2)))
+
+    return _cached(cache / f"source-{scale}", build)
+
+
+def big_lake(scale: int = 1, cache: Path = CACHE) -> Path:
+    """The catalog-only lake of `big_source`, built once. Copy it before changing it."""
+    return _cached(cache / f"lake-{scale}", lambda lake: _ingest(big_source(scale, cache), lake))
+
+
+def filled_lake(scale: int = 1, cache: Path = CACHE) -> Path:
+    """The same clips, all fetched: `rgb` is one pixel, and `speed` a uniform column of `frames`."""
+
+    def build(folder: Path) -> None:
+        source, rng = folder / "source", np.random.default_rng(0)
+        shutil.copytree(big_source(scale, cache) / "manifests", source, copy_function=os.link)
+        np.save(source / "rgb.npy", rng.integers(0, 256, (4096, FRAMES, 1, 1, 3), np.uint8))
+        np.save(source / "speed.npy", rng.random((4096, FRAMES), np.float32))
+        names = ("rgb", "speed") if scale == 1 else ("rgb",)
+        stream = {"index": "hash(sample_id) % 4096", "timed": True}
+        recipe = {
+            "fps": 24,
+            "factors": ["split", "geometry", "regime", "camera"],
+            "clips": {"files": ["*.jsonl"]},
+            "streams": {name: stream | {"path": f"'{name}.npy'"} for name in names},
+        }
+        cliplake.ingest(source, folder / "lake", recipe=recipe)
+
+    return _cached(cache / f"filled-{scale}", build) / "lake"
+
+
+def ingest(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    scale = options.scale
+    time_s, peak_bytes = _ingest(big_source(scale, options.cache), scratch / "lake")
+    yield _timed("catalog-only ingest, with detection", time_s, 20 * _allowance(scale))
+    yield _sized("its peak memory", peak_bytes, 2e9 * _allowance(scale))
+    if not (cached := options.cache / f"lake-{scale}").exists():
+        shutil.move(scratch / "lake", cached)
+
+
+def query(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    path, allowance = filled_lake(options.scale, options.cache), _allowance(options.scale)
+    limit_s = 0.1 if options.scale == 1 else 0.15
+    yield _timed("open", median_seconds(lambda: cliplake.open(path)), limit_s)
+    lake = cliplake.open(path)
+    yield _timed("first cohort query to a LazyArray", seconds(lambda: lake.select(COHORT)["rgb"]))
+    time_s = median_seconds(lambda: lake.select(COHORT)["rgb"])
+    yield _timed(f"cohort query ({len(lake.select(COHORT)):,} clips)", time_s, 0.05 * allowance)
+    every = lake.select()
+    time_s = median_seconds(lambda: len(every.windows(16)))
+    yield _timed(f"windows(16) ({len(every.windows(16)):,})", time_s, 0.01 * allowance)
+    tracemalloc.start()
+    len(every.windows(16))
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    yield _sized("its peak NumPy and Python memory", peak_bytes, 1e7 * allowance)
+    time_s = median_seconds(lambda: every.export(scratch / "selection.jsonl"), repeats=1)
+    yield _timed(f"export of {len(every):,} clips", time_s, 2.5 * allowance)
+
+
+def fetches(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    """Each fetch converts the video of one clip. With --cache, a stopped run goes on."""
+    folder = _cached(
+        options.cache / f"fetches-{options.fetches}", lambda to: _fetchable(to, options)
+    )
+    path = folder / "lake"
+    if not path.exists():
+        _ingest(folder / "source", path)
+    lake = cliplake.open(path)
+    todo = json.loads((folder / "ids.json").read_text())[lake.snapshot - 1 :]
+    one = "select sample_id from clips where sample_id = ?"
+    times = [seconds(lambda n=name: lake.select(one, [n]).fetch("rgb")) for name in todo]
+    if times:
+        yield _timed("one small fetch, median", float(np.median(times)))
+    lakes = [cliplake.open(path, snapshot=1), cliplake.open(path)]
+    calls: dict[str, Callable[[int], object]] = {
+        "open": lambda at: cliplake.open(path, snapshot=(1, None)[at]),
+        "cohort query": lambda at: lakes[at].select(COHORT),
+        "open and first cohort query": lambda at: cliplake.open(
+            path, snapshot=(1, None)[at]
+        ).select(COHORT),
+    }
+    for name, call in calls.items():
+        found = compare({at: partial(call, at) for at in (0, 1)}, repeats=9)
+        yield _ratio(
+            f"{name} after {options.fetches:,} fetches, against before", *found.values(), 2
+        )
+
+
+def frames(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    path = filled_lake(1, options.cache)
+    lake = cliplake.open(path)
+    tables = [str(lake.engine.catalog.path(file)) for file in lake.engine.catalog.files("frames")]
+    connection = duckdb.connect()
+    columns = ", ".join(connection.read_parquet(tables).columns[:2])
+    for condition in ("speed > 0.999", "speed > 0.9"):
+        ours = f"select sample_id, frame from frames where {condition}"
+        bare = f"select {columns} from read_parquet({tables}) where {condition}"
+        found = compare(
+            {
+                "bare": lambda sql=bare: connection.sql(sql).to_arrow_table(),
+                "ours": lambda sql=ours: lake.select(sql)["speed"],
+            }
+        )
+        what = f"{len(lake.select(ours)):,} of {CLIPS * FRAMES:,} frames, against bare DuckDB"
+        yield _ratio(what, *found.values(), 1.5)
+
+
+def cli(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    cliplake.ingest(write_toy(scratch / "source", size=16, frames=16), scratch / "lake")
+    for arguments, limit_s in (
+        (["--help"], 0.15),
+        (["sql", str(scratch / "lake"), "select split, count(*) from clips group by all"], 0.7),
+    ):
+        run = partial(subprocess.run, [_CLI, *arguments], check=True, capture_output=True)
+        yield _timed(f"`cliplake {arguments[0]}`", median_seconds(run), limit_s)
+
+
+def _fetchable(folder: Path, options: argparse.Namespace) -> None:
+    """The big source, in which some clips' videos exist, each in an archive of its own."""
+    one, source = big_source(1, options.cache), folder / "source"
+    shutil.copytree(one, source, ignore=shutil.ignore_patterns("asset_index.jsonl"))
+    (source / "archives").mkdir()
+    ids: list[str] = []
+    video = npz_bytes(rgb=np.zeros((FRAMES, 8, 8, 3), np.uint8))
+    with (one / "asset_index.jsonl").open() as old, (source / "asset_index.jsonl").open("w") as new:
+        videos = 0
+        for line in old:
+            videos += (is_video := '/rgb.npz"' in line and "references/" not in line)
+            if is_video and videos % (CLIPS // options.fetches) == 0 and len(ids) < options.fetches:
+                row = json.loads(line)
+                packed = tar_bytes([(row["member"], video)])
+                row["archive"] = f"archives/{len(ids)}.tar"
+                row["sha256"], row["archive_sha256"] = (
+                    sha256(b).hexdigest() for b in (video, packed)
+                )
+                (source / row["archive"]).write_bytes(packed)
+                ids.append(row["path"].split("/")[-2])
+                line = json.dumps(row) + "\n"
+            new.write(line)
+    (folder / "ids.json").write_text(json.dumps(ids))
+
+
+def _cached(folder: Path, build: Callable[[Path], object]) -> Path:
+    if not folder.exists():
+        draft = folder.with_name(f"{folder.name}.partial")
+        shutil.rmtree(draft, ignore_errors=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        build(draft)
+        draft.rename(folder)
+    return folder
+
+
+def _ingest(source: Path, lake: Path) -> tuple[float, float]:
+    """The time and peak memory of the command, in a process of its own."""
+    # A child inherits its parent's peak, so the measurement goes through a small go-between.
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measure, _CLI, "ingest", source, lake, "--catalog-only"]
+    start = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    unit_bytes = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, int(done.stdout) * unit_bytes
+
+
+def _allowance(scale: int) -> float:
+    """Ten times the catalog may cost twelve times as much."""
+    return 1 if scale == 1 else 1.2 * scale
+
+
+def _timed(what: str, time_s: float, limit_s: float | None = None) -> Row:
+    if limit_s is None:
+        return what, duration(time_s), "", ""
+    return what, duration(time_s), duration(limit_s), verdict(time_s <= limit_s)
+
+
+def _sized(what: str, size_bytes: float, limit_bytes: float) -> Row:
+    sizes = f"{size_bytes / 1e6:,.1f} MB", f"{limit_bytes / 1e6:,.0f} MB"
+    return what, *sizes, verdict(size_bytes <= limit_bytes)
+
+
+def _ratio(what: str, base_s: float, time_s: float, limit: float) -> Row:
+    measured = f"{time_s / base_s:.2f}× ({duration(time_s)} against {duration(base_s)})"
+    return what, measured, f"{limit}×", verdict(time_s <= limit * base_s)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (ingest, query, fetches, frames, cli)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
+    parser.add_argument("--scale", type=int, default=1, help="of ingest and query")
+    parser.add_argument("--fetches", type=int, default=3000)
+    parser.add_argument("--cache", type=Path, help="keep the generated data here between runs")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no part {min(unknown)!r}")
+    logging.getLogger("cliplake").setLevel(logging.ERROR)
+    rows: list[Row] = []
+    with tempfile.TemporaryDirectory() as folder:
+        options.cache = options.cache or Path(folder, "cache")
+        for name in options.parts or parts:
+            with tempfile.TemporaryDirectory() as scratch:
+                rows += parts[name](options, Path(scratch))
+    print(markdown_table(("what", "measured", "target", ""), rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,278 @@
+"""Which fields are the id, family, trajectory, split, cohorts and factors."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cliplake.catalog.mapping import CORE_COLUMNS, RESERVED_COLUMNS
+from cliplake.catalog.sources.manifest_fields import (
+    ID_WORDS,
+    Field,
+    completed,
+    count_distinct,
+    determines,
+    named,
+)
+from cliplake.catalog.sources.manifest_survey import may_name_clips
+from cliplake.catalog.sources.streams import listed, split_of
+from cliplake.catalog.sqltext import literal
+
+CLIP_IDS = ("sample_id", "clip_id", "clip_uid", "sample_uid", "render_id", "id", "uid", "uuid")
+FAMILY_WORDS = {"family", "fam"}
+TRAJECTORY_WORDS = {"trajectory", "traj", "rollout"}
+_SPLIT_NAMES = ("split", "partition", "subset", "data_split", "fold")
+_SPLIT_IN_NAME = r"(?:^|[^a-z])(train(?:ing)?|val(?:id|idation)?|test(?:ing)?|eval)(?:[^a-z]|$)"
+_COHORT_NAMES = ("cohorts", "cohort", "memberships", "cohort_memberships", "groups", "tags")
+_NOT_FACTORS = ID_WORDS | {"seed", "version", "frames", "fps", "bytes", "size", "hash", "width"}
+_MAX_LEVELS = 12
+_MAX_FACTORS = 12
+
+
+@dataclass(frozen=True)
+class Roles:
+    sample_id: Field
+    family: Field | None
+    trajectory: Field | None
+    split: Field | None
+    cohorts: Field | None
+    cohort_names: set[str]
+    sql: dict[str, str]  # by the key of [clips]
+
+
+def draft_roles(
+    fields: Sequence[Field],
+    file: Field,
+    main: Field,
+    weighted: Collection[str],
+    notes: list[str],
+) -> Roles:
+    """`file` gives each row's manifest, `main` its main file; `weighted` names cohorts."""
+    labels = [field for field in fields if field.is_label and not field.names_archives]
+    split = _split(labels)
+    sql = _split_by_name(file, main, notes) if split is None else {"split": split.sql}
+    sample_id, sql["sample_id"] = _sample_id(labels, file, main, split, sql.get("split"), notes)
+    others = [field for field in labels if field is not split]
+    family = _family(others, split, sample_id, notes)
+    trajectory = _by_words(others, TRAJECTORY_WORDS, ("physics_id", "simulation_id", "sim_id"))
+    if trajectory is None:
+        notes.append("No trajectory field was found, so each clip is its own trajectory.")
+    elif family and not determines(trajectory, family) and trajectory.name != "trajectory_id":
+        sql["trajectory_id"] = f"{family.sql} || '/' || {trajectory.sql}"
+        notes.append(f"{trajectory} repeats between families, so a trajectory is the pair.")
+    else:
+        sql["trajectory_id"] = trajectory.sql
+        notes.append(f"The trajectory is {trajectory}.")
+    if family:
+        sql["family_id"] = family.sql
+    if split:
+        notes.append(f"The split is {split}.")
+    cohorts = _cohorts(fields, weighted)
+    names = {_stem(path) for path in file.distinct.to_pylist()}
+    # Numbered manifests are parts of one list, unless they overlap.
+    is_parts = re.search(r"\d", "".join(names)) and len(sample_id.distinct) == sample_id.count
+    if cohorts:
+        names, sql["cohorts"] = _cohort_names(cohorts), _cohorts_sql(cohorts)
+        notes.append(f"The cohorts are {cohorts}.")
+    elif sum(not re.search(_SPLIT_IN_NAME, name.lower()) for name in names) > 1 and not is_parts:
+        sql["cohorts"] = "[parse_filename(path, true) for path in manifest_files]"
+        notes.append("No cohort field was found; a clip's cohorts are the manifests that list it.")
+    else:
+        names = set()
+        notes.append("No cohorts were found.")
+    return Roles(sample_id, family, trajectory, split, cohorts, names, sql)
+
+
+def draft_factors(
+    fields: Sequence[Field], roles: Roles, stated: Sequence[str], notes: list[str]
+) -> tuple[dict[str, Field], dict[str, str]]:
+    """The factors by their names in `clips`, and the columns that nested ones need."""
+    taken = (roles.sample_id, roles.family, roles.trajectory, roles.cohorts)
+    free = [f for f in fields if not f.is_nested and all(not t or t.keys != f.keys for t in taken)]
+    free = [f for f in free if not roles.cohorts or f.keys[0] != roles.cohorts.keys[0]]
+    chosen = [found[0] for name in stated if (found := named(free, name))]
+    if chosen:
+        notes.append("The factors are those that the release lists.")
+    else:
+        chosen = [field for field in free if field.keys[0].lower() in ("factors", "factor")]
+        chosen = (chosen or list(filter(_varies_by_design, free)))[:_MAX_FACTORS]
+        notes.append(
+            "The factors are guessed: fields with a few repeated values. Cells follow from them."
+            if chosen
+            else "No factors were found, so all clips are one cell."
+        )
+    used = {field.keys[0].lower() for field in fields} | {*CORE_COLUMNS, *RESERVED_COLUMNS}
+    factors, columns = {}, {}
+    for field in chosen:
+        name = field.keys[-1]
+        if roles.split and field.keys == roles.split.keys:
+            name = "split"
+        elif len(field.keys) > 1:
+            name = name if name.lower() not in used else "_".join(field.keys)
+            if name.lower() in used:
+                continue
+            columns[name] = field.sql
+        elif name.lower() in (*CORE_COLUMNS, *RESERVED_COLUMNS):
+            continue
+        used.add(name.lower())
+        factors[name] = field
+    return factors, columns
+
+
+def _sample_id(
+    labels: Sequence[Field],
+    file: Field,
+    main: Field,
+    split: Field | None,
+    split_sql: str | None,
+    notes: list[str],
+) -> tuple[Field, str]:
+    def is_unique(field: Field, *within: Field) -> bool:
+        """Several manifests may repeat a clip, as long as they name the same file."""
+        if field.values.null_count or count_distinct(field, file, *within) < field.count:
+            return False
+        return bool(within) or len(field.distinct) == field.count or determines(field, main)
+
+    def restarts_in_each_split(field: Field) -> bool:
+        if split is None:
+            return bool(split_sql) and is_unique(field, file) and len(file.distinct) > 1
+        return is_unique(field, split) and count_distinct(field, split) == field.count
+
+    plain = completed([field for field in named(labels, *CLIP_IDS) if len(field.keys) == 1])
+    others = [f for f in labels if not f.words & (FAMILY_WORDS | {"seed"}) and f is not split]
+    others.sort(
+        key=lambda f: (f.may_name_folders, not may_name_clips(f), bool(f.words & TRAJECTORY_WORDS))
+    )
+    for field in [plain] if plain else others:
+        is_named = field is plain or may_name_clips(field)
+        is_text = field.is_text and not any(" " in text for text in field.texts)
+        if (is_named or is_text) and is_unique(field):
+            notes.append(f"The id is {field}, which is unique.")
+            return field, field.sql
+        if is_named and restarts_in_each_split(field):
+            notes.append(f"{field} starts again in each split, so the id is the pair.")
+            return field, f"{split_sql} || '/' || {field.sql}"
+    if plain:
+        notes.append(f"The id is {plain}, but it is empty or repeated in some rows.")
+        return plain, plain.sql
+    notes.append(f"No field is a unique id, so a clip is named after its {main}.")
+    path = rf"replace({main.sql}, '\', '/')"
+    return main, rf"regexp_replace({path}, '^\./|(/[^/]*\*)?\.\w+$', '', 'g')"
+
+
+def _family(
+    labels: Sequence[Field], split: Field | None, sample_id: Field, notes: list[str]
+) -> Field | None:
+    def groups_clips(field: Field) -> bool:
+        if not split or not len(split.distinct) < len(field.distinct) < field.count:
+            return False
+        return determines(field, split)
+
+    # A `shape_family` is a factor.
+    plain = FAMILY_WORDS | ID_WORDS | {"physical", "physics"}
+    likely = [
+        field
+        for field in labels
+        if set(field.name.split("_")) <= plain
+        or (field.words & FAMILY_WORDS and groups_clips(field))
+    ]
+    family = _by_words(likely, FAMILY_WORDS)
+    if family is None:
+        fitting = [str(f) for f in labels if f.keys != sample_id.keys and groups_clips(f)]
+        hint = f" These group clips within one split: {listed(fitting)}." if fitting else ""
+        notes.append(
+            f"{'Check: ' * bool(fitting)}No field is named as a family, so each trajectory is its "
+            f"own; set family_id if matched clips must stay together.{hint}"
+        )
+    else:
+        check = "" if family.sql.lower() == "family_id" else "Check: "
+        notes.append(
+            f"{check}The family is {family}, by its name: {len(family.distinct):,} values."
+        )
+    return family
+
+
+def _by_words(labels: Sequence[Field], words: set[str], names: Sequence[str] = ()) -> Field | None:
+    """A field named with one of the words, and with nothing else but `id` or the like."""
+    neutral = words | ID_WORDS | {"physical", "physics"}
+    found = [field for field in labels if set(field.name.split("_")) & words]
+    plain = [field for field in found if set(field.name.split("_")) <= neutral]
+    plain.sort(key=lambda field: not field.name.endswith("id"))
+    rest = [field for field in found if "id" in field.words or words == FAMILY_WORDS]
+    return completed(plain or rest or named(labels, *names))
+
+
+def _split(labels: Sequence[Field]) -> Field | None:
+    by_value = [
+        field
+        for field in labels
+        if field.texts and all(split_of(text) == text.lower() for text in field.texts)
+    ]
+    return completed(named(labels, "split") + by_value + named(labels, *_SPLIT_NAMES))
+
+
+def _split_by_name(file: Field, main: Field, notes: list[str]) -> dict[str, str]:
+    pattern = literal(_SPLIT_IN_NAME)
+    paths = file.distinct.to_pylist()
+    if any(re.search(_SPLIT_IN_NAME, path.lower()) for path in paths):
+        notes.append("No field gives the split, so it is read from the manifests' names.")
+        names = "lower(array_to_string(manifest_files, ' '))"
+    elif all(map(split_of, main.texts)):
+        notes.append("No field gives the split, so it is read from the clips' folders.")
+        names = f"lower({main.sql})"
+    else:
+        notes.append("No split was found.")
+        return {}
+    return {"split": f"nullif(regexp_extract({names}, {pattern}, 1), '')"}
+
+
+def _cohort_names(field: Field) -> set[str]:
+    if pa.types.is_struct(field.values.type):
+        return {child.name for child in field.values.type}
+    values = pc.list_flatten(field.values) if field.is_nested else field.values
+    cells = pc.unique(values).drop_null().cast(pa.string()).to_pylist()
+    separators = str.maketrans(";|", ",,")
+    return {name.strip() for cell in cells for name in cell.translate(separators).split(",")}
+
+
+def _cohorts(fields: Sequence[Field], weighted: Collection[str]) -> Field | None:
+    def can_be(field: Field) -> bool:
+        kind = field.values.type
+        if pa.types.is_struct(kind):
+            return all(pa.types.is_boolean(child.type) for child in kind)
+        return field.is_text or kind == pa.list_(pa.string())
+
+    fitting = list(filter(can_be, fields))
+    by_name = named(fitting, *_COHORT_NAMES) + [
+        field for field in fitting if field.is_nested and field.words & {"cohort", "cohorts"}
+    ]
+    lists = [field for field in fitting if field.is_nested and weighted]
+    return completed(by_name or [f for f in lists if _cohort_names(f) & set(weighted)])
+
+
+def _cohorts_sql(field: Field) -> str:
+    if not pa.types.is_struct(field.values.type):
+        return field.sql
+    flags = (
+        f"if({field.sql}[{literal(child.name)}], {literal(child.name)}, null)"
+        for child in field.values.type
+    )
+    return f"[name for name in [{', '.join(flags)}] if name is not null]"
+
+
+def _varies_by_design(field: Field) -> bool:
+    if field.words & _NOT_FACTORS or (field.is_text and not field.is_label):
+        return False
+    if field.names_archives or field.may_name_folders:
+        return False
+    if len(pc.unique(field.values.slice(0, 5000))) > _MAX_LEVELS + 1:
+        return False
+    # A measurement in a short manifest also has few values, but they seldom repeat.
+    rows_a_level = 1.5 if field.is_text or pa.types.is_boolean(field.values.type) else 3
+    return 2 <= len(field.distinct) <= min(_MAX_LEVELS, field.count / rows_a_level)
+
+
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[0]
