@@ -4,7 +4,6 @@ import io
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -23,6 +22,7 @@ from cliplake.catalog.containers.container import (
     rows_in_memory,
 )
 from cliplake.catalog.files import Files, explained, limits, natural_key
+from cliplake.catalog.files.paths import normal_form, pattern_regex
 from cliplake.errors import SourceError, import_extra
 
 Parsed = tuple[Header, Callable[[], NDArray[Any]]]
@@ -54,9 +54,6 @@ def parse_image(content: bytes) -> Parsed:
     mode = ImageMode.getmode(image.mode)
     bands = (len(mode.bands),) if len(mode.bands) > 1 else ()
     return Header(np.dtype(mode.typestr), (image.height, image.width, *bands)), decode
-
-
-_parse = parse_image
 
 
 def _decode_tiff(series: Any, content: bytes) -> NDArray[Any]:
@@ -96,15 +93,12 @@ class _Image:
 class _Sequence:
     def __init__(self, files: Files, pattern: str) -> None:
         self._files, self._where = files, files.describe(pattern)
-        self._paths = files.glob(pattern)
+        self._paths = _frames(files, pattern)
         if not self._paths:
             raise files.absent(pattern)
         _check_numbering(self._paths, self._where)
-
-    @cached_property
-    def _frame(self) -> Header:
-        with explained(self._files, self._paths[0]):
-            return _load(self._files, self._paths[0])[0]
+        with explained(files, self._paths[0]):
+            self._frame, _ = _load(files, self._paths[0])
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
         return below({"": Header(self._frame.dtype, (len(self._paths), *self._frame.shape))}, group)
@@ -131,11 +125,20 @@ class _Sequence:
             return decode()
 
 
+def _frames(files: Files, pattern: str) -> list[str]:
+    """Among several sequences, the one in which the last `*` is a number alone."""
+    paths = files.glob(pattern)
+    if len({tuple(natural_key(path)[0][::2]) for path in paths}) < 2:
+        return paths
+    matches = map(pattern_regex(normal_form(pattern) or "").fullmatch, paths)
+    return [match[0] for match in matches if match and match.groups()[-1].isdecimal()] or paths
+
+
 def _check_numbering(paths: Sequence[str], where: str) -> None:
     """A lost frame would shift every later one, so some number in the names must count by one."""
     keys = [natural_key(path.lower().rpartition(".")[0])[0] for path in paths]
     numbers = [key[1::2] for key in keys]
-    if len(paths) == 1 or all(found == numbers[0] for found in numbers):
+    if len(paths) == 1 or not any(numbers):
         return
     for path, key in zip(paths, keys, strict=True):
         if key[::2] != keys[0][::2]:

@@ -103,4 +103,8 @@ def open(files: Files, path: str) -> Iterator[Container]:
         check_length(file.seek(0, 2), where)
         file.seek(0)
         text = file.read()
-    yield _Json(_arrays(text, "", where), where)
+    try:
+        arrays = _arrays(text, "", where)
+    except json.JSONDecodeError as error:
+        raise SourceError(f"{where}: not valid JSON ({error}); correct it there") from error
+    yield _Json(arrays, where)

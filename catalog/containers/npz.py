@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
@@ -24,11 +23,16 @@ from cliplake.catalog.files.zips import Zip
 class _Npz:
     def __init__(self, files: Files, path: str) -> None:
         self._zip = Zip(files, path)
+        self._zip.members = self._zip.scan()
         self._members = {
             name.removesuffix(".npy"): name
             for name in self._zip.members
             if name.endswith(".npy") and not name.startswith("__MACOSX/")
         }
+        self._member_headers = {key: self._header(key) for key in self._members}
+        self._json_arrays = dict(self._embedded())
+        derived = {key: Header(a.dtype, a.shape) for key, a in self._json_arrays.items()}
+        self._headers = self._member_headers | derived
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
         return below(self._headers, group)
@@ -55,35 +59,22 @@ class _Npz:
         with self._zip.open(member) as file:
             yield from npy.read_rows(file, layout, rows)
 
-    @cached_property
-    def _member_headers(self) -> dict[str, Header]:
-        headers = {}
-        for key, member in self._members.items():
-            with self._zip.stream(member) as file:
-                layout = npy.read_layout(file, self._size_bytes(key), self._describe(key))
-            headers[key] = layout.header
-        return headers
+    def _header(self, key: str) -> Header:
+        with self._zip.stream(self._members[key]) as file:
+            return npy.read_layout(file, self._size_bytes(key), self._describe(key)).header
 
-    @cached_property
-    def _headers(self) -> dict[str, Header]:
-        derived = {key: Header(a.dtype, a.shape) for key, a in self._json_arrays.items()}
-        return self._member_headers | derived
-
-    @cached_property
-    def _json_arrays(self) -> dict[str, NDArray[Any]]:
-        arrays = {}
+    def _embedded(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """The arrays of the members that are JSON text."""
         for key, (dtype, shape) in self._member_headers.items():
             if dtype.kind in "SU" and shape in ((), (1,)):
                 where = self._describe(key)
                 json.check_length(dtype.itemsize // (4 if dtype.kind == "U" else 1), where)
                 (block,) = self.read(key)
-                arrays.update(json.embedded_arrays(block.item(), key, where))
-        return {key: array for key, array in arrays.items() if key not in self._members}
+                arrays = json.embedded_arrays(block.item(), key, where)
+                yield from (item for item in arrays.items() if item[0] not in self._members)
 
     def _size_bytes(self, key: str) -> int:
-        info = self._zip.stat(self._members[key])
-        assert info is not None
-        return info.size_bytes
+        return self._zip.members[self._members[key]].entry.file_size
 
     def _describe(self, key: str) -> str:
         return f"{self._zip.location}, array {key!r}"

@@ -55,6 +55,11 @@ class _Array:
         store = FilesStore(files, folder)
         self._array = zarr.open_array(store, mode="r", zarr_format=metadata["zarr_format"])
         self.header = Header(self._array.dtype, self._array.shape)
+        outermost = {
+            "compressor": metadata.get("compressor"),
+            "codecs": metadata.get("codecs", [])[-1:],
+        }
+        store.is_blosc = next(_codecs(outermost), None) == "blosc"
         store.must_exist = self._has_every_chunk(text, metadata)
 
     def _has_every_chunk(self, text: bytes, metadata: dict[str, Any]) -> bool:
@@ -78,9 +83,7 @@ class _Array:
                 "can run code; save it as plain numbers, or name only the other keys in a recipe"
             )
         rows = row_range(check_size(self.header, self._where), start, stop, self._where)
-        chunk_bytes = math.prod(self._array.chunks) * self.header.dtype.itemsize
-        remedy = "write it with smaller chunks"
-        limits.check_limit(self._where, "chunk bytes", chunk_bytes, limits.MAX_ROW_BYTES, remedy)
+        self._check_chunks()
         if not self.header.shape:
             yield np.asarray(self._array[...], self.header.dtype)
             return
@@ -94,6 +97,17 @@ class _Array:
             rows = rows[len(run) :]
             yield self._slab[run.start - self._first : run.stop - self._first]
 
+    def _chunks_in_row(self) -> int:
+        sizes = zip(self.header.shape[1:], self._array.chunks[1:], strict=True)
+        return math.prod(max(1, -(-size // chunk)) for size, chunk in sizes)
+
+    def _check_chunks(self) -> None:
+        chunks, where, remedy = self._array.chunks, self._where, "write it with other chunks"
+        chunk_bytes = math.prod(chunks) * self.header.dtype.itemsize
+        limits.check_limit(where, "chunk bytes", chunk_bytes, limits.MAX_ROW_BYTES, remedy)
+        count = self._chunks_in_row()
+        limits.check_limit(where, "chunks in one row", count, limits.MAX_CHUNKS_IN_ROW, remedy)
+
     def _decode(self, run: range) -> None:
         """Decode a run and the rest of its chunks, or as much of them as memory allows."""
         step = self._array.chunks[0]
@@ -101,6 +115,8 @@ class _Array:
         most = max(len(run), MAX_SLAB_BYTES // max(row_bytes, 1))
         first = run.start - run.start % step if step <= most else run.start
         stop = min(run.stop + -run.stop % step, first + most)
+        # zarr-python holds a task in memory for each chunk of a read.
+        stop = min(stop, first + step * (limits.MAX_CHUNKS_IN_ROW // self._chunks_in_row()))
         self._slab = np.empty(0)
         self._first, self._slab = first, np.ascontiguousarray(self._array[first:stop])
 

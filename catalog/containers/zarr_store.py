@@ -20,6 +20,7 @@ class FilesStore(Store):
         super().__init__(read_only=True)
         self._files, self._folder = files, folder
         self.must_exist = False  # zarr-python reads an absent chunk as the fill value
+        self.is_blosc = False
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -45,7 +46,11 @@ class FilesStore(Store):
         if info.size_bytes < 200 and (cause := stand_in(self._files, path)):
             raise SourceError(f"{self._files.describe(path)}: {cause}")
         if byte_range is None:
-            return self._files.read(path)
+            content = self._files.read(path)
+            # Blosc trusts the length in its header, and reads on past a chunk that is cut off.
+            if self.is_blosc and int.from_bytes(content[12:16], "little") != len(content):
+                raise SourceError(f"{self._files.describe(path)}: cut off; copy the source again")
+            return content
         if isinstance(byte_range, RangeByteRequest):
             start, stop = byte_range.start, byte_range.end
         elif isinstance(byte_range, OffsetByteRequest):

@@ -14,7 +14,7 @@ from isal import igzip
 from cliplake.catalog.files import limits
 from cliplake.catalog.files.base import COPY_BYTES, FileInfo, Files
 from cliplake.catalog.files.diagnosis import explained
-from cliplake.catalog.files.members import MEMBER_COST_BYTES, Members, check_member_count
+from cliplake.catalog.files.members import Members, check_member_count
 from cliplake.catalog.files.paths import Listing, normal_form
 from cliplake.catalog.files.window import part_of
 from cliplake.catalog.files.zips import Zip
@@ -37,8 +37,10 @@ class Tar(Members[_Member | None]):
     def __init__(self, parent: Files, path: str, inflate: Callable[[BinaryIO], Any] | None) -> None:
         super().__init__(parent, path)
         self._inflate = inflate
-        with self.inflated(), self._open_plain() as file:
-            self.members = Listing(_scan(file, self.location))
+
+    def scan(self) -> Listing[_Member | None]:
+        with self._open_plain() as file:
+            return Listing(_scan(file, self.location))
 
     @contextmanager
     def inflated(self) -> Iterator[Path | None]:
@@ -46,7 +48,7 @@ class Tar(Members[_Member | None]):
         if self._inflate is None:
             yield None
         else:
-            with self.scratch.file(("inflated", self.location, self._whole), self._spool) as copy:
+            with self.scratch.file(self._own_key("inflated"), self._spool) as copy:
                 yield copy
 
     def absent(self, path: str) -> SourceError:
@@ -76,7 +78,6 @@ class Tar(Members[_Member | None]):
 
     def _spool(self, target: Path) -> None:
         assert self._inflate is not None
-        limit = max(2**28, self._whole.size_bytes * limits.MAX_INFLATION)
         with (
             self._parent.open(self._path) as file,
             self._inflate(file) as plain,
@@ -84,27 +85,26 @@ class Tar(Members[_Member | None]):
         ):
             while block := plain.read(COPY_BYTES):
                 copy.write(block)
+                limit = max(limits.ALWAYS_INFLATED_BYTES, file.tell() * limits.MAX_INFLATION)
                 remedy = "if it is no decompression bomb, unpack it first"
                 limits.check_limit(self.location, "inflated bytes", copy.tell(), limit, remedy)
 
 
 @contextmanager
 def open_archive(parent: Files, path: str) -> Iterator[Files]:
-    def scan() -> tuple[Tar | Zip, int]:
-        with parent.open(path) as file:
-            start = file.read(_BLOCK_BYTES)
-        inflate = next((how for sign, how in _INFLATERS.items() if start.startswith(sign)), None)
-        is_zip = start.startswith((b"PK\3\4", b"PK\5\6"))
-        members = Zip(parent, path) if is_zip else Tar(parent, path, inflate)
-        return members, COPY_BYTES + len(members.members) * MEMBER_COST_BYTES
-
     with ExitStack() as stack:
         with explained(parent, path):
-            key = "archive", parent.describe(path), parent.stat(path)
-            members = stack.enter_context(parent.scratch.using(key, scan))
-            if isinstance(members, Tar):
-                stack.enter_context(members.inflated())
-        yield members
+            with parent.open(path) as file:
+                start = file.read(16)
+            inflate = next(
+                (use for sign, use in _INFLATERS.items() if start.startswith(sign)), None
+            )
+            is_zip = start.startswith((b"PK\3\4", b"PK\5\6"))
+            archive: Members[Any] = Zip(parent, path) if is_zip else Tar(parent, path, inflate)
+            if isinstance(archive, Tar):
+                stack.enter_context(archive.inflated())
+            stack.enter_context(archive.scanned_once())
+        yield archive
 
 
 class _Headers:

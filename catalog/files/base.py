@@ -20,7 +20,7 @@ from cliplake.catalog.files.paths import (
     starting_with,
     visible,
 )
-from cliplake.catalog.files.scratch import Scratch
+from cliplake.catalog.files.scratch import IN_MEMORY_BYTES, Scratch
 from cliplake.errors import SourceError
 
 COPY_BYTES = 2**20
@@ -106,6 +106,10 @@ class Files(ABC):
     def open(self, path: str) -> BinaryIO:
         return self._open(self._safe(path))
 
+    def stream(self, path: str) -> BinaryIO:
+        """The file, to read once from front to back."""
+        return self.open(path)
+
     def read(self, path: str) -> bytes:
         with self.open(path) as file:
             return file.read()
@@ -135,7 +139,7 @@ class Files(ABC):
         def digest() -> tuple[str, int]:
             with explained(self, path), self._at_hand(path), self._open(path) as file:
                 hashed = hashlib.file_digest(cast(io.BufferedReader, file), "sha256")
-                return hashed.hexdigest(), COPY_BYTES
+                return hashed.hexdigest(), IN_MEMORY_BYTES
 
         expected = sha256.strip().lower().removeprefix("sha256:")
         with self.scratch.using(self._key("sha256", path), digest) as found:
@@ -171,10 +175,6 @@ class Files(ABC):
         # The copy's name is ours. Only the suffix carries over, for libraries that go by it.
         suffix = re.sub(r"[^.0-9A-Za-z]", "", PurePosixPath(path).suffix)[:16]
         return self.scratch.file(self._key("copy", path), lambda to: self._write(path, to), suffix)
-
-    def stream(self, path: str) -> BinaryIO:
-        """The file, to read once from front to back."""
-        return self._open(path)
 
     def _write(self, path: str, target: Path) -> None:
         with explained(self, path), self.stream(path) as file, target.open("wb") as copy:

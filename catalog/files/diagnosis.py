@@ -36,9 +36,9 @@ def no_room(where: str, error: OSError) -> TransferError:
 def stand_in(files: "Files", path: str) -> str | None:
     """What a file holds in place of its data, where its first bytes tell."""
     try:
-        with files.open(path) as file:
+        with files.stream(path) as file:
             start = file.read(200)
-    except (OSError, CliplakeError):
+    except Exception:  # the caller has the first error, which says more
         return None
     return next((cause for sign, cause in _STAND_INS.items() if re.match(sign, start)), None)
 

@@ -12,6 +12,7 @@ from cliplake.catalog.files.paths import is_hidden, join
 from cliplake.errors import SourceError
 
 LINK_TARGETS = "CLIPLAKE_LINK_TARGETS"
+_LAKE_ENTRIES = {"arrays", "lock", "pending", "snapshots", "tables"}
 
 
 class Folder(Files):
@@ -65,7 +66,7 @@ class Folder(Files):
         except OSError as error:
             raise self._unreadable(folder, error) from error
         names = {entry.name for entry in shown}
-        is_lake = "lock" in names and names <= {"lock", "arrays", "tables", "snapshots"}
+        is_lake = "lock" in names and names <= _LAKE_ENTRIES
         return [] if is_lake else sorted(shown, key=lambda entry: entry.name)
 
     def _stat(self, path: str) -> FileInfo | None:

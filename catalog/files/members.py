@@ -1,16 +1,17 @@
 """What the members of TAR and ZIP archives have in common."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from cliplake.catalog.files import limits
 from cliplake.catalog.files.base import Files
 from cliplake.catalog.files.paths import Listing
+from cliplake.catalog.files.scratch import IN_MEMORY_BYTES
 from cliplake.errors import SourceError
 
 T = TypeVar("T")
-# An index of members lives in memory. Charging it this much to the scratch budget bounds it too.
-MEMBER_COST_BYTES = 2**14
 
 
 class Members(Files, Generic[T]):
@@ -26,6 +27,23 @@ class Members(Files, Generic[T]):
 
     def __exit__(self, *error: object) -> None:
         """The scratch space is the parent's to clear."""
+
+    @abstractmethod
+    def scan(self) -> Listing[T]: ...
+
+    @contextmanager
+    def scanned_once(self) -> Iterator[None]:
+        """Set `members`, sharing the scan with other threads and later uses."""
+
+        def scan() -> tuple[Listing[T], int]:
+            members = self.scan()
+            return members, (len(members) + 1) * IN_MEMORY_BYTES
+
+        with self.scratch.using(self._own_key("members"), scan) as self.members:
+            yield
+
+    def _own_key(self, kind: str) -> Hashable:
+        return kind, self.location, self._whole
 
     def describe(self, path: str) -> str:
         return f"{self.location}, member {path}" if path else self.location

@@ -11,7 +11,7 @@ _DIGITS = re.compile(r"([0-9]{1,100})")
 _DRIVE_OR_URL = re.compile(r"[A-Za-z]:/|[a-z0-9]+://")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _ZARR_METADATA = {".zarray", ".zattrs", ".zgroup", ".zmetadata"}
-_CLUTTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini"}
+_CLUTTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "lost+found"}
 _LAKE_MARK = re.compile(r"(.+/)snapshots/[0-9]+\.json")
 
 

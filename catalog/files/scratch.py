@@ -17,6 +17,8 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 MAX_IDLE_BYTES = 16 * 2**30
+# What a record kept in memory is charged, so that the budget for the disk bounds memory too.
+IN_MEMORY_BYTES = 2**14
 _PREFIX = "cliplake-scratch-"
 
 
@@ -31,7 +33,8 @@ class _Entry:
 class Scratch:
     """Makes each value once, and drops the least recently used beyond a budget.
 
-    A value in use is never dropped. A dropped `Path` is deleted.
+    A value in use is never dropped. A dropped `Path` is deleted. Values hold no reference back
+    here, so a worker's space goes as soon as its task does.
     """
 
     def __init__(self) -> None:

@@ -1,9 +1,10 @@
 """ZIP archives, which NPZ files and zipped Zarr groups are too."""
 
 import io
+import stat
 import struct
 import zipfile
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
@@ -12,6 +13,7 @@ from cliplake.catalog.files.base import COPY_BYTES, FileInfo, Files
 from cliplake.catalog.files.diagnosis import explained
 from cliplake.catalog.files.members import Members, check_member_count
 from cliplake.catalog.files.paths import Listing, normal_form
+from cliplake.catalog.files.scratch import IN_MEMORY_BYTES
 from cliplake.catalog.files.window import part_of
 from cliplake.errors import SourceError
 
@@ -19,29 +21,42 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _PIECE_BYTES = 2**18  # small enough to stay in the processor's cache between inflate and CRC
 
 
-class Zip(Members[zipfile.ZipInfo]):
+class _Member(NamedTuple):
+    entry: zipfile.ZipInfo
+    offset: int
+
+
+class Zip(Members[_Member]):
     """No member's bytes are trusted before its CRC is checked."""
 
     def __init__(self, parent: Files, path: str) -> None:
         super().__init__(parent, path)
-        with parent.open(path) as file:
-            self._check_directory(file)
-            with zipfile.ZipFile(file) as archive:
-                entries = [entry for entry in archive.infolist() if _is_regular(entry)]
-        named = ((normal_form(entry.filename), entry) for entry in entries)
-        self.members = Listing((name, entry) for name, entry in named if name)
-        # Members that share their bytes multiply what one small file inflates to.
-        if sum(entry.compress_size for entry in entries) > self._whole.size_bytes:
-            raise ValueError("its members claim more bytes than it has")
+        # Opening a small archive again for each member would cost more than inflating it.
+        self._small = parent.read(path) if self._whole.size_bytes <= COPY_BYTES else None
+
+    def scan(self) -> Listing[_Member]:
+        with self._open_whole() as file:
+            members = [_locate(file, entry) for entry in self._directory(file)]
+        end = 0
+        for entry, offset in sorted(members, key=lambda member: member.offset):
+            # Members that share their bytes multiply what one small file inflates to.
+            if entry.header_offset < end or offset + entry.compress_size > self._whole.size_bytes:
+                raise ValueError(f"{entry.filename} overlaps another member, or the file's end")
+            end = offset + entry.compress_size
+        named = ((normal_form(m.entry.filename), m) for m in members if _is_file(m.entry))
+        return Listing((name, member) for name, member in named if name)
 
     def stream(self, path: str) -> BinaryIO:
         """A member to read front to back, with no copy. Reaching its end checks its CRC."""
+        path = self._safe(path)
         entry = self._entry(path)
-        return io.BufferedReader(_Checked(self._packed(entry), entry), 256)
+        return io.BufferedReader(_Checked(self._packed(path), entry), 256)
 
     def _stat(self, path: str) -> FileInfo | None:
-        entry = self.members.get(path)
-        return FileInfo(entry.file_size, f"{entry.file_size}-{entry.CRC:08x}") if entry else None
+        if path not in self.members:
+            return None
+        entry = self.members[path].entry
+        return FileInfo(entry.file_size, f"{entry.file_size}-{entry.CRC:08x}")
 
     def _open(self, path: str) -> BinaryIO:
         entry = self._entry(path)
@@ -49,12 +64,11 @@ class Zip(Members[zipfile.ZipInfo]):
             return io.BytesIO(self.read(path))
         if entry.compress_type == zipfile.ZIP_STORED:
             with self.scratch.using(self._key("crc", path), lambda: self._read_through(path)):
-                return self._packed(entry)
+                return self._packed(path)
         with self._copy(path) as copy:
             return copy.open("rb")
 
     def read(self, path: str) -> bytes:
-        path = self._safe(path)
         with explained(self._parent, self._path), self.stream(path) as member:
             return member.read()
 
@@ -62,44 +76,55 @@ class Zip(Members[zipfile.ZipInfo]):
         with explained(self._parent, self._path), self.stream(path) as member:
             while member.read(COPY_BYTES):
                 pass
-        return True, COPY_BYTES
+        return True, IN_MEMORY_BYTES
 
     def _entry(self, path: str) -> zipfile.ZipInfo:
-        entry = self.members.get(path)
-        if entry is None:
+        if path not in self.members:
             raise self.absent(path)
-        where = self.describe(path)
+        entry, where = self.members[path].entry, self.describe(path)
         if entry.flag_bits & 1 or entry.compress_type not in (0, zipfile.ZIP_DEFLATED):
             raise SourceError(f"{where}: encrypted, or not packed with deflate; unpack it first")
         most = entry.compress_size * (limits.MAX_INFLATION if entry.compress_type else 1)
         limits.check_limit(where, "claimed bytes", entry.file_size, most, "the file is damaged")
         return entry
 
-    def _packed(self, entry: zipfile.ZipInfo) -> BinaryIO:
-        file = self._parent.open(self._path)
-        try:
-            file.seek(entry.header_offset)
-            sign, *lengths = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
-            if sign != b"PK\3\4":
-                raise ValueError(f"{entry.filename} is not where the ZIP directory says")
-        except BaseException:
-            file.close()
-            raise
-        start = entry.header_offset + _LOCAL_HEADER.size + sum(lengths)
-        return part_of(file, start, entry.compress_size)
+    def _packed(self, path: str) -> BinaryIO:
+        entry, offset = self.members[path]
+        if self._small is not None:
+            return io.BytesIO(self._small[offset : offset + entry.compress_size])
+        return part_of(self._open_whole(), offset, entry.compress_size)
 
-    def _check_directory(self, file: BinaryIO) -> None:
-        """Apply the limits before zipfile loads the whole directory."""
-        if self._whole.size_bytes > limits.MAX_ARCHIVE_MEMBERS * 46:  # the shortest entry
-            end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
-            if end:
-                check_member_count(self.location, end[4])
-                most = (end[4] + 1) * 1024
-                limits.check_limit(self.location, "directory bytes", end[5], most, "it is damaged")
+    def _open_whole(self) -> BinaryIO:
+        return self._parent.open(self._path) if self._small is None else io.BytesIO(self._small)
+
+    def _directory(self, file: BinaryIO) -> list[zipfile.ZipInfo]:
+        # zipfile loads a directory of any size, and stops without a word at some damage to it.
+        end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+        if not end:
+            raise ValueError("it does not end as a ZIP file does")
+        count, size_bytes, offset = end[4:7]
+        check_member_count(self.location, count)
+        most = (count + 1) * 1024
+        limits.check_limit(self.location, "directory bytes", size_bytes, most, "it is damaged")
+        with zipfile.ZipFile(file) as archive:
+            entries = archive.infolist()
+        if len(entries) != count or (not entries and (offset or end[-1])):
+            raise ValueError("its ZIP directory has lost members")
+        return entries
 
 
-def _is_regular(entry: zipfile.ZipInfo) -> bool:
-    return not entry.filename.endswith("/") and entry.external_attr >> 28 in (0, 0o10)
+def _locate(file: BinaryIO, entry: zipfile.ZipInfo) -> _Member:
+    """The directory has no checksum, so a name counts only where the member repeats it."""
+    file.seek(entry.header_offset)
+    sign, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    name = entry.orig_filename.encode("utf-8" if entry.flag_bits & 0x800 else "cp437")
+    if sign != b"PK\3\4" or file.read(name_bytes) != name or (entry.CRC and not entry.file_size):
+        raise ValueError(f"{entry.filename} is not as the ZIP directory says")
+    return _Member(entry, file.tell() + extra_bytes)
+
+
+def _is_file(entry: zipfile.ZipInfo) -> bool:
+    return not entry.filename.endswith("/") and not stat.S_ISLNK(entry.external_attr >> 16)
 
 
 class _Checked(io.RawIOBase):

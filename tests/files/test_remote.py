@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -209,3 +210,15 @@ def test_a_forked_worker_is_refused_and_does_not_hang(web, source):
         pytest.raises(UsageError, match="spawn"),
     ):
         pool.submit(files.read, "clips.csv").result(20)
+
+
+def test_a_workers_downloads_go_with_its_task(web, source, scratch_files):
+    files = pickle.loads(pickle.dumps(open_files(web.publish(source))))
+    gc.disable()
+    try:
+        with files.archive("shards/2.tar.gz") as archive:
+            assert (archive.read(MEMBERS[0][0]), len(scratch_files())) == (MEMBERS[0][1], 2)
+        del files, archive
+        assert scratch_files() == []
+    finally:
+        gc.enable()
