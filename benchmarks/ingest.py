@@ -152,15 +152,16 @@ class Format(NamedTuple):
     label: str
     write: Callable[[Path, int], None]
     decode: Callable[[Path, range], Clips]
+    clips: int  # enough for several seconds of work
     target: float = 0.7
 
 
 FORMATS = {
-    "npz": Format("NPZ episodes", write_npz, decode_npz, 0.8),
-    "zarr": Format("Zarr replay buffer", write_zarr, decode_zarr),
-    "lerobot": Format("LeRobot v3.0, H.264", write_lerobot, decode_lerobot),
-    "hdf5": Format("robomimic HDF5, gzip", write_hdf5, decode_hdf5),
-    "webdataset": Format("WebDataset, JPEG frames", write_webdataset, decode_webdataset),
+    "npz": Format("NPZ episodes", write_npz, decode_npz, 256, 0.8),
+    "zarr": Format("Zarr replay buffer", write_zarr, decode_zarr, 256),
+    "lerobot": Format("LeRobot v3.0, H.264", write_lerobot, decode_lerobot, 64),
+    "hdf5": Format("robomimic HDF5, gzip", write_hdf5, decode_hdf5, 64),
+    "webdataset": Format("WebDataset, JPEG frames", write_webdataset, decode_webdataset, 64),
 }
 
 
@@ -223,6 +224,7 @@ def measure(name: str, folder: Path, scratch: Path, count: int, repeats: int) ->
     share, target = times["floor"] / times["ours"], FORMATS[name].target
     return [
         FORMATS[name].label,
+        count,
         f"{count * FRAMES / times['ours']:,.0f}",
         duration(times["ours"]),
         duration(times["floor"]),
@@ -234,7 +236,7 @@ def measure(name: str, folder: Path, scratch: Path, count: int, repeats: int) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", help=f"any of {', '.join(FORMATS)} (default: all)")
-    parser.add_argument("--clips", type=int, default=64, help=f"a multiple of {CLIPS_A_FILE}")
+    parser.add_argument("--clips", type=int, default=0, help=f"a multiple of {CLIPS_A_FILE}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the sources here, for the next run")
     options = parser.parse_args()
@@ -244,11 +246,21 @@ def main() -> None:
         folder = options.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         rows = [
-            measure(name, folder, Path(scratch), options.clips, options.repeats)
+            measure(
+                name, folder, Path(scratch), options.clips or FORMATS[name].clips, options.repeats
+            )
             for name in options.formats or FORMATS
         ]
-    print(f"Ingest of {options.clips} clips of {FRAMES} frames, {SIDE}×{SIDE}\n")
-    header = ["source", "frames/s", "ingest", "floor", "speed, of the floor's", "peak memory"]
+    print(f"Ingest of clips of {FRAMES} frames, {SIDE}×{SIDE}\n")
+    header = [
+        "source",
+        "clips",
+        "frames/s",
+        "ingest",
+        "floor",
+        "speed, of the floor's",
+        "peak memory",
+    ]
     print(markdown_table(header, rows))
 
 

@@ -39,15 +39,17 @@ def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
         .cast({"stream": pl.String, "path": pl.String, "archive": pl.String})
         .cast(dict.fromkeys(("size_bytes", "index", "start", "stop", "n_frames"), pl.Float64))
         .with_columns(rows=pl.col("stop") - pl.col("start").fill_null(0))
-        .group_by("archive", "path")
+        .with_columns(pl.col("stream").cast(pl.Categorical))
+        # Hashes group several times faster than millions of paths do.
+        .group_by(file=pl.col("path").hash() ^ pl.col("archive").hash(1), maintain_order=True)
         .agg(
-            pl.col("stream").first(),
+            pl.col("archive", "path", "stream").first(),
             pl.col("size_bytes", "stop", "index").max(),
             pl.col("rows", "n_frames").sum(),
             pl.col("stream").n_unique().alias("streams"),
             pl.len(),
         )
-        .with_columns(kind=pl.col("path").str.split(".").list.last().str.to_lowercase())
+        .with_columns(kind=pl.col("path").str.tail(4).cast(pl.Categorical))
         .collect()
     )
     archives = parts["archive"].drop_nulls().unique().sort()
@@ -69,7 +71,7 @@ def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
 
 
 def _sized(files: Files, loose: pl.DataFrame) -> pl.DataFrame:
-    unknown = loose.filter(pl.col("size_bytes").is_null()).sort("path")
+    unknown = loose.filter(pl.col("size_bytes").is_null())
     known = loose.filter(pl.col("size_bytes").is_not_null())
     return pl.concat([known, unknown.with_columns(size_bytes=_sizes(files, unknown["path"]))])
 
@@ -103,7 +105,7 @@ def _store_bytes(files: Files, part: pl.DataFrame) -> float:
     share = pl.coalesce(pl.col("rows") / pl.col("stop"), pl.col("len") / (pl.col("index") + 1))
     share = (share / pl.col("streams")).fill_nan(0).fill_null(1).clip(0, 1)
     part = part.with_columns(used_bytes=pl.col("size_bytes") * share)
-    kind = part["kind"][0]
+    kind = part["kind"][0].rpartition(".")[2].lower()
     if kind_of(f".{kind}") != "video":
         return float(part["used_bytes"].sum()) * _RATIOS.get(kind, _OTHER_RATIO)
     present = part.filter(pl.col("size_bytes") > 0)
@@ -118,7 +120,7 @@ def _store_bytes(files: Files, part: pl.DataFrame) -> float:
 
 def _probe(files: Files, part: pl.DataFrame) -> tuple[float, float] | None:
     """Stored bytes for each frame and for each source byte, from one local video."""
-    paths = part.filter(pl.col("archive").is_null())["path"].sort()
+    paths = part.filter(pl.col("archive").is_null())["path"]
     for path in [] if files.remote else spread(paths.to_list(), 3):
         try:
             with video.open(files, path) as movie:

@@ -119,8 +119,11 @@ class Video:
         ticks: list[int] = []
         key_ticks: list[int] = []
         exact, whole = self._media.format.name != "avi", 0
-        for packet in self._media.demux(self._stream):
-            if not packet.size:
+        end_s = 0.0
+        for packet in self._media.demux():
+            if packet.pts is not None and packet.time_base:
+                end_s = max(end_s, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
+            if not packet.size or packet.stream_index != self._stream.index:
                 continue
             whole += not packet.is_corrupt
             exact &= packet.pts is not None
@@ -129,7 +132,7 @@ class Video:
                 key_ticks.append(tick)
             if not packet.is_discard:  # An edit list hides the frames before a trim.
                 ticks.append(tick)
-        if not ticks or whole < len(ticks) or self._ends_early(whole, ticks):
+        if not ticks or whole < len(ticks) or self._ends_early(whole, end_s):
             raise SourceError(
                 f"{self._where}: the video ends after {whole} frames, before its header says; "
                 "it was probably cut off in a download or copy, so fetch it again"
@@ -137,16 +140,13 @@ class Video:
         exact &= len(set(ticks)) == len(ticks)
         return _Timeline(np.sort(np.array(ticks)), np.sort(np.array(key_ticks, np.int64)), exact)
 
-    def _ends_early(self, packet_count: int, ticks: list[int]) -> bool:
+    def _ends_early(self, packet_count: int, end_s: float) -> bool:
         if "mov" in self._media.format.name:
             return packet_count < len(self._stream.index_entries)
-        if not self._media.duration or len(self._media.streams) > 1 or not self.fps:
+        if "matroska" not in self._media.format.name or not self._media.duration:
             return False
-        if self._media.format.name == "avi":
-            return False
-        # Matroska states a duration and no count. A last frame may be held for some time.
-        end_s = max(ticks) * float(self._stream.time_base or 0)
-        return end_s + max(3 / self.fps, 0.5) < self._media.duration / 1e6
+        # Matroska states no count, only the duration of its longest track.
+        return end_s + max(2 / (self.fps or 1), 0.1) < self._media.duration / 1e6
 
     def _decode(self, row: int) -> "VideoFrame":
         timeline = self._timeline
@@ -178,14 +178,15 @@ class Video:
         timeline = self._timeline
         keys = timeline.key_ticks
         key = int(np.searchsorted(keys, timeline.ticks[row], "right")) - 1 if timeline.exact else 0
-        is_ahead = self._frames is not None and self._next <= row
-        if is_ahead and self._frames and (key <= 0 or keys[key] <= timeline.ticks[self._next]):
+        if (
+            self._frames is not None
+            and self._next <= row
+            and (key <= 0 or keys[key] <= timeline.ticks[self._next])
+        ):
             return self._frames
         self._next = 0
         # Demuxers may seek by decoding time and so land late; an earlier keyframe is then tried.
-        for target in [*keys[: max(key, 0) + 1][::-1][:3].tolist(), None]:
-            if target is None or not timeline.exact:
-                break
+        for target in keys[: key + 1][::-1][:3].tolist() if timeline.exact else ():
             self._media.seek(target, stream=self._stream)
             frames = self._media.decode(self._stream)
             first = next(frames, None)

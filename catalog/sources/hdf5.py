@@ -17,6 +17,7 @@ from cliplake.catalog.files import Files, natural_key
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
 from cliplake.catalog.sources.streams import (
+    as_number,
     every_array,
     folder_of,
     listed,
@@ -178,7 +179,8 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
 
 def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
     document = file.sidecar(file.path.rpartition(".")[0] + ".json")
-    described = {f"traj_{one.get('episode_id')}": one for one in document.get("episodes") or ()}
+    entries = (one for one in document.get("episodes") or () if isinstance(one, dict))
+    described = {f"traj_{as_number(one.get('episode_id'), int)}": one for one in entries}
     if absent := sorted(described.keys() - set(groups), key=natural_key):
         file.note(f"its JSON describes {listed(absent)}, which the file does not hold.")
     if document and (unknown := [group for group in groups if group not in described]):

@@ -12,7 +12,7 @@ from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_records
 from cliplake.catalog.sources.lerobot_dataset import INFO, Dataset, Episode, Place
 from cliplake.catalog.sources.lerobot_videos import place_videos
-from cliplake.catalog.sources.streams import is_colour, listed, main_first
+from cliplake.catalog.sources.streams import as_number, is_colour, listed, main_first, video_keys
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
@@ -33,6 +33,7 @@ def detect(files: Files) -> Recipe | None:
     dataset = Dataset(files)
     headers = _first_headers(dataset)
     pictures = [key for key in headers if dataset.feature(key).get("dtype") == "image"]
+    pictures += [key for key in video_keys([headers]) if key not in pictures]
     # A camera that has files leads, and alone: `rgb` must not change camera from clip to clip.
     cameras = [key for key in dataset.cameras if dataset.video_files[key]] or dataset.cameras
     streams = {key: _stream(dataset, key, None) for key in dataset.cameras}
@@ -114,13 +115,13 @@ def _episodes(dataset: Dataset) -> dict[int, Episode]:
         described = read_records(files, ["meta/episodes.jsonl"]).table.to_pylist()
     episodes: dict[int, Episode] = {}
     for fields in described:
-        index = fields.get("episode_index")
-        if not isinstance(index, int) or episodes.get(index, Episode(0, fields)).fields != fields:
+        index = as_number(fields.get("episode_index"), int)
+        if index is None or (index in episodes and episodes[index].fields != fields):
             raise SourceError(
-                f"{files.describe('meta')}: episode_index {index!r} is not a whole number, or two "
-                "different episodes have it; correct the list of episodes"
+                f"{files.describe('meta')}: episode_index {fields.get('episode_index')!r} is not "
+                "a whole number, or two different episodes have it; correct the list of episodes"
             )
-        episodes[index] = Episode(index, fields, fields.get("length"))
+        episodes[index] = Episode(index, fields, as_number(fields.get("length"), int))
     return episodes
 
 
@@ -213,13 +214,14 @@ def _check_totals(dataset: Dataset, episodes: list[Episode]) -> None:
         "total_videos": sum(map(len, dataset.video_files.values())),
     }
     for name, count in found.items():
-        if dataset.info.get(name, count) != count:
+        if as_number(dataset.info.get(name, count), int) != count:
             dataset.notes.append(f"{INFO} says {name} is {dataset.info[name]}; there are {count}.")
 
 
 def _splits(dataset: Dataset, episodes: list[Episode]) -> dict[str, range]:
     splits = {}
-    for name, text in (dataset.info.get("splits") or {}).items():
+    declared = dataset.info.get("splits")
+    for name, text in declared.items() if isinstance(declared, dict) else ():
         if not (bounds := re.fullmatch(r"\s*(\d*)\s*:\s*(\d*)\s*", str(text))):
             dataset.notes.append(f"{INFO}: split {name} is {text!r}, which is not start:stop.")
             continue

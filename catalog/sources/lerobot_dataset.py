@@ -1,5 +1,6 @@
 """A LeRobot dataset's description, and the files that it really has."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from cliplake.catalog.containers import kind_of
 from cliplake.catalog.files import Files
 from cliplake.catalog.records import read_json
-from cliplake.catalog.sources.streams import listed
+from cliplake.catalog.sources.streams import as_number, listed
 from cliplake.errors import SourceError
 
 INFO = "meta/info.json"
@@ -44,8 +45,10 @@ class Dataset:
                 f"{files.describe(INFO)}: LeRobot {version} is not read, or it lists no features; "
                 "convert the dataset to v2.0, v2.1 or v3.0 with LeRobot's own scripts"
             )
-        fps = self.info.get("fps")
-        self.fps = float(fps) if isinstance(fps, int | float) and fps > 0 else None
+        fps = as_number(self.info.get("fps"), float)
+        self.fps = fps if fps and 0 < fps < math.inf else None
+        if self.fps is None:
+            self.notes.append(f"{INFO} gives no usable fps, so clips have none.")
         # Some datasets keep other tables beside their frames, such as annotations.
         tables = [name for name in files.names() if kind_of(name) == "parquet"]
         tables = [name for name in tables if _OWN_FILE.search(name) or _SHARED_FILE.search(name)]
@@ -92,7 +95,7 @@ class Dataset:
                 )
             found[index] = expected if expected in names else names[0]
             elsewhere += [index] * (expected not in names)
-        where = f"{template} in {INFO}" + f" puts {camera}" * bool(camera) + " says" * (not camera)
+        where = f"{template} in {INFO} puts {camera or 'them'}"
         self.note(f"are not where {where}, and were found by name", elsewhere)
         return found
 
@@ -123,10 +126,11 @@ class Dataset:
         prefix = f"videos/{camera}" if camera else "data"
         return {
             "episode_index": episode.index,
-            "episode_chunk": episode.index // (self.info.get("chunks_size") or 1000),
+            "episode_chunk": episode.index
+            // (as_number(self.info.get("chunks_size"), int) or 1000),
             "video_key": camera,
-            "chunk_index": episode.fields.get(f"{prefix}/chunk_index"),
-            "file_index": episode.fields.get(f"{prefix}/file_index"),
+            "chunk_index": as_number(episode.fields.get(f"{prefix}/chunk_index"), int),
+            "file_index": as_number(episode.fields.get(f"{prefix}/file_index"), int),
         }
 
     def _expected(self, template: str, episode: Episode, camera: str) -> str:

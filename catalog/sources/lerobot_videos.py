@@ -7,6 +7,7 @@ import numpy as np
 
 from cliplake.catalog.containers import video
 from cliplake.catalog.sources.lerobot_dataset import INFO, Dataset, Episode, Place
+from cliplake.catalog.sources.streams import as_number
 from cliplake.errors import SourceError
 
 _ENCODERS = {"h264": ("libx264", "avc1"), "hevc": ("libx265", "h265"), "av1": ("libsvtav1",)}
@@ -110,5 +111,5 @@ def _starts(
 
 
 def _time_s(episode: Episode, camera: str, end: str) -> float | None:
-    time = episode.fields.get(f"videos/{camera}/{end}_timestamp")
-    return float(time) if isinstance(time, int | float) and np.isfinite(time) else None
+    time = as_number(episode.fields.get(f"videos/{camera}/{end}_timestamp"), float)
+    return time if time is not None and np.isfinite(time) else None

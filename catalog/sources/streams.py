@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from cliplake.catalog.containers import Header
@@ -94,6 +95,14 @@ def split_of(folder: str) -> str | None:
     """The outermost folder that is named like a split."""
     parts = (part.lower() for part in PurePosixPath(folder).parts)
     return next((part for part in parts if part in _SPLITS), None)
+
+
+def as_number(value: object, kind: type[T]) -> T | None:
+    """A field that may be written as 3, 3.0 or "3"; None where it is no such number."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        return None
 
 
 def folder_of(path: str) -> str:

@@ -82,7 +82,7 @@ def test_v2_believes_its_files(source, ingest, caplog):
     expected = decode_video(write_video(longer, pictures(8), "mpeg4"))
     (source / "videos").rename(source / "video")
     lines = [
-        {"episode_index": 0, "length": 70},
+        {"episode_index": 0.0, "length": 70},
         {"episode_index": 1},
         {"episode_index": 5, "length": 4},
     ]

@@ -79,6 +79,19 @@ def test_a_cut_off_video_is_refused(source, name, muxer, kept):
         read(path)
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_sound_track_that_outlasts_the_picture_changes_nothing(source, name):
+    with av.open(str(source / name), "w") as media:
+        sound, picture = media.add_stream("aac", 8000), media.add_stream("libx264", 30)
+        picture.width = picture.height = 32
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 16000), "f4"), "fltp", "mono")
+        silence.sample_rate = 8000
+        for frame in drifting(15):
+            media.mux(picture.encode(av.VideoFrame.from_ndarray(frame)))
+        media.mux([*picture.encode(), *sound.encode(silence), *sound.encode()])
+    same(read(source / name, "", 4, 15), decode_video(source / name)[4:])
+
+
 def test_a_playlist_is_not_followed(source):
     write_video(source / "other.mp4", pictures(3))
     (source / "a.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
