@@ -11,6 +11,8 @@ from cliplake.catalog.records import Records, read_records
 from cliplake.catalog.tables import SOURCES
 from cliplake.errors import SourceError
 
+_SLICE_ROWS = 120_000
+
 
 class AssetFinder:
     """Makes the rows of `sources`, one stream at a time. It opens no archive."""
@@ -48,7 +50,10 @@ class AssetFinder:
         if self._index is None:
             unknown = ("sha256", "archive_sha256", "size_bytes")
             return rows.with_columns(pl.lit(None, SOURCES[name]).alias(name) for name in unknown)
-        wanted = self._index.filter(pl.col("path").is_in(rows["path"].implode())).unique()
+        wanted = self._index.filter(pl.col("path").is_in(rows["path"].implode()))
+        wanted = wanted.cast({pl.Categorical: pl.String})
+        if wanted["path"].n_unique() < len(wanted):
+            wanted = wanted.unique()
         for path in wanted.filter(pl.col("path").is_duplicated())["path"].head(1):
             raise SourceError(
                 f"the asset index lists {path} (stream {origin!r}) more than once, with different "
@@ -114,26 +119,25 @@ def _path(expression: str | None) -> str:
 
 
 def _read_asset_index(files: Files, index: AssetIndex) -> pl.DataFrame:
-    records = read_records(files, index.files, records=index.records).table
+    records = read_records(files, index.files, records=index.records, compact=True).table
     expressions = {name: _path(getattr(index, name)) for name in ("path", "archive", "member")}
     expressions |= {n: f"lower({cast(getattr(index, n))})" for n in ("sha256", "archive_sha256")}
     expressions["size_bytes"] = cast(index.size_bytes, "bigint")
+    if not len(records):
+        raise SourceError(f"the asset index ({', '.join(index.files)}) is empty; restore it")
+    is_renamed = pl.col("archive").is_not_null() & (pl.col("member") != pl.col("path"))
+    lean = [
+        pl.when(is_renamed).then("member"),
+        pl.col("archive", "archive_sha256").cast(pl.Categorical),
+    ]
     # Each slice is let go once it is mapped, so the index is never in memory twice.
-    batches = records.to_batches()
-    mapped: list[pl.DataFrame] = []
+    batches, mapped = records.to_batches(), []
     del records
-    while batches or not mapped:
-        taken = [batches.pop()] if batches else []
-        while batches and sum(map(len, taken)) < 250_000:
+    while batches:
+        taken = [batches.pop()]
+        while batches and sum(map(len, taken)) < _SLICE_ROWS:
             taken.append(batches.pop())
-        if not taken:
-            raise SourceError(f"the asset index ({', '.join(index.files)}) is empty; restore it")
-        part = pl.DataFrame(evaluate("asset_index", pa.Table.from_batches(taken), expressions))
-        mapped.append(
-            part.with_columns(
-                member=pl.when(
-                    pl.col("archive").is_not_null() & (pl.col("member") != pl.col("path"))
-                ).then("member")
-            )
-        )
+        part = evaluate("asset_index", pa.Table.from_batches(taken), expressions)
+        mapped.append(pl.DataFrame(part).with_columns(lean))
+        pa.default_memory_pool().release_unused()
     return pl.concat(mapped, rechunk=False)

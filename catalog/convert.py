@@ -244,7 +244,7 @@ def _keys(streams: Mapping[str, Stream], origin: str, headers: Mapping[str, Head
         claimed = {
             key
             for name, other in streams.items()
-            if other.key != EVERY_KEY and (other.path, other.group) == (stream.path, stream.group)
+            if other.key != EVERY_KEY and _file_of(name, other) == _file_of(origin, stream)
             for key in _keys(streams, name, headers)
         }
         return [key for key in headers if key not in claimed]
@@ -256,6 +256,12 @@ def _keys(streams: Mapping[str, Stream], origin: str, headers: Mapping[str, Head
     most_axes = max(len(header.shape) for header in headers.values())
     main = [key for key, header in headers.items() if len(header.shape) == most_axes]
     return main if len(main) == 1 else []
+
+
+def _file_of(origin: str, stream: Stream) -> tuple[str | None, ...]:
+    """Equal for streams in one file. Clips and each kind of bank have records of their own."""
+    bank_kind = origin.split("/")[1] if origin.startswith(FUTURES_PREFIX) else None
+    return bank_kind, stream.archive, stream.path, stream.group
 
 
 def _blocks(container: Container, key: str, asset: Asset, time_axis: int) -> Iterable[NDArray[Any]]:

@@ -65,11 +65,11 @@ def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
 
     for name, sql in (("objects", recipe.clips.objects), ("events", recipe.clips.events)):
         if sql is not None:
-            rows = pl.DataFrame(map_listed_rows(records, listed_ids, name, sql)).lazy()
+            catalog = catalog.replaced(name, map_listed_rows(records.table, listed_ids, name, sql))
             if base.files(name) and len(clips) > len(owners):
                 gone = base.scan(name).filter(~pl.col("sample_id").is_in(owners["id"].implode()))
-                rows = pl.concat([gone, rows], how="diagonal_relaxed")
-            catalog = catalog.replaced(name, rows)
+                rows = pl.concat([gone, catalog.scan(name)], how="diagonal_relaxed")
+                catalog = catalog.replaced(name, rows)
 
     finder = AssetFinder(listing.files, recipe.asset_index, require_files=require_files)
     wanted = [(records, owners, name, stream) for name, stream in recipe.streams.items()]

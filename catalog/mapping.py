@@ -23,6 +23,7 @@ RESERVED_COLUMNS = (
     *("start", "stop", "step", "frame", "digest", "is_pad", "pad_bounds"),
     *("n_clips", "n_families", "n_trajectories", "any_cohorts"),
 )
+_SLICE_BYTES = 16 << 20
 
 
 @contextmanager
@@ -33,6 +34,8 @@ def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConn
             for name, table in tables.items():
                 connection.register(name, table)
             yield connection
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
     except duckdb.Error as error:
         reason = str(error).split("\n\nLINE")[0]
         fields = ", ".join(next(iter(tables.values())).column_names[:40])
@@ -118,19 +121,23 @@ def require_unique(ids: pa.ChunkedArray, records: Records, name: str) -> None:
         )
 
 
-def map_listed_rows(records: Records, sample_ids: pa.ChunkedArray, name: str, sql: str) -> pa.Table:
-    """`objects` or `events`: one row for each struct in each clip's list."""
-    lists = evaluate("clips", records.table, {name: f"({sql})"})[name].combine_chunks()
-    if not pa.types.is_list(lists.type):
-        raise RecipeError(f"recipe [clips]: {name} must be a list of structs, not {lists.type}")
-    rows = pa.table({"sample_id": sample_ids.take(pc.list_parent_indices(lists))})
-    values = lists.flatten()
-    if pa.types.is_struct(values.type):
-        for field, column in zip(values.type, values.flatten(), strict=True):
-            rows = rows.append_column(free_name(field.name, rows.column_names), column)
-    elif values.null_count < len(values):
-        rows = rows.append_column("value", values)
-    return rows
+def map_listed_rows(
+    table: pa.Table, sample_ids: pa.ChunkedArray, name: str, sql: str
+) -> Iterator[pa.Table]:
+    """`objects` or `events`: one row for each struct in each clip's list, a few clips at a time."""
+    step = max(1, len(table) * _SLICE_BYTES // max(1, table.nbytes))
+    for first in range(0, len(table), step):
+        lists = evaluate("clips", table.slice(first, step), {name: f"({sql})"})[0].combine_chunks()
+        if not pa.types.is_list(lists.type):
+            raise RecipeError(f"recipe [clips]: {name} must be a list of structs, not {lists.type}")
+        owners = sample_ids.slice(first, step).take(pc.list_parent_indices(lists))
+        columns, values = {"sample_id": owners}, lists.flatten()
+        if pa.types.is_struct(values.type):
+            for field, column in zip(values.type, values.flatten(), strict=True):
+                columns[free_name(field.name, columns)] = column
+        else:
+            columns["value"] = values
+        yield pa.table(columns)
 
 
 def _cohorts(table: pa.Table, expression: str | None) -> str:

@@ -83,6 +83,20 @@ def place(catalog: Catalog, converted: Converted) -> Catalog:
     return derive_tables(catalog, keys.to_numpy(), revisited=old["key"].unique().to_numpy())
 
 
+def unplaced(catalog: Catalog, placements: pl.DataFrame) -> Catalog:
+    """The catalog without its arrays, ready for these to be placed again under the same names."""
+    snapshot, kept = catalog.snapshot, set(placements["stream"])
+    streams = {
+        name: msgspec.structs.replace(info, dtypes=(), shape=None, count=0)
+        for name, info in snapshot.streams.items()
+        if name in kept
+    }
+    derived = [n for n in ("objects", "events") if getattr(snapshot.recipe.clips, n) is None]
+    dropped = ("placements", "arrays", "frames", *derived)
+    tables = {name: files for name, files in snapshot.tables.items() if name not in dropped}
+    return catalog.changed(streams=streams, tables=tables, frame_columns={})
+
+
 def with_arrays(catalog: Catalog, arrays: Sequence[StoredArray], used: pl.Series) -> Catalog:
     paths = set(used.unique())
     rows = [msgspec.to_builtins(array) for array in arrays if array.path in paths]

@@ -1,5 +1,7 @@
 """Snapshots: the numbered, immutable files that say what a lake holds."""
 
+from contextlib import suppress
+
 import msgspec
 import xxhash
 
@@ -56,6 +58,8 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     added_columns: tuple[str, ...] = ()
     varying_columns: dict[str, str] = {}  # a clips column, and a family within which it varies
     tables: dict[str, tuple[TableFile, ...]] = {}
+    oldest_kept: int = 1  # `gc` has expired the snapshots before this one
+    given_up: tuple[str, ...] = ()  # damaged files that a repair has replaced
 
 
 class _Envelope(msgspec.Struct):
@@ -68,6 +72,11 @@ def snapshot_path(number: int) -> str:
     return f"snapshots/{number:08d}.json"
 
 
+def _marker_path(number: int) -> str:
+    """An empty file that tells a lost snapshot from one that was never committed."""
+    return f"snapshots/{number:08d}.done"
+
+
 def latest_number(store: Store, known: int = 0) -> int:
     """Numbers have no gaps, so a search finds the last one without a listing, which HTTP lacks."""
     stride = 1
@@ -77,9 +86,8 @@ def latest_number(store: Store, known: int = 0) -> int:
     while stride := stride // 2:
         if store.exists(snapshot_path(known + stride)):
             known += stride
-    # One lost file must not hide the commits after it.
-    if store.exists(snapshot_path(known + 2)):
-        return latest_number(store, known + 2)
+    if store.exists(_marker_path(known + 1)) or store.exists(snapshot_path(known + 2)):
+        return latest_number(store, known + 1)
     return known
 
 
@@ -99,17 +107,25 @@ def read_snapshot(store: Store, number: int) -> Snapshot:
             raise ValueError("its number or format version is wrong")
         return snapshot
     except FileNotFoundError:
-        raise LakeError(
-            f"{store.location} has no snapshot {number}; the latest is {latest_number(store)}"
-        ) from None
+        if not 0 < number <= (latest := latest_number(store)):
+            raise LakeError(
+                f"{store.location} has no snapshot {number}; the latest is {latest}"
+            ) from None
+        fault = "is missing"
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        raise DamageError(
-            f"{where} is damaged ({error}); restore it from a copy, or open an earlier snapshot"
-        ) from error
+        fault = f"is damaged ({error})"
+    raise DamageError(
+        f"{where} {fault}; restore it from a copy, open an earlier snapshot, or run "
+        f"`cliplake verify {store.location} --repair`"
+    )
 
 
 def publish_snapshot(store: Store, snapshot: Snapshot) -> bool:
     """Says whether the number was still free."""
     body = msgspec.json.encode(snapshot)
     envelope = _Envelope(FORMAT_VERSION, xxhash.xxh3_128_hexdigest(body), msgspec.Raw(body))
-    return store.create(snapshot_path(snapshot.number), msgspec.json.encode(envelope))
+    if not store.create(snapshot_path(snapshot.number), msgspec.json.encode(envelope)):
+        return False
+    with suppress(OSError):  # the commit stands without it
+        store.create(_marker_path(snapshot.number), b"")
+    return True

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -12,7 +11,7 @@ from cliplake.catalog.clips import write_clips
 from cliplake.catalog.frames import Keys
 from cliplake.catalog.index import count_unfetched
 from cliplake.catalog.locate import stored_arrays
-from cliplake.catalog.place import IS_CLIP, Converted, place
+from cliplake.catalog.place import IS_CLIP, Converted, place, unplaced
 from cliplake.catalog.tables import PLACEMENTS, Catalog, commit, writing_to
 from cliplake.catalog.tasks import progress_bar
 from cliplake.storage.reader import Reader
@@ -37,14 +36,10 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
     placements = rows_of("placements").filter(~IS_CLIP | pl.col("origin").is_in(list(origins)))
     with writing_to(store):
         converted = _copy_arrays(catalog, placements.sort("key").collect(), store)
-        streams = {
-            name: msgspec.structs.replace(info, dtypes=(), shape=None, count=0)
-            for name, info in catalog.snapshot.streams.items()
-            if name in converted.placements["stream"]
-        }
         subset = Catalog(store, catalog.snapshot).changed(
-            number=0, tables={}, streams=streams, frame_columns={}
+            number=0, tables={}, oldest_kept=1, given_up=()
         )
+        subset = unplaced(subset, converted.placements)
         subset = write_clips(subset, clips).replaced("sources", rows_of("sources"))
         if links is not None:
             subset = subset.replaced("futures", links.lazy().with_columns(key=new_key))

@@ -4,8 +4,8 @@ import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -53,9 +53,10 @@ class Catalog:
 
     store: Store
     snapshot: Snapshot
+    written: list[str] = field(default_factory=list, compare=False)  # files not yet committed
 
     def changed(self, **fields: Any) -> "Catalog":
-        return Catalog(self.store, msgspec.structs.replace(self.snapshot, **fields))
+        return Catalog(self.store, msgspec.structs.replace(self.snapshot, **fields), self.written)
 
     def files(self, table: str) -> tuple[TableFile, ...]:
         return self.snapshot.tables.get(table, ())
@@ -77,8 +78,8 @@ class Catalog:
         except FileNotFoundError:
             fault = "is missing"
         raise DamageError(
-            f"{self.store.location}/{file.path} {fault}; unless `gc` expired snapshot "
-            f"{self.snapshot.number}, run `cliplake verify {self.store.location}`"
+            f"{self.store.location}/{file.path} {fault}; "
+            f"run `cliplake verify {self.store.location}`"
         )
 
     def scan(self, table: str, files: Sequence[TableFile] | None = None) -> pl.LazyFrame:
@@ -112,16 +113,20 @@ class Catalog:
         name = f"tables/{table}-{uuid.uuid4().hex}.parquet"
         with self.store.writing(name) as path:
             if isinstance(content, pl.LazyFrame):
-                content.sink_parquet(path, row_group_size=ROW_GROUP_ROWS)
+                _sink(content, path)
             else:
                 _write_parts(path, iter(content))
             rows = pq.read_metadata(path).num_rows
-            written = TableFile(name, rows, path.stat().st_size, hash_file(path))
-        for file in self.files(table):
-            if file.xxh3 == written.xxh3:
+            new = TableFile(name, rows, path.stat().st_size, hash_file(path))
+        self.written.append(name)
+        return next((file for file in self.files(table) if file.xxh3 == new.xxh3), new)
+
+    def drop_unused(self) -> None:
+        """Delete the files written on the way to this snapshot that it does not name."""
+        used = {file.path for files in self.snapshot.tables.values() for file in files}
+        while self.written:
+            if (name := self.written.pop()) not in used:
                 self.store.delete(name)
-                return file
-        return written
 
     def with_files(self, table: str, files: Iterable[TableFile]) -> "Catalog":
         return self.changed(tables=self.snapshot.tables | {table: tuple(files)})
@@ -137,10 +142,7 @@ class Catalog:
             tail.insert(0, kept.pop())
         if len(tail) == 1:
             return self.with_files(table, [*kept, new])
-        merged = self.write(table, self.scan(table, tail))
-        if new not in (*self.files(table), merged):
-            self.store.delete(new.path)
-        return self.with_files(table, [*kept, merged])
+        return self.with_files(table, [*kept, self.write(table, self.scan(table, tail))])
 
 
 def open_catalog(store: Store, number: int | None = None) -> Catalog:
@@ -151,6 +153,16 @@ def open_catalog(store: Store, number: int | None = None) -> Catalog:
                 "make one with `cliplake ingest SOURCE LAKE`"
             )
         return Catalog(store, read_snapshot(store, number))
+
+
+def open_earlier_catalog(store: Store, number: int) -> Catalog:
+    catalog = open_catalog(store, number)
+    with suppress(DamageError):  # an earlier snapshot is the way round a damaged latest one
+        if number < (oldest := open_catalog(store).snapshot.oldest_kept):
+            raise LakeError(
+                f"{store.location}: `gc` has expired snapshot {number}; the oldest kept is {oldest}"
+            )
+    return catalog
 
 
 def latest_catalog(store: Store) -> Catalog:
@@ -166,12 +178,20 @@ def commit(store: Store, change: Callable[[Catalog], Catalog]) -> Catalog:
     """
     while True:
         base = latest_catalog(store)
-        changed = change(base)
+        try:
+            changed = change(base)
+        except BaseException:
+            with suppress(OSError):
+                base.drop_unused()
+            raise
         if changed.snapshot == base.snapshot:
+            base.drop_unused()
             return base
         changed = changed.changed(number=base.snapshot.number + 1)
         if publish_snapshot(store, changed.snapshot):
+            changed.drop_unused()
             return changed
+        base.drop_unused()
 
 
 @contextmanager
@@ -210,3 +230,10 @@ def _write_parts(path: Path, parts: Iterator[pa.Table]) -> None:
             # The same rows then give the same bytes, which is how a change is told from none.
             writer.write_table(part.combine_chunks(), row_group_size=ROW_GROUP_ROWS)
             part = next(parts, None)
+
+
+def _sink(rows: pl.LazyFrame, path: Path) -> None:
+    try:
+        rows.sink_parquet(path, row_group_size=ROW_GROUP_ROWS)
+    except pl.exceptions.ComputeError as error:  # how Polars reports a full disk
+        raise OSError(str(error)) from error

@@ -49,5 +49,7 @@ def run_tasks(
 
 
 def progress_bar(total: int, label: str, unit: str) -> "tqdm[Never]":
-    """Shown only for work that takes over a second."""
-    return tqdm(total=total, desc=label, unit=unit, delay=1, leave=False, mininterval=0.5)
+    """Shown in a terminal or notebook, for work that takes over a second."""
+    return tqdm(
+        total=total, desc=label, unit=unit, disable=None, delay=1, leave=False, mininterval=0.5
+    )

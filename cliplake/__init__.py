@@ -20,7 +20,7 @@ from cliplake.errors import (
 )
 
 if TYPE_CHECKING:
-    from cliplake.api import ingest, inspect, open
+    from cliplake.api import gc, ingest, inspect, open, verify
     from cliplake.catalog.recipe import Recipe
     from cliplake.query.lake import Lake
     from cliplake.query.lazy import LazyArray
@@ -45,13 +45,17 @@ __all__ = [
     "TooLargeError",
     "UnknownStreamError",
     "UsageError",
+    "gc",
     "ingest",
     "inspect",
     "open",
+    "verify",
 ]
 
 # Imported on first use, so that `cliplake --help` and loader workers start quickly.
 _MODULES = {
+    "gc": "api",
+    "verify": "api",
     "ingest": "api",
     "inspect": "api",
     "open": "api",

@@ -1,10 +1,12 @@
-"""Opening and making lakes."""
+"""Opening, making and looking after lakes."""
 
 import os
 from concurrent.futures import Executor
 
+import polars as pl
+
 from cliplake.catalog.recipe import Recipe, RecipeLike
-from cliplake.catalog.tables import open_catalog
+from cliplake.catalog.tables import open_catalog, open_earlier_catalog
 from cliplake.query.lake import Lake
 from cliplake.storage.locations import open_store
 
@@ -13,7 +15,9 @@ Location = str | os.PathLike[str]
 
 def open(lake: Location, snapshot: int | None = None) -> Lake:
     """Open a lake in a folder, on S3 or behind HTTPS, at its latest snapshot or an earlier one."""
-    return Lake(open_catalog(open_store(lake), snapshot), is_pinned=snapshot is not None)
+    if snapshot is None:
+        return Lake(open_catalog(open_store(lake)))
+    return Lake(open_earlier_catalog(open_store(lake), snapshot), is_pinned=True)
 
 
 def inspect(source: Location, *, revision: str | None = None) -> Recipe:
@@ -50,3 +54,27 @@ def ingest(
         executor=executor,
     )
     return Lake(catalog)
+
+
+def verify(
+    lake: Location, *, repair: bool = False, executor: Executor | None = None
+) -> pl.DataFrame:
+    """Check every file of a lake. Gives a row for each damaged one, with the clips affected.
+
+    `repair` refetches from the source what was lost, and commits the result.
+    """
+    from cliplake.catalog.repair import repair_lake
+    from cliplake.catalog.verify import find_damage
+
+    store = open_store(lake)
+    return repair_lake(store, executor) if repair else find_damage(store, executor)
+
+
+def gc(lake: Location, *, keep: int | None = None, dry_run: bool = False) -> pl.DataFrame:
+    """Remove the files that no snapshot needs, and list them. It waits for writers to finish.
+
+    `keep` first expires all but that many of the latest snapshots.
+    """
+    from cliplake.catalog.collect import collect_garbage
+
+    return collect_garbage(open_store(lake), keep, dry_run=dry_run)

@@ -6,7 +6,7 @@ import sys
 import click
 
 from cliplake import __version__
-from cliplake.commands import core
+from cliplake.commands import core, upkeep
 from cliplake.commands.audit import audit
 from cliplake.commands.demo import demo
 from cliplake.commands.export import export
@@ -31,6 +31,8 @@ for command in (
     show,
     export,
     audit,
+    upkeep.verify,
+    upkeep.gc,
 ):
     cliplake.add_command(command)
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from cliplake.catalog.locate import locate, main_video
 from cliplake.catalog.stream_index import StreamIndex
 from cliplake.catalog.tables import Catalog
+from cliplake.query.ids import IdTable
 from cliplake.query.items import UNKNOWN, Integers
 
 if TYPE_CHECKING:
@@ -63,17 +64,11 @@ class Engine:
 
     def keys_of(self, sample_ids: pl.Series) -> pl.Series:
         """The key of each id; null where the lake has no such clip."""
-        ids = sample_ids.cast(pl.String)
-        if len(ids) < len(self.sample_ids):
-            return ids.cast(self._id_type, strict=False).to_physical().cast(pl.Int32)
-        # A result of frames repeats each id, and comparing neighbours is cheaper than a look-up.
-        is_first = ids.ne_missing(ids.shift()).scatter(0, True)
-        keys = ids.filter(is_first).cast(self._id_type, strict=False).to_physical().cast(pl.Int32)
-        return keys.gather(is_first.cum_sum() - 1)
+        return self._id_table.keys_of(sample_ids)
 
     @cached_property
-    def _id_type(self) -> pl.Enum:
-        return pl.Enum(self.clips(["sample_id"]).to_series())
+    def _id_table(self) -> IdTable:
+        return IdTable(self.clips(["sample_id"]).to_series())
 
     def stream_names(self, stream: str) -> tuple[str, ...]:
         """The stored streams that a name stands for: itself, or for `rgb` the main videos."""

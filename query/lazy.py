@@ -227,7 +227,9 @@ class LazyArray:
         from tqdm.auto import tqdm
 
         count = max(1, _PIECE_BYTES // 4 // by_item[0].nbytes)
-        with tqdm(total=len(positions), desc=self.name, unit="item", delay=1, leave=False) as bar:
+        with tqdm(
+            total=len(positions), desc=self.name, unit="item", disable=None, delay=1, leave=False
+        ) as bar:
             for first in range(0, len(positions), count):
                 self._fill(
                     piece := positions[first : first + count], by_item[first : first + count]

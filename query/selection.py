@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from cliplake.catalog.recipe import Access
+from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.catalog.tables import Catalog
 from cliplake.errors import IndexingError
 from cliplake.query import ranges, streams, table
@@ -85,7 +85,12 @@ class Selection:
         positions = narrow(range(len(self)), *one_key_an_axis(index, 1))
         if isinstance(positions, range) and positions == range(len(self)):
             return self
-        step = f"[{positions}]" if isinstance(positions, int | range) else "[list]"
+        step = f"[{positions}]" if isinstance(positions, int) else "[...]"
+        if isinstance(index, slice):
+            ends = (index.start, index.stop, index.step)
+            step = (
+                f"[{':'.join('' if end is None else str(end) for end in ends).removesuffix(':')}]"
+            )
         return self.with_items(self.items.take(as_array(positions)), step)
 
     def __iter__(self) -> Iterator["Selection"]:
@@ -213,7 +218,7 @@ class Selection:
         """
         from cliplake.query.training.groups import split
 
-        step = f"split({dict(shares)}, {by=}, {seed=}, {exact=})"
+        step = f"split({shares!r}, {by=}, {seed=}, {exact=})"
         parts = split(self, shares, by, seed, exact)
         return {name: self.with_items(items, f"{step}[{name!r}]") for name, items in parts.items()}
 
@@ -369,7 +374,8 @@ class Selection:
         return selection_summary(self).html()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.table.__arrow_c_stream__(requested_schema)
+        # pandas cannot convert the string views that Polars would export.
+        return self.table.to_arrow().__arrow_c_stream__(requested_schema)
 
     def _ipython_key_completions_(self) -> list[str]:
         return self.streams
@@ -381,3 +387,7 @@ class FutureBanks:
 
     def __getitem__(self, stream: str) -> LazyArray:
         return streams.futures_array(self.selection.engine, self.selection.items, stream)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        names = self.selection.engine.snapshot.streams
+        return [n.removeprefix(FUTURES_PREFIX) for n in names if n.startswith(FUTURES_PREFIX)]

@@ -67,6 +67,8 @@ class Database:
         try:
             with cursor:
                 yield cursor
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
         except duckdb.PermissionException as error:
             raise QueryError(
                 f"{error}\nA query reads only the lake; lend other data with `tables=`"

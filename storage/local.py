@@ -4,11 +4,24 @@ import fcntl
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
+from weakref import WeakSet
 
 from cliplake.errors import DamageError
+
+_held_locks: "WeakSet[FileIO]" = WeakSet()
+
+
+def _close_inherited_locks() -> None:
+    """A forked worker would otherwise hold its parent's lock for as long as it lives."""
+    for file in list(_held_locks):
+        file.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited_locks)
 
 
 @dataclass(frozen=True)
@@ -40,8 +53,9 @@ class LocalStore:
 
     def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
         for path in self.local_path(folder).rglob("*"):
-            if path.is_file():
-                yield path.relative_to(self.local_root).as_posix(), path.stat().st_size
+            with suppress(FileNotFoundError):  # a draft that its writer has just published
+                if not path.is_dir():
+                    yield path.relative_to(self.local_root).as_posix(), path.stat().st_size
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
@@ -66,12 +80,16 @@ class LocalStore:
         return True
 
     def delete(self, name: str) -> None:
-        self.local_path(name).unlink(missing_ok=True)
+        (path := self.local_path(name)).unlink(missing_ok=True)
+        if name.count("/") > 1:  # an array's own folder, which no other writer uses
+            with suppress(OSError):
+                path.parent.rmdir()
 
     @contextmanager
     def lock(self, *, exclusive: bool = False) -> Iterator[None]:
         self.local_root.mkdir(parents=True, exist_ok=True)
-        with (self.local_root / "lock").open("a") as file:
+        with (self.local_root / "lock").open("ab+", buffering=0) as file:
+            _held_locks.add(file)
             fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
             yield
 

@@ -1,0 +1,37 @@
+"""`gc`: removing the files that no snapshot needs."""
+
+from contextlib import nullcontext
+
+import polars as pl
+
+from cliplake.catalog.convert import PENDING_FOLDER
+from cliplake.catalog.history import read_history
+from cliplake.catalog.tables import commit, open_catalog, reporting_faults
+from cliplake.errors import DamageError, UsageError
+from cliplake.storage.store import Store
+
+
+def collect_garbage(store: Store, keep: int | None, *, dry_run: bool) -> pl.DataFrame:
+    if keep is not None and keep < 1:
+        raise UsageError(f"keep must be at least 1, not {keep}")
+    open_catalog(store)  # a folder that is no lake gets no lock file, and loses nothing
+    with reporting_faults(store), nullcontext() if dry_run else store.lock(exclusive=True):
+        latest = open_catalog(store).snapshot
+        oldest = max(latest.oldest_kept, latest.number - keep + 1 if keep else 1)
+        history = read_history(store, oldest)
+        for problem in history.unreadable.values():
+            raise DamageError(f"gc cannot tell which files are needed, and removed none: {problem}")
+        needed = {*history.tables, *(n for array in history.arrays.values() for n in array.files)}
+        # Receipts go first, so that none outlives its arrays. Snapshots stay, since a number that
+        # was free again could be committed twice.
+        orphans = [
+            (name, size_bytes)
+            for folder in (PENDING_FOLDER, "arrays", "tables", "snapshots")
+            for name, size_bytes in store.sizes(folder)
+            if name not in needed and (folder != "snapshots" or name.endswith(".draft"))
+        ]
+        if not dry_run:
+            commit(store, lambda catalog: catalog.changed(oldest_kept=oldest))
+            for name, _ in orphans:
+                store.delete(name)
+    return pl.DataFrame(orphans, schema={"file": pl.String, "size_bytes": pl.Int64}, orient="row")
