@@ -50,6 +50,11 @@ def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
     recipe, records = listing.recipe, listing.records
     listed_ids = listing.clips["sample_id"]
     _require_same_source(base, listing)
+    for name, info in base.snapshot.streams.items():
+        if info.derived and name in recipe.streams:
+            raise RecipeError(
+                f"recipe [streams.{name}]: the lake has added a stream of that name; rename it"
+            )
     clips = merge_clips(base, listing.clips, recipe)
     keys = pc.index_in(listed_ids, clips["sample_id"].combine_chunks())
     owners = pl.DataFrame({"key": pl.Series(keys), "id": pl.Series(listed_ids)})

@@ -104,9 +104,10 @@ class Catalog:
 
     def sql_source(self, table: str) -> str:
         paths = [path_literal(self.path(file)) for file in self.files(table)]
+        # Parquet's statistics leave NaN out, so skipping row groups by them would lose rows.
+        options = "hive_partitioning = false, can_have_nan = true"
         # Only the tables that gain columns pay for reading every file's schema.
-        options = f"hive_partitioning = false, union_by_name = {table != 'clips'}"
-        return f"read_parquet([{', '.join(paths)}], {options})"
+        return f"read_parquet([{', '.join(paths)}], {options}, union_by_name = {table != 'clips'})"
 
     def write(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> TableFile:
         """Write one file, in bounded memory. Arrow tables share the schema of the first."""

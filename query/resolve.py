@@ -60,6 +60,9 @@ def resolve(
         if order is not None and not is_ordered:
             items = items.take_blocks(order)
     extras = result.drop(ITEM_COLUMNS, strict=False)
+    # A mere copy of this column would hide what a later fetch fills in.
+    if "n_frames" in extras and extras["n_frames"].equals(engine.clips(["n_frames"])[keys, 0]):
+        extras = extras.drop("n_frames")
     if not is_ordered and duplicates == "keep" and extras.width:
         # Copies of one item would otherwise come in whatever order DuckDB gave them.
         rank = extras.hash_rows().to_numpy()[items.row]

@@ -66,12 +66,12 @@ def load(engine: Engine, path: Path) -> tuple[Items, Provenance]:
         records = read_records(files, [path.name])
     rows = pl.DataFrame(_with_sample_ids(engine, records.table, path))
     rows = rows.rename({n: n.lower() for n in rows.columns if n.lower() in ITEM_COLUMNS})
-    # The lake's own values stand for a clip's columns.
-    lowered = {name.lower() for name in engine.clip_columns} - set(ITEM_COLUMNS)
-    rows = rows.drop(name for name in rows.columns if name.lower() in lowered)
     items, provenance = resolve(
         engine, rows, is_ordered=True, duplicates="keep", locate=records.locate
     )
+    if provenance.extras is not None:
+        extras = _without_clip_columns(engine, items, provenance.extras, "digest" in rows.columns)
+        provenance = replace(provenance, extras=extras if extras.width else None)
     if "digest" in rows.columns:
         stored = engine.clips(["digest"])["digest"].gather(items.key)
         for row in (rows["digest"].cast(pl.String) != stored).arg_true().head(1):
@@ -81,6 +81,30 @@ def load(engine: Engine, path: Path) -> tuple[Items, Provenance]:
                 "the file came from, or select again"
             )
     return items, replace(provenance, steps=(f"load_selection({path.name!r})",))
+
+
+def _without_clip_columns(
+    engine: Engine, items: Items, extras: pl.DataFrame, is_exported: bool
+) -> pl.DataFrame:
+    """The lake's values stand for a clip's columns, but for those that the query had replaced."""
+    of_clips = {name.lower(): name for name in engine.clip_columns}
+    copies = []
+    for values in (column for column in extras if column.name.lower() in of_clips):
+        is_replaced = is_exported and _differs(values, engine, of_clips[values.name.lower()], items)
+        copies += [values.name] * (not is_replaced)
+    return extras.drop(copies)
+
+
+def _differs(values: pl.Series, engine: Engine, column: str, items: Items) -> bool:
+    """Only plain values come back from JSON in a form that can be compared."""
+    if values.dtype.is_nested() or not values.count():
+        return False
+    own = engine.clips([column]).to_series().gather(items.key)
+    if own.dtype.is_numeric() and values.dtype.is_numeric():
+        values = values.cast(own.dtype) if own.dtype.is_float() else values
+    elif own.dtype != values.dtype:
+        return own.dtype.is_numeric() or own.dtype in (pl.String, pl.Boolean)
+    return (values.ne_missing(own) & values.is_not_null()).any()
 
 
 def _with_sample_ids(engine: Engine, table: pa.Table, path: Path) -> pa.Table:

@@ -19,7 +19,8 @@ def lake(tmp_path, clips):
 
 def test_unfetched_data_is_an_error_that_gives_the_command(lake):
     assert set(lake.sql("select status from assets")["status"]) == {"unfetched"}
-    partly = lake.select()[:2].fetch()
+    partly = lake.select("from clips")[:2].fetch()
+    assert partly.table["n_frames"].to_list() == [10, 11]
     assert partly["speed"][:, 0].read().tolist() == [0, 100]
     for ask in (
         lambda: lake.select()["rgb"],

@@ -18,6 +18,9 @@ KINDS = {
         "select 'c1' sample_id, 7 as start, -1 as stop, -3 as step"
     ),
     "padded": lambda lake: lake.select().windows(3, 4, 2, pad=(3, 3)),
+    "regrouped": lambda lake: lake.select(
+        "select sample_id, 'val' split, mass + 1 mass from clips"
+    ),
     "repeated": lambda lake: lake.select()[[3, 0, 3]],
     "empty": lambda lake: lake.select()[:0],
 }

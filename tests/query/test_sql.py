@@ -3,9 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cliplake
+from tests.sources import RECIPE, clip_arrays, write_source
 
 
 def test_results_are_plain(lake):
@@ -72,3 +74,10 @@ def test_a_lake_in_an_awkward_folder(lake, tmp_path):
     sel = cliplake.open(copy).select("select sample_id from clips where split = 'test'")
     assert sel["speed"][:, 0].read().tolist() == [400, 500]
     assert sel.table["split"].to_list() == ["test", "test"]
+
+
+def test_nan_compares_alike_in_every_row_group(tmp_path):
+    clip = clip_arrays(0)
+    clip["speed"][3] = np.nan
+    lake = cliplake.ingest(write_source(tmp_path / "s", [clip]), tmp_path / "l", RECIPE)
+    assert lake.sql("select frame from frames where speed > 99")["frame"].to_list() == [3]
