@@ -1,7 +1,6 @@
 """Telling one selection's indices from another's."""
 
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
@@ -24,19 +23,10 @@ def fingerprint(engine: "Engine", items: Items) -> str:
     return digest.hexdigest()
 
 
-class Index(int):
+class MarkedIndex(int):
     """An int that remembers its selection, since a DataLoader shows a dataset nothing else."""
 
-    __slots__ = ()
-    fingerprint: ClassVar[str]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _index, (self.fingerprint, int(self))
-
-
-@cache
-def index_type(fingerprint: str) -> type[Index]:
-    return type("Index", (Index,), {"__slots__": (), "fingerprint": fingerprint})
+    fingerprint: str
 
 
 def require_same_selection(source: object, fingerprint: str) -> None:
@@ -46,7 +36,3 @@ def require_same_selection(source: object, fingerprint: str) -> None:
             "the sampler was made from another selection than the dataset, so its indices name "
             "other items; call sampler() and dataset() on the same selection"
         )
-
-
-def _index(fingerprint: str, value: int) -> Index:
-    return index_type(fingerprint)(value)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cliplake.errors import UsageError
 from cliplake.query.items import Integers
 from cliplake.query.memory import require_memory
-from cliplake.query.training.identity import index_type
+from cliplake.query.training.identity import MarkedIndex
 
 _DRAWS_AT_ONCE = 1 << 14
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
@@ -93,12 +93,15 @@ class Sampler:
         share = f", rank {self.rank} of {self.world_size}" * (self.world_size > 1)
         return f"<Sampler: {self.draws:,} draws, seed {self.seed}, epoch {self._epoch}{share}>"
 
-    def _runs(self, epoch: int, position: int, count: int) -> Iterator[Iterator[int]]:
-        index = index_type(self.fingerprint)
+    def _runs(self, epoch: int, position: int, count: int) -> Iterator[list[int]]:
         for first in range(0, count, _DRAWS_AT_ONCE):
             turns = np.arange(first, min(first + _DRAWS_AT_ONCE, count), dtype=np.uint64)
             numbers = turns * np.uint64(self.world_size) + np.uint64(position + self.rank)
-            yield map(index, self._draw(epoch, numbers).tolist())
+            indices = self._draw(epoch, numbers).tolist()
+            # One marked index is enough to stop a pass, and marking all would be slow.
+            indices[0] = MarkedIndex(indices[0])
+            indices[0].fingerprint = self.fingerprint
+            yield indices
         if (self._epoch, self._position) == (epoch, position):
             self._position = 0
 
