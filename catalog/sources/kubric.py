@@ -5,7 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict
+
+import msgspec
 
 from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
@@ -37,17 +39,18 @@ _TRACKS = {
     "camera": ("positions", "quaternions"),
 }
 _PROBES = 8
+_Whole = Annotated[float, msgspec.Meta(multiple_of=1)]
 
 Layers = dict[tuple[str, str], list[str]]  # a scene's images, by layer and suffix
 
 
 class _Flags(TypedDict, total=False):
-    frame_start: int
+    frame_start: _Whole
     frame_rate: float | None
 
 
 class _Summary(TypedDict, total=False):
-    num_frames: int
+    num_frames: _Whole
     frame_rate: float
 
 
@@ -161,7 +164,7 @@ def _scene(files: Files, folder: str, layers: Layers) -> Row:
     row["fps"] = summary.get("frame_rate", flags.get("frame_rate"))
 
     sequences = _sequences(layers)
-    n_frames = row["n_frames"] = summary.get("num_frames", max(map(len, sequences.values())))
+    n_frames = row["n_frames"] = int(summary.get("num_frames", max(map(len, sequences.values()))))
     for name, paths in sequences.items():
         stem, _, numbered = paths[-1].rpartition("_")
         # The leading zero keeps depth_preview_00000.png out of depth's sequence.
@@ -184,7 +187,7 @@ def _scene(files: Files, folder: str, layers: Layers) -> Row:
         row["data_ranges"] = read_object(files, ranges_path)
     if files.stat(events_path):
         collisions = read_object(files, events_path, _Events).get("collisions", [])
-        row["event_rows"] = list(_events(collisions, flags.get("frame_start", 1), n_frames))
+        row["event_rows"] = list(_events(collisions, int(flags.get("frame_start", 1)), n_frames))
     return merged(row, document)
 
 
