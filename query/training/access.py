@@ -15,6 +15,7 @@ from cliplake.query.items import Items, repeated
 from cliplake.query.resolve import require_lengths
 from cliplake.query.streams import futures_array, holds_stream, stream_array
 from cliplake.query.training import modes
+from cliplake.query.training.arguments import name_list
 from cliplake.query.training.cut import Cut, Span, cut_items
 from cliplake.query.training.dataset import Dataset
 from cliplake.query.training.fields import (
@@ -53,9 +54,11 @@ def build_dataset(
     if not len(items):
         raise UsageError("the selection is empty, so it has no examples; widen its query")
     may_see_future = bool(allow_future_inputs) or mode == "oracle"
-    inputs = _names(modes.default_streams(engine, items, mode) if streams is None else streams)
-    inputs = [name for name in inputs if name not in (TIMESTAMPS, IS_PAD)]
-    controls, labels = _names(controls), _names(labels)
+    if streams is None:
+        streams = modes.default_streams(engine, items, mode)
+    inputs = [name for name in name_list("streams", streams) if name not in (TIMESTAMPS, IS_PAD)]
+    controls = name_list("controls", controls)
+    labels = [name for name in name_list("labels", labels) if name != IS_PAD]
     for name in inputs:
         modes.require_input(engine, mode, name)
     for name in labels:
@@ -85,13 +88,6 @@ def build_dataset(
         keys |= own
     is_remote = engine.catalog.store.remote
     return Dataset(parts, len(items), fingerprint(engine, items), is_remote=is_remote)
-
-
-def _names(names: Names) -> list[str]:
-    listed = [names] if isinstance(names, str) else [] if names is None else names
-    if not hasattr(listed, "__iter__") or not all(isinstance(name, str) for name in listed):
-        raise UsageError(f"streams, controls and labels take names of streams, not {names!r}")
-    return list(dict.fromkeys(listed))
 
 
 def _parts(

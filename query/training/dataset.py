@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from cliplake.errors import IndexingError, UsageError
 from cliplake.query.indexing import as_array, narrow
+from cliplake.query.training.arguments import whole_number
 from cliplake.query.training.fields import MASK_SUFFIX, Batch, Part
 from cliplake.query.training.identity import require_same_selection
-from cliplake.query.training.sampler import whole_number
 
 # A large read spreads over the cores by itself; a second thread fills the gaps between reads.
 _THREADS = 2

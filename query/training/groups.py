@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from cliplake.errors import UsageError
 from cliplake.query.items import Integers, Items
 from cliplake.query.table import block_columns
-from cliplake.query.training.sampler import whole_number
+from cliplake.query.training.arguments import normalised, whole_number
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
@@ -53,18 +52,6 @@ def split(
         warnings.warn(message, stacklevel=3)
     numbers, part = {name: number for number, name in enumerate(names)}, part[group]
     return {name: selection.items.take_blocks(part == numbers.get(name, -1)) for name in shares}
-
-
-def normalised(what: str, weights: Mapping[str, float]) -> dict[str, float]:
-    """The weights above zero, scaled to a sum of 1."""
-    values = list(weights.values()) if isinstance(weights, Mapping) else []
-    if not (all(isinstance(v, Real) and 0 <= v < math.inf for v in values) and any(values)):
-        raise UsageError(
-            f"{what} must be a dict from names to numbers, none negative and not all zero; "
-            f"got {weights!r}"
-        )
-    total = math.fsum(values)
-    return {name: float(weight) / total for name, weight in weights.items() if weight}
 
 
 def nested_groups(columns: Sequence[pl.Series]) -> Iterator[Integers]:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from cliplake.errors import UsageError
 from cliplake.query.items import Integers
 from cliplake.query.table import block_columns
-from cliplake.query.training.groups import nested_groups, normalised
+from cliplake.query.training.arguments import name_list, normalised
+from cliplake.query.training.groups import nested_groups
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.sampler import Sampler
 
@@ -33,11 +34,10 @@ def build_sampler(
     if not len(items):
         raise UsageError("the selection is empty, so there is nothing to draw; widen its query")
     defaults = engine.snapshot.recipe.sampler
+    default_levels = DEFAULT_LEVELS if defaults.levels is None else defaults.levels
+    names = name_list("levels", default_levels if levels is None else levels)
     if weights is None:
-        weights = {} if levels is not None and not len(levels) else defaults.weights
-    if levels is None:
-        levels = DEFAULT_LEVELS if defaults.levels is None else defaults.levels
-    names = [levels] if isinstance(levels, str) else list(dict.fromkeys(levels))
+        weights = defaults.weights if names or levels is None else {}
 
     columns = block_columns(engine, items, selection.provenance.extras, names)
     tree, sizes = list(nested_groups(columns.get_columns())), items.block_sizes

@@ -87,8 +87,11 @@ def _access(snapshot: Snapshot, stream: str) -> Access | None:
     declared = info or snapshot.recipe.streams.get(stream)
     if declared is None:
         return None
-    is_main = stream in main_video(snapshot) and not (info and info.derived)
-    return "student" if is_main and declared.access == "oracle" else declared.access
+    if declared.access != "oracle" or stream not in main_video(snapshot) or (info and info.derived):
+        return declared.access
+    # Where the recipe names no video, `rgb` is a guess, and may be depth or particles.
+    is_colour = info and info.dtypes == ("|u1",) and (info.shape or ())[3:] in ((3,), (4,))
+    return "student" if is_colour or stream in ("rgb", *snapshot.recipe.video) else "oracle"
 
 
 def _is_numeric(snapshot: Snapshot, stream: str) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import chain
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +10,11 @@ from numpy.typing import NDArray
 from cliplake.errors import UsageError
 from cliplake.query.items import Integers
 from cliplake.query.memory import require_memory
+from cliplake.query.training.arguments import whole_number
 from cliplake.query.training.identity import MarkedIndex
 
 _DRAWS_AT_ONCE = 1 << 14
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
-
-
-def whole_number(name: str, value: object, least: int = 0) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) < 2**64:
-        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
-    return int(value)
 
 
 class Sampler:

@@ -131,6 +131,16 @@ def test_a_main_video_needs_no_declaration(tmp_path):
         lake.select().dataset(streams=["side"])
 
 
+def test_a_guessed_video_must_look_like_one(tmp_path):
+    lake = make_lake(tmp_path / "a", [{}], [{"pixels": video(0, 9)}], {"pixels": {}})
+    np.testing.assert_array_equal(lake.select().dataset()[0]["rgb"], video(0, 9))
+    lake = make_lake(
+        tmp_path / "b", [{}], [{"particles": np.ones((9, 2, 5, 3))}], {"particles": {}}
+    )
+    with pytest.raises(UsageError):
+        lake.select().dataset()
+
+
 @pytest.mark.parametrize(("mode", "stream"), [("student", "rgb"), ("oracle", "proprio")])
 def test_a_read_decodes_no_other_stream(bounded_lake, mode, stream):
     selection = bounded_lake.select()
