@@ -1,0 +1,107 @@
+"""The columns that an analysis groups by, and the tables that users bring."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from cliplake.catalog.sqltext import quote
+from cliplake.errors import UsageError
+from cliplake.query.engine import Engine
+from cliplake.query.items import Integers
+from cliplake.query.table import block_columns, column_names, item_table
+
+if TYPE_CHECKING:
+    from cliplake.query.selection import Selection
+
+FRAME_COLUMNS = {"clips": (), "frames": ("frame",), "ranges": ("start", "stop", "step")}
+
+
+def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    given = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if names is not None and not all(isinstance(name, str) for name in given):
+        raise UsageError(f"expected text or a list of text, not {names!r:.80}")
+    return tuple(dict.fromkeys(name for name in given if name is not None))
+
+
+def own_columns(selection: "Selection") -> list[str]:
+    names = column_names(selection.engine, selection.provenance.extras)
+    return [*names, *FRAME_COLUMNS[selection.kind]]
+
+
+def columns_of(selection: "Selection", names: Sequence[str]) -> pl.DataFrame:
+    """A row an item. Each name is a column of the selection, or a SQL expression over them."""
+    engine, items, extras = selection.engine, selection.items, selection.provenance.extras
+    known = own_columns(selection)
+    expressions = [name for name in names if name not in known]
+    for name in expressions:
+        if name.isidentifier() and name.lower() not in map(str.lower, known):
+            raise UsageError(f"the selection has no column {name!r}; it has: {', '.join(known)}")
+    text = " ".join(expressions).lower()
+    used = [n for n in known if n in names or re.search(rf"\b{re.escape(n.lower())}\b", text)]
+    stored = [name for name in used if name not in FRAME_COLUMNS[items.kind]]
+    if stored != used:
+        table = item_table(engine, items, extras, [n for n in stored if n != "sample_id"])
+    else:
+        table = block_columns(engine, items.explicit(), extras, stored or ["sample_id"])
+    if expressions:
+        selected = ", ".join(f"({name}\n) as {quote(name)}" for name in expressions)
+        query = f"select {selected} from items order by __row"
+        values = engine.sql(query, tables={"items": table.with_row_index("__row")})
+        if values.shape != (len(table), len(expressions)):
+            raise UsageError(f"each of {expressions} must give one value an item")
+        table = table.hstack(values)
+    return pl.DataFrame([table.get_column(name) for name in names])
+
+
+def number_rows(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:
+    """Each row's place among the sorted distinct rows, and those rows. NULL is a value."""
+    numbers = table.to_struct().rank("dense").to_numpy().astype(np.int64) - 1
+    return numbers, table[first_rows(numbers)]
+
+
+def first_rows(numbers: Integers) -> Integers:
+    """Where each of the numbers 0, 1, ... first occurs."""
+    first = np.full(numbers.max(initial=-1) + 1, len(numbers))
+    np.minimum.at(first, numbers, np.arange(len(numbers)))
+    return first
+
+
+def beside(labels: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
+    """Labels, then results. A label that is named like a result takes an underscore."""
+    taken = {*labels.columns, *results.columns}
+    for name in set(labels.columns) & set(results.columns):
+        free = name
+        while free in taken:
+            free += "_"
+        labels = labels.rename({name: free})
+    return pl.DataFrame([*labels, *results])
+
+
+def as_data_frame(table: Any, what: str) -> pl.DataFrame:
+    """From Polars, pandas, Arrow, a dict of columns or a list of dicts."""
+    try:
+        if any(getattr(getattr(table, "index", None), "names", ())):
+            table = table.reset_index()
+        return pl.DataFrame(table, infer_schema_length=None)
+    except (TypeError, ValueError, pl.exceptions.PolarsError, pa.ArrowException) as error:
+        raise UsageError(f"{what} must be a DataFrame or a dict of columns: {error}") from error
+
+
+def require_known(engine: Engine, ids: pl.Series) -> pl.Series:
+    """The ids as text, each of which the clips column of the same name holds."""
+    if ids.dtype.is_nested() or ids.dtype == pl.Object:
+        raise UsageError(f"{ids.name} must hold text, not {ids.dtype}")
+    ids, known = ids.cast(pl.String), engine.clips([ids.name]).to_series()
+    for unknown in ids.filter(~ids.is_in(known.implode()).fill_null(False)).head(1):
+        raise UsageError(
+            f"the lake has no {ids.name} {unknown!r}; check the id, and that this is the right lake"
+        )
+    return ids
+
+
+def describe_row(table: pl.DataFrame, row: int) -> str:
+    return ", ".join(f"{name} = {value!r}" for name, value in table.row(row, named=True).items())

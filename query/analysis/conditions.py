@@ -1,0 +1,71 @@
+"""The checks that users write in SQL: holdouts and invariants."""
+
+import re
+
+import polars as pl
+
+from cliplake.catalog.sqltext import quote
+from cliplake.errors import NotFetchedError, QueryError
+from cliplake.query.analysis.checks import Check, findings_of, gap
+from cliplake.query.engine import Engine
+
+_IS_QUERY = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*(select|with|from)\b", re.IGNORECASE | re.DOTALL)
+_IS_TRAINING = pl.col("split").str.contains("(?i)(^|[^a-z])(pre)?train")
+_UNDECIDED = "for which it is NULL, or needs frames that are not in the lake"
+
+
+def holdout_check(engine: Engine, condition: str) -> Check:
+    try:
+        clips = _verdicts(engine, f"({condition}\n)")
+    except NotFetchedError as error:
+        return Check("holdout", f"{condition}; not checked: {error}")
+    training = clips.filter(_IS_TRAINING)
+    if not len(training):
+        return Check("holdout", f"{condition}; not checked: no split is named like `train`")
+    splits = ", ".join(training["split"].unique().sort())
+    others = clips.filter("holds").height - training.filter("holds").height
+    detail = f"no clip of {splits} has {condition} (other clips that do: {others:,})"
+    return _check("holdout", detail, training, condition, "met by training clips")
+
+
+def invariant_check(engine: Engine, sql: str) -> Check:
+    """`sql` is a condition that must hold, or a query for the clips at fault."""
+    try:
+        if not _IS_QUERY.match(sql):
+            clips = _verdicts(engine, f"not ({sql}\n)")
+            return _check("invariant", sql, clips, sql, "does not hold")
+        at_fault = engine.sql(sql)
+    except NotFetchedError as error:
+        return Check("invariant", f"{sql}; not checked: {error}")
+    if "sample_id" not in at_fault.columns:
+        raise QueryError(f"the invariant {sql!r} must select the sample_id of each clip at fault")
+    named = at_fault["sample_id"].cast(pl.String).unique().sort().to_list()
+    findings = findings_of([(sql, "gave rows", named)] * bool(named))
+    return Check("invariant", sql, len(engine.n_frames), 0, findings)
+
+
+def _check(name: str, detail: str, clips: pl.DataFrame, subject: str, fault: str) -> Check:
+    named, undecided = clips.filter("holds")["sample_id"].to_list(), clips["holds"].null_count()
+    findings = findings_of([(subject, fault, named)] * bool(named))
+    detail += gap(undecided, _UNDECIDED)
+    return Check(name, detail, len(clips) - undecided, undecided, findings)
+
+
+def _verdicts(engine: Engine, condition: str) -> pl.DataFrame:
+    """Every clip, and whether the condition `holds` for it or, failing that, for any frame."""
+    try:
+        holds = engine.sql(f"select sample_id, cast({condition} as boolean) as holds from clips")
+    except QueryError:
+        if not engine.catalog.files("frames") and not engine.snapshot.unfetched:
+            raise
+        # A name that both tables have means the frame's value.
+        shadowed = {"time", *map(str.lower, engine.snapshot.frame_columns)}
+        own = ", ".join(quote(n) for n in engine.clip_columns if n.lower() not in shadowed)
+        holds = engine.sql(
+            f"select sample_id, bool_or({condition}) as holds "
+            f"from frames join (select {own} from clips) as clips using (sample_id) "
+            "group by sample_id",
+            partial=True,
+        )
+    clips = engine.clips(["sample_id", "split"])
+    return clips.join(holds, on="sample_id", how="left", maintain_order="left")

@@ -1,0 +1,236 @@
+"""Matched sets: items that agree on some columns, aligned by their values of others."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cliplake.errors import IndexingError, UsageError
+from cliplake.query.analysis.columns import (
+    FRAME_COLUMNS,
+    as_names,
+    beside,
+    columns_of,
+    describe_row,
+    first_rows,
+    number_rows,
+)
+from cliplake.query.analysis.scores import Scores, paired_differences
+from cliplake.query.indexing import as_array, narrow, one_key_an_axis
+from cliplake.query.items import Integers
+from cliplake.query.lazy import LazyArray
+from cliplake.query.memory import require_memory
+
+if TYPE_CHECKING:
+    from cliplake.query.display import Figure
+    from cliplake.query.selection import Names, Selection
+
+Vary = str | Sequence[str] | Mapping[str, Sequence[Any]] | None
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """The sets that lack a variant, and the slots that they do fill."""
+
+    sets: pl.DataFrame
+    set_numbers: Integers
+    variant_numbers: Integers
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Matched:
+    """The complete sets. Item `set * len(variants) + variant` of `selection` fills each slot."""
+
+    selection: "Selection"
+    same: tuple[str, ...]
+    vary: tuple[str, ...]  # empty for unlabelled groups
+    sets: pl.DataFrame
+    variants: pl.DataFrame
+    _gaps: _Gaps
+
+    def __len__(self) -> int:
+        return len(self.sets)
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """The items, each with its `set` and `variant` number."""
+        sets, variants = np.divmod(np.arange(len(self.selection)), max(len(self.variants), 1))
+        slots = pl.DataFrame({"set": sets, "variant": variants})
+        table = beside(self.selection.table, slots)
+        return table[:, -2:].hstack(table[:, :-2])
+
+    @property
+    def n_incomplete(self) -> int:
+        return len(self._gaps.sets)
+
+    @property
+    def incomplete(self) -> pl.DataFrame:
+        """A row for each missing slot or, without `vary`, for each group that is too small."""
+        gaps = self._gaps
+        if not self.vary:
+            sizes = np.bincount(gaps.set_numbers, minlength=len(gaps.sets))
+            return beside(gaps.sets, pl.DataFrame({"n_items": sizes}))
+        shape = len(gaps.sets), len(self.variants)
+        size_bytes = shape[0] * shape[1] * 16 * (1 + len(self.same) + len(self.vary))
+        require_memory(size_bytes, "listing the missing slots", "vary a column of fewer values")
+        is_missing = np.ones(shape, bool)
+        is_missing[gaps.set_numbers, gaps.variant_numbers] = False
+        sets, variants = np.nonzero(is_missing)
+        return gaps.sets[sets].hstack(self.variants[variants])
+
+    @overload
+    def __getitem__(self, index: str) -> LazyArray: ...
+    @overload
+    def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Matched": ...
+    def __getitem__(self, index: Any) -> "LazyArray | Matched":
+        slots = np.arange(len(self.selection)).reshape(len(self), len(self.variants))
+        if isinstance(index, str):
+            return self.selection[index][slots]
+        if isinstance(index, tuple):
+            raise IndexingError('this picks sets only; index a stream, as in m["rgb"][0, 1]')
+        sets = as_array(narrow(range(len(self)), *one_key_an_axis(index, 1)))
+        return replace(self, selection=self.selection[slots[sets].ravel()], sets=self.sets[sets])
+
+    def __iter__(self) -> Iterator["Matched"]:
+        return (self[position] for position in range(len(self)))
+
+    def differences(
+        self,
+        scores: Scores,
+        by: "Names" = (),
+        *,
+        baseline: Any = None,
+        draws: int = 1000,
+        seed: int = 0,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """Each variant's score minus the baseline's in the same set, averaged over families.
+
+        `baseline` is a value of `vary`, or a tuple of them; the default is the first variant.
+        """
+        variants, position = self.variants.rows(), 0
+        if not self.vary or len(variants) < 2:
+            raise UsageError("a difference needs two labelled variants; match with `vary`")
+        if baseline is not None:
+            wanted = tuple(baseline) if len(self.vary) > 1 else (baseline,)
+            if wanted not in variants:
+                known = [row if len(row) > 1 else row[0] for row in variants[:20]]
+                raise UsageError(f"the baseline {baseline!r} is not a variant; choose from {known}")
+            position = variants.index(wanted)
+        names = tuple(dict.fromkeys((*as_names(by), *self.vary)))
+        return paired_differences(
+            self.selection, len(variants), position, scores, names, draws, seed, confidence
+        )
+
+    def show(self, stream: "Names" = "rgb", **options: Any) -> "Figure":
+        """The variants side by side; docs/notebooks.md lists the options."""
+        from cliplake.query.display import show_matched
+
+        return show_matched(self, stream, **options)
+
+    def __repr__(self) -> str:
+        from cliplake.query.display.summaries import matched_summary
+
+        return matched_summary(self).text()
+
+    def _repr_html_(self) -> str:
+        from cliplake.query.display.summaries import matched_summary
+
+        return matched_summary(self).html()
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.selection.streams
+
+
+def match(selection: "Selection", same: "Names", vary: Vary) -> Matched:
+    same, varied = as_names(same), as_names(vary)
+    if not same or set(same) & set(varied):
+        raise UsageError("`same` needs at least one column, and none that is also in `vary`")
+    # Ranges and frames are only comparable where they cover the same frames.
+    frames = FRAME_COLUMNS[selection.kind]
+    if not set(frames) & {*same, *varied}:
+        same += frames
+    table = columns_of(selection, same + varied)
+    set_of, sets = number_rows(table[:, : len(same)])
+    in_order = np.argsort(first_rows(set_of))
+    set_of, sets = np.argsort(in_order)[set_of], sets[in_order]
+
+    if not varied:
+        rank = pl.DataFrame({"set": set_of}).select(pl.int_range(pl.len()).over("set"))
+        variant_of = rank.to_series().to_numpy()
+        variants = pl.DataFrame({"variant": np.arange(variant_of.max(initial=-1) + 1)})
+    elif isinstance(vary, Mapping):
+        variant_of, variants = _declared_variants(table[:, len(same) :], vary)
+    else:
+        variant_of, variants = number_rows(table[:, len(same) :])
+
+    items = np.flatnonzero(variant_of >= 0)
+    slots = set_of[items] * len(variants) + variant_of[items]
+    order = np.argsort(slots, kind="stable")
+    items, slots = items[order], slots[order]
+    if len(clashes := np.flatnonzero(slots[1:] == slots[:-1])):
+        raise _confounded(selection, table, items[clashes], items[clashes + 1])
+
+    is_complete = np.bincount(set_of[items], minlength=len(sets)) == len(variants)
+    kept, left = items[is_complete[set_of[items]]], items[~is_complete[set_of[items]]]
+    gaps = _Gaps(
+        sets.filter(~is_complete), (np.cumsum(~is_complete) - 1)[set_of[left]], variant_of[left]
+    )
+    aligned = selection.with_items(
+        selection.items.take(kept), f"matched({list(same)}, {list(varied)})"
+    )
+    return Matched(aligned, same, varied, sets.filter(is_complete), variants, gaps)
+
+
+def _declared_variants(
+    values: pl.DataFrame, vary: Mapping[str, Sequence[Any]]
+) -> tuple[Integers, pl.DataFrame]:
+    """Every combination of the listed values, and each item's place among them, or -1."""
+    levels = []
+    for column in values:
+        wanted = vary[column.name]
+        try:
+            level = pl.Series(column.name, list(wanted), strict=False)
+            fitted = level.cast(column.dtype)
+            fits = column.dtype.is_float() or fitted.to_list() == list(wanted)
+        except (TypeError, pl.exceptions.PolarsError):
+            fits = False
+        if not fits or isinstance(wanted, str) or not len(level):
+            raise UsageError(
+                f"vary[{column.name!r}] must list {column.dtype} values, not {wanted!r:.80}"
+            )
+        levels.append(fitted.unique(maintain_order=True).to_frame())
+    variants = reduce(lambda a, b: a.join(b, how="cross", maintain_order="left_right"), levels)
+    numbers, distinct = number_rows(pl.concat([variants, values]))
+    place = np.full(len(distinct), -1)
+    place[numbers[: len(variants)]] = np.arange(len(variants))
+    return place[numbers[len(variants) :]], variants
+
+
+def _confounded(
+    selection: "Selection", slots: pl.DataFrame, first: Integers, second: Integers
+) -> UsageError:
+    """Pairs of items want the same slot: names the columns that tell them apart."""
+    spread = np.unique(np.linspace(0, len(first) - 1, 500).astype(int))
+    ones, others = selection[first[spread]].table, selection[second[spread]].table
+    differing = [
+        one.name
+        for one, other in zip(ones, others, strict=True)
+        if one.name not in ("sample_id", "cell_id", "digest") and not one.equals(other)
+        if not one.name.lower().endswith(("path", "file"))
+    ]
+    differing.sort(key=lambda name: name not in selection.engine.snapshot.recipe.factors)
+    remedy = (
+        f"Such clips differ in {', '.join(differing[:12])}; add the columns that matter to `same` "
+        "or `vary`, or fix their values with where()"
+        if differing
+        else "No column tells them apart; drop one with where(), or pass vary=None"
+    )
+    return UsageError(
+        f"clips {ones['sample_id'][0]!r} and {others['sample_id'][0]!r} both fill the slot "
+        f"{describe_row(slots, int(first[0]))} ({len(first):,} such clashes). {remedy}"
+    )

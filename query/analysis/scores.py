@@ -1,0 +1,196 @@
+"""Scores by factor. A family is one piece of evidence, however many items it has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cliplake.errors import UsageError
+from cliplake.query.analysis.columns import (
+    FRAME_COLUMNS,
+    as_data_frame,
+    as_names,
+    beside,
+    columns_of,
+    describe_row,
+    number_rows,
+    own_columns,
+    require_known,
+)
+from cliplake.query.items import Integers
+from cliplake.query.memory import require_memory
+
+if TYPE_CHECKING:
+    from cliplake.query.selection import Names, Selection
+
+Scores = Any  # a DataFrame with `sample_id`, or the names of some of the selection's columns
+Floats = NDArray[np.float64]
+_VALUES_AT_ONCE = 1 << 17
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """Parallel rows: the selection's items in order, once for each run that was scored."""
+
+    labels: pl.DataFrame
+    family: Integers
+    clip: Integers
+    values: dict[str, Floats]  # NaN where a score is missing
+
+
+def summarise_scores(
+    selection: "Selection", scores: Scores, by: "Names", *, draws: int, seed: int, confidence: float
+) -> pl.DataFrame:
+    return _summary(_scored(selection, scores, as_names(by)), draws, seed, confidence)
+
+
+def paired_differences(
+    selection: "Selection",
+    variant_count: int,
+    baseline: int,
+    scores: Scores,
+    by: Sequence[str],
+    draws: int,
+    seed: int,
+    confidence: float,
+) -> pl.DataFrame:
+    """`selection` holds whole matched sets, one after another."""
+    scored = _scored(selection, scores, by)
+    rows = np.flatnonzero(np.arange(len(scored.clip)) % variant_count != baseline)
+    partners = rows - rows % variant_count + baseline
+    if (scored.family[rows] != scored.family[partners]).any():
+        raise UsageError(
+            "a matched set spans two families, so its difference belongs to neither; add "
+            "family_id to `same`, or compare the groups with sel.scores(by=...)"
+        )
+    with np.errstate(invalid="ignore"):
+        values = {name: value[rows] - value[partners] for name, value in scored.values.items()}
+    labels = pl.DataFrame([column.gather(rows) for column in scored.labels])
+    pairs = _Scored(labels, scored.family[rows], scored.clip[rows], values)
+    return _summary(pairs, draws, seed, confidence, are_pairs=True)
+
+
+def _scored(selection: "Selection", scores: Scores, by: Sequence[str]) -> _Scored:
+    is_named = isinstance(scores, str) or (
+        isinstance(scores, list | tuple) and all(isinstance(name, str) for name in scores)
+    )
+    items: Integers = np.arange(len(selection))
+    if is_named:
+        values, brought = columns_of(selection, as_names(scores)), pl.DataFrame()
+    else:
+        items, values, brought = _joined(selection, as_data_frame(scores, "scores"), by)
+    if not values.width or not all(map(_is_number, values.dtypes)):
+        raise UsageError(f"scores need columns of numbers, but these have {dict(values.schema)}")
+    own = columns_of(selection, list(dict.fromkeys(["family_id", *by]).keys() - brought.columns))
+    labels = [brought[name] if name in brought else own[name].gather(items) for name in by]
+    return _Scored(
+        pl.DataFrame(labels),
+        number_rows(own["family_id"].to_frame())[0][items],
+        selection.items.explicit().key[items],
+        {column.name: column.cast(pl.Float64).to_numpy() for column in values},
+    )
+
+
+def _joined(
+    selection: "Selection", table: pl.DataFrame, by: Sequence[str]
+) -> tuple[Integers, pl.DataFrame, pl.DataFrame]:
+    """For each row to score: its item, its scores, and the labels that only `table` has."""
+    keys = ["sample_id", *FRAME_COLUMNS[selection.kind]]
+    if not set(keys[:2]) <= set(table.columns):
+        raise UsageError(
+            f"scores need {' and '.join(keys[:2])} to name their items, but have "
+            f"{', '.join(table.columns)}; take those columns from sel.table"
+        )
+    keys, known = [key for key in keys if key in table.columns], own_columns(selection)
+    table = table.with_columns(require_known(selection.engine, table["sample_id"]))
+    table = table.cast(dict.fromkeys(keys[1:], pl.Int64), strict=False)
+    extra = [name for name in by if name in table.columns and name not in known]
+    wanted, items = columns_of(selection, keys), np.arange(len(selection))
+    # Several rows an item are runs, such as models or horizons. Each run is due a score an item.
+    if table.select(keys).n_unique() < len(table):
+        named = table.select(*keys, *extra)
+        for row in named.is_duplicated().arg_true().head(1):
+            raise UsageError(
+                f"scores have several rows for {describe_row(named, row)}; name the column that "
+                "tells them apart in `by`, or average them first"
+            )
+        runs = table.select(extra).unique(maintain_order=True)
+        size_bytes = len(runs) * len(items) * 16 * (4 + table.width)
+        require_memory(size_bytes, f"scoring each item for each {extra}", "use fewer labels")
+        wanted = runs.join(wanted, how="cross", maintain_order="left_right")
+        items = np.tile(items, len(runs))
+    rows = wanted.join(table, wanted.columns, "left", nulls_equal=True, maintain_order="left")
+
+    def is_copied(name: str) -> bool:
+        """A table that grew out of `sel.table` carries the source's numbers too."""
+        snapshot = selection.engine.snapshot
+        if name not in selection.engine.clip_columns or name in snapshot.added_columns:
+            return False
+        source = columns_of(selection, [name]).to_series().gather(items)
+        return _is_number(source.dtype) and bool((rows[name] == source).all())
+
+    candidates = [c for c in rows if _is_number(c.dtype) and c.name not in (*keys, *by)]
+    values = [column for column in candidates if not is_copied(column.name)] or candidates
+    if not values:
+        raise UsageError(f"scores need a column of numbers, but have {dict(table.schema)}")
+    return items, pl.DataFrame(values), pl.DataFrame([rows[name] for name in extra])
+
+
+def _is_number(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
+
+
+def _summary(
+    scored: _Scored, draws: int, seed: int, confidence: float, *, are_pairs: bool = False
+) -> pl.DataFrame:
+    are_counts = all(isinstance(number, int | np.integer) for number in (draws, seed))
+    if not (are_counts and draws > 0 and seed >= 0 and 0 < confidence < 1):
+        raise UsageError(
+            "draws must be a positive integer, seed an integer from 0, and confidence between 0 "
+            f"and 1; got {draws=}, {seed=}, {confidence=}"
+        )
+    group: Integers = np.zeros(len(scored.clip), np.int64)
+    groups, size = scored.labels, 1
+    if groups.width:
+        group, groups = number_rows(scored.labels)
+        size = len(groups)
+    parts = []
+    for name, values in scored.values.items():
+        has = ~np.isnan(values)
+        units, unit = np.unique(group[has] << 32 | scored.family[has], return_inverse=True)
+        means = np.bincount(unit, values[has]) / np.bincount(unit)
+        bounds = np.searchsorted(units >> 32, np.arange(size + 1))
+        estimates = [
+            _estimate(means[bounds[at] : bounds[at + 1]], draws, seed, confidence)
+            for at in range(size)
+        ]
+        counts = {"n_families": np.diff(bounds)}
+        if not are_pairs:
+            clips = pl.Series(group[has] << 32 | scored.clip[has]).unique().to_numpy()
+            counts["n_clips"] = np.bincount(clips >> 32, minlength=size)
+        counts["n_pairs" if are_pairs else "n_items"] = np.bincount(group[has], minlength=size)
+        counts["n_missing"] = np.bincount(group[~has], minlength=size)
+        schema = dict.fromkeys(("difference" if are_pairs else "mean", "low", "high"), pl.Float64)
+        results = pl.DataFrame(estimates, schema, orient="row").with_columns(**counts)
+        parts.append(beside(groups, results.select(pl.lit(name).alias("score"), pl.all())))
+    return pl.concat(parts)
+
+
+def _estimate(means: Floats, draws: int, seed: int, confidence: float) -> list[float | None]:
+    """The mean of the families' means, and its percentile bootstrap interval."""
+    if len(means) < 2:
+        return [float(means[0]) if len(means) else None, None, None]
+    # Each group starts from the seed, so its interval does not depend on the other groups.
+    random, batch = np.random.default_rng(seed), max(1, _VALUES_AT_ONCE // len(means))
+    with np.errstate(invalid="ignore"):
+        resampled = [
+            means.take(random.integers(len(means), size=(min(batch, left), len(means)))).mean(1)
+            for left in range(draws, 0, -batch)
+        ]
+        tails = (1 - confidence) / 2, (1 + confidence) / 2
+        # Interpolating would turn an infinite score, such as a perfect PSNR, into NaN.
+        low, high = np.quantile(np.concatenate(resampled), tails, method="nearest")
+        return [float(means.mean()), float(low), float(high)]

@@ -1,0 +1,105 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import bootstrap
+
+import cliplake
+
+
+@pytest.fixture
+def scored(toy_lake):
+    table = toy_lake.select().table.select("sample_id", "family_id", "camera")
+    return table.with_columns(psnr=np.random.default_rng(0).normal(30, 3, len(table)))
+
+
+def test_families_are_averaged_first_and_resampled(toy_lake, scored):
+    frame = scored.to_pandas()
+    result = toy_lake.select().scores(frame.sample(frac=1, random_state=0), "camera", draws=20_000)
+    assert result["camera"].to_list() == ["moving", "static"]
+    for row in result.rows(named=True):
+        clips = frame[frame.camera == row["camera"]]
+        means = clips.groupby("family_id").psnr.mean().to_numpy()
+        interval = bootstrap([means], np.mean, method="percentile", rng=1).confidence_interval
+        assert row["mean"] == pytest.approx(means.mean())
+        assert row["mean"] != pytest.approx(clips.psnr.mean())
+        assert (row["low"], row["high"]) == pytest.approx(tuple(interval), abs=0.06)
+        assert (row["n_families"], row["n_clips"]) == (len(means), len(clips))
+
+
+def test_the_interval_follows_the_seed_alone(toy_lake, scored):
+    everything = toy_lake.select()
+    first = everything.scores(scored, "camera")
+    static = everything[::-1].where("camera = 'static'").scores(scored, "camera")
+    assert static.row(0) == pytest.approx(first.row(1))
+    assert everything.scores(scored, "camera", seed=1)["low"][0] != first["low"][0]
+
+
+def test_missing_scores_are_counted(clean):
+    ids = ["f0_static", "f0_moving", "f1_static", "f1_moving"]
+    scores = {"sample_id": ids, "error": [1.0, 3.0, None, float("nan")]}
+    assert clean.select().scores(scores, "split").rows() == [
+        ("test", "error", None, None, None, 0, 0, 0, 4),
+        ("train", "error", 2.0, None, None, 1, 2, 2, 2),
+    ]
+
+
+def test_an_infinite_score_stays_infinite(clean):
+    scores = clean.select().table.with_columns(psnr=np.array([np.inf, *[1] * 7]))
+    assert clean.select().scores(scores)[:, :4].rows() == [("psnr", np.inf, 1, np.inf)]
+
+
+def test_windows_are_scored_by_their_frames(clean):
+    windows = clean.select().windows(4, 4)
+    scores = windows.table.select("sample_id", "start", "stop", error=pl.col("start") * 2)
+    result = windows.scores(scores.reverse(), "start")
+    assert result.select("start", "mean", "n_clips").rows() == [(0, 0, 8), (4, 8, 8)]
+    with pytest.raises(cliplake.UsageError, match="sample_id and start"):
+        windows.scores(scores.drop("start"))
+
+
+def test_several_runs_each_owe_every_item_a_score(clean):
+    ids = clean.select().table.select("sample_id")
+    runs = pl.concat(
+        [
+            ids.with_columns(model=pl.lit("a"), won=True),
+            ids[:3].with_columns(model=pl.lit("b"), won=False),
+        ]
+    )
+    result = clean.select().scores(runs, "model")
+    assert result.select("model", "mean", "n_missing").rows() == [("a", 1, 0), ("b", 0, 5)]
+    with pytest.raises(cliplake.UsageError, match="several rows for sample_id = 'f0_static'"):
+        clean.select().scores(runs)
+
+
+def test_differences_are_paired(clean):
+    matched = clean.select().matched("trajectory_id", "camera")
+    # Families differ by hundreds, and cameras by 1, 2 and 6.
+    errors = [100, 101, 500, 502, 900, 906, 0, None]
+    scores = clean.select().table.select("sample_id").with_columns(error=pl.Series(errors))
+    result = matched.differences(scores, baseline="static")
+    assert result.rows() == [("moving", "error", 3, 1, 6, 3, 3, 1)]
+    by_split = matched.differences(scores, "split")
+    assert by_split[:, :4].rows() == [
+        ("test", "static", "error", -6),
+        ("train", "static", "error", -1.5),
+    ]
+    with pytest.raises(cliplake.UsageError, match="not a variant"):
+        matched.differences(scores, baseline="still")
+    with pytest.raises(cliplake.UsageError, match="spans two families"):
+        clean.select().matched("camera", "mass").differences(scores)
+
+
+@pytest.mark.parametrize(
+    ("scores", "options", "message"),
+    [
+        ({"sample_id": ["nobody"], "error": [1]}, {}, "no sample_id 'nobody'"),
+        ({"sample_id": ["f0_static"], "error": ["1.5"]}, {}, "column of numbers"),
+        (np.zeros(8), {}, "need sample_id"),
+        ("camera", {}, "columns of numbers"),
+        ("mass", {"confidence": 95}, "between 0 and 1"),
+        ("mass", {"by": "cam"}, "no column 'cam'"),
+    ],
+)
+def test_refusals(clean, scores, options, message):
+    with pytest.raises(cliplake.UsageError, match=message):
+        clean.select().scores(scores, **options)
