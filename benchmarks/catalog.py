@@ -6,7 +6,6 @@ python -m benchmarks.catalog [PART ...] [--scale N] [--fetches N] [--cache FOLDE
 import argparse
 import json
 import logging
-import os
 import shutil
 import subprocess
 import sys
@@ -37,21 +36,9 @@ Row = tuple[str, str, str, str]
 def big_source(scale: int = 1, cache: Path = CACHE) -> Path:
     """Toy v2.1's manifests and index, `scale` times over. About 1 GB a scale, and no archives."""
 
-    def build(folder: Path) -> None:
-        if scale == 1:
-            write_toy_metadata(folder)
-            return
-        one = big_source(1, cache)
-        for path in one.rglob("*.json*"):
-            target = folder / path.relative_to(one)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            content = path.read_bytes()
-            with target.open("wb") as file:
-                for copy in range(scale if path.suffix == ".jsonl" else 1):
-                    renamed = content.replace(b"v20_", b"v%d0_" % (copy + 2))
-                    file.write(renamed.replace(b"v22_", b"v%d2_" % (copy + 2)))
-
-    return _cached(cache / f"source-{scale}", build)
+    if scale == 1:
+        return _cached(cache / "source-1", write_toy_metadata)
+    return _cached(cache / f"source-{scale}", partial(_repeat, big_source(1, cache), scale))
 
 
 def big_lake(scale: int = 1, cache: Path = CACHE) -> Path:
@@ -60,22 +47,26 @@ def big_lake(scale: int = 1, cache: Path = CACHE) -> Path:
 
 
 def filled_lake(scale: int = 1, cache: Path = CACHE) -> Path:
-    """The same clips, all fetched: `rgb` is one pixel, and `speed` a uniform column of `frames`."""
+    """The same clips with arrays: `rgb` is one pixel, and `speed` a uniform column of `frames`.
+
+    At scale 1 every clip is fetched, and above that only those of `COHORT`.
+    """
 
     def build(folder: Path) -> None:
         source, rng = folder / "source", np.random.default_rng(0)
-        shutil.copytree(big_source(scale, cache) / "manifests", source, copy_function=os.link)
+        _repeat(big_source(1, cache) / "manifests", scale, source)
         np.save(source / "rgb.npy", rng.integers(0, 256, (4096, FRAMES, 1, 1, 3), np.uint8))
         np.save(source / "speed.npy", rng.random((4096, FRAMES), np.float32))
-        names = ("rgb", "speed") if scale == 1 else ("rgb",)
         stream = {"index": "hash(sample_id) % 4096", "timed": True}
         recipe = {
             "fps": 24,
             "factors": ["split", "geometry", "regime", "camera"],
-            "clips": {"files": ["*.jsonl"]},
-            "streams": {name: stream | {"path": f"'{name}.npy'"} for name in names},
+            "clips": {"files": ["*.jsonl"], "n_frames": str(FRAMES)},
+            "streams": {name: stream | {"path": f"'{name}.npy'"} for name in ("rgb", "speed")},
         }
-        cliplake.ingest(source, folder / "lake", recipe=recipe)
+        lake = cliplake.ingest(source, folder / "lake", recipe=recipe, catalog_only=True)
+        lake.select(None if scale == 1 else COHORT).fetch()
+        shutil.rmtree(source)
 
     return _cached(cache / f"filled-{scale}", build) / "lake"
 
@@ -93,6 +84,8 @@ def query(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     path, allowance = filled_lake(options.scale, options.cache), _allowance(options.scale)
     limit_s = 0.1 if options.scale == 1 else 0.15
     yield _timed("open", median_seconds(lambda: cliplake.open(path)), limit_s)
+    count = "select count(*) from clips"
+    yield _timed("open and count", median_seconds(lambda: cliplake.open(path).sql(count)), limit_s)
     lake = cliplake.open(path)
     yield _timed("first cohort query to a LazyArray", seconds(lambda: lake.select(COHORT)["rgb"]))
     time_s = median_seconds(lambda: lake.select(COHORT)["rgb"])
@@ -190,6 +183,19 @@ def _fetchable(folder: Path, options: argparse.Namespace) -> None:
                 line = json.dumps(row) + "\n"
             new.write(line)
     (folder / "ids.json").write_text(json.dumps(ids))
+
+
+def _repeat(source: Path, scale: int, folder: Path) -> None:
+    """Copy JSONL files `scale` times over, with other ids each time."""
+    for path in source.rglob("*.json*"):
+        target = folder / path.relative_to(source)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        content = path.read_bytes()
+        with target.open("wb") as file:
+            for copy in range(2, 2 + (scale if path.suffix == ".jsonl" else 1)):
+                file.write(
+                    content.replace(b"v20_", b"v%d0_" % copy).replace(b"v22_", b"v%d2_" % copy)
+                )
 
 
 def _cached(folder: Path, build: Callable[[Path], object]) -> Path:

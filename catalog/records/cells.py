@@ -24,7 +24,9 @@ _BLANKS = pa.array(["na", "n/a", "#n/a", "null", "none", "<na>", "\\n", "-"])
 _INTEGER = r"0|-?[1-9]\d*"
 _POINT = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?|nan|inf|infinity)"
 _COMMA = _POINT.replace(r"\.", ",")
-_GROUPED = r"-?[1-9]\d?\d?{0}\d\d\d"
+_GROUPED_POINT = rf"{_POINT}|-?[1-9]\d?\d?(,\d\d\d)+(\.\d+)?"
+_GROUPED_COMMA = rf"{_COMMA}|-?[1-9]\d?\d?(\.\d\d\d)+(,\d+)?"
+_COULD_BE_TYPED = r"^([-+.,\d\[{\x{2212}]|(true|false|nan|inf|infinity)$)"
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,14 @@ def _decimal_mark(cells: pa.Table, delimiters: set[str]) -> str | None:
     """A comma where some column of a semicolon or tab file shows one."""
     for column in cells.slice(0, 1000).columns if delimiters != {","} else ():
         values = pc.unique(column).drop_null()
-        if _all(values, _COMMA) and not _all(values, _INTEGER):
+        values = _without_typography(values.filter(_is_value(values)))
+        if _all(values, _GROUPED_COMMA) and pc.any(pc.match_substring(values, ",")).as_py():
             return "," if ";" in delimiters or not _could_be_grouped(values, ",") else None
     return None
 
 
 def _could_be_grouped(cells: pa.Array, mark: str) -> bool:
-    return _all(cells, f"{_INTEGER}|{_GROUPED.format(re.escape(mark))}")
+    return _all(cells, rf"{_INTEGER}|-?[1-9]\d?\d?[{mark}]\d\d\d")
 
 
 def _renamed(cells: pa.Table, first: Sheet) -> pa.Table:
@@ -80,50 +83,61 @@ def _typed(
     locate: Callable[[int], str],
     notes: list[str],
 ) -> pa.Array:
-    distinct = pc.unique(cells.slice(0, 200)).drop_null()
-    could_be_typed = r"[-+.,\d].*|[\[{].*|true|false|nan|inf|infinity"
-    if not _all(pc.utf8_lower(distinct).filter(_is_value(distinct)), could_be_typed):
+    head = cells.slice(0, 200).drop_null()
+    could_be_typed = pc.match_substring_regex(head, _COULD_BE_TYPED, ignore_case=True)
+    if not pc.any(could_be_typed).as_py() and pc.any(_is_value(head)).as_py():
         return cells
     distinct = pc.unique(cells).drop_null()
     if not len(distinct):
         return pa.nulls(len(cells))
     if not is_label:
         distinct = distinct.filter(_is_value(distinct))
-    lower = pc.utf8_lower(distinct)
-
-    def ambiguous(mark: str) -> SourceError:
-        value = distinct.filter(pc.match_substring(distinct, mark))[0]
-        return SourceError(
-            f"{locate(pc.index(cells, value).as_py())}: {value.as_py()!r} in column {name!r} "
-            "may have a decimal mark or a thousands separator; save the file with decimal "
-            "points and no separators"
-        )
-
     if not len(distinct):
         return cells
-    if _all(lower, _INTEGER) and _all(lower, ".{1,100}"):
-        values = to_array(list(map(int, distinct.to_pylist())), name, notes)
+    lower = pc.utf8_lower(distinct)
+    if not is_label:
+        lower = _without_typography(lower)
+
+    def first(mask: pa.Array) -> str:
+        value = distinct.filter(mask)[0]
+        return f"{locate(pc.index(cells, value).as_py())}: {value.as_py()!r} in column {name!r}"
+
+    mark = "." if decimal_mark == "," else ","
+    if _all(lower, r"0|-?[1-9]\d{0,99}"):
+        values = to_array(list(map(int, lower.to_pylist())), name, notes)
     elif is_label:
         return cells
     elif _all(lower, "true|false"):
         values = pc.equal(lower, "true")
+    elif _could_be_grouped(lower, mark) and not _all(lower, _INTEGER):
+        raise SourceError(
+            f"{first(pc.match_substring(lower, mark))} may have a decimal mark or a thousands "
+            "separator; save the file with decimal points and no separators"
+        )
     elif _all(lower, _POINT):
-        if decimal_mark == "," and _could_be_grouped(lower, "."):
-            raise ambiguous(".")
         values = _floats(lower)
     elif _all(lower, _COMMA):
-        if decimal_mark != "," and _could_be_grouped(lower, ","):
-            raise ambiguous(",")
         values = _floats(pc.replace_substring(lower, ",", "."))
-    elif _all(lower, rf"{_POINT}|-?[1-9]\d?\d?(,\d\d\d)+(\.\d+)?"):
+    elif _all(lower, _GROUPED_POINT):
         values = _floats(pc.replace_substring(lower, ",", ""))
-    elif _all(lower, rf"{_COMMA}|-?[1-9]\d?\d?(\.\d\d\d)+(,\d+)?"):
+    elif _all(lower, _GROUPED_COMMA):
         values = _floats(pc.replace_substring(pc.replace_substring(lower, ".", ""), ",", "."))
     elif _all(lower, r"(?s)\[.*\]|\{.*\}"):
         values = _nested(distinct.to_pylist(), name, notes)
     else:
+        is_number = pc.match_substring_regex(lower, f"^({_POINT}|{_COMMA})$")
+        if 0.5 < pc.mean(is_number).as_py() < 1:
+            notes.append(f"{first(pc.invert(is_number))} is no number, so the column is text")
         return cells
     return cells if values is None else values.take(pc.index_in(cells, distinct))
+
+
+def _without_typography(cells: pa.Array) -> pa.Array:
+    """With plain minus signs, and without the spaces that group thousands."""
+    cells = pc.replace_substring(cells, "\u2212", "-")
+    spaces = r"[ \x{a0}\x{202f}]"
+    is_grouped = pc.match_substring_regex(cells, rf"^-?[1-9]\d?\d?({spaces}\d\d\d)+([.,]\d+)?$")
+    return pc.if_else(is_grouped, pc.replace_substring_regex(cells, spaces, ""), cells)
 
 
 def _is_value(cells: pa.Array) -> pa.Array:

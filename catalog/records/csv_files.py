@@ -51,7 +51,14 @@ def read_sheet(files: Files, path: str, *, max_rows: int | None = None) -> Sheet
         column = pa.chunked_array([batch[at] for batch in batches], pa.string())
         if name or column.null_count < len(column):
             columns[name or f"column_{at + 1}"] = column
-    return Sheet(pa.table(columns), at_lines(where, numbers), delimiter)
+    return Sheet(_without_total(pa.table(columns)), at_lines(where, numbers), delimiter)
+
+
+def _without_total(cells: pa.Table) -> pa.Table:
+    """A spreadsheet's last row may sum the others: the word `Total`, and otherwise numbers."""
+    last = [cell for row in cells[-1:].to_pylist() for cell in row.values()]
+    texts = [cell.lower() for cell in last if cell and not _NUMBER.fullmatch(cell)]
+    return cells[:-1] if texts in (["total"], ["sum"]) and None in last else cells
 
 
 def _lines(file: TextIO, where: str) -> Iterator[str]:
@@ -84,7 +91,8 @@ def _find_header(head: list[str]) -> tuple[str, int]:
     best, found = 0.0, (",", 0)
     for delimiter in _DELIMITERS:
         reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
-        rows, line = [], 0
+        rows: list[tuple[int, list[str], list[int]]] = []
+        line = 0
         for row in reader:
             filled = [at for at, cell in enumerate(row, 1) if cell.strip()]
             if filled and not (row[0].startswith(("# ", "sep=")) and not rows):

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from cliplake.catalog.files import Files
-from cliplake.catalog.records.table import Block, Row, block_of_rows
+from cliplake.catalog.records.table import Block, Row, block_of_rows, block_of_table
 from cliplake.catalog.records.text import (
     MAX_DOCUMENT_BYTES,
     MAX_LINE_BYTES,
@@ -99,7 +100,7 @@ class LineReader:
                 table = self._parse_as_before(piece)
                 if table is not None and len(table) == line_count:
                     locate = at_lines(where, range(line, line + line_count))
-                    yield Block(_shared_columns(table), line_count, locate, reread)
+                    yield replace(block_of_table(table, locate), rows=reread)
                     size_bytes = min(2 * size_bytes, _PIECE_BYTES)
                 else:
                     lines, rows = _parse_lines(piece, where, line)
@@ -133,16 +134,6 @@ class LineReader:
         if any((pc.max(pc.abs(leaf)).as_py() or 0) >= EXACT_FLOAT for leaf in floats):
             return None
         return table
-
-
-def _shared_columns(table: pa.Table) -> dict[str, pa.Array]:
-    """Equal text columns, such as an index's paths and members, are held once."""
-    columns: dict[str, pa.Array] = {}
-    texts: dict[str | None, pa.Array] = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        twin = texts.setdefault(column[0].as_py(), column) if column.type == "string" else column
-        columns[name] = twin if twin is not column and twin.equals(column) else column
-    return columns
 
 
 def at_lines(where: str, lines: Sequence[int]) -> Callable[[int], str]:

@@ -23,6 +23,7 @@ from cliplake.catalog.records.table import (
     Records,
     block_of_rows,
     block_of_table,
+    compacted,
     join_blocks,
 )
 from cliplake.catalog.records.text import open_bytes
@@ -48,19 +49,25 @@ def read_records(
     *,
     records: str | None = None,
     labels: Collection[str] = (),
+    compact: bool = False,
     keep: bool = False,
 ) -> Records:
     """The records of every file that the glob patterns match, as one table.
 
     `records` is the key of the list in a JSON document. `labels` names CSV columns that hold ids,
-    where 1.10 is not 1.1. With `keep`, the next call for the same files parses nothing.
+    where 1.10 is not 1.1. With `compact`, repetitive text columns may be dictionaries. With
+    `keep`, the next call for the same files parses nothing.
     """
     paths = match_files(files, patterns)
     key = (records, *paths)
     parts = _kept.get(files, {}).pop(key, None)
     if parts is None:
         lines = LineReader(files)
-        parts = [(path, part) for path in paths for part in _parts(files, path, records, lines)]
+        parts = [
+            (path, compacted(part) if compact and isinstance(part, Block) else part)
+            for path in paths
+            for part in _parts(files, path, records, lines)
+        ]
     if keep:
         _kept.setdefault(files, {})[key] = parts
     return _joined(parts, labels)

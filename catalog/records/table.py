@@ -2,17 +2,19 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate, chain
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cliplake.catalog.records.values import MAX_FIELDS, UnfitError, common_type, to_array
 from cliplake.errors import SourceError
 
 Row = dict[str, Any]
+_FEWEST_ROWS_TO_COMPACT = 2000
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,22 @@ def block_of_rows(
 def block_of_table(table: pa.Table, locate: Callable[[int], str]) -> Block:
     columns = dict(zip(table.column_names, table.columns, strict=True))
     return Block(columns, len(table), locate, table.to_pylist)
+
+
+def compacted(block: Block) -> Block:
+    """With equal text columns held once, and repetitive ones as dictionaries."""
+    if block.size < _FEWEST_ROWS_TO_COMPACT:
+        return block
+    columns = dict(block.columns)
+    by_first: dict[str | None, pa.Array] = {}
+    for name, column in block.columns.items():
+        if pa.types.is_string(column.type):
+            twin = by_first.setdefault(column[0].as_py(), column)
+            if len(pc.unique(column[:256])) <= 64:
+                columns[name] = pc.dictionary_encode(column)
+            elif type(twin) is type(column) and twin.equals(column):
+                columns[name] = twin
+    return replace(block, columns=columns)
 
 
 def join_blocks(blocks: Sequence[Block]) -> Records:

@@ -13,6 +13,7 @@ MAX_FIELDS = 2000
 EXACT_FLOAT = 2**53  # a float64 holds every integer up to this one
 TOO_DEEP = f"lists and objects nest more than {MAX_DEPTH} deep; flatten the record"
 
+_TEXT_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 _INTEGER_TYPES = (
     (-(2**63), 2**63, pa.int64()),
     (0, 2**64, pa.uint64()),
@@ -67,6 +68,8 @@ def common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
     if pa.types.is_null(first):
         return second
     both = (first, second)
+    if {first, second} == {pa.string(), _TEXT_DICTIONARY}:
+        return _TEXT_DICTIONARY
     if all(map(pa.types.is_list, both)):
         item = common_type(first.value_type, second.value_type)
         return None if item is None else pa.list_(item)

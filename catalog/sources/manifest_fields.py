@@ -82,8 +82,8 @@ class Field:
     @cached_property
     def sample(self) -> dict[int, Any]:
         """Some values from all over the table, by row."""
-        rows = np.flatnonzero(self.present) if self.values.null_count else range(self.count)
-        found = {int(row): self.values[int(row)].as_py() for row in spread(rows, _SAMPLE_ROWS)}
+        rows = np.flatnonzero(self.present)[spread(range(self.count), _SAMPLE_ROWS)].tolist()
+        found = {row: self.values[row].as_py() for row in rows}
         return {row: value for row, value in found.items() if value != ""}
 
     @cached_property

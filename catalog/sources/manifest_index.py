@@ -23,11 +23,14 @@ def draft_index(
 ) -> tuple[AssetIndex, pa.ChunkedArray]:
     """The index's mapping and its paths. `wanted` is some of the paths that manifests give."""
     patterns, key = patterns_of(listings), listings[0].records
-    table = read_records(loose.files, patterns, records=key, keep=True).table
+    table = read_records(loose.files, patterns, records=key, compact=True, keep=True).table
     # Runs of neighbours show what one archive's rows share.
     starts = range(0, len(table), max(_RUN_ROWS, len(table) // _RUNS))
     sample = pa.concat_tables(table.slice(start, _RUN_ROWS) for start in starts)
-    fields = fields_of(sample)
+    plain = [
+        (f.name, pa.string() if pa.types.is_dictionary(f.type) else f.type) for f in table.schema
+    ]
+    fields = fields_of(sample.cast(pa.schema(plain)))
     whole = {field.keys: field.values for field in fields_of(table)}
 
     paths = sorted(filter(names_members, fields), key=lambda f: bool(f.words & _MEMBER_WORDS))
@@ -64,7 +67,7 @@ def draft_index(
         Locator(loose, sample, fields, notes).files([archive])[0].sql if archive else "null"
     )
     index = AssetIndex(files=patterns, records=key, path=path.sql, archive=archive_sql, **found)
-    indexed = whole[path.keys]
+    indexed = whole[path.keys].cast(pa.string())
     if any("\\" in text or text.startswith("./") for text in path.texts):
         indexed = pc.replace_substring_regex(pc.replace_substring(indexed, "\\", "/"), r"^\./", "")
     return index, indexed

@@ -13,6 +13,7 @@ from cliplake.catalog.records import format_by_name, peek_document, peek_records
 from cliplake.catalog.sources.manifest_fields import (
     BANK_WORDS,
     ID_WORDS,
+    PATH_WORDS,
     Field,
     fields_of,
     words_of,
@@ -61,6 +62,7 @@ class Survey:
     index: list[Listing] = field(default_factory=list)
     banks: list[Listing] = field(default_factory=list)
     documents: dict[str, Any] = field(default_factory=dict)  # such as release.json, by path
+    empty: list[str] = field(default_factory=list)  # meant as manifests, but with no records
     notes: list[str] = field(default_factory=list)
 
 
@@ -97,6 +99,9 @@ def survey(files: Files, names: Sequence[str]) -> Survey:
         found.clips = [one for one in listings if files.only in one.paths]
     elif found.clips:
         found.clips = _one_dataset(files, found.clips, kept)
+    if found.empty and not found.clips:
+        raise SourceError(f"{files.describe(found.empty[0])}: lists no clips; restore or remove it")
+    found.notes += [f"Check: {path} has no records." for path in found.empty]
     used = [*found.clips, *found.index, *found.banks]
     if unused := patterns_of([one for one in listings if one not in used]):
         found.notes.append(f"Not taken for lists of clips, and left out: {listed(unused)}.")
@@ -125,6 +130,8 @@ def _listings(files: Files, names: Sequence[str], found: Survey) -> Iterator[Lis
             continue
         if len(table):
             yield Listing(paths, pattern, key, fields_of(table))
+        elif path == files.only or _seems_a_manifest(files, path, table.column_names):
+            found.empty.append(path)
     if document_count > _MAX_DOCUMENTS:
         found.notes.append(f"Only the {_MAX_DOCUMENTS} outermost JSON documents were looked at.")
 
@@ -189,12 +196,13 @@ def _mentions_arrays(text: str) -> bool:
     return any(kind_of(word) not in (None, "json") for word in re.findall(r"\.\w+", text[:4096]))
 
 
-def _seems_a_manifest(files: Files, path: str) -> bool:
-    """Whether leaving out a file that does not parse could lose clips."""
+def _seems_a_manifest(files: Files, path: str, header: Sequence[str] = ()) -> bool:
+    """Whether leaving out a file that is empty or does not parse could lose clips."""
     words = set(words_of(path))
     if words & _BYSTANDER_WORDS:
         return False
     is_named = words & (MANIFEST_WORDS | _INDEX_WORDS | BANK_WORDS)
+    is_named |= PATH_WORDS & set(words_of(" ".join(header)))
     if format_by_name(path) == "json":
         is_named -= {"metadata"}
     with files.open(path) as file:

@@ -44,6 +44,8 @@ SAVED = {
     "comment": "# id, mass, n, ok, note, by a script\n" + CLEAN,
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "capitals": CLEAN.replace("true", "TRUE").replace("false", "False"),
+    "total row": CLEAN + "Total,3.75,2,,\n",
+    "minus sign": CLEAN.replace("-", "\u2212"),
     "repeated header": CLEAN.replace("1e5", CLEAN.split()[0] + "\n1e5"),
 }
 
@@ -71,6 +73,7 @@ def test_types_come_from_every_file_whatever_its_headers_case(read):
         (["0.30000000000000004", "1E-3", "NA", "+.5"], [0.1 + 0.2, 0.001, None, 0.5]),
         (['"1,234.5"', "2.5"], [1234.5, 2.5]),
         (['"1.234,5"', '"2,5"'], [1234.5, 2.5]),
+        (["1\u00a0200.5", "2"], [1200.5, 2]),
         (["1e999", "1"], ["1e999", "1"]),
         (["-inf", "1"], [-math.inf, 1]),
         (["NA", "none"], ["NA", "none"]),
@@ -81,6 +84,11 @@ def test_types_come_from_every_file_whatever_its_headers_case(read):
 )
 def test_cells_keep_their_values(read, cells, values):
     assert read("v\n" + "\n".join(cells)).table["v"].to_pylist() == values
+
+
+def test_a_cell_that_keeps_a_column_from_being_numbers_is_named(read):
+    (note,) = read("mass\n1.5\n2\n#DIV/0!\n").notes
+    assert "m0.csv:4: '#DIV/0!' in column 'mass'" in note
 
 
 def test_columns_that_a_recipe_takes_for_ids_stay_text(read):

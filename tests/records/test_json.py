@@ -254,6 +254,18 @@ def test_python_rows_may_hold_numpy_values():
     assert found.locate(1) == "b.npz"
 
 
+def test_a_compact_table_is_smaller_and_has_the_same_values(read):
+    rows = [
+        {"path": f"clips/{n}.npz", "member": f"clips/{n}.npz", "archive": f"{n // 500:064}"}
+        for n in range(20_000)
+    ]
+    rows[15_000]["member"] = "moved.npz"
+    rows.append({"path": "a", "member": None, "archive": None})
+    plain, compact = read(rows).table, read(rows, compact=True).table
+    assert stored(compact) == rows
+    assert compact.get_total_buffer_size() < plain.get_total_buffer_size() / 2
+
+
 def test_read_json(tmp_path):
     (tmp_path / "a.json").write_text('{"fps": 24}', encoding="utf-8-sig")
     assert read_json(open_files(tmp_path), "a.json") == {"fps": 24}

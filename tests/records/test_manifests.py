@@ -90,6 +90,13 @@ def test_a_manifest_named_by_itself(source, ingest, name):
     assert_clips(ingest(source / name))
 
 
+@pytest.mark.parametrize(("name", "content"), [("m.csv", "id,path\n"), ("manifest.jsonl", "")])
+def test_an_empty_manifest_is_not_passed_over(source, ingest, name, content):
+    (source / name).write_text(content)
+    with pytest.raises(SourceError, match=f"{name}: lists no clips"):
+        ingest(source)
+
+
 def test_a_manifest_that_names_no_files_says_so(source, ingest):
     (source / "scores.csv").write_text("model,psnr\na,1\n")
     with pytest.raises(SourceError, match=r"scores\.csv: no field names a file.*model, psnr"):

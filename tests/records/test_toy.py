@@ -182,7 +182,8 @@ def test_a_fetch_gives_the_live_copy_of_every_stream(lake, rows, arrays, banks):
         np.testing.assert_array_equal(
             one.futures[stream][0].read(), arrays(banks[1][field])[stream]
         )
-    events = one.lake.sql("select frame from events where sample_id = ?", [canonical["sample_id"]])
+    query = "select frame from events where sample_id = ?"
+    events = one.lake.sql(query, [canonical["sample_id"]], partial=True)
     assert events["frame"].to_list() == arrays(canonical["events_path"])["frame"].tolist()
     with pytest.raises(CliplakeError, match=corrected["sample_id"]):
         selection.where(f"sample_id = '{corrected['sample_id']}'").futures["rgb"]
@@ -221,8 +222,10 @@ def test_a_bank_whose_render_is_unknown_is_attached_to_none(
 
 
 def test_a_bank_that_names_a_static_render_is_not_attached(copy, tmp_path):
-    static = lambda row: row | {"sample_id": row["sample_id"].replace("moving", "static")}  # noqa: E731
-    edit(copy / "references/banks.jsonl", static)
+    edit(
+        copy / "references/banks.jsonl",
+        lambda row: row | {"sample_id": row["sample_id"].replace("moving", "static")},
+    )
     assert not attached(cliplake.ingest(copy, tmp_path / "lake", catalog_only=True), "= 'rgb'")
 
 
