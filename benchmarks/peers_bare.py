@@ -15,6 +15,7 @@ from benchmarks.peers import Peer, Request
 from cliplake.storage import native
 from cliplake.storage.encoding import BLOSC_HEADER_BYTES
 
+_Bytes = NDArray[np.uint8]
 _COPY, _LZ4, _ZSTD = range(3)
 _zstd_decode = native.bind_codec("ZSTD_decompressDCtx", numba.int64(*[numba.int64] * 5))
 
@@ -38,6 +39,8 @@ class BareCodec(Peer):
         self._table, self._firsts = np.array(table), np.array(firsts)
         self._chunk_rows = np.array([array.chunk_rows for array in self.setup.arrays])
         self._warm = np.empty(0, np.uint8)
+        self._room = np.empty(1 << 20, np.uint8)
+        self._context = _context_in(self._room)
 
     def prepare(self, request: Request) -> Callable[[], object]:
         arrays, rows = self.rows(request)
@@ -47,12 +50,17 @@ class BareCodec(Peer):
         size = max(self.empty(request).nbytes, chunks[:, 3].max())
         if len(self._warm) < size:
             self._warm = np.ones(size, np.uint8)
-        return lambda: _decode(chunks, self._stored, self._warm[:size])
+        return lambda: _decode(chunks, self._stored, self._warm[:size], self._context)
 
 
 @numba.njit
-def _decode(chunks: NDArray[np.int64], stored: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
-    context, at = native.zstd_create(), 0
+def _context_in(room: _Bytes) -> int:
+    return native.zstd_context(native.address(room), len(room))
+
+
+@numba.njit
+def _decode(chunks: NDArray[np.int64], stored: _Bytes, out: _Bytes, context: int) -> None:
+    at = 0
     for codec, offset, size, plain in chunks:
         at = at if at + plain <= len(out) else 0
         source, target = native.address(stored) + offset, native.address(out) + at
@@ -63,4 +71,3 @@ def _decode(chunks: NDArray[np.int64], stored: NDArray[np.uint8], out: NDArray[n
         else:
             native.memcpy(target, source, size)
         at += plain
-    native.zstd_free(context)

@@ -1,13 +1,15 @@
 """One read: its plan, and the threads and memory that carry it out."""
 
 import threading
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.errors import CliplakeError, IndexingError, LakeError, ShapeError
-from cliplake.storage import kernel, layout
+from cliplake.storage import kernel, layout, readahead
 from cliplake.storage.crop import Crop
 from cliplake.storage.kernel import Integers
 from cliplake.storage.shards import ROW_BYTES, Shards, read_ranges
@@ -18,6 +20,7 @@ _CHUNK_WORK = 8 << 10
 # Less than this is done before another thread has woken.
 THREAD_WORK = 1 << 20
 _GRAIN_WORK = 256 << 10
+_READAHEAD_PIECES = 8
 _KEPT_SCRATCH_BYTES = 64 << 20
 _thread = threading.local()
 
@@ -50,9 +53,20 @@ class Batch:
 
     def decode(self, crop: Crop, out: NDArray[Any]) -> tuple[int, int]:
         """Fill a contiguous array; gives the number of chunks and bytes decoded."""
+        shards = self._shards
+        if shards.store.remote:
+            self._fetched = self._fetch()  # The pieces point into these.
+        elif readahead.SUPPORTED and len(self._pieces) >= _READAHEAD_PIECES:
+            before = readahead.blocks_read()
+            if shards.cold:
+                self._announce()
+            counts = self._run(crop, out)
+            shards.cold = readahead.blocks_read() > before
+            return counts
+        return self._run(crop, out)
+
+    def _run(self, crop: Crop, out: NDArray[Any]) -> tuple[int, int]:
         pieces, table = self._pieces, self._shards.table
-        if self._shards.store.remote:
-            self._fetched = self._fetch()
         output = np.frombuffer(out if out.dtype.kind not in "mM" else out.view(np.int64), np.uint8)
         shared = np.zeros(kernel.BYTES_DECODED + 1, np.int64)
         grain = max(1, len(pieces) * _GRAIN_WORK // self._work)
@@ -71,6 +85,18 @@ class Batch:
         if fault:
             raise self._damage(fault, key)
         return chunks, size_bytes
+
+    def _announce(self) -> None:
+        keys = self._pieces[:, kernel.KEY]
+        # Runs of adjacent chunks.
+        gaps = np.flatnonzero(np.diff(keys) > 1)
+        firsts, lasts = keys[np.r_[0, gaps + 1]], keys[np.r_[gaps, -1]]
+        numbers, chunks = np.divmod(firsts, 1 << kernel.CHUNK_BITS)
+        runs = zip(numbers.tolist(), chunks.tolist(), (lasts - firsts + 1).tolist(), strict=True)
+        for number, in_array in groupby(runs, itemgetter(0)):
+            bound = self._shards.bounds(number).item
+            ranges = ((bound(chunk), bound(chunk + count)) for _, chunk, count in in_array)
+            readahead.announce(self._shards.path(number), ranges)
 
     def _fetch(self) -> list[NDArray[np.uint8]]:
         """Get every chunk in one call of the store, and point the pieces at them."""
@@ -116,10 +142,11 @@ class Batch:
 
 
 def _scratch(chunk_bytes: int) -> NDArray[np.uint8]:
-    size = 3 * 64 * (max(layout.stored_limit(chunk_bytes), kernel.FETCH_BYTES) // 64 + 1)
+    part_bytes = max(layout.stored_limit(chunk_bytes), kernel.FETCH_BYTES) // 64 * 64 + 64
+    size = kernel.STATE_BYTES + 3 * part_bytes
     scratch: NDArray[np.uint8] | None = getattr(_thread, "scratch", None)
     if scratch is None or len(scratch) < size:
-        scratch = np.empty(size, np.uint8)
+        scratch = np.zeros(size, np.uint8)
         if size <= _KEPT_SCRATCH_BYTES:
             _thread.scratch = scratch
     return scratch

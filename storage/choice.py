@@ -71,7 +71,8 @@ class Chooser:
         most_rows = min(1 << (len(rows).bit_length() - 1), sample_rows(rows.shape[1]))
         look = (rows.shape[1], width, most_rows, *(round(2 * math.log2(n)) for n in (first, later)))
         if look not in self._chosen:
-            self._chosen[look] = self._for_frames(sample, rows.shape[1], most_rows, width)
+            flat = first < sample[0].shape[1] / 16
+            self._chosen[look] = self._for_frames(sample, rows.shape[1], most_rows, width, flat)
         return self._chosen[look]
 
     def _for_small_rows(self, rows: _Rows, width: int) -> Encoding:
@@ -88,18 +89,22 @@ class Chooser:
         return _best(sizes, row_bytes, _deflated(sample) / len(sample))
 
     def _for_frames(
-        self, sample: list[_Rows], row_bytes: int, most_rows: int, width: int
+        self, sample: list[_Rows], row_bytes: int, most_rows: int, width: int, flat: bool
     ) -> Encoding:
         scale = row_bytes / sample[0].shape[1]
         near = row_bytes <= _LZ4_REACH_BYTES
-        deflated = scale * _sizes(_deflated, sample, shared=False)[0]
-        flat = deflated < row_bytes / 16
+        # An NPZ is one stream: it reaches a small frame from the next, and spreads the cost of its
+        # code tables over flat ones.
         if near or flat:
-            # An NPZ is one stream: it reaches the frame before, and pays for its code tables once.
             deflated = scale * _sizes(_deflated, sample, shared=True)[1]
+        else:
+            deflated = scale * _deflated(sample[0][:1])
         sizes: dict[Encoding, float] = {}
         # On flat images, LZ4's optimal parser (from level 10) is no slower than its usual one.
         for codec, level in [*_codecs(width, lz4_level=10 if flat else 5), _SLOW_LZ4]:
+            # Fast zstd finds the frame before only where no nearer match distracts it.
+            if level < 0 and deflated < row_bytes / 2:
+                continue
             if (codec, level) == _SLOW_LZ4 and not _nearly_fits(sizes, deflated):
                 continue
             shared = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))

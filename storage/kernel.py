@@ -16,6 +16,7 @@ from cliplake.storage import native
 from cliplake.storage.encoding import BLOSC_HEADER_BYTES
 from cliplake.storage.layout import CRC_BYTES, FRAME_BYTES
 from cliplake.storage.native import (
+    address,
     compiled,
     fetch_add,
     internal,
@@ -46,6 +47,7 @@ from cliplake.storage.shards import (
 )
 
 Integers = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
 
 # A piece: its array's number above its chunk's, its rows in the chunk, its first row in the
 # output, and the address of its chunk where that is already in memory.
@@ -55,9 +57,13 @@ CHUNK_BITS = 36
 NOT_LOADED, UNKNOWN_ARRAY, UNLIKE_ROWS, OUT_OF_RANGE = -1, -2, -3, -4
 # What the threads of one read share. FAULT_KEY is the chunk that FAULT speaks of.
 NEXT_PIECE, STOP, FAULT, FAULT_KEY, CHUNKS_DECODED, BYTES_DECODED = range(6)
-UNREADABLE, ALTERED = 1, 2
+UNREADABLE, ALTERED = -1, -2
 # Adjacent chunks are fetched together up to this size, which stays in the CPU's cache.
 FETCH_BYTES = 128 << 10
+# A thread's own words: the open file's path, the part of it that is in memory, zstd's context, and
+# the arguments of `preadv`.
+_FILE, _DESCRIPTOR, _HELD_START, _HELD_STOP, _ZSTD, _CRC, _VECTORS = range(7)
+STATE_BYTES = 256 << 10  # with room for that context
 
 _CHUNK_MASK = (1 << CHUNK_BITS) - 1
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
@@ -118,151 +124,77 @@ def decode(
     table: Integers,
     pieces: Integers,
     crop: Integers,
-    out: NDArray[np.uint8],
-    scratch: NDArray[np.uint8],
+    out: Bytes,
+    scratch: Bytes,
     shared: Integers,
     grain: int,
 ) -> bool:
     """Take `grain` pieces at a time from those left, for one turn; says whether any may remain.
 
-    `scratch` is three equal parts, each at least FETCH_BYTES and larger than any stored chunk.
+    `scratch` is STATE_BYTES, at first zero, and three equal parts of at least FETCH_BYTES that can
+    each hold a chunk: for chunks as stored, as decoded, and as shuffled.
     """
-    fetched = native.address(scratch)
-    plain, planes = fetched + len(scratch) // 3, fetched + len(scratch) // 3 * 2
-    output, counters = native.address(out), native.address(shared)
-    runs = native.address(crop)
-    inner_count = len(crop) - 3 - crop[2]
-    kept_bytes = crop[0] * crop[2] * inner_count
-    open_number = descriptor = -1
-    held_start = held_stop = context = chunks = decoded = turn = fault = key = 0
+    state, counters = address(scratch), address(shared)
+    part_bytes = (len(scratch) - STATE_BYTES) // 3
+    plain = state + STATE_BYTES + part_bytes
+    store64(state, _FILE, 0)
+    kept_bytes = crop[0] * crop[2] * (len(crop) - 3 - crop[2])
+    at = limit = chunks = decoded = turn = 0
 
-    while not fault and turn < _TURN_BYTES and not fetch_add(counters, STOP, 0):
-        at = fetch_add(counters, NEXT_PIECE, grain)
-        limit = _least(at + grain, len(pieces))
-        # A chunk belongs to whoever takes its first piece.
-        while 0 < at < limit and pieces[at, KEY] == pieces[at - 1, KEY]:
-            at += 1
-        if at >= len(pieces):
-            break
-        while at < limit:
-            key = pieces[at, KEY]
-            number, chunk = key >> CHUNK_BITS, key & _CHUNK_MASK
-            row_bytes, codec = table[number, ROW_BYTES], table[number, CODEC]
-            chunk_bytes = table[number, CHUNK_ROWS] * row_bytes
-            width, bounds = table[number, WIDTH], table[number, BOUNDS]
-            start, stop = load64(bounds, chunk), load64(bounds, chunk + 1)
-            whole_rows = crop[0] == row_bytes and kept_bytes == row_bytes
-
-            end, low, high = at, pieces[at, FIRST], 0
-            while end < len(pieces) and pieces[end, KEY] == key:
-                low = _least(low, pieces[end, FIRST])
-                high = -_least(-high, -pieces[end, FIRST] - pieces[end, COUNT])
-                end += 1
-            low_byte, high_byte = low * row_bytes, (high - 1) * row_bytes + crop[1]
-
-            # Rows `low:high` go straight to the output if one piece wants just those and the codec
-            # can start and stop there. Otherwise they go to their place in `plain`.
-            target = plain + low_byte
-            if whole_rows and (
-                width > 1
-                or (codec == LZ4 and low == 0)
-                or (codec == ZSTD and row_bytes >= FRAME_BYTES)
-                or high_byte - low_byte == chunk_bytes
-            ):
-                for piece in range(at, end):
-                    if pieces[piece, COUNT] == high - low:
-                        target = output + pieces[piece, TARGET] * row_bytes
-            in_place = target != plain + low_byte
-
-            size = stop - start - CRC_BYTES
-            source = pieces[at, FETCHED] if table[number, PATH] == 0 else 0
-            crc_at = source + size
-            if not source:
-                if number != open_number:
-                    if descriptor >= 0:
-                        native.close_file(descriptor)
-                    descriptor = native.open_file(table[number, PATH], _OPEN_FLAGS)
-                    open_number, held_stop = number, 0
-                if codec == RAW and in_place and size == chunk_bytes and size >= FRAME_BYTES:
-                    source, crc_at = target, planes
-                    if not _read_apart(descriptor, source, size, crc_at, start):
-                        fault = UNREADABLE
-                        break
-                else:
-                    if start < held_start or stop > held_stop:
-                        last = chunk
-                        for piece in range(end, limit):
-                            ahead = pieces[piece, KEY] - key + chunk
-                            if ahead > last + 1 or load64(bounds, ahead + 1) > start + FETCH_BYTES:
-                                break
-                            last = ahead
-                        wanted = load64(bounds, last + 1) - start
-                        held_start = start
-                        held_stop = start + _read(descriptor, fetched, wanted, start)
-                        if held_stop < stop:
-                            fault = UNREADABLE
-                            break
-                    source = fetched + start - held_start
-                    crc_at = source + size
-            crc = load32(table[number, CRCS], chunk)
-            if native.crc32c_extend(0, source, size) != crc or load32(crc_at, 0) != crc:
-                fault = ALTERED
+    while at < limit or (turn < _TURN_BYTES and not fetch_add(counters, STOP, 0)):
+        if at >= limit:
+            at = fetch_add(counters, NEXT_PIECE, grain)
+            if at >= len(pieces):
                 break
+            limit = _least(at + grain, len(pieces))
+            # A chunk belongs to whoever takes its first piece.
+            while 0 < at < limit and pieces[at, KEY] == pieces[at - 1, KEY]:
+                at += 1
+            continue
 
-            if codec in (LZ4, BLOSC_ZSTD):
-                source += BLOSC_HEADER_BYTES
-                size -= BLOSC_HEADER_BYTES
-            if codec in (ZSTD, BLOSC_ZSTD) and not context:
-                context = native.zstd_create()
-            needed = made = chunk_bytes if width > 1 else high_byte
-            rows_at = target
-            if codec == ZSTD:
-                room = high_byte if in_place else chunk_bytes
-                made = _unzstd(context, source, size, plain, low_byte, target, high_byte, room)
-            elif size == chunk_bytes:
-                if width > 1:
-                    _unshuffle(source, chunk_bytes, width, low_byte, high_byte, target)
-                else:
-                    rows_at = source + low_byte
-            elif codec == RAW or size <= 0:
-                made = -1
-            else:
-                into = planes if width > 1 else target - low_byte
-                if codec == LZ4 and needed == chunk_bytes:
-                    # The partial decoder would copy a final run byte by byte.
-                    made = native.lz4_decode(source, into, size, needed)
-                elif codec == LZ4:
-                    made = native.lz4_start(source, into, size, needed, needed)
-                else:
-                    made = _unzstd(context, source, size, into, 0, into, needed, needed)
-                if width > 1:
-                    _unshuffle(planes, chunk_bytes, width, low_byte, high_byte, target)
-            if made < needed:
-                fault = ALTERED
-                break
-            chunks += 1
-            decoded += made
-            turn += made
+        key = pieces[at, KEY]
+        array = address(table) + (key >> CHUNK_BITS) * table.strides[0]
+        row_bytes = load64(array, ROW_BYTES)
+        end, first_row, stop_row = at, pieces[at, FIRST], 0
+        while end < len(pieces) and pieces[end, KEY] == key:
+            first_row = _least(first_row, pieces[end, FIRST])
+            if stop_row < pieces[end, FIRST] + pieces[end, COUNT]:
+                stop_row = pieces[end, FIRST] + pieces[end, COUNT]
+            end += 1
+        low, high = first_row * row_bytes, (stop_row - 1) * row_bytes + crop[1]
 
+        # Bytes `low:high` go straight to the output if one piece wants just those.
+        target, whole_rows = plain + low, crop[0] == row_bytes == kept_bytes
+        if whole_rows and _can_decode_just(array, low, high):
             for piece in range(at, end):
-                origin = rows_at + (pieces[piece, FIRST] - low) * row_bytes
-                place = output + pieces[piece, TARGET] * kept_bytes
-                turn += pieces[piece, COUNT] * kept_bytes
-                if not whole_rows:
-                    for row in range(pieces[piece, COUNT]):
-                        _gather(origin + row * row_bytes, place + row * kept_bytes, runs, len(crop))
-                elif origin != place:
-                    memcpy(place, origin, pieces[piece, COUNT] * row_bytes)
-            at = end
+                if pieces[piece, COUNT] == stop_row - first_row:
+                    target = address(out) + pieces[piece, TARGET] * row_bytes
 
-    if descriptor >= 0:
-        native.close_file(descriptor)
-    if context:
-        native.zstd_free(context)
+        source = _checked_chunk(state, array, pieces, at, limit, target if low == 0 else 0, high)
+        found, made = source, 0
+        if source > 0:
+            found, made = _decode_chunk(
+                state, array, key, source, low, high, target, plain, plain + part_bytes
+            )
+        if found < 0:
+            if not fetch_add(counters, STOP, 1):
+                shared[FAULT], shared[FAULT_KEY] = found, key
+            break
+
+        for piece in range(at, end):
+            origin = found + (pieces[piece, FIRST] - first_row) * row_bytes
+            place = address(out) + pieces[piece, TARGET] * kept_bytes
+            if not whole_rows:
+                for row in range(pieces[piece, COUNT]):
+                    _gather(origin + row * row_bytes, place + row * kept_bytes, crop)
+            elif origin != place:
+                memcpy(place, origin, pieces[piece, COUNT] * row_bytes)
+            turn += pieces[piece, COUNT] * kept_bytes
+        at, chunks, decoded, turn = end, chunks + 1, decoded + made, turn + made
+
+    _switch_file(state, 0)
     fetch_add(counters, CHUNKS_DECODED, chunks)
     fetch_add(counters, BYTES_DECODED, decoded)
-    if fault and not fetch_add(counters, STOP, 1):
-        shared[FAULT], shared[FAULT_KEY] = fault, key
     return turn >= _TURN_BYTES
 
 
@@ -272,35 +204,135 @@ def _least(one: int, other: int) -> int:
 
 
 @internal
-def _read(descriptor: int, target: int, size: int, offset: int) -> int:
-    done = 0
-    while done < size:
-        got = native.pread(descriptor, target + done, size - done, offset + done)
-        if got <= 0:
-            break
-        done += got
-    return done
+def _can_decode_just(array: int, low: int, high: int) -> bool:
+    """Whether the codec can give these whole rows without writing before or after them."""
+    codec, row_bytes = load64(array, CODEC), load64(array, ROW_BYTES)
+    return (
+        high - low == load64(array, CHUNK_ROWS) * row_bytes
+        or load64(array, WIDTH) > 1
+        or (codec == LZ4 and low == 0)
+        or (codec == ZSTD and row_bytes >= FRAME_BYTES)
+    )
 
 
 @internal
-def _read_apart(descriptor: int, target: int, size: int, spare: int, offset: int) -> bool:
-    """Read a chunk to `target`, and its CRC to the start of the 40 bytes at `spare`."""
-    store64(spare, 1, target)
-    store64(spare, 2, size)
-    store64(spare, 3, spare)
-    store64(spare, 4, CRC_BYTES)
-    return native.preadv(descriptor, spare + 8, 2, offset) == size + CRC_BYTES
+def _switch_file(state: int, path: int) -> None:
+    if load64(state, _FILE) and load64(state, _DESCRIPTOR) >= 0:
+        native.close_file(load64(state, _DESCRIPTOR))
+    store64(state, _FILE, path)
+    store64(state, _HELD_STOP, 0)
+    if path:
+        store64(state, _DESCRIPTOR, native.open_file(path, _OPEN_FLAGS))
+
+
+@internal
+def _checked_chunk(
+    state: int, array: int, pieces: Integers, at: int, limit: int, target: int, room: int
+) -> int:
+    """The address of piece `at`'s chunk as stored, once its CRC is right; or a fault.
+
+    Plain frames are read to `target`, if they fill its `room`. Any other chunk brings along those
+    that follow it in the file and are wanted by pieces before `limit`.
+    """
+    key, bounds, path = pieces[at, KEY], load64(array, BOUNDS), load64(array, PATH)
+    chunk = key & _CHUNK_MASK
+    start, stop = load64(bounds, chunk), load64(bounds, chunk + 1)
+    size = stop - start - CRC_BYTES
+    if path != load64(state, _FILE):
+        _switch_file(state, path)
+    descriptor, held = load64(state, _DESCRIPTOR), state + STATE_BYTES
+
+    if not path:
+        source = pieces[at, FETCHED]
+        crc_at = source + size
+    elif load64(array, CODEC) == RAW and target and size == room and size >= FRAME_BYTES:
+        source, crc_at = target, state + 8 * _CRC
+        store64(state, _VECTORS, source)
+        store64(state, _VECTORS + 1, size)
+        store64(state, _VECTORS + 2, crc_at)
+        store64(state, _VECTORS + 3, CRC_BYTES)
+        if native.preadv(descriptor, state + 8 * _VECTORS, 2, start) != stop - start:
+            return UNREADABLE
+    else:
+        if stop > load64(state, _HELD_STOP) or start < load64(state, _HELD_START):
+            last = chunk
+            for piece in range(at + 1, limit):
+                ahead = pieces[piece, KEY] - key + chunk
+                if ahead > last + 1 or load64(bounds, ahead + 1) > start + FETCH_BYTES:
+                    break
+                last = ahead
+            got = native.pread(descriptor, held, load64(bounds, last + 1) - start, start)
+            if got < stop - start:
+                return UNREADABLE
+            store64(state, _HELD_START, start)
+            store64(state, _HELD_STOP, start + got)
+        source = held + start - load64(state, _HELD_START)
+        crc_at = source + size
+
+    crc = load32(load64(array, CRCS), chunk)
+    if native.crc32c_extend(0, source, size) != crc or load32(crc_at, 0) != crc:
+        return ALTERED
+    return source
+
+
+@internal
+def _decode_chunk(
+    state: int,
+    array: int,
+    key: int,
+    source: int,
+    low: int,
+    high: int,
+    target: int,
+    plain: int,
+    planes: int,
+) -> tuple[int, int]:
+    """Bytes `low:high` of a chunk: where they are (or a fault), and how many bytes that took.
+
+    They are at `target`, unless they were stored plain. Earlier bytes may go to `plain`.
+    """
+    codec, width, bounds = load64(array, CODEC), load64(array, WIDTH), load64(array, BOUNDS)
+    chunk, chunk_bytes = key & _CHUNK_MASK, load64(array, CHUNK_ROWS) * load64(array, ROW_BYTES)
+    size = load64(bounds, chunk + 1) - load64(bounds, chunk) - CRC_BYTES
+    if codec == ZSTD:
+        room = chunk_bytes if target == plain + low else high
+        made = _unzstd(state, source, size, plain, low, target, high, room)
+        return (target if made >= high else ALTERED), made
+    if codec != RAW:
+        source, size = source + BLOSC_HEADER_BYTES, size - BLOSC_HEADER_BYTES
+
+    into, needed = (planes, chunk_bytes) if width > 1 else (target - low, high)
+    if size == chunk_bytes:
+        into, made = source, needed
+    elif codec == RAW or size <= 0:
+        made = -1
+    elif codec == BLOSC_ZSTD:
+        made = _unzstd(state, source, size, into, 0, into, needed, needed)
+    elif needed == chunk_bytes:
+        # The partial decoder would copy a final run byte by byte.
+        made = native.lz4_decode(source, into, size, needed)
+    else:
+        made = native.lz4_start(source, into, size, needed, needed)
+    if made < needed:
+        return ALTERED, 0
+    if width == 1:
+        return into + low, made
+    _unshuffle(into, chunk_bytes, width, low, high, target)
+    return target, made
 
 
 @internal
 def _unzstd(
-    context: int, source: int, size: int, before: int, low: int, target: int, high: int, room: int
+    state: int, source: int, size: int, before: int, low: int, target: int, high: int, room: int
 ) -> int:
     """Decode block by block until byte `high` is out, and say how many are.
 
     The bytes under `low` go to `before`, and the rest, up to `room`, to `target`. Unless the two
     adjoin, a block has to end at `low`.
     """
+    # Making a context asks the CPU for its features, which takes long in a virtual machine.
+    context = load64(state, _ZSTD) or native.zstd_context(state + 128, STATE_BYTES - 128)
+    store64(state, _ZSTD, context)
     if not context:
         return -1
     native.zstd_begin(context)
@@ -341,13 +373,13 @@ def _unshuffle(planes: int, size: int, width: int, low: int, high: int, target: 
 
 
 @internal
-def _gather(row: int, target: int, crop: int, crop_length: int) -> None:
+def _gather(row: int, target: int, crop: Integers) -> None:
     """Copy the runs of one row that a `Crop` keeps."""
-    run, inner_start = load64(crop, 0), 3 + load64(crop, 2)
+    run, inner_start = crop[0], 3 + crop[2]
     for outer in range(3, inner_start):
-        base = row + load64(crop, outer)
-        for inner in range(inner_start, crop_length):
-            source = base + load64(crop, inner)
+        base = row + crop[outer]
+        for inner in range(inner_start, len(crop)):
+            source = base + crop[inner]
             # A call would cost more than a pixel's bytes: two overlapping moves cover them.
             if run > 8:
                 memcpy(target, source, run)

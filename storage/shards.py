@@ -26,8 +26,13 @@ class Shards:
         self.store, self.arrays = store, arrays
         self.table = np.zeros((len(arrays), CRCS + 1), np.int64)
         self.size_bytes = 0
+        self.cold = True  # whether the last batch had to wait for a disk
         self._loaded: dict[int, tuple[NDArray[Any], ...]] = {}
         self._row_types: dict[tuple[str, tuple[int, ...]], int] = {}
+
+    def path(self, number: int) -> bytes:
+        """The shard of a loaded array in a local store."""
+        return self._loaded[number][0][:-1].tobytes()
 
     def bounds(self, number: int) -> NDArray[np.int64]:
         """Where each chunk of a loaded array starts, and the last one ends."""

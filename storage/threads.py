@@ -1,12 +1,14 @@
 """Helper threads for large reads, shared by all readers of a process."""
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 # Memory bandwidth runs out before more would help.
 _MOST_THREADS = 16
+_thread = threading.local()
 
 
 def usable_cores() -> int:
@@ -15,14 +17,20 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def share_cores(readers: int) -> None:
+    """Keep this thread's reads to its share of the cores, as one of several that read at once."""
+    _thread.readers = readers
+
+
 def run_together(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
     """Run `work` here and on up to `threads - 1` helpers; none is running when this ends.
 
     Any one call of `work` must be able to finish the job alone. `stop` makes them all end soon.
     """
     helpers: list[Future[None]] = []
+    cores = usable_cores() // getattr(_thread, "readers", 1)
     try:
-        for _ in range(min(threads, usable_cores(), _MOST_THREADS) - 1):
+        for _ in range(min(threads, cores, _MOST_THREADS) - 1):
             try:
                 helpers.append(_pool().submit(work))
             except RuntimeError:  # Python is shutting down, or may start no more threads.

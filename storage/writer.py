@@ -72,9 +72,8 @@ class ArrayWriter:
         row_type, parts = _as_rows(stream, iter(blocks))
         encoding = None
         if row_type.size_bytes >= layout.FRAME_BYTES:
-            sample = _take(parts, sample_rows(row_type.size_bytes))
+            sample, parts = _peek(parts, sample_rows(row_type.size_bytes))
             encoding = self._chooser.choose(sample, layout.shuffle_width(row_type.dtype))
-            parts = chain(iter([sample]), parts)
             del sample
 
         key = (stream, row_type, encoding)
@@ -253,12 +252,15 @@ def _as_rows(stream: str, blocks: Iterator[NDArray[Any]]) -> tuple[_RowType, Ite
     return row_type, map(convert, chain(iter([first]), blocks))
 
 
-def _take(parts: Iterator[_Rows], rows: int) -> _Rows:
-    """The first parts as one, until they have this many rows or end."""
+def _peek(parts: Iterator[_Rows], rows: int) -> tuple[_Rows, Iterator[_Rows]]:
+    """A sample of at least so many rows, if there are as many, and all the parts again."""
     taken = []
     for part in parts:
         taken.append(part)
         rows -= len(part)
         if rows <= 0:
             break
-    return taken[0] if len(taken) == 1 else np.concatenate(taken)
+    sample = taken[-1]
+    if len(taken) > 1:
+        sample = np.concatenate([*taken[:-1], sample[: len(sample) + rows]])
+    return sample, chain(iter(taken), parts)
