@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from cliplake.catalog.mapping import CORE_COLUMNS
 from cliplake.catalog.recipe import Recipe
-from cliplake.catalog.sqltext import connect, quote
+from cliplake.catalog.sqltext import quote, scratch_cursor
 from cliplake.catalog.tables import Catalog
 from cliplake.errors import SourceError
 
@@ -29,7 +29,7 @@ def write_clips(catalog: Catalog, clips: pa.Table) -> Catalog:
     catalog = catalog.with_files(
         "clips", [catalog.write("clips", [clips.slice(start, part_rows)]) for start in starts]
     )
-    with connect() as connection:
+    with scratch_cursor() as connection:
         connection.register("clips", clips)
         left_out = {"sample_id", "family_id", "digest"}
         if clips["n_frames"].null_count:
@@ -86,7 +86,7 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
     if (before.clips, before.fps) != (recipe.clips, recipe.fps):
         remapped |= {*CORE_COLUMNS, *before.clips.columns, *recipe.clips.columns}
     shared = [n for n in listed.column_names if n in old.column_names]
-    with connect() as connection:
+    with scratch_cursor() as connection:
         connection.register("listed", listed)
         connection.register("old", old)
         both = "(from listed union all by name from old)"
@@ -106,7 +106,7 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
             listed = listed.append_column(name, values)
     is_gone = pc.invert(pc.is_in(old["sample_id"], listed["sample_id"].combine_chunks()))
     if pc.any(is_gone).as_py():
-        with connect() as connection:
+        with scratch_cursor() as connection:
             connection.register("listed", listed)
             connection.register("gone", old.filter(is_gone))
             listed = connection.sql("from listed union all by name from gone").to_arrow_table()

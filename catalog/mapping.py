@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.records import Records
-from cliplake.catalog.sqltext import connect, literal, quote
+from cliplake.catalog.sqltext import literal, quote, scratch_cursor
 from cliplake.errors import RecipeError, SourceError
 
 CORE_COLUMNS = (
@@ -30,7 +30,7 @@ _SLICE_BYTES = 16 << 20
 def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConnection]:
     """A closed-off connection whose errors name the recipe's section."""
     try:
-        with connect() as connection:
+        with scratch_cursor() as connection:
             for name, table in tables.items():
                 connection.register(name, table)
             yield connection

@@ -3,7 +3,9 @@
 import glob
 import os
 import tempfile
+import threading
 import uuid
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,3 +64,14 @@ def connect(*folders: Path) -> "duckdb.DuckDBPyConnection":
     ):
         connection.execute(f"set {setting}")
     return connection
+
+
+def scratch_cursor() -> "duckdb.DuckDBPyConnection":
+    """For SQL over tables in memory. Starting a database costs far more than most such queries."""
+    require_unforked()
+    with _scratch_lock:
+        return _scratch_database().cursor()
+
+
+_scratch_lock = threading.Lock()
+_scratch_database = cache(connect)

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 16  # each holds a few blocks, and ingest stays under 1.5 GB
+_MOST_THREADS = 12  # each holds about 60 MB, and ingest stays under 1.5 GB
 _MOST_TASKS_IN_FLIGHT = 256
 
 
