@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from cliplake.query.gather import StreamItems, View
-from cliplake.query.indexing import Positions, as_array
-from cliplake.query.items import Integers
+from cliplake.query.indexing import Positions
+from cliplake.query.items import Integers, Items
 
 _MOST_COLOUR_CHANNELS = 4
+_MOST_VIEWS = 8
 
 
 class Axis(NamedTuple):
@@ -16,18 +19,20 @@ class Axis(NamedTuple):
 
 def item_axes(stream: StreamItems, view: View) -> list[Axis]:
     """Every stored axis of an item, with those that an integer has removed."""
-    roles = ["draw"] * (stream.row_axes == 2) + ["time"] * stream.index.timed
+    roles = ["draw", "time"] if stream.row_axes == 2 else ["time"] * stream.index.timed
     roles += _image_roles(view.full_shape[len(roles) :])
+    # A stream that does not follow its clip's frames, such as a rollout, may still be a video.
+    last_view = roles.count("view") - 1
+    if "time" not in roles and last_view >= 0 and view.full_shape[last_view] > _MOST_VIEWS:
+        roles[last_view] = "time"
     return [Axis(*pair) for pair in zip(roles, view.axes, strict=False)]
 
 
-def frame_numbers(stream: StreamItems, position: int, times: Positions) -> Integers:
-    """The clip's frames at some positions on an item's time axis. Padding repeats an edge."""
-    if not stream.by_frame:
-        return as_array(times) + stream.index.first_frame
-    item = stream.items.take(as_array(position))
-    frames: Integers = item.start + item.step * as_array(times)
-    return frames if item.low is None else frames.clip(item.low, item.high)
+def frame_numbers(items: Items, position: int) -> Integers:
+    """The clip's frames that an item covers. Padding repeats an edge."""
+    item = items.take(np.array([position]))
+    frames = item.start + item.step * np.arange(item.count[0])
+    return np.asarray(frames if item.low is None else frames.clip(item.low, item.high))
 
 
 def _image_roles(shape: tuple[int, ...]) -> list[str]:
@@ -38,6 +43,6 @@ def _image_roles(shape: tuple[int, ...]) -> list[str]:
         views = ["view"] * (len(shape) - 3)
         if last > _MOST_COLOUR_CHANNELS and first <= last and middle > _MOST_COLOUR_CHANNELS:
             return [*views, "channel", "y", "x"]
-        if min(first, middle) >= min(last, _MOST_COLOUR_CHANNELS + 1):
+        if min(first, middle) > _MOST_COLOUR_CHANNELS or first == middle >= last:
             return [*views, "y", "x", "channel"]
     return [""] * len(shape)

@@ -56,7 +56,7 @@ def painter(style: Style, clips: Sequence[Values]) -> tuple[Painter, str]:
 
 def distinct_colours(numbers: NDArray[Any]) -> Pixels:
     """Hues a golden angle apart, so that neighbouring numbers differ most."""
-    hue = (numbers * 0.618034 + 0.58) % 1
+    hue = (0.58 - numbers * 0.618034) % 1
     brightness = 0.9 - 0.15 * (numbers // 5 % 2)
     return _bytes((1 - 0.75 * (1 - _pure(hue))) * brightness[..., None], 0, 1)
 
@@ -82,7 +82,8 @@ def _image(clips: Sequence[Values]) -> tuple[Painter, str]:
 
 def _depth(clips: Sequence[Values]) -> tuple[Painter, str]:
     def is_hit(values: Values) -> NDArray[np.bool_]:
-        return (values != 0) & (np.abs(values.astype(np.float32)) < _NO_HIT_DEPTH)
+        is_near = np.abs(values.astype(np.float32)) < _NO_HIT_DEPTH
+        return np.asarray(is_near & (values != 0))
 
     hits = np.concatenate([sample[is_hit(sample)] for sample in map(_sample, clips)])
     low, high = np.percentile(hits.astype(float), (1, 99)) if hits.size else (0, 1)
@@ -126,12 +127,12 @@ def _flow(clips: Sequence[Values]) -> tuple[Painter, str]:
 def _pure(hue: NDArray[Any]) -> NDArray[Any]:
     """The saturated colour of a hue, in 0..1."""
     sectors = (hue[..., None] * 6 + np.array([0, 4, 2], np.float32)) % 6
-    return np.clip(np.abs(sectors - 3) - 1, 0, 1)
+    return np.asarray(np.abs(sectors - 3) - 1).clip(0, 1)
 
 
 def _bytes(values: Values, low: float, high: float) -> Pixels:
     scaled = (values.astype(np.float32) - float(low)) * float(255 / ((high - low) or 1))
-    return np.fmin(np.fmax(scaled + 0.5, 0), 255).astype(np.uint8)  # type: ignore[no-any-return]
+    return np.fmin(np.fmax(scaled + 0.5, 0), 255).astype(np.uint8)
 
 
 def _sample(values: Values) -> Values:

@@ -26,7 +26,7 @@ class Balance(NamedTuple):
     other_values: int
 
     def text(self) -> str:
-        parts = [f"{plain(label, 24)} {number:,}" for label, number in self.shares]
+        parts = [f"{plain(label, 36)} ({number:,})" for label, number in self.shares]
         return ", ".join(parts + [f"{self.other_values:,} more"] * bool(self.other_values))
 
     def html(self) -> str:

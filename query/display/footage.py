@@ -41,9 +41,12 @@ class Footage:
             )
         self.height, self.width = sizes["y"], sizes["x"]
         self.length = sizes.get("time", 1)
-        times = [axis.positions for axis in axes if axis.role == "time"]
-        self.frames: Integers | None = frame_numbers(stream, position, times[0]) if times else None
-        self.unit = "step" if stream.row_axes == 2 else "frame"
+        self.frames: Integers | None = None
+        for times in (as_array(axis.positions) for axis in axes if axis.role == "time"):
+            self.frames = times + stream.index.first_frame
+            if stream.by_frame:
+                self.frames = frame_numbers(stream.items, position)[times]
+        self.unit = "frame" if stream.index.timed and stream.row_axes < 2 else "step"
         self.delay = 0  # how many frames after its item's other streams this one begins
 
         channels, is_last = sizes.get("channel", 1), self._roles[-1] == "channel"
@@ -110,7 +113,7 @@ class Footage:
             return values[:, factor // 2 :: factor, factor // 2 :: factor].copy()
         shrunk = np.empty((len(values), height, width, 3), np.uint8)
         for frame, pixels in zip(shrunk, values, strict=True):
-            frame[...] = Image.fromarray(np.ascontiguousarray(pixels)).reduce(factor)
+            frame[...] = np.asarray(Image.fromarray(np.ascontiguousarray(pixels)).reduce(factor))
         return shrunk
 
 

@@ -28,8 +28,6 @@ _BLOCK_PX = 16  # JPEG's colours bleed within a block, so frames start on its bo
 def player_html(scene: Scene) -> str:
     (sheet,), _ = _encoded([np.asarray(contact_sheet(scene))[None]], _SHEET_BYTES)
     picture = f'<img class="sheet" alt="Contact sheet" src="{sheet}">'
-    if scene.step_count == 1:
-        return styled(picture)
     panels = [panel for group in scene.groups for panel in group.panels]
     sprites, shrink = _encoded([panel.pixels for panel in panels], _FRAMES_BYTES)
     figures = iter(sprites)
@@ -40,8 +38,9 @@ def player_html(scene: Scene) -> str:
     return styled(
         f"<style>{asset('player.css')}</style>"
         f'<div class="player" hidden data-rate="{scene.fps / scene.stride}" '
-        f'data-advance="{scene.stride / (scene.length - 1)}">'
-        '<div class="controls"><button type="button">Play</button>'
+        f'data-advance="{scene.stride / max(1, scene.length - 1)}">'
+        f'<div class="controls" {"hidden" * (scene.step_count == 1)}>'
+        '<button type="button">Play</button>'
         f'<input type="range" aria-label="Frame" value="0" max="{scene.step_count - 1}"></div>'
         f'<div class="groups">{groups}</div><p class="dim">{_text(scene.caption)}</p></div>'
         f"<details open><summary>Contact sheet</summary>{picture}</details>"
@@ -78,7 +77,7 @@ def _chart(chart: Chart, count: int, size: int) -> str:
     )
     return (
         f'<div class="line">{_text(chart.name)} '
-        f'<span class="dim">{chart.low:.3g} to {chart.high:.3g}</span></div>'
+        f'<span class="dim">{chart.low:.4g} to {chart.high:.4g}</span></div>'
         f'<svg viewBox="-4 -10 408 420" preserveAspectRatio="none" '
         f'style="height:{max(40, (size + 18) // count - 18)}px">{paths}'
         '<path class="cursor" stroke="currentColor" d="M0,-10v420"/></svg>'
@@ -86,7 +85,7 @@ def _chart(chart: Chart, count: int, size: int) -> str:
 
 
 def _line(text: str, classes: str, style: str = "") -> str:
-    attributes = f'class="line {classes}" style="{style}" title="{_text(text)}"'
+    attributes = f'class="line {classes}" style="{style}"'
     return f"<div {attributes}>{_text(text)}</div>" if text else ""
 
 

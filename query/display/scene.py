@@ -79,8 +79,8 @@ class Scene:
                 at = np.arange(0, len(values), -(-self.length // 400))
                 height = (values[at] - low) / (high - low) if high > low else values[at] * 0 + 0.5
                 points = np.column_stack([at / max(1, self.length - 1), 1 - height])
-                for run in np.ma.clump_unmasked(np.ma.masked_invalid(height)):
-                    runs.append((colour_of(colour), points[run]))
+                edges = np.flatnonzero(np.diff(np.isfinite(height), prepend=False, append=False))
+                runs += [(colour_of(colour), points[a:b]) for a, b in edges.reshape(-1, 2)]
             charts.append(Chart(name, low, high, runs))
         return charts
 

@@ -48,8 +48,10 @@ def moment(scene: Scene, step: int) -> Image.Image:
 
 def write_gif(scene: Scene, file: BinaryIO) -> None:
     # One palette for all frames keeps still areas from flickering.
-    probes = {0, scene.step_count // 2, scene.step_count - 1}
-    palette = _stacked([moment(scene, step) for step in probes]).quantize(255)
+    samples = [panel.pixels[:, ::8, ::8] for group in scene.groups for panel in group.panels]
+    samples.append(np.asarray(moment(scene, 0))[::2, ::2])
+    colours = np.concatenate([sample.reshape(1, -1, 3) for sample in samples], 1)
+    palette = Image.fromarray(colours).quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2)
     frames = (
         moment(scene, step).quantize(palette=palette, dither=Image.Dither.NONE)
         for step in range(scene.step_count)
@@ -87,7 +89,7 @@ def _block(scene: Scene, group: Group, body: Image.Image, cursor: float | None) 
     if charts := scene.charts(group):
         height = min(max(64, body.height // len(charts) - _GAP_PX), 150)
         body = _beside([body, _stacked([_chart(chart, height, cursor) for chart in charts])], 8)
-    heading = [_text(group.title, body.width, _INK, 13)]
+    heading = [_text(group.title, body.width, _INK, 14)]
     heading += [_text(group.detail, body.width, _FAINT)] * bool(group.detail)
     return _stacked([*heading, body], 0)
 
@@ -106,7 +108,7 @@ def _chart(chart: Chart, height: int, cursor: float | None) -> Image.Image:
         x = cursor * (corner[0] - 10) + 5
         pen.line((x, 0, x, corner[1]), _INK, 2)
     name = _text(chart.name, _CHART_WIDTH_PX, _INK)
-    extent = _text(f"{chart.low:.3g} to {chart.high:.3g}", _CHART_WIDTH_PX, _FAINT)
+    extent = _text(f"{chart.low:.4g} to {chart.high:.4g}", _CHART_WIDTH_PX, _FAINT)
     return _stacked([name, plot.reduce(2), extent], 0)
 
 
@@ -144,18 +146,19 @@ def _joined(images: Sequence[Image.Image], gap: int, axis: int) -> Image.Image:
 
 
 @lru_cache(maxsize=1024)
-def _text(text: str, width: int, colour: str, size: int = 11) -> Image.Image:
+def _text(text: str, width: int, colour: str, size: int = 12) -> Image.Image:
     # Pillow's own font has little beyond ASCII, and escapes tell labels apart where boxes do not.
     text, font = plain(text, 300).encode("ascii", "backslashreplace").decode(), _font(size)
     fitted, kept = text, len(text)
-    while kept > 1 and (length := font.getlength(fitted)) > width:
+    while kept > 1 and (length := font.getlength(fitted) / 2) > width:
         kept = min(kept - 1, int(kept * width / length))
         fitted = f"{text[: kept // 2]}..{text[len(text) - (kept + 1) // 2 :]}"
-    line = Image.new("RGB", (width, _LINE_PX), _PAPER)
-    ImageDraw.Draw(line).text((0, 12), fitted, colour, font, "ls")
-    return line
+    line = Image.new("RGB", (2 * width, 2 * _LINE_PX), _PAPER)
+    ImageDraw.Draw(line).text((0, 24), fitted, colour, font, "ls")
+    return line.reduce(2)
 
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+    """Twice the size, since the font spaces its letters badly when small."""
+    return ImageFont.load_default(2 * size)

@@ -7,6 +7,8 @@ import msgspec
 import numpy as np
 
 from cliplake.errors import UsageError
+from cliplake.query.analysis.columns import as_names, columns_of
+from cliplake.query.display.axes import frame_numbers
 from cliplake.query.display.colours import Style
 from cliplake.query.display.curves import read_curves
 from cliplake.query.display.document import counted, plain
@@ -15,7 +17,6 @@ from cliplake.query.display.footage import Footage, film, stride_for
 from cliplake.query.display.scene import Group, Line, Scene
 from cliplake.query.display.summaries import factors_of
 from cliplake.query.indexing import shape_of
-from cliplake.query.table import item_table
 
 if TYPE_CHECKING:
     from cliplake.query.analysis.matched import Matched
@@ -40,12 +41,12 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def show_selection(selection: "Selection", stream: "Names" = "rgb", **options: Any) -> Figure:
-    return _show_items(selection, _names(stream), _checked(options), [""], None)
+    return _show_items(selection, as_names(stream), _checked(options), [""], None)
 
 
 def show_matched(matched: "Matched", stream: "Names" = "rgb", **options: Any) -> Figure:
     variants = [_pairs(row) for row in matched.variants.iter_rows(named=True)]
-    return _show_items(matched.selection, _names(stream), _checked(options), variants, matched)
+    return _show_items(matched.selection, as_names(stream), _checked(options), variants, matched)
 
 
 def show_array(array: "LazyArray", **options: Any) -> Figure:
@@ -111,11 +112,12 @@ def _show_items(
     engine, items = selection.engine, selection.items.take(positions)
     varied = matched.vary if matched is not None else ()
     labels = [name for name in factors_of(engine) if name not in varied]
-    labels = labels if options.labels is None else list(_names(options.labels))
-    names = [name for name in dict.fromkeys([*labels, "fps"]) if name != "sample_id"]
-    table = item_table(engine, items, selection.provenance.extras, names)
-    frames = [_frames(selection[int(position)]) for position in positions]
-    curves = read_curves(engine, _names(options.curves), table["sample_id"].to_list(), frames)
+    labels = labels if options.labels is None else list(as_names(options.labels))
+    table = columns_of(selection[positions], as_names(["sample_id", "fps", *labels]))
+    if options.labels is None and len(footage) > 1:
+        labels = [name for name in labels if table[name].n_unique() > 1]
+    frames = [frame_numbers(items, position) for position in range(len(items))]
+    curves = read_curves(engine, as_names(options.curves), table["sample_id"].to_list(), frames)
 
     groups = []
     for number in range(len(footage)):
@@ -142,19 +144,14 @@ def _show_items(
     return _figure(groups, footage, options, fps, caption)
 
 
-def _frames(item: "Selection") -> Any:
-    """The frames of a selection of one item."""
-    items = item.items.explicit()
-    frames = items.start + items.step * np.arange(max(1, items.count[0]))
-    return frames if items.low is None else frames.clip(items.low, items.high)
-
-
 def _align(footage: Sequence[Footage], item: "Selection") -> None:
     """Keeps an item's streams in step, although one may begin later or count its own rows."""
     for one in footage:
-        if one.frames is not None and item.kind == "clips":
+        if one.frames is None or one.unit != "frame":
+            continue
+        if item.kind == "clips":
             one.delay = int(one.frames[0])
-        elif one.frames is not None and len(frames := _frames(item)) == one.length:
+        elif len(frames := frame_numbers(item.items, 0)) == one.length:
             one.frames = frames
 
 
@@ -213,18 +210,16 @@ def _checked(options: Mapping[str, Any]) -> Options:
         raise UsageError(f"show(): {error}; the options are {known}") from None
 
 
-def _names(names: "Names") -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
 def _pairs(values: Mapping[str, object]) -> str:
     """Text speaks for itself, and a number needs its column's name."""
-    return ", ".join(
-        plain(value, 60)
-        if isinstance(value, str)
-        else f"{name}={plain(f'{value:.4g}' if isinstance(value, float) else value, 60)}"
-        for name, value in values.items()
-    )
+    parts = []
+    for name, value in values.items():
+        if isinstance(value, dict):
+            parts.append(_pairs(value))
+        else:
+            text = plain(f"{value:.4g}" if isinstance(value, float) else value, 60)
+            parts.append(text if isinstance(value, str) else f"{name}={text}")
+    return ", ".join(parts)
 
 
 def _share(shown: int, total: int, noun: str) -> str:

@@ -1,6 +1,6 @@
 """What a repr says. It reads a few columns of the catalog, runs no SQL and decodes no frame."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -98,8 +98,7 @@ def matched_summary(matched: "Matched") -> Summary:
     named += [f"{len(variants) - len(named):,} more"] * (len(variants) > len(named))
     varied = f"{', '.join(matched.vary)}: {', '.join(named)}" if matched.vary else "unlabelled"
     notes = list(items.notes)
-    if len(matched.incomplete):
-        left_out = matched.incomplete.select(pl.selectors.by_name(matched.same)).n_unique()
+    if left_out := matched.n_incomplete:
         notes.append(f"{counted(left_out, 'incomplete set')} left out; `incomplete` says why")
     first = matched.sets.head(_FIRST_ROWS)
     return replace(
@@ -182,7 +181,8 @@ def _balances(engine: Engine, per_clip: Integers) -> list[Balance]:
 def _first_rows(selection: "Selection") -> Grid:
     engine, extras = selection.engine, selection.provenance.extras
     first = selection.items.take(np.arange(min(len(selection), _FIRST_ROWS)))
-    names = _distinct([*([] if extras is None else extras.columns), "family_id"], engine)
+    computed = [] if extras is None else [n for n in extras.columns if n not in engine.clip_columns]
+    names = list(dict.fromkeys([*computed, "family_id", *factors_of(engine)]))[:_FIRST_COLUMNS]
     table = item_table(engine, first, extras, names).drop("is_pad", "pad_bounds", strict=False)
     return _grid(table, len(selection))
 
@@ -190,8 +190,3 @@ def _first_rows(selection: "Selection") -> Grid:
 def _grid(first: pl.DataFrame, total: int) -> Grid:
     hidden = total - len(first)
     return Grid(first.columns, first.rows(), f"… {hidden:,} more" * bool(hidden))
-
-
-def _distinct(names: Iterable[str], engine: Engine) -> list[str]:
-    wanted = dict.fromkeys([*names, *factors_of(engine)])
-    return [name for name in wanted if name != "sample_id"][:_FIRST_COLUMNS]
