@@ -9,13 +9,13 @@ import polars as pl
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.errors import UsageError
+from cliplake.query.analysis.columns import as_names
 from cliplake.query.engine import Engine
 from cliplake.query.gather import IS_PAD
 from cliplake.query.items import Items, repeated
 from cliplake.query.resolve import require_lengths
 from cliplake.query.streams import futures_array, holds_stream, stream_array
 from cliplake.query.training import modes
-from cliplake.query.training.arguments import name_list
 from cliplake.query.training.cut import Cut, Span, cut_items
 from cliplake.query.training.dataset import Dataset
 from cliplake.query.training.fields import (
@@ -56,9 +56,9 @@ def build_dataset(
     may_see_future = bool(allow_future_inputs) or mode == "oracle"
     if streams is None:
         streams = modes.default_streams(engine, items, mode)
-    inputs = [name for name in name_list("streams", streams) if name not in (TIMESTAMPS, IS_PAD)]
-    controls = name_list("controls", controls)
-    labels = [name for name in name_list("labels", labels) if name != IS_PAD]
+    inputs = [name for name in as_names(streams) if name not in (TIMESTAMPS, IS_PAD)]
+    controls = as_names(controls)
+    labels = [name for name in as_names(labels) if name != IS_PAD]
     for name in inputs:
         modes.require_input(engine, mode, name)
     for name in labels:
@@ -94,7 +94,7 @@ def _parts(
     engine: Engine,
     cut: Cut,
     inputs: list[str],
-    controls: list[str],
+    controls: Sequence[str],
     labels: list[str],
     include_targets: bool,
 ) -> Iterator[tuple[str, Part]]:

@@ -1,7 +1,7 @@
 """Checks of the arguments that datasets, samplers and splits share."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral, Real
 
 from cliplake.errors import UsageError
@@ -11,15 +11,6 @@ def whole_number(name: str, value: object, least: int = 0) -> int:
     if not isinstance(value, Integral) or not least <= int(value) < 2**64:
         raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
     return int(value)
-
-
-def name_list(what: str, names: str | Iterable[str] | None) -> list[str]:
-    if names is None:
-        return []
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in listed):
-        raise UsageError(f"{what} must be a name or a list of names, not {names!r}")
-    return list(dict.fromkeys(listed))
 
 
 def normalised(what: str, weights: Mapping[str, float]) -> dict[str, float]:

@@ -16,11 +16,13 @@ from cliplake.query.indexing import as_array, narrow
 from cliplake.query.training.arguments import whole_number
 from cliplake.query.training.fields import MASK_SUFFIX, Batch, Part
 from cliplake.query.training.identity import require_same_selection
+from cliplake.storage.threads import share_cores
 
-# A large read spreads over the cores by itself; a second thread fills the gaps between reads.
+# Each thread spreads a large read over its share of the cores, and fills the other's gaps.
 _THREADS = 2
 _REMOTE_THREADS = 8
 _BYTES_AHEAD = 256 << 20
+_THREAD_NAME = "cliplake-batches"
 
 
 class Dataset:
@@ -101,7 +103,7 @@ def _prefetched(
     read: Callable[[list[int]], Batch], requests: Iterator[list[int]], ahead: int
 ) -> Generator[Batch, None, None]:
     """Batches in order. An error is raised in its batch's turn, and closing stops the threads."""
-    pool = ThreadPoolExecutor(ahead, "cliplake-batches")
+    pool = ThreadPoolExecutor(ahead, _THREAD_NAME, share_cores, (ahead,))
     pending: deque[Future[Batch]] = deque()
     try:
         for request in requests:
@@ -112,5 +114,5 @@ def _prefetched(
             yield pending.popleft().result()
     finally:
         # The garbage collector may close this on one of the pool's threads, which cannot wait.
-        is_reader = threading.current_thread().name.startswith("cliplake-batches")
+        is_reader = threading.current_thread().name.startswith(_THREAD_NAME)
         pool.shutdown(wait=not is_reader, cancel_futures=True)

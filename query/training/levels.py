@@ -8,9 +8,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
+from cliplake.query.analysis.columns import as_names
 from cliplake.query.items import Integers
 from cliplake.query.table import block_columns
-from cliplake.query.training.arguments import name_list, normalised
+from cliplake.query.training.arguments import normalised
 from cliplake.query.training.groups import nested_groups
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.sampler import Sampler
@@ -35,7 +36,7 @@ def build_sampler(
         raise UsageError("the selection is empty, so there is nothing to draw; widen its query")
     defaults = engine.snapshot.recipe.sampler
     default_levels = DEFAULT_LEVELS if defaults.levels is None else defaults.levels
-    names = name_list("levels", default_levels if levels is None else levels)
+    names = as_names(default_levels if levels is None else levels)
     if weights is None:
         weights = defaults.weights if names or levels is None else {}
 

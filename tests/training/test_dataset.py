@@ -139,7 +139,7 @@ def test_it_indexes_like_a_list_and_pickles(bounded_lake):
         (slice(None), {"context": 0}, "context must be"),
         (slice(None), {"context": 2, "horizon": 0, "include_targets": True}, "no targets"),
         (slice(None), {"mode": "oracle", "streams": "action", "controls": "action"}, "twice"),
-        (slice(None), {"labels": True}, "list of names"),
+        (slice(None), {"labels": True}, "list of text"),
         (slice(0), {}, "empty"),
     ],
 )

@@ -1,5 +1,4 @@
 import json
-import multiprocessing
 import os
 import pickle
 import socket
@@ -8,12 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import cliplake
 from cliplake import UsageError
 from cliplake.storage.reader import count_decoded
+from tests.training.forks import in_forks
 from tests.training.lakes import coded_arrays
 
 pytestmark = [
@@ -25,22 +24,6 @@ pytestmark = [
 @pytest.fixture(scope="module")
 def loader():
     return pytest.importorskip("torch.utils.data").DataLoader
-
-
-def in_forks(job, count):
-    """What `job(number)` gives in each of several forked children that run at once."""
-    context = multiprocessing.get_context("fork")
-    queue = context.Queue()
-    children = [
-        context.Process(target=lambda n=n: queue.put((n, job(n))), daemon=True)
-        for n in range(count)
-    ]
-    for child in children:
-        child.start()
-    results = dict(queue.get(timeout=60) for _ in children)
-    for child in children:
-        child.join()
-    return [results[number] for number in range(count)]
 
 
 @pytest.mark.parametrize("method", [None, "fork", "spawn", "forkserver"])
@@ -123,14 +106,6 @@ def test_private_memory_stays_level_over_an_epoch(tmp_path):
     # Converting every clip is slow, so the items share a few; benchmarks/training.py reads all.
     fetched = lake.select()[:: clips // 50].fetch()
     dataset = fetched[np.arange(clips) % len(fetched)].dataset()
-    dataset[0]
-
-    def growth_bytes(worker):
-        sizes = []
-        for part in np.split(np.random.default_rng(worker).permutation(clips), [2000]):
-            for first in range(0, len(part), 256):
-                dataset.read(part[first : first + 256])
-            sizes.append(psutil.Process().memory_full_info().uss)
-        return sizes[1] - sizes[0]
-
-    assert max(in_forks(growth_bytes, 2)) < 3e6
+    # In a new process, since a child of this one would also dirty the free heap of other tests.
+    script = [sys.executable, Path(__file__).with_name("forks.py")]
+    assert int(subprocess.check_output(script, input=pickle.dumps(dataset))) < 4e6

@@ -1,0 +1,39 @@
+"""Forked readers. As a script: how far two workers' private memory grows over a pickled dataset."""
+
+import multiprocessing
+import pickle
+import sys
+
+import numpy as np
+import psutil
+
+
+def in_forks(job, count):
+    """What `job(number)` gives in each of several forked children that run at once."""
+    context = multiprocessing.get_context("fork")
+    queue = context.Queue()
+    children = [
+        context.Process(target=lambda n=n: queue.put((n, job(n))), daemon=True)
+        for n in range(count)
+    ]
+    for child in children:
+        child.start()
+    results = dict(queue.get(timeout=60) for _ in children)
+    for child in children:
+        child.join()
+    return [results[number] for number in range(count)]
+
+
+def growth_bytes(dataset):
+    order, sizes = np.random.default_rng(0).permutation(len(dataset)), []
+    for part in np.split(order, [2000]):
+        for first in range(0, len(part), 256):
+            dataset.read(part[first : first + 256])
+        sizes.append(psutil.Process().memory_full_info().uss)
+    return sizes[1] - sizes[0]
+
+
+if __name__ == "__main__":
+    dataset = pickle.load(sys.stdin.buffer)
+    dataset[0]
+    print(max(in_forks(lambda _: growth_bytes(dataset), 2)))
