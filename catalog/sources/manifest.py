@@ -21,6 +21,7 @@ from cliplake.catalog.sources.manifest_banks import (
 )
 from cliplake.catalog.sources.manifest_fields import Field, completed, fields_of, named
 from cliplake.catalog.sources.manifest_index import draft_index
+from cliplake.catalog.sources.manifest_listings import patterns_of, records_key
 from cliplake.catalog.sources.manifest_paths import Location, Locator, Places
 from cliplake.catalog.sources.manifest_repeats import merge_repeats, with_file_names
 from cliplake.catalog.sources.manifest_roles import Roles, draft_factors, draft_roles
@@ -31,7 +32,7 @@ from cliplake.catalog.sources.manifest_streams import (
     holds_arrays,
     shows_colour,
 )
-from cliplake.catalog.sources.manifest_survey import Survey, patterns_of, records_key, survey
+from cliplake.catalog.sources.manifest_survey import Survey, survey
 from cliplake.catalog.sources.streams import listed
 from cliplake.errors import RecipeError, SourceError
 
@@ -80,7 +81,7 @@ def detect(files: Files) -> Recipe | None:
                 "recipe (docs/recipes.md)"
             )
         return None
-    archive_sql = locator.files([archive])[0].sql if archive else None
+    archive_sql = locator.archives(archive) if archive else None
     streams, videos = draft_streams(places, own, archive_sql, notes)
     recipe = Recipe(
         video=videos, clips=Clips(files=patterns, records=key), asset_index=index, streams=streams

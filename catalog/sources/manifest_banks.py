@@ -19,6 +19,7 @@ from cliplake.catalog.sources.manifest_fields import (
     named,
     words_of,
 )
+from cliplake.catalog.sources.manifest_listings import Listing, patterns_of
 from cliplake.catalog.sources.manifest_paths import Location, Locator, Places
 from cliplake.catalog.sources.manifest_roles import FAMILY_WORDS, TRAJECTORY_WORDS, Roles
 from cliplake.catalog.sources.manifest_streams import (
@@ -28,7 +29,6 @@ from cliplake.catalog.sources.manifest_streams import (
     shows_colour,
     stream_name,
 )
-from cliplake.catalog.sources.manifest_survey import Listing, patterns_of
 from cliplake.catalog.sources.streams import listed
 from cliplake.catalog.sqltext import literal
 

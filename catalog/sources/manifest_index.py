@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from cliplake.catalog.recipe import AssetIndex
 from cliplake.catalog.records import read_records
 from cliplake.catalog.sources.manifest_fields import Field, determines, fields_of
+from cliplake.catalog.sources.manifest_listings import Listing, patterns_of
 from cliplake.catalog.sources.manifest_paths import Locator, Places
-from cliplake.catalog.sources.manifest_survey import Listing, names_members, patterns_of
+from cliplake.catalog.sources.manifest_survey import names_members
 from cliplake.catalog.sources.streams import listed
 
 _ARCHIVE_WORDS = {"archive", "shard", "tar", "bundle", "pack", "container"}
@@ -63,9 +64,7 @@ def draft_index(
     for role in ("sha256", "archive_sha256") if archive else ():
         if role not in found:
             notes.append(f"The asset index gives no {role}, so that hash is not checked.")
-    archive_sql = (
-        Locator(loose, sample, fields, notes).files([archive])[0].sql if archive else "null"
-    )
+    archive_sql = Locator(loose, sample, fields, notes).archives(archive) if archive else "null"
     index = AssetIndex(files=patterns, records=key, path=path.sql, archive=archive_sql, **found)
     indexed = whole[path.keys].cast(pa.string())
     if any("\\" in text or text.startswith("./") for text in path.texts):

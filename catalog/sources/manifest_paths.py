@@ -82,6 +82,9 @@ class Locator:
     ) -> None:
         self._places, self._table, self._fields, self._notes = places, table, fields, notes
 
+    def archives(self, field: Field) -> str:
+        return next((one.sql for one in self.files([field])), field.sql)
+
     def files(self, fields: Sequence[Field]) -> list[Location]:
         """Of fields whose values are file names."""
         samples = {field: tuple(map(_normal, field.texts)) for field in fields}
@@ -91,6 +94,8 @@ class Locator:
             sql, examples = field.sql, paths
             if not any(path in indexed or self._places.is_loose(path) for path in paths):
                 sql, examples = next(self._bases(field), (sql, ()))
+                if not examples and "://" in paths[0]:  # where a file once came from
+                    continue
                 self._notes.append(
                     f"{field} names files such as {examples[0]}."
                     if examples
@@ -133,6 +138,17 @@ class Locator:
                 label = next(name for name in folders if name and not split_of(name))
             found.append(Location(field, f"{base} || {parts}", (path,), label, count < owner_count))
         return found
+
+    def other_than(self, found: Sequence[Location], more: Sequence[Location]) -> list[Location]:
+        """Those of `more` that no record names through one of `found` as well."""
+        if not found or not more:
+            return list(more)
+        rows = sorted({row for one in found for row in one.field.sample})
+        columns = {str(at): cast(one.sql) for at, one in enumerate([*found, *more])}
+        table = evaluate("streams", self._table.take(rows), columns)
+        paths = [{_normal(path) for path in column.to_pylist() if path} for column in table]
+        named = set().union(*paths[: len(found)])
+        return [one for one, own in zip(more, paths[len(found) :], strict=True) if not own & named]
 
     def _bases(self, field: Field) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Each expression that leads from a field's values to known paths, with some of them."""

@@ -34,11 +34,11 @@ def find_locations(locator: Locator, fields: Sequence[Field], has_index: bool) -
     found = locator.files([field for field in fields if field.names_files])
     for field in fields:
         if field.may_name_folders:
-            found += _new(locator.folders(field), found)
+            found += locator.other_than(found, locator.folders(field))
     if len(found) == 1 and has_index and _has_own_folder(found[0]):
         folder = rf"regexp_replace({found[0].sql}, '[/\\][^/\\]*$', '')"
         beside = locator.below(found[0].field, folder, folder_of(found[0].examples[0]))
-        found += _new(beside, found)
+        found += locator.other_than(found, beside)
     for field in sorted(filter(may_name_clips, fields), key=lambda field: -len(field.distinct)):
         if not found and 2 * len(field.distinct) > field.count / 4:
             found = locator.folders(field)
@@ -203,18 +203,3 @@ def _shared_stem(location: Location) -> str:
 def _has_own_folder(location: Location) -> bool:
     folders = {folder_of(path) for path in location.examples}
     return len(folders) == len(set(location.examples)) > 1
-
-
-def _new(candidates: Sequence[Location], found: Sequence[Location]) -> list[Location]:
-    named = {PurePosixPath(path).name for one in found for path in one.examples}
-    paths = {folder_of(path) for one in found for path in one.examples}
-    return [
-        one
-        for one in candidates
-        if PurePosixPath(one.examples[0]).name not in named or not _overlaps(one, paths)
-    ]
-
-
-def _overlaps(location: Location, folders: set[str]) -> bool:
-    own = {text.replace("\\", "/").strip("./") for text in location.field.texts}
-    return location.field.names_files or any(name in folder for name in own for folder in folders)

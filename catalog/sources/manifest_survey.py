@@ -1,212 +1,107 @@
 """Which of a source's tables list clips, archive members or future banks, from their first rows."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from cliplake.catalog.containers import kind_of
 from cliplake.catalog.files import Files
-from cliplake.catalog.records import format_by_name, peek_document, peek_records
+from cliplake.catalog.records import format_by_name
 from cliplake.catalog.sources.manifest_fields import (
     BANK_WORDS,
     ID_WORDS,
-    PATH_WORDS,
     Field,
-    fields_of,
     words_of,
+)
+from cliplake.catalog.sources.manifest_listings import (
+    BYSTANDER_WORDS,
+    INDEX_WORDS,
+    MANIFEST_WORDS,
+    Listing,
+    look_at,
+    patterns_of,
+    records_key,
 )
 from cliplake.catalog.sources.streams import listed
 from cliplake.errors import SourceError
 
-MANIFEST_WORDS = {"manifest", "manifests", "clips", "episodes", "samples", "index", "metadata"}
-_INDEX_WORDS = {"asset", "assets", "index", "contents", "members", "checksums", "inventory"}
-_BYSTANDER_WORDS = {
-    *("selection", "selected", "audit", "audits", "report", "reports", "gallery", "migration"),
-    *("backup", "stale", "log", "logs", "errors", "failures", "coverage"),
-}
 _GROUPING_WORDS = {"cohort", "cohorts", "split", "splits"}
-_SETTINGS_WORDS = {"release", "meta", "metadata", "info", "config", "dataset", "sampler", "schema"}
+_FUTURE_WORDS = BANK_WORDS | {"reference"}
 _FORMAT_ORDER = ("parquet", "lines", "json", "csv")
-_MANY_ALIKE = 16
-_MAX_DOCUMENTS = 200
 
 
-@dataclass(frozen=True, eq=False)
-class Listing:
-    """One file of records, or many that are named alike."""
-
-    paths: tuple[str, ...]
-    pattern: str | None  # matches just these paths
-    records: str | None
-    fields: list[Field]
-
-    @property
-    def words(self) -> set[str]:
-        return set(words_of(self.paths[0]))
-
-    @property
-    def columns(self) -> frozenset[str]:
-        return frozenset(field.keys[0].lower() for field in self.fields)
-
-    @property
-    def path_fields(self) -> list[Field]:
-        return [field for field in self.fields if field.names_files or field.may_name_folders]
-
-
-@dataclass
+@dataclass(frozen=True)
 class Survey:
-    clips: list[Listing] = field(default_factory=list)
-    index: list[Listing] = field(default_factory=list)
-    banks: list[Listing] = field(default_factory=list)
-    documents: dict[str, Any] = field(default_factory=dict)  # such as release.json, by path
-    empty: list[str] = field(default_factory=list)  # meant as manifests, but with no records
-    notes: list[str] = field(default_factory=list)
-
-
-def patterns_of(listings: Sequence[Listing]) -> tuple[str, ...]:
-    return tuple(p for one in listings for p in ([one.pattern] if one.pattern else one.paths))
-
-
-def records_key(listings: Sequence[Listing]) -> str | None:
-    return next((one.records for one in listings if one.records is not None), None)
+    clips: list[Listing]
+    index: list[Listing]
+    banks: list[Listing]
+    documents: dict[str, Any]
+    notes: list[str]
 
 
 def survey(files: Files, names: Sequence[str]) -> Survey:
-    found = Survey()
-    listings = list(_listings(files, names, found))
-    kept = [one for one in listings if not one.words & _BYSTANDER_WORDS or files.only in one.paths]
+    found = look_at(files, names)
+    listings = _one_format_each(found.listings, files.only)
+    kept = [one for one in listings if not one.words & BYSTANDER_WORDS or files.only in one.paths]
     if not kept:  # what a downloader leaves of a dataset
         kept = [one for one in listings if one.paths[0].lower() == "selection.jsonl"]
-    with_paths = [one for one in kept if one.path_fields]
-    found.index = _index_among(with_paths)
-    rest = [one for one in with_paths if one not in found.index]
-    least = min(map(_bank_signs, rest), default=0)
-    found.clips = [one for one in rest if _bank_signs(one) == least and least < 2]
-    found.banks = [one for one in rest if one not in found.clips]
-    if not found.clips:
-        # The clips' files may be named by their ids, or the only list may give archives itself.
-        by_id = [one for one in kept if not one.path_fields and _has_id(one)]
-        named_so = [one for one in by_id if one.words & MANIFEST_WORDS]
-        found.clips = named_so or by_id or found.index
-        if found.clips is found.index and any(len(one.path_fields) > 1 for one in found.index):
-            found.index = []
-    if not found.clips:
-        found.clips, found.banks = found.banks, []
+    index = _index_among([one for one in kept if one.path_fields])
+    rest = [one for one in kept if one.path_fields and one not in index]
+    # A list with no paths may name its clips' files by their ids.
+    by_id = [one for one in kept if not one.path_fields and any(map(may_name_clips, one.fields))]
+    named_so = [one for one in by_id if one.words & MANIFEST_WORDS]
+    clips = _clips_among(rest)
+    if not clips or (named_so and _bank_signs(clips[0])):
+        clips = named_so or by_id or index or rest
+    if clips is index and any(len(one.path_fields) > 1 for one in index):
+        index = []  # a manifest that gives each clip's archive itself
+    banks = [one for one in rest if one not in clips]
     if files.only:
-        found.clips = [one for one in listings if files.only in one.paths]
-    elif found.clips:
-        found.clips = _one_dataset(files, found.clips, kept)
-    if found.empty and not found.clips:
+        clips = [one for one in listings if files.only in one.paths]
+    elif clips:
+        clips = _one_dataset(files, clips, kept)
+    if found.empty and not clips:
         raise SourceError(f"{files.describe(found.empty[0])}: lists no clips; restore or remove it")
-    found.notes += [f"Check: {path} has no records." for path in found.empty]
-    used = [*found.clips, *found.index, *found.banks]
-    if unused := patterns_of([one for one in listings if one not in used]):
-        found.notes.append(f"Not taken for lists of clips, and left out: {listed(unused)}.")
-    return found
+
+    notes = found.notes + [f"Check: {path} has no records." for path in found.empty]
+    if unused := [one for one in found.listings if one not in (*clips, *index, *banks)]:
+        suspects = [one for one in unused if one.path_fields and "selection" not in one.words]
+        check = "Check: " if set(suspects) & set(listings) and not files.only else ""
+        notes.append(f"{check}Not taken for clips, and left out: {listed(patterns_of(unused))}.")
+    return Survey(clips, index, banks, found.documents, notes)
 
 
-def _listings(files: Files, names: Sequence[str], found: Survey) -> Iterator[Listing]:
-    document_count = 0
-    for paths, pattern in _groups(files, names):
-        path = paths[0]
-        try:
-            if format_by_name(path) == "json":
-                document_count += 1
-                if document_count > _MAX_DOCUMENTS:
-                    continue
-                is_records, key = _look_into(files, paths, found)
-                if not is_records:
-                    continue
-            else:
-                key = None
-            table = peek_records(files, path, records=key).table
-        except SourceError as error:
-            if path == files.only or _seems_a_manifest(files, path):
-                raise
-            found.notes.append(f"Left out as unreadable: {error}.")
-            continue
-        if len(table):
-            yield Listing(paths, pattern, key, fields_of(table))
-        elif path == files.only or _seems_a_manifest(files, path, table.column_names):
-            found.empty.append(path)
-    if document_count > _MAX_DOCUMENTS:
-        found.notes.append(f"Only the {_MAX_DOCUMENTS} outermost JSON documents were looked at.")
+def _one_format_each(listings: Sequence[Listing], only: str) -> list[Listing]:
+    """Of a table that is saved in several formats, the one that keeps types best."""
+    best: dict[tuple[str, frozenset[str]], Listing] = {}
+    for one in sorted(listings, key=lambda one: (only not in one.paths, _format_rank(one))):
+        paths = frozenset(field.name for field in one.path_fields)
+        best.setdefault((re.sub(r"\.\w+(\.gz)?$", "", one.paths[0]), paths), one)
+    chosen = set(best.values())
+    return [one for one in listings if one in chosen]
 
 
-def _groups(files: Files, names: Sequence[str]) -> list[tuple[tuple[str, ...], str | None]]:
-    """The files to look at, outermost first. Of many numbered alike, one speaks for all."""
-    by_stem: dict[str, list[str]] = defaultdict(list)
-    for name in names:
-        if format_by_name(name) or (name == files.only and not kind_of(name) and _is_text(name)):
-            by_stem[re.sub(r"\.\w+(\.gz)?$", "", name)].append(name)
-    alike: dict[str, list[str]] = defaultdict(list)
-    for copies in by_stem.values():
-        tables = [name for name in copies if format_by_name(name) != "json"] or copies
-        best = files.only if files.only in copies else min(tables, key=_format_rank)
-        alike[re.sub(r"[^/]*\d[^/]*(?=/|\.[A-Za-z]+$)", "*", best)].append(best)
-    groups: list[tuple[tuple[str, ...], str | None]] = []
-    for pattern, paths in alike.items():
-        if len(paths) <= _MANY_ALIKE or files.only in paths:
-            groups += [((path,), None) for path in paths]
-        else:
-            is_exact = not files.only and len(files.glob(pattern)) == len(paths)
-            groups.append((tuple(paths), pattern if is_exact else None))
-    return sorted(groups, key=lambda group: group[0][0].count("/"))
+def _format_rank(one: Listing) -> int:
+    return _FORMAT_ORDER.index(format_by_name(one.paths[0]) or "csv")
 
 
-def _is_text(name: str) -> bool:
-    return PurePosixPath(name).suffix.lower() in ("", ".txt")
-
-
-def _format_rank(name: str) -> int:
-    return _FORMAT_ORDER.index(format_by_name(name) or "csv")
-
-
-def _look_into(files: Files, paths: Sequence[str], found: Survey) -> tuple[bool, str | None]:
-    """Whether a JSON file holds records, and under which key."""
-    document = peek_document(files, paths[0])
-    if not isinstance(document, dict):
-        return True, None
-    words = set(words_of(paths[0]))
-    lists = dict(_record_lists(document))
-    if len(paths) == 1 and (lists or words & _SETTINGS_WORDS) and not words & _BYSTANDER_WORDS:
-        found.documents[paths[0]] = {k: v for k, v in document.items() if k not in lists}
-    if lists:
-        key = max(lists, key=lambda key: (_mentions_arrays(str(lists[key][0])), len(lists[key])))
-        return True, key
-    return bool(words & BANK_WORDS), None
-
-
-def _record_lists(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
-    for key, value in (("", document), *document.items()):
-        if isinstance(value, list) and value and isinstance(value[0], dict | str):
-            if isinstance(value[0], dict) or kind_of(value[0]):
-                yield key, value
-        elif isinstance(value, dict) and len(value) > 1:
-            records = list(value.values())
-            first = f"{next(iter(value))!r} {records[0]}"
-            if all(isinstance(record, dict) for record in records) and _mentions_arrays(first):
-                yield key, records
-
-
-def _mentions_arrays(text: str) -> bool:
-    return any(kind_of(word) not in (None, "json") for word in re.findall(r"\.\w+", text[:4096]))
-
-
-def _seems_a_manifest(files: Files, path: str, header: Sequence[str] = ()) -> bool:
-    """Whether leaving out a file that is empty or does not parse could lose clips."""
-    words = set(words_of(path))
-    if words & _BYSTANDER_WORDS:
-        return False
-    is_named = words & (MANIFEST_WORDS | _INDEX_WORDS | BANK_WORDS)
-    is_named |= PATH_WORDS & set(words_of(" ".join(header)))
-    if format_by_name(path) == "json":
-        is_named -= {"metadata"}
-    with files.open(path) as file:
-        return bool(is_named) or _mentions_arrays(file.read(4096).decode("latin-1"))
+def _clips_among(listings: Sequence[Listing]) -> list[Listing]:
+    """The lists that look least like banks, and those that have nearly all of their fields."""
+    least = min(map(_bank_signs, listings), default=0)
+    plain = [one for one in listings if _bank_signs(one) == least < 2]
+    return [
+        one
+        for one in listings
+        if any(
+            one is other
+            or (
+                len(one.columns & other.columns) >= 0.8 * len(other.columns)
+                and _names_only_futures(one) == _names_only_futures(other)
+            )
+            for other in plain
+        )
+    ]
 
 
 def _index_among(listings: Sequence[Listing]) -> list[Listing]:
@@ -216,7 +111,7 @@ def _index_among(listings: Sequence[Listing]) -> list[Listing]:
         paths = list(filter(names_members, one.fields))
         has_archive = any(field.names_archives for field in one.fields)
         has_hash = any(field.is_sha256 for field in one.fields)
-        is_named = bool(one.words & _INDEX_WORDS)
+        is_named = bool(one.words & INDEX_WORDS)
         endings = {PurePosixPath(field.texts[0]).suffix for field in paths}
         is_narrow = len(one.columns) <= 4
         if not 0 < len(paths) <= 2 or len(endings) > 1 or _bank_signs(one) > 2:
@@ -238,19 +133,15 @@ def names_members(field: Field) -> bool:
 
 
 def _bank_signs(one: Listing) -> int:
-    def marks(field: Field) -> set[str]:
-        return field.words | set(words_of(field.texts[0]))
-
-    words = BANK_WORDS | {"reference"}
-    names = {field.name for field in one.fields}
-    is_all_futures = all(marks(field) & words for field in one.path_fields)
     has_draws = any(field.words & {"draws", "futures"} for field in one.fields)
-    has_own_id = bool(names & {"bank_id", "condition_id", "bank"})
-    return bool(one.words & words) + is_all_futures + (has_draws or has_own_id)
+    has_own_id = any(field.name in ("bank_id", "condition_id", "bank") for field in one.fields)
+    return bool(one.words & _FUTURE_WORDS) + _names_only_futures(one) + (has_draws or has_own_id)
 
 
-def _has_id(one: Listing) -> bool:
-    return any(map(may_name_clips, one.fields))
+def _names_only_futures(one: Listing) -> bool:
+    return all(
+        {*field.words, *words_of(field.texts[0])} & _FUTURE_WORDS for field in one.path_fields
+    )
 
 
 def may_name_clips(field: Field) -> bool:

@@ -97,6 +97,12 @@ def test_an_empty_manifest_is_not_passed_over(source, ingest, name, content):
         ingest(source)
 
 
+def test_a_manifest_saved_in_two_formats_is_read_once(source):
+    for name in ("m.CSV", "m.jsonl"):
+        (source / name).write_text(SAVED[name])
+    assert cliplake.inspect(source).clips.files == ("m.jsonl",)
+
+
 def test_a_manifest_that_names_no_files_says_so(source, ingest):
     (source / "scores.csv").write_text("model,psnr\na,1\n")
     with pytest.raises(SourceError, match=r"scores\.csv: no field names a file.*model, psnr"):
@@ -110,6 +116,7 @@ def test_a_manifest_that_names_no_files_says_so(source, ingest):
         ("metadata.json", "{broken"),
         ("cameras.json", '[{"id": 1, "fov": 0.5}]'),
         ("steps.csv", "step,loss\n007,0.5\n1,0.2\n"),
+        ("00000.csv", "key,url\n0,http://example.org/0.jpg\n"),
         ("best.jsonl", '{"path": "clips/007.npz"}'),
     ],
 )

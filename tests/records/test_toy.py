@@ -256,6 +256,25 @@ def test_bank_paths_in_every_renders_own_record(copy, tmp_path, banks, arrays):
     np.testing.assert_array_equal(futures[0].read(), arrays(banks[0]["rgb_path"])["rgb"])
 
 
+def test_a_manifest_that_speaks_of_banks_still_lists_clips(copy, tmp_path, rows, banks):
+    edit(copy / "manifests/extension.jsonl", lambda row: row | {"bank_id": "b", "n_futures": 2})
+    (copy / "manifests/extension.jsonl").rename(copy / "manifests/strength_bank.jsonl")
+    lake = cliplake.ingest(copy, tmp_path / "lake", catalog_only=True)
+    assert set(lake.sql("select sample_id from clips")["sample_id"]) == set(rows)
+    assert attached(lake, "= 'rgb'") == {bank["sample_id"] for bank in banks}
+
+
+@pytest.mark.parametrize("kept", [["rgb_path"], ["rgb_path", "dir"], []])
+def test_the_index_gives_the_files_that_records_do_not_name(source, copy, kept):
+    def change(row):
+        row["dir"] = row["rgb_path"].rpartition("/")[0]
+        return without(row, *(n for n in row if n.endswith(("_path", "dir")) and n not in kept))
+
+    for path in copy.glob("manifests/*"):
+        edit(path, change)
+    assert cliplake.inspect(copy).streams.keys() == cliplake.inspect(source).streams.keys()
+
+
 def test_a_family_is_suggested_but_never_taken_from_values(copy):
     for path in copy.glob("manifests/*"):
         edit(path, lambda row: without(row, "family_id") | {"batch": row["family_id"]})
