@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,9 @@ def _exact(values: list[Any], kinds: set[type], where: str) -> NDArray[Any] | No
         if low >= -(2**63) and high < 2**63:
             return np.array(values, np.int64)
         return np.array(values, np.uint64) if low >= 0 and high < 2**64 else None
-    if kinds <= {int, float} and all(abs(v) <= 2**53 for v in values if type(v) is int):
+    # Strict JSON has no NaN, so its writers put null.
+    is_numbers = kinds <= {int, float, NoneType} and kinds != {NoneType}
+    if is_numbers and all(abs(v) <= 2**53 for v in values if type(v) is int):
         return np.array(values, np.float64)
     return None
 

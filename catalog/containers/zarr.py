@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from numcodecs import blosc
 from numpy.typing import NDArray
 
 from cliplake.catalog.containers.container import (
@@ -61,6 +62,16 @@ class _Array:
         }
         store.is_blosc = next(_codecs(outermost), None) == "blosc"
         store.must_exist = self._has_every_chunk(text, metadata)
+        self._store, self._folder = store, folder
+        # Replay buffers are nearly always like this.
+        self._has_plain_chunks = (
+            (metadata["zarr_format"], metadata.get("order")) == (2, "C")
+            and store.is_blosc
+            and not metadata.get("filters")
+            and self._array.chunks[1:] == self._array.shape[1:]
+            and self.header.dtype.kind in "biuf"
+            and all(self._array.shape)
+        )
 
     def _has_every_chunk(self, text: bytes, metadata: dict[str, Any]) -> bool:
         """Whether an absent chunk is a lost one, and not one that held only the fill value."""
@@ -118,7 +129,24 @@ class _Array:
         # zarr-python holds a task in memory for each chunk of a read.
         stop = min(stop, first + step * (limits.MAX_CHUNKS_IN_ROW // self._chunks_in_row()))
         self._slab = np.empty(0)
-        self._first, self._slab = first, np.ascontiguousarray(self._array[first:stop])
+        is_direct = self._has_plain_chunks and step <= most
+        rows = self._inflate(first, stop) if is_direct else self._array[first:stop]
+        self._first, self._slab = first, np.ascontiguousarray(rows)
+
+    def _inflate(self, first: int, stop: int) -> NDArray[Any]:
+        """Decode whole chunks in place. zarr-python takes every thread's through one event loop."""
+        step, stop = self._array.chunks[0], min(stop, self._array.shape[0])
+        starts = range(first, stop, step)
+        slab = np.empty((len(starts), *self._array.chunks), self.header.dtype)
+        for start, target in zip(starts, slab, strict=True):
+            key = self._array.metadata.encode_chunk_key((start // step, *[0] * (slab.ndim - 2)))
+            content = self._store.read(join(self._folder, key), None)
+            if content is not None and int.from_bytes(content[4:8], "little") == target.nbytes:
+                blosc.decompress(content, target)
+            else:  # absent, or of another size: zarr-python fills it in, or raises
+                rows = np.asarray(self._array[start : start + step])
+                target[: len(rows)] = rows
+        return slab.reshape(-1, *self._array.shape[1:])[: stop - first]
 
 
 def _codecs(metadata: Mapping[str, Any]) -> Iterator[str]:

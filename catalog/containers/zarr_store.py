@@ -30,10 +30,10 @@ class FilesStore(Store):
     ) -> Buffer | None:
         if key == ".zattrs":
             return None
-        content = await asyncio.to_thread(self._read, join(self._folder, key), byte_range)
+        content = await asyncio.to_thread(self.read, join(self._folder, key), byte_range)
         return None if content is None else prototype.buffer.from_bytes(content)
 
-    def _read(self, path: str, byte_range: ByteRequest | None) -> bytes | None:
+    def read(self, path: str, byte_range: ByteRequest | None) -> bytes | None:
         info = self._files.stat(path)
         if info is None:
             if not self.must_exist:

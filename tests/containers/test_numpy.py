@@ -137,7 +137,8 @@ DOCUMENT = {
         {"cube": [1.5, 2, 3], "held": False, "sometimes": 1, "boxes": [1]},
         {"cube": [4, 5, float("inf")], "held": True, "boxes": [1, 2]},
     ],
-    "left out": {"null": [1, None], "mixed": [1, "1"], "flag": [1, True], "big": [2**53 + 1, 0.5]},
+    "masked": [1, None],
+    "left out": {"null": [None], "mixed": [1, "1"], "flag": [1, True], "big": [2**53 + 1, 0.5]},
 }
 DOCUMENT_ARRAYS = {
     "prompt": np.array("lift it"),
@@ -145,6 +146,7 @@ DOCUMENT_ARRAYS = {
     "camera/seed": np.array(2**64 - 1, np.uint64),
     "states/cube": np.array([[1.5, 2, 3], [4, 5, np.inf]]),
     "states/held": np.array([False, True]),
+    "masked": np.array([1, np.nan]),
 }
 
 

@@ -51,8 +51,8 @@ def test_groups_read_from_folders_and_zip_files(tmp_path, zarr_format, sharded):
 
 
 def test_consecutive_episodes_decode_each_chunk_once(tmp_path, monkeypatch):
-    reads, read_chunk = Counter(), FilesStore._read
-    monkeypatch.setattr(FilesStore, "_read", lambda *a: reads.update([a[1]]) or read_chunk(*a))
+    reads, read_chunk = Counter(), FilesStore.read
+    monkeypatch.setattr(FilesStore, "read", lambda *a: reads.update([a[1]]) or read_chunk(*a))
     with open_container(open_files(write_group(tmp_path)), ".") as group:
         for start, stop in [(0, 7), (7, 9), (9, 9), (9, 23)]:
             for key in ("data/img", "data/mask"):
