@@ -1,12 +1,13 @@
 """Running tasks in parallel, on threads or on any executor."""
 
 import os
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Never, TypeVar
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
@@ -50,6 +51,5 @@ def run_tasks(
 
 def progress_bar(total: int, label: str, unit: str) -> "tqdm[Never]":
     """Shown in a terminal or notebook, for work that takes over a second."""
-    return tqdm(
-        total=total, desc=label, unit=unit, disable=None, delay=1, leave=False, mininterval=0.5
-    )
+    is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    return tqdm(total=total, desc=label, unit=unit, disable=not is_watched, delay=1, leave=False)

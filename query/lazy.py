@@ -224,12 +224,10 @@ class LazyArray:
                 by_item[at] = values.reshape(len(at), -1)
 
     def _fill_with_progress(self, positions: Integers, by_item: NDArray[Any]) -> None:
-        from tqdm.auto import tqdm
+        from cliplake.catalog.tasks import progress_bar
 
         count = max(1, _PIECE_BYTES // 4 // by_item[0].nbytes)
-        with tqdm(
-            total=len(positions), desc=self.name, unit="item", disable=None, delay=1, leave=False
-        ) as bar:
+        with progress_bar(len(positions), self.name, "item") as bar:
             for first in range(0, len(positions), count):
                 self._fill(
                     piece := positions[first : first + count], by_item[first : first + count]
