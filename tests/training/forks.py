@@ -26,7 +26,8 @@ def in_forks(job, count):
 
 def growth_bytes(dataset):
     order, sizes = np.random.default_rng(0).permutation(len(dataset)), []
-    for part in np.split(order, [2000]):
+    # As many reads of a few items come first, while malloc works through the parent's free heap.
+    for part in (order % 1000, order):
         for first in range(0, len(part), 256):
             dataset.read(part[first : first + 256])
         sizes.append(psutil.Process().memory_full_info().uss)
