@@ -35,8 +35,8 @@ def actions_come_late(files: Files, paths: Sequence[str]) -> tuple[bool, str | N
         )
     if any(padded):
         return False, (
-            "Row 0 of action looks like a dummy in some files only, so actions are left as they "
-            "are. If row t led to frame t, add a stream action with first_frame = -1."
+            "Check: row 0 of action looks like a dummy in some files only, so actions are left "
+            "as they are. If row t led to frame t, add a stream action with first_frame = -1."
         )
     return False, None
 

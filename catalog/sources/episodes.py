@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from cliplake.catalog.containers import SUFFIXES, open_container, video
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe, Stream
-from cliplake.catalog.records import Records, from_rows
+from cliplake.catalog.records import Records, from_rows, read_json
 from cliplake.catalog.sources import dreamer
 from cliplake.catalog.sources.streams import (
     every_array,
@@ -23,6 +23,7 @@ from cliplake.catalog.sources.streams import (
     is_one_clip_a_folder,
     is_video,
     main_first,
+    set_apart,
     split_of,
     spread,
     video_keys,
@@ -36,6 +37,7 @@ _KINDS = {
     **dict.fromkeys(SUFFIXES["hdf5"], "datasets"),
     **dict.fromkeys(SUFFIXES["video"], "video"),
 }
+_SIDECARS = (".json", "/meta.json", "/metadata.json")
 _LOCAL_PROBES, _REMOTE_PROBES = 256, 8
 
 Clip = dict[str, str]  # the path of each part of a clip
@@ -80,6 +82,7 @@ def records(files: Files, recipe: Recipe) -> Records:
         )
     dreamer.refuse_replay_chunks(files)
     has_splits = any(split_of(folder_of(sample_id)) for sample_id in clips)
+    documents = {name for name in files.names() if name.endswith(".json")}
     rows: list[dict[str, Any]] = []
     for sample_id, clip in clips.items():
         folder, _, name = sample_id.rpartition("/")
@@ -90,10 +93,13 @@ def records(files: Files, recipe: Recipe) -> Records:
         if movie and recipe.fps is None and not files.remote:
             with video.open(files, movie) as opened:
                 row["fps"] = opened.fps
+        for path in (sample_id + ending for ending in _SIDECARS):
+            if path in documents and isinstance(fields := read_json(files, path), dict):
+                row |= set_apart(fields, ("sample_id", "folder", "name"))
         rows.append(row | {_column(part): path for part, path in clip.items()})
     table = from_rows(rows, [files.describe(min(clip.values())) for clip in clips.values()])
     hidden = {_column(part) for clip in clips.values() for part in clip}
-    return Records(table.table, table.locate, tuple(sorted(hidden)))
+    return Records(table.table, table.locate, tuple(sorted(hidden)), table.notes)
 
 
 def _kind(path: str) -> str | None:

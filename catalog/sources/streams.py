@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -93,7 +93,7 @@ def spread(items: Sequence[T], count: int) -> list[T]:
 
 def split_of(folder: str) -> str | None:
     """The outermost folder that is named like a split."""
-    parts = (part.lower() for part in PurePosixPath(folder).parts)
+    parts = (part.lower().removesuffix("_eps") for part in PurePosixPath(folder).parts)
     return next((part for part in parts if part in _SPLITS), None)
 
 
@@ -103,6 +103,11 @@ def as_number(value: object, kind: type[T]) -> T | None:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
         return None
+
+
+def set_apart(fields: Mapping[str, T], ours: Collection[str]) -> dict[str, T]:
+    """The fields of a source's JSON, renamed where the layout has a column of that name."""
+    return {f"source_{name}" if name in ours else name: value for name, value in fields.items()}
 
 
 def folder_of(path: str) -> str:

@@ -19,6 +19,7 @@ from cliplake.catalog.sources.streams import (
     is_video,
     listed,
     main_first,
+    set_apart,
     split_of,
     video_keys,
 )
@@ -60,7 +61,7 @@ class _Scan:
             if suffix in _WHOLE_NUMBERS | _TEXTS | _DOCUMENTS:
                 value = _value(members, member, suffix)
                 is_plain = name == suffix and isinstance(value, dict)
-                row |= _apart(value) if is_plain else {name: value}
+                row |= set_apart(value, _OURS) if is_plain else {name: value}
             elif suffix in _PICKLES or kind_of(member):
                 is_still = kind_of(member) == "images" and "*" not in member
                 # As a pattern, one image reads as a sequence: a clip of one frame.
@@ -153,10 +154,6 @@ def _joined(rows: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
             return None
         held |= row | held
     return list(by_key.values())
-
-
-def _apart(document: dict[str, Any]) -> dict[str, Any]:
-    return {f"source_{name}" if name in _OURS else name: value for name, value in document.items()}
 
 
 def _value(members: Files, member: str, suffix: str) -> Any:

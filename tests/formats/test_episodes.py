@@ -92,8 +92,12 @@ def test_files_that_share_a_stem_are_one_clip(source, ingest):
     for number in range(2):
         write_video(source / f"ep{number}.mp4", pictures(8, number), fps=12)
         write_npz(source / f"ep{number}.npz", action=np.arange(7.0) + number)
+    (source / "ep1.json").write_text('{"mass": 0.85, "name": "ball"}')
     lake = ingest(source)
-    assert lake.sql("select n_frames, fps from clips").rows() == [(8, 12), (8, 12)]
+    assert lake.sql("select n_frames, fps, name, source_name, mass from clips").rows() == [
+        (8, 12, "ep0", None, None),
+        (8, 12, "ep1", "ball", 0.85),
+    ]
     same(stream_of(lake, "ep1", "rgb"), decode_video(source / "ep1.mp4"))
     same(stream_of(lake, "ep1", "action"), np.arange(7.0) + 1)
 

@@ -4,6 +4,7 @@ import tarfile
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import cliplake
@@ -18,6 +19,7 @@ from tests.formats.fixtures import (
     pictures,
     same,
     stream_of,
+    write_table,
     write_tar,
     write_video,
 )
@@ -90,6 +92,12 @@ def test_fields_of_one_key_in_different_shards(source, ingest):
     lake = ingest(source)
     assert lake.sql("select sample_id, cls from clips").rows() == [("0", 5), ("1", 7)]
     same(stream_of(lake, "1", "rgb"), pictures(6, 1))
+
+
+def test_a_table_of_urls_beside_the_shard_is_no_manifest(source):
+    write_tar(source / "00000.tar", {"0.jpg": encode_image(pictures(1)[0], "JPEG")})
+    write_table(source / "00000.parquet", pa.table({"key": ["0"], "url": ["http://x.test/0.jpg"]}))
+    assert cliplake.inspect(source).layout == "webdataset"
 
 
 def test_a_pickled_field_is_refused_until_the_recipe_drops_it(source, ingest):
