@@ -48,8 +48,9 @@ class Request:
     def span(self) -> int:
         return (self.length - 1) * self.step + 1
 
-    def head(self, items: int | None) -> "Request":
-        return replace(self, clips=self.clips[:items], starts=self.starts[:items])
+    def split(self, items: int) -> list["Request"]:
+        parts = (slice(at, at + items) for at in range(0, len(self.clips), items))
+        return [replace(self, clips=self.clips[part], starts=self.starts[part]) for part in parts]
 
 
 class Peer:

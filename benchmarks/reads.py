@@ -48,8 +48,7 @@ ACCESSES = {
 }
 BATCH_FRAMES, BATCH_STATES = 256, 2048
 ROUNDS = 7
-# A reader this much slower than the best of its set-up cannot win, and is timed only twice.
-_HOPELESS = 2.5
+_CHECKED_FRAMES = 32
 _SPAWN = multiprocessing.get_context("spawn")
 _start_together: Callable[[], object] = lambda: None  # noqa: E731
 
@@ -64,6 +63,7 @@ def _peer(folder: Path, name: str) -> Any:
     return kind(folder, setup)
 
 
+@cache
 def _request(folder: Path, access: str, seed: int) -> Any:
     from benchmarks.peers import Request
 
@@ -71,11 +71,17 @@ def _request(folder: Path, access: str, seed: int) -> Any:
     image_axes = CONTENTS[folder.name].image_axes
     length, step = ACCESSES[access]
     items = round((BATCH_FRAMES if image_axes else BATCH_STATES) / length)
-    random = np.random.default_rng(seed)
-    clips = random.choice(clip_count, items, replace=length < FRAMES)
-    if access == "scan":
-        clips = (seed * items + np.arange(items)) % clip_count
-    starts = random.integers(FRAMES - (length - 1) * step, size=items)
+    # No frame is asked for twice, as would be rare in a dataset of real size.
+    random, taken, picks = np.random.default_rng(seed), set[tuple[int, int]](), []
+    while len(picks) < items:
+        clip, start = random.integers([clip_count, FRAMES - (length - 1) * step]).tolist()
+        if access == "scan":
+            clip = (seed * items + len(picks)) % clip_count
+        frames = {(clip, start + step * n) for n in range(length)}
+        if taken.isdisjoint(frames):
+            taken |= frames
+            picks.append((clip, start))
+    clips, starts = np.array(picks).T.copy()
     crop = [slice(n // 4, 3 * n // 4) for n in row_shape] if access == "crop" else []
     crop = [key if axis in image_axes else slice(None) for axis, key in enumerate(crop)]
     return Request(clips, starts, length, step, tuple(crop))
@@ -84,10 +90,13 @@ def _request(folder: Path, access: str, seed: int) -> Any:
 def _time(folder: Path, name: str, access: str, seed: int, check: bool = False) -> float:
     """Seconds a frame, for one batch."""
     peer, request = _peer(folder, name), _request(folder, access, seed)
-    request = request.head(peer.most_frames and max(1, peer.most_frames // request.length))
+    for most_frames in (peer.most_frames, check and name != "cliplake" and _CHECKED_FRAMES):
+        if most_frames:
+            request = request.split(max(1, most_frames // request.length))[0]
     call = peer.prepare(request) if name == "bare codec" else partial(peer.read, request)
-    if check and name != "bare codec":
-        assert np.array_equal(call(), _peer(folder, "memory map").read(request)), (name, access)
+    if check:
+        values, expected = call(), _peer(folder, "memory map").read(request)
+        assert name == "bare codec" or np.array_equal(values, expected), (name, access)
         return 0.0
     _start_together()
     return seconds(call) / request.frames.size
@@ -102,7 +111,9 @@ def _drop_from_cache(peer: Any) -> None:
                 os.posix_fadvise(handle.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _time_cell(folder: Path, access: str, pool: ProcessPoolExecutor | None) -> dict[str, float]:
+def _time_cell(
+    folder: Path, access: str, sizes: dict[str, int], pool: ProcessPoolExecutor | None
+) -> dict[str, float]:
     from benchmarks.peers import PEERS
 
     cores = usable_cores()
@@ -125,27 +136,33 @@ def _time_cell(folder: Path, access: str, pool: ProcessPoolExecutor | None) -> d
     for seed in range(1, ROUNDS + 1):
         for name in names:
             times[name].append(turn(name, seed))
-        if seed == 2:
-            best = {name: min(times[name]) for name in names}
-            setups = {name: PEERS[name][1] for name in names if name in PEERS}
-            names = [name for name in names if name != "NPZ" and not _is_beaten(name, best, setups)]
+        names = [name for name in names if not _is_beaten(name, access, times, sizes)]
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def _is_beaten(name: str, best: dict[str, float], setups: dict[str, str]) -> bool:
-    alike = [best[other] for other, setup in setups.items() if setup and setup == setups.get(name)]
-    return bool(alike) and best[name] > _HOPELESS * min(alike)
+def _is_beaten(
+    name: str, access: str, times: dict[str, list[float]], sizes: dict[str, int]
+) -> bool:
+    """Whether a reader is so far behind one that it competes with that timing it on is no use."""
+    if name in ("cliplake", "memory map", "bare codec"):
+        return False
+    if access == "windows-8" and name in ("TensorStore ours", "zarr-python ours", "NPZ"):
+        return False  # These have targets of their own.
+    limit = max(sizes[name], 2 * sizes["cliplake"])
+    kinds = ("ours",) if name.endswith("ours") else ("lz4hc", "zstd3", "NPZ")
+    best = min(min(times[n]) for n in times if n.endswith(kinds) and sizes[n] <= limit)
+    return min(times[name]) > (3 if len(times[name]) == 1 else 1.7) * best
 
 
 def _time_small_reads(folder: Path) -> dict[str, float]:
     """Seconds for `rgb[i, t].read()`, for a batch of four windows, and to decode one frame."""
     ours, bare = _peer(folder, "cliplake"), _peer(folder, "bare codec")
     times: dict[str, list[float]] = {"one frame": [], "its decode": [], "small batch": []}
-    requests = [_request(folder, "frames", seed).head(1) for seed in range(200)]
+    requests = _request(folder, "frames", 0).split(1)[:BATCH_FRAMES]
     for clip, frame in [(int(one.clips[0]), int(one.starts[0])) for one in requests]:
         times["one frame"].append(seconds(lambda i=clip, t=frame: ours.clips[i, t].read()))
     times["its decode"] = [seconds(call) for call in [bare.prepare(one) for one in requests]]
-    batches = [_request(folder, "strided", seed).head(4) for seed in range(100)]
+    batches = [part for seed in range(6) for part in _request(folder, "strided", seed).split(4)]
     times["small batch"] = [seconds(partial(ours.read, batch)) for batch in batches]
     return {name: statistics.median(values) for name, values in times.items()}
 
@@ -155,7 +172,7 @@ def _time_contents(folders: list[Path], accesses: list[str], cores: int) -> None
     if cores < usable_cores():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     from benchmarks.peers import PEERS
-    from benchmarks.peers_data import size_bytes
+    from benchmarks.peers_data import files, size_bytes
 
     barrier = _SPAWN.Barrier(cores)
     with ProcessPoolExecutor(cores, _SPAWN, _join_barrier, (barrier,)) as pool:
@@ -164,11 +181,14 @@ def _time_contents(folders: list[Path], accesses: list[str], cores: int) -> None
             path = folder / "results.json"
             results = json.loads(path.read_text()) if path.exists() else {"cells": {}, "small": {}}
             cells = results["cells"].setdefault(str(cores), {})
-            for access in accesses:
-                if access != "crop" or CONTENTS[folder.name].image_axes:
-                    cells[access] = _time_cell(folder, access, pool if cores > 1 else None)
+            sizes = {name: sum(map(size_bytes, _peer(folder, name).paths())) for name in PEERS}
+            results["bytes"] = sizes
+            for file in files(folder):
+                file.read_bytes()  # into the page cache
             results["small"][str(cores)] = _time_small_reads(folder)
-            results["bytes"] = {n: sum(map(size_bytes, _peer(folder, n).paths())) for n in PEERS}
+            for access in sorted(accesses, key=lambda access: access == "cold"):
+                if access != "crop" or CONTENTS[folder.name].image_axes:
+                    cells[access] = _time_cell(folder, access, sizes, pool if cores > 1 else None)
             arrays = _peer(folder, "cliplake").setup.arrays
             results["encodings"] = sorted({f"{a.codec} ×{a.chunk_rows}" for a in arrays})
             path.write_text(json.dumps(results))

@@ -30,9 +30,9 @@ _FAST_ZSTD_NS = (0.06, 0.05, 3.0)  # Negative levels leave literals uncoded.
 _CHUNK_NS = 500
 _INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
 # What a stored byte costs: a disk's time to deliver it.
-_KEEP_NS = 2.0
-# The read to be good at, between single frames and long windows.
-_WINDOW_ROWS = 4
+_KEEP_NS = 1.5
+# The read to be good at: a training window.
+_WINDOW_ROWS = 8
 
 _SLOW_LZ4 = ("lz4", 11)
 _LZ4_REACH_BYTES = 64 << 10
@@ -109,7 +109,7 @@ class Chooser:
                 continue
             shared = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))
             first, later = _sizes(self._size(codec, level, width), sample, shared=shared)
-            for count in (1, 2, 4, 8, 16, 32) if shared else (1,):
+            for count in (1, 4, 8, 16, 32) if shared else (1,):
                 if count <= most_rows:
                     size = (scale * (first + (count - 1) * later) + _INDEX_BYTES) / count
                     sizes[Encoding(codec, level, count)] = size
