@@ -70,6 +70,17 @@ def first_rows(numbers: Integers) -> Integers:
     return first
 
 
+def by_cohort(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:
+    """A row for each of a row's `cohorts`, if the table has them, and the row that it came from."""
+    rows = np.arange(len(table))
+    if not isinstance(table.schema.get("cohorts"), pl.List):
+        return rows, table
+    lists = pl.DataFrame({"row": rows, "cohorts": table["cohorts"].list.unique()})
+    cohorts = lists.explode("cohorts", empty_as_null=True)
+    rows = cohorts["row"].to_numpy()
+    return rows, table[rows].with_columns(cohorts["cohorts"])
+
+
 def beside(labels: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
     """Labels, then results. A label that is named like a result takes an underscore."""
     taken = {*labels.columns, *results.columns}

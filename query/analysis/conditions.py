@@ -55,8 +55,8 @@ def _verdicts(engine: Engine, condition: str) -> pl.DataFrame:
     """Every clip, and whether the condition `holds` for it or, failing that, for any frame."""
     try:
         holds = engine.sql(f"select sample_id, cast({condition} as boolean) as holds from clips")
-    except QueryError:
-        if not engine.catalog.files("frames") and not engine.snapshot.unfetched:
+    except QueryError as error:
+        if "not found" not in str(error):
             raise
         # A name that both tables have means the frame's value.
         shadowed = {"time", *map(str.lower, engine.snapshot.frame_columns)}

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.errors import TooLargeError, UsageError
-from cliplake.query.analysis.columns import as_names, beside, columns_of, number_rows
+from cliplake.query.analysis.columns import as_names, beside, by_cohort, columns_of, number_rows
 from cliplake.query.items import Integers
 from cliplake.query.table import column_names
 
@@ -28,13 +28,7 @@ def coverage(
 ) -> pl.DataFrame:
     names = _factors(selection, factors, least=1)
     table, clip, weights = _weighted(selection, names, sampler)
-    row = np.arange(len(table))
-    if "cohorts" in names:
-        # A clip counts once in each of its cohorts, so the rows of two cohorts never add up.
-        lists = pl.DataFrame({"row": row, "cohorts": table["cohorts"].list.unique()})
-        cohorts = lists.explode("cohorts", empty_as_null=True)
-        row = cohorts["row"].to_numpy()
-        table = table[row].with_columns(cohorts["cohorts"])
+    row, table = by_cohort(table)
     numbers, levels = zip(*(number_rows(column.to_frame()) for column in table), strict=True)
     shape = [len(level) for level in levels]
     if (size := math.prod(shape)) > MOST_CELLS:
@@ -97,6 +91,8 @@ def _weighted(
         items = items.explicit()
     weights = {"uniform": items.block_sizes / max(len(items), 1)}
     if sampler is not None:
+        if not hasattr(sampler, "probabilities"):
+            raise UsageError(f"sampler must come from sel.sampler(), not be {sampler!r:.80}")
         probabilities: Shares = sampler.probabilities()
         if len(probabilities) != len(items):
             raise UsageError(

@@ -152,7 +152,8 @@ def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
         )
     for name in (name for name, dtype in table.schema.items() if dtype == pl.Object):
         raise UsageError(f"the column {name!r} holds Python objects; give it one plain type")
-    plain = {pl.Categorical: pl.String, pl.Enum: pl.String, pl.Float16: pl.Float32}
+    plain: dict[Any, Any] = {pl.Categorical: pl.String, pl.Enum: pl.String, pl.Float16: pl.Float32}
+    plain |= {pl.Int128: pl.Decimal(38, 0)}
     table = pl.DataFrame(
         [c.cast(plain.get(c.dtype.base_type(), c.dtype)) for c in table.with_columns(ids)]
     )
@@ -203,6 +204,11 @@ def _run(task: _Task) -> Receipt:
             except Exception as error:
                 error.add_note(f"map failed on the batch that starts at clip {owners[0][1]!r}")
                 raise
+            if isinstance(results, tuple):  # one as long as the batch would pass for its items
+                raise ShapeError(
+                    f"stream {task.name!r}: the function gave a tuple; return one array, or a list "
+                    "with an array for each item, and map again for each other output"
+                )
             placements += _store(writer, task.name, owners, results, "the function's result")
         receipt = Receipt(placements, writer.close())
     leave_receipt(task.store, task.receipt, receipt)

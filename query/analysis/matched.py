@@ -116,7 +116,7 @@ class Matched:
         if not self.vary or len(variants) < 2:
             raise UsageError("a difference needs two labelled variants; match with `vary`")
         if baseline is not None:
-            wanted = tuple(baseline) if len(self.vary) > 1 else (baseline,)
+            wanted = tuple(baseline) if isinstance(baseline, tuple | list) else (baseline,)
             if wanted not in variants:
                 known = [row if len(row) > 1 else row[0] for row in variants[:20]]
                 raise UsageError(f"the baseline {baseline!r} is not a variant; choose from {known}")

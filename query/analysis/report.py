@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cliplake.query.selection import Selection
 
 _BRIEF = 10, 6  # findings of a check, and clips of a finding
-_FULL = 500, 200
+_FULL = 500, 40
 _MOST_LEVELS = 24
 _MOST_FACTORS = 12
 _ERROR_EDGES_PX = (0, 0.001, 0.01, 0.1, TOLERANCE_PX, 10, np.inf)
@@ -109,12 +109,15 @@ def _checks_table(audit: "Audit") -> str:
         + _cells([f"{count:,}", f"{found:,}", detail])
         for name, status, count, _, found, detail in audit.checks.rows()
     )
-    return _table(("check", "status", "clips", "findings", "what should hold"), rows)
+    return _table(
+        ("check", "status", "clips", "findings", "what should hold, or why it was skipped"), rows
+    )
 
 
 def _findings_table(audit: "Audit", most: int, most_clips: int) -> str:
     rows = map(_cells, _findings(audit, most, most_clips))
-    return "" if audit.ok else _table(("check", "subject", "finding", "clips"), rows)
+    table = _table(("check", "subject", "finding", "clips"), rows)
+    return "" if audit.ok else f'<div style="max-height: 640px; overflow: auto">{table}</div>'
 
 
 def _cells(values: Iterable[str]) -> str:

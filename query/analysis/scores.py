@@ -14,6 +14,7 @@ from cliplake.query.analysis.columns import (
     as_data_frame,
     as_names,
     beside,
+    by_cohort,
     columns_of,
     describe_row,
     number_rows,
@@ -147,20 +148,29 @@ def _summary(
     scored: _Scored, draws: int, seed: int, confidence: float, *, are_pairs: bool = False
 ) -> pl.DataFrame:
     are_counts = all(isinstance(number, int | np.integer) for number in (draws, seed))
-    if not (are_counts and draws > 0 and seed >= 0 and 0 < confidence < 1):
+    if not (
+        are_counts
+        and draws > 0
+        and seed >= 0
+        and isinstance(confidence, float)
+        and 0 < confidence < 1
+    ):
         raise UsageError(
             "draws must be a positive integer, seed an integer from 0, and confidence between 0 "
             f"and 1; got {draws=}, {seed=}, {confidence=}"
         )
-    group: Integers = np.zeros(len(scored.clip), np.int64)
-    groups, size = scored.labels, 1
+    rows: Integers = np.arange(len(scored.clip))
+    group, groups, size = rows * 0, scored.labels, 1
     if groups.width:
-        group, groups = number_rows(scored.labels)
+        rows, labels = by_cohort(scored.labels)
+        group, groups = number_rows(labels)
         size = len(groups)
+    family, clip = scored.family[rows], scored.clip[rows]
     parts = []
     for name, values in scored.values.items():
+        values = values[rows]
         has = ~np.isnan(values)
-        units, unit = np.unique(group[has] << 32 | scored.family[has], return_inverse=True)
+        units, unit = np.unique(group[has] << 32 | family[has], return_inverse=True)
         means = np.bincount(unit, values[has]) / np.bincount(unit)
         bounds = np.searchsorted(units >> 32, np.arange(size + 1))
         estimates = [
@@ -169,7 +179,7 @@ def _summary(
         ]
         counts = {"n_families": np.diff(bounds)}
         if not are_pairs:
-            clips = pl.Series(group[has] << 32 | scored.clip[has]).unique().to_numpy()
+            clips = pl.Series(group[has] << 32 | clip[has]).unique().to_numpy()
             counts["n_clips"] = np.bincount(clips >> 32, minlength=size)
         counts["n_pairs" if are_pairs else "n_items"] = np.bincount(group[has], minlength=size)
         counts["n_missing"] = np.bincount(group[~has], minlength=size)

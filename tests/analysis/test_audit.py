@@ -27,6 +27,7 @@ def test_a_clean_lake_passes_every_check_that_applies(clean):
 
 def test_rerenders_and_zero_strength_futures_are_no_leak(toy_lake):
     audit = toy_lake.audit()
+    assert audit.checks.filter(check="futures")["n_checked"].item() == 2
     assert found(audit) == []
     assert [statuses(audit)[name] for name in ("history", "physics", "reprojection")] == [
         "passed"
@@ -135,7 +136,7 @@ def test_an_invariant_broken_in_one_frame(tmp_path, wrong):
     clips["f2_static"]["speed"][5] = wrong
     invariants = [
         "abs(speed * mass - 0.022) < 1e-9",
-        "-- too fast\nselect sample_id from frames where speed > 0.1 or isnan(speed)",
+        "-- too fast\nselect sample_id from frames where speed > 0.1",
     ]
     lake = build(tmp_path, clips)
     assert found(lake.audit(invariants=invariants)) == [

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -42,6 +44,17 @@ def test_an_iterator_may_be_ragged_and_reuse_its_buffer(lake):
     assert [item.read().tolist() for item in stored] == [[count] * count for count in range(8)]
     scalars = lake.select().add_stream("loss", np.arange(8.0))
     assert scalars["loss"].read().tolist() == list(range(8))
+
+
+def test_an_iterator_is_stored_in_bounded_memory(lake):
+    windows, random = lake.select().windows(1), np.random.default_rng(0)
+    tracemalloc.start()
+    try:
+        stored = windows.add_stream("big", (random.random((8, 1 << 14)) for _ in range(64)))
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < stored["big"].nbytes / 3
 
 
 def test_each_window_keeps_its_own_rollout(lake):

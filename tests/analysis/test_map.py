@@ -98,6 +98,8 @@ def test_other_processes_can_do_the_work(lake):
 def test_a_result_needs_one_array_an_item(lake):
     with pytest.raises(cliplake.ShapeError, match="function's result is a single float64"):
         lake.select().map(np.mean, "mean")
+    with pytest.raises(cliplake.ShapeError, match="gave a tuple"):
+        lake.select().map(lambda rgb: (rgb, rgb), "both", batch_size=2)
     with pytest.raises(cliplake.UsageError, match="map takes a function"):
         lake.select().map("mean", np.mean)
 
@@ -148,6 +150,14 @@ def test_a_wrapper_does_not_hide_its_own_state():
 
     assert fingerprint(Scaled(abs, 1)) != fingerprint(Scaled(abs, 2))
     assert fingerprint(lru_cache(abs)) == fingerprint(lru_cache(abs)) != fingerprint(lru_cache(len))
+
+
+def test_a_torch_model_is_known_by_its_weights():
+    torch = pytest.importorskip("torch")
+    models = [torch.nn.Linear(3, 2) for _ in range(3)]
+    models[1].load_state_dict(models[0].state_dict())
+    first, twin, other = map(fingerprint, models)
+    assert first == twin != other
 
 
 def test_what_cannot_be_hashed_never_resumes(caplog):

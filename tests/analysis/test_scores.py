@@ -34,6 +34,14 @@ def test_the_interval_follows_the_seed_alone(toy_lake, scored):
     assert everything.scores(scored, "camera", seed=1)["low"][0] != first["low"][0]
 
 
+def test_a_clip_counts_in_each_of_its_cohorts(toy_lake, scored):
+    result = toy_lake.select().scores(scored, "cohorts")
+    assert len(result) == 5
+    for cohort, *row in result.rows():
+        alone = toy_lake.select().where("? in cohorts", [cohort]).scores(scored)
+        assert row == pytest.approx(list(alone.row(0)))
+
+
 def test_missing_scores_are_counted(clean):
     ids = ["f0_static", "f0_moving", "f1_static", "f1_moving"]
     scores = {"sample_id": ids, "error": [1.0, 3.0, None, float("nan")]}
