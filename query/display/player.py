@@ -19,6 +19,7 @@ from cliplake.query.display.sheet import contact_sheet
 
 # Base64 adds a third, and the whole stays under 5 MB.
 _FRAMES_BYTES, _SHEET_BYTES = 3_000_000, 450_000
+_MOST_SIDE_PX = 16_000
 _MOST_LOSSLESS_PIXELS = 3_000_000
 # JPEG's quality (none: PNG), and by how much to shrink. The first that fits is used.
 _ENCODINGS = ((None, 1), (90, 1), (80, 1), (60, 1), (40, 1), (60, 2), (50, 4), (40, 8), (30, 16))
@@ -26,14 +27,21 @@ _BLOCK_PX = 16  # JPEG's colours bleed within a block, so frames start on its bo
 
 
 def player_html(scene: Scene) -> str:
-    (sheet,), _ = _encoded([np.asarray(contact_sheet(scene))[None]], _SHEET_BYTES)
+    page = contact_sheet(scene)
+    page.thumbnail((_MOST_SIDE_PX, _MOST_SIDE_PX))
+    (sheet,), _ = _encoded([np.asarray(page)[None]], _SHEET_BYTES)
     picture = f'<img class="sheet" alt="Contact sheet" src="{sheet}">'
     panels = [panel for group in scene.groups for panel in group.panels]
-    sprites, shrink = _encoded([panel.pixels for panel in panels], _FRAMES_BYTES)
+    charts = [
+        "".join(_chart(chart, len(group.curves), scene.size) for chart in scene.charts(group))
+        for group in scene.groups
+    ]
+    room_bytes = max(_FRAMES_BYTES - sum(map(len, charts)), _FRAMES_BYTES // 4)
+    sprites, shrink = _encoded([panel.pixels for panel in panels], room_bytes)
     figures = iter(sprites)
     groups = "".join(
-        _group(scene, group, [_panel(scene, group, p, next(figures), shrink) for p in group.panels])
-        for group in scene.groups
+        _group(group, [_panel(scene, group, p, next(figures), shrink) for p in group.panels], drawn)
+        for group, drawn in zip(scene.groups, charts, strict=True)
     )
     return styled(
         f"<style>{asset('player.css')}</style>"
@@ -48,8 +56,7 @@ def player_html(scene: Scene) -> str:
     )
 
 
-def _group(scene: Scene, group: Group, panels: Sequence[str]) -> str:
-    charts = "".join(_chart(chart, len(group.curves), scene.size) for chart in scene.charts(group))
+def _group(group: Group, panels: Sequence[str], charts: str) -> str:
     return (
         f'<div class="group">{_line(group.title, "name")}{_line(group.detail, "dim")}'
         f'<div class="panels">{"".join(panels)}<div class="charts">{charts}</div></div></div>'

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _USUAL_GROUPS = 16
 _USUAL_PANELS = 48
 _MOST_PANELS = 512
+_MOST_SHEET_PIXELS = 110_000_000
 _MOST_VARIANTS = 24
 _USUAL_FPS = 12
 
@@ -184,6 +185,12 @@ def _figure(
 ) -> Figure:
     every = [one for group in footage for one in group]
     size = options.size or (256 if sum(len(one.pictures) for one in every) <= 3 else 128)
+    tile_count = sum(len(one.pictures) * min(one.length, options.frames) for one in every)
+    if tile_count * size**2 > _MOST_SHEET_PIXELS:
+        raise UsageError(
+            f"a sheet of {tile_count:,} pictures of size {size} has over {_MOST_SHEET_PIXELS:,} "
+            "pixels; lower `size`, `frames` or `limit`"
+        )
     stride = stride_for(every, size, options.frames)
     panels, legends = film(every, size, stride)
     groups = [

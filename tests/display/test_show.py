@@ -132,6 +132,14 @@ def test_matched_variants_share_a_group(lake):
     assert group.curves["height"][front].values[1] == 5
 
 
+def test_a_stream_stored_for_windows_plays_beside_its_source(tmp_path):
+    windows = lake_of(tmp_path, {"a": {"rgb": video(1, 12)}}).select().windows(4, stride=8)
+    windows = windows.add_stream("guess", windows["rgb"].read() / 255)
+    source, guess = panels(windows[1].show(["rgb", "guess"]))
+    np.testing.assert_array_equal(guess.pixels, source.pixels)
+    assert guess.captions == [f"frame {frame}" for frame in range(8, 12)]
+
+
 def test_future_draws_play_side_by_side(toy_lake):
     banks = toy_lake.select("select sample_id from futures where stream = 'rgb'").futures["rgb"]
     np.testing.assert_array_equal(pictures(banks[0].show()), banks[0].read())
@@ -167,6 +175,8 @@ def test_large_pictures_shrink_by_averaging_but_ids_do_not(tmp_path):
         (lambda s: s["rgb"][0, :, 3].show(), ShapeError, "holds no images"),
         (lambda s: s.show(curve="position"), UsageError, "the options are"),
         (lambda s: s.show(limit=0), UsageError, "limit"),
+        (lambda s: s[[0] * 99].show(limit=99, size=1024), UsageError, "lower `size`"),
+        (lambda s: s[[0] * 300].show("views", limit=300), UsageError, "at most 512 panels"),
         (lambda s: s.show(curves="speed"), QueryError, "speed"),
         (lambda s: s.show(curves="sample_id"), UsageError, "give numbers"),
         (lambda s: s.show(labels="nope"), UsageError, "no column 'nope'"),
