@@ -31,7 +31,8 @@ def origins_to_fetch(
         allowed |= set(main_video(engine.snapshot) if mode == "student" else ())
         if not allowed:
             raise UsageError(f"the recipe gives no stream {mode} access; name the streams instead")
-        origins |= {*allowed, recipe.timestamps}
+        clock = engine.snapshot.streams.get(recipe.timestamps)
+        origins |= {*allowed, clock.origin if clock else recipe.timestamps}
     if references:
         origins |= {name for name in streams_by_origin(recipe) if name.startswith(FUTURES_PREFIX)}
     return origins

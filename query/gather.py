@@ -1,6 +1,6 @@
 """From items and positions within them to the rows of stored arrays, and so to values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -48,6 +48,19 @@ class StreamItems:
 
     def name_of(self, position: int) -> str:
         return str(self.names[int(self.items.key[self.items.blocks_of(np.array([position]))[0]])])
+
+    def only(self, positions: Integers) -> "StreamItems":
+        """Just these items, with an index of just their clips."""
+        items, index, numbers = self.items.take(positions), self.index, self.view_numbers
+        keys, slots = np.unique(items.key, return_inverse=True)
+        columns = {name: getattr(index, name)[keys] for name in ("form", "array", "start", "rows")}
+        return replace(
+            self,
+            index=replace(index, **columns),
+            items=replace(items, key=slots),
+            names=[str(self.names[key]) for key in keys.tolist()],
+            view_numbers=None if numbers is None else numbers[self.items.blocks_of(positions)],
+        )
 
     def row_offsets(self, view: View) -> Integers:
         """The rows that a view takes, counted within its item."""

@@ -162,6 +162,14 @@ class LazyArray:
             mask[where[: mask.ndim]] = True
         return values, mask
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A small part of a large selection travels without the rest."""
+        stream, picked = self._stream, self._picked
+        if 0 < math.prod(shape := shape_of(picked)) < len(stream.index.form) // 4:
+            stream = stream.only(positions := as_array(picked))
+            picked = np.arange(len(positions)).reshape(shape) if shape else 0
+        return LazyArray, (stream, picked, self._views)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.read(), dtype)
 

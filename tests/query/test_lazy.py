@@ -136,3 +136,10 @@ def test_pickles(lake, clips):
     sel = lake.select()[[4, 1]]
     assert_array_equal(pickle.loads(pickle.dumps(sel["rgb"][1])), clips[1]["rgb"])
     assert_array_equal(pickle.loads(pickle.dumps(sel))["rgb"][0], clips[4]["rgb"])
+
+
+def test_a_small_part_pickles_alone(toy_lake):
+    position = toy_lake.select().windows(4, 30, pad=(2, 0))["position"]
+    for part in (position[200], position[[250, 3, 100], :, :3], position[40:44, 0]):
+        assert len(pickle.dumps(part)) < len(pickle.dumps(position)) / 2
+        assert_array_equal(pickle.loads(pickle.dumps(part)).read_padded()[0], part.read_padded()[0])
