@@ -72,6 +72,16 @@ print(len(batches), [name for name in ("duckdb", "polars", "torch") if name in s
     assert output.strip() == b"3 []"
 
 
+def test_an_unpickled_selection_trains_without_duckdb(bounded_lake):
+    script = """
+import pickle, sys
+selection = pickle.load(sys.stdin.buffer)
+print(len(list(selection.dataset().batches(2, selection.sampler(6)))), "duckdb" in sys.modules)"""
+    pickled = pickle.dumps(bounded_lake.select("select sample_id from clips"))
+    output = subprocess.check_output([sys.executable, "-c", script], input=pickled)
+    assert output.strip() == b"3 False"
+
+
 def test_four_children_read_what_the_parent_has_opened(bounded_lake):
     dataset = bounded_lake.select().dataset()
     dataset[4]
