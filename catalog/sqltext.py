@@ -59,6 +59,8 @@ def connect(*folders: Path) -> "duckdb.DuckDBPyConnection":
     for setting in (
         f"allowed_directories = [{allowed}]",
         "parquet_metadata_cache = true",
+        # It answers max() from Parquet's statistics, which cannot say whether there is a NaN.
+        "disabled_optimizers = 'statistics_propagation'",
         "enable_external_access = false",
         "lock_configuration = true",
     ):

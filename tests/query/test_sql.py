@@ -81,3 +81,5 @@ def test_nan_compares_alike_in_every_row_group(tmp_path):
     clip["speed"][3] = np.nan
     lake = cliplake.ingest(write_source(tmp_path / "s", [clip]), tmp_path / "l", RECIPE)
     assert lake.sql("select frame from frames where speed > 99")["frame"].to_list() == [3]
+    assert lake.sql("select count(*) from frames where speed < 99").item() == 11
+    assert lake.sql("select max(time) from frames").item() == 11 / 30
