@@ -122,14 +122,14 @@ def _read_asset_index(files: Files, index: AssetIndex) -> pl.DataFrame:
     records = read_records(files, index.files, records=index.records, compact=True).table
     expressions = {name: _path(getattr(index, name)) for name in ("path", "archive", "member")}
     expressions |= {n: f"lower({cast(getattr(index, n))})" for n in ("sha256", "archive_sha256")}
+    expressions["member"] = (
+        f"if({expressions['archive']} is null, null, "
+        f"nullif({expressions['member']}, {expressions['path']}))"
+    )
     expressions["size_bytes"] = cast(index.size_bytes, "bigint")
     if not len(records):
         raise SourceError(f"the asset index ({', '.join(index.files)}) is empty; restore it")
-    is_renamed = pl.col("archive").is_not_null() & (pl.col("member") != pl.col("path"))
-    lean = [
-        pl.when(is_renamed).then("member"),
-        pl.col("archive", "archive_sha256").cast(pl.Categorical),
-    ]
+    lean = pl.col("archive", "archive_sha256").cast(pl.Categorical)
     # Each slice is let go once it is mapped, so the index is never in memory twice.
     batches, mapped = records.to_batches(), []
     del records

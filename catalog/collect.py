@@ -3,11 +3,13 @@
 from contextlib import nullcontext
 
 import polars as pl
+from msgspec.structs import replace
 
 from cliplake.catalog.convert import PENDING_FOLDER
 from cliplake.catalog.history import read_history
-from cliplake.catalog.tables import commit, open_catalog, reporting_faults
-from cliplake.errors import DamageError, UsageError
+from cliplake.catalog.snapshot import publish_snapshot
+from cliplake.catalog.tables import open_catalog, reporting_faults
+from cliplake.errors import DamageError, LakeError, UsageError
 from cliplake.storage.store import Store
 
 
@@ -31,7 +33,11 @@ def collect_garbage(store: Store, keep: int | None, *, dry_run: bool) -> pl.Data
             if name not in needed and (folder != "snapshots" or name.endswith(".draft"))
         ]
         if not dry_run:
-            commit(store, lambda catalog: catalog.changed(oldest_kept=oldest))
+            # A writer that has lost its lease may have a commit on its way; this takes its number.
+            if oldest != latest.oldest_kept or (store.remote and orphans):
+                after = replace(latest, number=latest.number + 1, oldest_kept=oldest)
+                if not publish_snapshot(store, after):
+                    raise LakeError(f"{store.location} was committed to during gc; run it again")
             for name, _ in orphans:
                 store.delete(name)
     return pl.DataFrame(orphans, schema={"file": pl.String, "size_bytes": pl.Int64}, orient="row")

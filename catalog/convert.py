@@ -102,8 +102,8 @@ def adopt_receipt(store: Store, path: str) -> Receipt | None:
         receipt = msgspec.json.decode(store.read(path), type=Receipt)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
-    names = (name for array in receipt.arrays for name in array.files)
-    return receipt if all(map(store.exists, names)) else None
+    names = [name for array in receipt.arrays for name in array.files]
+    return receipt if all(store.which_exist(names)) else None
 
 
 def store_array(

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from functools import partial
+from itertools import islice
 
 import polars as pl
 
@@ -122,12 +123,15 @@ def open_source(catalog: Catalog) -> Files:
 def require_free(store: Store) -> None:
     """A new lake may start only in an empty place, or in the remains of its own first ingest."""
     ours = ("arrays", "tables", "snapshots", "lock", PENDING_FOLDER, ".DS_Store")
-    if not store.remote and store.local_root.exists():
-        for other in sorted({path.name for path in store.local_root.iterdir()} - set(ours)):
-            raise LakeError(
-                f"{store.location} is not a lake, and holds other files, such as {other}; "
-                "name a new or empty folder"
-            )
+    if store.remote:
+        names = {name.partition("/")[0] for name, _ in islice(store.sizes(""), 1000)} - {""}
+    else:
+        names = {path.name for path in store.local_root.glob("*")}
+    for other in sorted(names - set(ours)):
+        raise LakeError(
+            f"{store.location} is not a lake, and holds other files, such as {other}; "
+            "name a new or empty folder"
+        )
 
 
 def _require_unchanged(

@@ -18,6 +18,7 @@ from cliplake.catalog.locate import stored_arrays
 from cliplake.catalog.place import IS_CLIP, Converted, place
 from cliplake.catalog.tables import SOURCES, Catalog
 from cliplake.catalog.tasks import progress_bar, run_tasks
+from cliplake.catalog.witness import on_shared_files
 from cliplake.errors import LakeError
 
 _ASSETS_A_WAVE = 200_000
@@ -62,7 +63,10 @@ def convert_assets(
             receipts.append(receipt_path(streams, batch))
             yield Task(files, catalog.store if write else None, streams, batch)
 
-    with progress_bar(len(assets), label, "array") as bar:
+    with (
+        progress_bar(len(assets), label, "array") as bar,
+        on_shared_files(convert, catalog.store, executor, files) as guarded,
+    ):
 
         def advance() -> None:
             if stopped.is_set():
@@ -70,7 +74,7 @@ def convert_assets(
             bar.update()
 
         # Threads of our own report each array, and stop within a task; other workers cannot.
-        run = partial(convert, advance=advance) if executor is None else convert
+        run = partial(convert, advance=advance) if executor is None else guarded
         parts, finished = [], 0
         with closing(run_tasks(run, tasks(), executor, on_exit=stopped.set)) as results:
             for task, receipt in results:

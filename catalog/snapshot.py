@@ -1,6 +1,7 @@
 """Snapshots: the numbered, immutable files that say what a lake holds."""
 
 from contextlib import suppress
+from itertools import compress
 
 import msgspec
 import xxhash
@@ -10,6 +11,8 @@ from cliplake.errors import DamageError, LakeError
 from cliplake.storage.store import Store
 
 FORMAT_VERSION = 1
+# How far past the last known snapshot one round of the search looks.
+_NEAR, _FAR = range(7), (8, 12, 16, 24, 32, 64, 128, 256, 512, 2048)
 
 
 class TableFile(msgspec.Struct, frozen=True):
@@ -77,18 +80,16 @@ def _marker_path(number: int) -> str:
     return f"snapshots/{number:08d}.done"
 
 
-def latest_number(store: Store, known: int = 0) -> int:
+def latest_number(store: Store) -> int:
     """Numbers have no gaps, so a search finds the last one without a listing, which HTTP lacks."""
-    stride = 1
-    while store.exists(snapshot_path(known + stride)):
-        known += stride
-        stride *= 2
-    while stride := stride // 2:
-        if store.exists(snapshot_path(known + stride)):
-            known += stride
-    if store.exists(_marker_path(known + 1)) or store.exists(snapshot_path(known + 2)):
-        return latest_number(store, known + 1)
-    return known
+    known = 0
+    while True:
+        probes = {snapshot_path(known + step): known + step for step in (*_NEAR, *_FAR)}
+        probes |= {_marker_path(known + step): known + step for step in _NEAR}
+        found = max(compress(probes.values(), store.which_exist(list(probes))), default=known)
+        if found + 2 <= known + _NEAR[-1]:  # one absent number may be a lost snapshot
+            return found
+        known = found
 
 
 def read_snapshot(store: Store, number: int) -> Snapshot:
@@ -126,6 +127,6 @@ def publish_snapshot(store: Store, snapshot: Snapshot) -> bool:
     envelope = _Envelope(FORMAT_VERSION, xxhash.xxh3_128_hexdigest(body), msgspec.Raw(body))
     if not store.create(snapshot_path(snapshot.number), msgspec.json.encode(envelope)):
         return False
-    with suppress(OSError):  # the commit stands without it
+    with suppress(OSError, LakeError):  # the commit stands without it
         store.create(_marker_path(snapshot.number), b"")
     return True

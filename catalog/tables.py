@@ -4,6 +4,7 @@ import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -30,6 +31,7 @@ from cliplake.storage.store import Store
 ROW_GROUP_ROWS = 122_880
 # Larger files are checked by size on use, and in full by `verify`.
 _HASH_ON_USE_BYTES = 64 << 20
+_MOST_DOWNLOADS = 32
 
 SOURCES = pl.Schema(
     {"key": pl.Int32, "id": pl.String, "origin": pl.String, "path": pl.String}
@@ -67,13 +69,14 @@ class Catalog:
     def path(self, file: TableFile) -> Path:
         """The file on this machine, checked against the snapshot."""
         try:
-            path = self.store.local_path(file.path)
-            status = path.stat()
-            if status.st_size == file.size_bytes and (
-                file.size_bytes > _HASH_ON_USE_BYTES
-                or _remembered_hash(path, status.st_ctime_ns) == file.xxh3
-            ):
-                return path
+            for store in (self.store, self.store.uncached()):
+                path = store.local_path(file.path)
+                status = path.stat()
+                if status.st_size == file.size_bytes and (
+                    (file.size_bytes > _HASH_ON_USE_BYTES and not store.remote)
+                    or _remembered_hash(path, status.st_ino, status.st_ctime_ns) == file.xxh3
+                ):
+                    return path
             fault = "is damaged"
         except FileNotFoundError:
             fault = "is missing"
@@ -82,10 +85,17 @@ class Catalog:
             f"run `cliplake verify {self.store.location}`"
         )
 
+    def paths(self, files: Sequence[TableFile]) -> list[Path]:
+        """As `path`, with the downloads side by side."""
+        if not self.store.remote or len(files) < 2:
+            return [self.path(file) for file in files]
+        with ThreadPoolExecutor(_MOST_DOWNLOADS) as pool:
+            return list(pool.map(self.path, files))
+
     def scan(self, table: str, files: Sequence[TableFile] | None = None) -> pl.LazyFrame:
         require_unforked()
         files = self.files(table) if files is None else files
-        scans = [pl.scan_parquet(self.path(file), glob=False) for file in files]
+        scans = [pl.scan_parquet(path, glob=False) for path in self.paths(files)]
         if not scans:
             return pl.LazyFrame(schema=_EMPTY.get(table))
         return pl.concat(scans, how="diagonal_relaxed")
@@ -93,7 +103,7 @@ class Catalog:
     def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
         """A table in its stored Arrow types, which a trip through Polars would alter."""
         return pa.concat_tables(
-            pq.ParquetFile(self.path(file)).read(columns) for file in self.files(table)
+            pq.ParquetFile(path).read(columns) for path in self.paths(self.files(table))
         )
 
     def unfetched(self, wanted: pl.Expr | bool = True) -> pl.LazyFrame:
@@ -103,7 +113,7 @@ class Catalog:
         return present.join(done, on=["key", "origin"], how="anti", maintain_order="left")
 
     def sql_source(self, table: str) -> str:
-        paths = [path_literal(self.path(file)) for file in self.files(table)]
+        paths = [path_literal(path) for path in self.paths(self.files(table))]
         # Parquet's statistics leave NaN out, so skipping row groups by them would lose rows.
         options = "hive_partitioning = false, can_have_nan = true"
         # Only the tables that gain columns pay for reading every file's schema.
@@ -182,7 +192,7 @@ def commit(store: Store, change: Callable[[Catalog], Catalog]) -> Catalog:
         try:
             changed = change(base)
         except BaseException:
-            with suppress(OSError):
+            with suppress(OSError, LakeError):
                 base.drop_unused()
             raise
         if changed.snapshot == base.snapshot:
@@ -220,7 +230,7 @@ def hash_file(path: Path) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _remembered_hash(path: Path, changed_ns: int) -> str:
+def _remembered_hash(path: Path, inode: int, changed_ns: int) -> str:
     return hash_file(path)
 
 

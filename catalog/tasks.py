@@ -3,11 +3,20 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
 from contextlib import ExitStack
 from typing import Never, TypeVar
 
 from tqdm import tqdm
+
+from cliplake.errors import ClusterError
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
@@ -43,6 +52,11 @@ def run_tasks(
                     yield from finished()
             while running:
                 yield from finished()
+        except BrokenExecutor as error:
+            raise ClusterError(
+                f"a worker has died ({error}); finished tasks are kept, so run the same command "
+                "again on a new executor"
+            ) from error
         finally:
             on_exit()
             for future in running:

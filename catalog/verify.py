@@ -6,12 +6,14 @@ from contextlib import suppress
 from functools import partial
 
 import polars as pl
+import xxhash
 
 from cliplake.catalog.history import History, read_history
 from cliplake.catalog.place import IS_CLIP
 from cliplake.catalog.snapshot import TableFile, snapshot_path
-from cliplake.catalog.tables import Catalog, hash_file, reporting_faults
+from cliplake.catalog.tables import Catalog, reporting_faults
 from cliplake.catalog.tasks import progress_bar, run_tasks
+from cliplake.catalog.witness import Witness
 from cliplake.errors import DamageError
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.store import Store
@@ -19,6 +21,7 @@ from cliplake.storage.verify import check_array
 
 _FINDINGS = pl.Schema({"file": pl.String, "problem": pl.String, "clips": pl.List(pl.String)})
 _FILES_A_TASK = 8
+_READ_BYTES = 16 << 20
 
 
 def find_damage(store: Store, executor: Executor | None) -> pl.DataFrame:
@@ -34,7 +37,9 @@ def damaged_files(history: History, executor: Executor | None) -> dict[str, str]
     tasks = [stored[at : at + _FILES_A_TASK] for at in range(0, len(stored), _FILES_A_TASK)]
     problems = dict(history.unreadable)
     with progress_bar(len(stored), "verifying", "file") as bar:
-        for task, found in run_tasks(partial(_check, store), tasks, executor):
+        witness = Witness(store, snapshot_path(history.latest.snapshot.number))
+        check = partial(_check, store.uncached())
+        for task, found in run_tasks(witness.guard(check) if executor else check, tasks, executor):
             problems |= found
             bar.update(len(task))
     # `gc` may have expired some snapshots meanwhile, and their files are no loss.
@@ -64,13 +69,23 @@ def _check(store: Store, task: Sequence[TableFile | StoredArray]) -> dict[str, s
             if isinstance(stored, StoredArray):
                 check_array(store, stored)
                 continue
-            if hash_file(store.local_path(stored.path)) != stored.xxh3:
+            if _hash(store, stored) != stored.xxh3:
                 problems[stored.path] = f"{stored.path} is altered"
         except FileNotFoundError:
             problems[stored.path] = f"{stored.path} is missing"
         except DamageError as error:
             problems[stored.path] = str(error)
     return problems
+
+
+def _hash(store: Store, file: TableFile) -> str:
+    """Of one byte more than the file should have, if it does."""
+    hasher = xxhash.xxh3_128()
+    for start in range(0, file.size_bytes, _READ_BYTES):
+        stop = start + _READ_BYTES
+        stop += stop >= file.size_bytes
+        hasher.update(store.read_ranges([(file.path, start, min(stop, file.size_bytes + 1))])[0])
+    return hasher.hexdigest()
 
 
 def _clips_affected(catalog: Catalog, path: str, last_number: int) -> list[str]:

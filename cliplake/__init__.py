@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cliplake.errors import (
     CliplakeError,
+    ClusterError,
     DamageError,
     IndexingError,
     LakeError,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CliplakeError",
+    "ClusterError",
     "DamageError",
     "IndexingError",
     "Lake",

@@ -52,6 +52,10 @@ class DamageError(LakeError):
     """Stored data that is missing, short, swapped or altered."""
 
 
+class ClusterError(CliplakeError):
+    """Workers that cannot be reached, have died, or do not see the lake or the source."""
+
+
 class MissingExtraError(CliplakeError, ImportError):
     """An optional dependency that is not installed."""
 

@@ -38,6 +38,9 @@ class LocalStore:
             raise DamageError(f"{self.location}: the path {name!r} leaves the lake")
         return self.local_root / name
 
+    def uncached(self) -> "LocalStore":
+        return self
+
     def read(self, name: str) -> bytes:
         return self.local_path(name).read_bytes()
 
@@ -50,6 +53,9 @@ class LocalStore:
 
     def exists(self, name: str) -> bool:
         return self.local_path(name).is_file()
+
+    def which_exist(self, names: Sequence[str]) -> list[bool]:
+        return [self.exists(name) for name in names]
 
     def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
         for path in self.local_path(folder).rglob("*"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.errors import IndexingError, ShapeError, UsageError
+from cliplake.errors import DamageError, IndexingError, ShapeError, UsageError
 from cliplake.storage import buffers
 from cliplake.storage.crop import AxisIndex, plan_crop
 from cliplake.storage.layout import StoredArray
@@ -86,8 +87,15 @@ class Reader:
             _check_out(out, shape, dtype)
         values = out if out is not None and out.flags.c_contiguous else buffers.empty(shape, dtype)
         if values.size:
-            batch = _batch_type()(self._shards, array, rows)
-            chunks, size_bytes = batch.decode(crop, values)
+            try:
+                chunks, size_bytes = _batch_type()(self._shards, array, rows).decode(crop, values)
+            except DamageError:
+                if not self.store.remote:
+                    raise
+                # The cache may hold what was damaged on the way, or has been restored since.
+                afresh = copy(self._shards)
+                afresh.store = self.store.uncached()
+                chunks, size_bytes = _batch_type()(afresh, array, rows).decode(crop, values)
             for counter in _counters:
                 counter.chunks += chunks
                 counter.size_bytes += size_bytes

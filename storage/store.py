@@ -24,6 +24,9 @@ class Store(Protocol):
     def local_root(self) -> Path:
         """The folder under which every `local_path` lies."""
 
+    def uncached(self) -> "Store":
+        """The same files, read from where they live. What a cache held of them is dropped."""
+
     def read(self, name: str) -> bytes: ...
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> Sequence[bytes | memoryview]:
@@ -33,6 +36,9 @@ class Store(Protocol):
         """The file on this machine, for libraries that want a path."""
 
     def exists(self, name: str) -> bool: ...
+
+    def which_exist(self, names: Sequence[str]) -> list[bool]:
+        """`exists` for each name, in one round trip."""
 
     def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
         """The name and size of every file below a folder, unfinished ones included."""

@@ -23,6 +23,7 @@ from cliplake.catalog.recipe import Access
 from cliplake.catalog.snapshot import StreamInfo
 from cliplake.catalog.tables import Catalog, commit, latest_catalog, writing_to
 from cliplake.catalog.tasks import progress_bar, run_tasks
+from cliplake.catalog.witness import on_shared_files
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.analysis.batches import default_batch_size, item_bytes, read_batches
 from cliplake.query.analysis.columns import as_data_frame, as_names, require_known
@@ -118,12 +119,13 @@ def map_stream(
             )
             for first, receipt in receipts.items()
         )
-        # The caller's own thread keeps its GPU and autograd settings, and needs no thread safety.
-        done = (
-            ((t, _run(t)) for t in tasks) if executor is None else run_tasks(_run, tasks, executor)
-        )
         parts = []
-        with progress_bar(len(owners), name, "item") as bar:
+        with (
+            progress_bar(len(owners), name, "item") as bar,
+            on_shared_files(_run, store, executor) as run,
+        ):
+            # The caller's thread keeps its GPU and autograd settings, and needs no thread safety.
+            done = run_tasks(run, tasks, executor) if executor else ((t, run(t)) for t in tasks)
             for task, receipt in done:
                 parts.append(Converted.from_receipt(receipt))
                 bar.update(len(task.owners))

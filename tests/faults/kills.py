@@ -9,7 +9,6 @@ import random
 import sys
 import tempfile
 import time
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,7 @@ def first_pixels(rgb):
 
 def work(role, folder, seed, clip_count):
     rng, path = random.Random(seed), folder / "lake"
-    for _ in count():
+    while True:
         if role == "gc":
             cliplake.gc(path)
             time.sleep(rng.uniform(0, 0.3))
@@ -70,9 +69,8 @@ def run(folder, kills, seed=0, clip_count=250):
     (folder / "log").touch()
     # Workers fork from a server that has imported everything, so kills land in work, not imports.
     context, rng = multiprocessing.get_context("forkserver"), random.Random(seed)
-    context.set_forkserver_preload(
-        ["tests.faults.kills", "cliplake.catalog.repair", "cliplake.api", "numba"]
-    )
+    heavy = ("api", "catalog.repair", "query.analysis.derived", "query.sql", "storage.batch")
+    context.set_forkserver_preload([f"cliplake.{name}" for name in heavy])
 
     def start(role):
         worker = context.Process(target=work, args=(role, folder, rng.random(), clip_count))

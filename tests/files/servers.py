@@ -59,6 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
 class _Running:
     def _start(self, server):
         self._server = server
+        server.socket.listen(256)  # clients open many connections at once
         self.url = f"http://127.0.0.1:{server.server_port}"
         self.requests = []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
