@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage.encoding import Encoder, Encoding
+from cliplake.storage.encoding import LONG_MATCH_LEVEL, Encoder, Encoding
 from cliplake.storage.layout import FRAME_BYTES
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
@@ -26,7 +26,8 @@ _DECODE_NS = {
     "shuffle-lz4": (0.07, 0.1, 0.9),
     "shuffle-zstd": (0.13, 0.6, 1.7),
 }
-_FAST_ZSTD_NS = (0.06, 0.05, 3.0)  # Negative levels leave literals uncoded.
+# Negative levels leave literals uncoded.
+_ZSTD_LEVEL_NS = {-1: (0.06, 0.05, 3.0), LONG_MATCH_LEVEL: (0.04, 0.6, 1.1)}
 _CHUNK_NS = 500
 _INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
 # What a stored byte costs: a disk's time to deliver it.
@@ -34,11 +35,11 @@ _KEEP_NS = 1.5
 # The read to be good at: a training window.
 _WINDOW_ROWS = 8
 
-_SLOW_LZ4 = ("lz4", 11)
+_RAW = Encoding("raw", 0, 1)
+_CHUNK_ROWS = (1, 4, 8, 16, 32)
 _LZ4_REACH_BYTES = 64 << 10
 _MAX_CHUNK_BYTES = 32 << 20
-_SMALL_CHUNK_BYTES = 8 << 10
-_SMALL_SAMPLE_BYTES = 64 << 10
+_SMALL_CHUNK_BYTES = (8 << 10, 32 << 10, 128 << 10)
 # Rows over the first size are sampled in part; over the second, they do not share a chunk.
 _SAMPLE_ROW_BYTES, _LONE_ROW_BYTES = 1 << 20, 8 << 20
 
@@ -48,8 +49,8 @@ _Rows = NDArray[np.uint8]
 def sample_rows(row_bytes: int) -> int:
     """How many rows to collect, if there are so many, before choosing."""
     if row_bytes < FRAME_BYTES:
-        return _SMALL_SAMPLE_BYTES // row_bytes
-    return max(1, min(32, _MAX_CHUNK_BYTES // row_bytes))
+        return _SMALL_CHUNK_BYTES[-1] // row_bytes
+    return max(1, min(_CHUNK_ROWS[-1], _MAX_CHUNK_BYTES // row_bytes))
 
 
 class Chooser:
@@ -62,7 +63,7 @@ class Chooser:
     def choose(self, rows: _Rows, width: int) -> Encoding:
         """The encoding for these first (rows, bytes), whose elements are `width` bytes each."""
         if not len(rows):
-            return Encoding("raw", 0, 1)
+            return _RAW
         if rows.shape[1] < FRAME_BYTES:
             return self._for_small_rows(rows, width)
         sample = _stretches(rows)
@@ -71,70 +72,80 @@ class Chooser:
         most_rows = min(1 << (len(rows).bit_length() - 1), sample_rows(rows.shape[1]))
         look = (rows.shape[1], width, most_rows, *(round(2 * math.log2(n)) for n in (first, later)))
         if look not in self._chosen:
-            flat = first < sample[0].shape[1] / 16
-            self._chosen[look] = self._for_frames(sample, rows.shape[1], most_rows, width, flat)
+            ratio = min(first, later) / sample[0].shape[1]
+            self._chosen[look] = self._for_frames(sample, rows.shape[1], most_rows, width, ratio)
         return self._chosen[look]
 
     def _for_small_rows(self, rows: _Rows, width: int) -> Encoding:
         row_bytes = rows.shape[1]
-        # Not a longer chunk than the rows at hand can fill.
-        chunk_rows = min(_SMALL_CHUNK_BYTES // row_bytes, max(len(rows), 16))
         sample = rows[: sample_rows(row_bytes)]
-        chunks = [sample[at : at + chunk_rows] for at in range(0, len(sample), chunk_rows)]
-        sizes = {
-            Encoding(codec, level, chunk_rows): sum(map(self._size(codec, level, width), chunks))
-            / len(sample)
-            for codec, level in _codecs(width, lz4_level=5)
-        }
-        return _best(sizes, row_bytes, _deflated(sample) / len(sample))
+        deflated = _deflated(sample) / len(sample)
+        sizes: dict[Encoding, float] = {}
+        # Longer chunks are slower to read, so they are tried only while nothing is small enough.
+        for chunk_bytes in _SMALL_CHUNK_BYTES:
+            # Not a longer chunk than the rows at hand can fill.
+            count = min(chunk_bytes // row_bytes, max(len(rows), 16))
+            chunks = [sample[at : at + count] for at in range(0, len(sample), count)]
+            for codec, level in [("lz4", 5), *_other_codecs(width)]:
+                size = sum(map(self._size(codec, level, width), chunks))
+                sizes[Encoding(codec, level, count)] = size / len(sample) + _INDEX_BYTES / count
+            if min(sizes.values()) <= _SIZE_LIMIT * deflated or count >= len(sample):
+                break
+        return _best(sizes, row_bytes, deflated)
 
     def _for_frames(
-        self, sample: list[_Rows], row_bytes: int, most_rows: int, width: int, flat: bool
+        self, sample: list[_Rows], row_bytes: int, most_rows: int, width: int, ratio: float
     ) -> Encoding:
+        """`ratio` is a quick estimate of what a frame shrinks to, given the frame before."""
         scale = row_bytes / sample[0].shape[1]
         near = row_bytes <= _LZ4_REACH_BYTES
-        # An NPZ is one stream: it reaches a small frame from the next, and spreads the cost of its
-        # code tables over flat ones.
+        deflated = scale * _deflated(sample[0][:1])
+        if _SIZE_LIMIT * deflated > row_bytes + _INDEX_BYTES and ratio > 0.75:
+            return _RAW  # No codec would save enough to pay for its decoding.
+        flat = deflated < row_bytes / 12
         if near or flat:
+            # An NPZ is one stream: it reaches a small frame from the next, and spreads the cost of
+            # its code tables over flat ones.
             deflated = scale * _sizes(_deflated, sample, shared=True)[1]
-        else:
-            deflated = scale * _deflated(sample[0][:1])
-        sizes: dict[Encoding, float] = {}
-        # On flat images, LZ4's optimal parser (from level 10) is no slower than its usual one.
-        for codec, level in [*_codecs(width, lz4_level=10 if flat else 5), _SLOW_LZ4]:
-            # Fast zstd finds the frame before only where no nearer match distracts it.
-            if level < 0 and deflated < row_bytes / 2:
-                continue
-            if (codec, level) == _SLOW_LZ4 and not _nearly_fits(sizes, deflated):
-                continue
+
+        def trial(codec: str, level: int) -> dict[Encoding, float]:
             shared = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))
             first, later = _sizes(self._size(codec, level, width), sample, shared=shared)
-            for count in (1, 4, 8, 16, 32) if shared else (1,):
-                if count <= most_rows:
-                    size = (scale * (first + (count - 1) * later) + _INDEX_BYTES) / count
-                    sizes[Encoding(codec, level, count)] = size
+            return {
+                Encoding(codec, level, n): (scale * (first + (n - 1) * later) + _INDEX_BYTES) / n
+                for n in _CHUNK_ROWS
+                if n <= (most_rows if shared else 1)
+            }
+
+        # On flat images, LZ4's optimal parser (from level 10) is no slower than its usual one.
+        sizes = trial("lz4", 10 if flat else 5)
+        if flat and min(sizes.values()) > _SIZE_LIMIT * deflated:
+            if min(sizes.values()) < 1.05 * _SIZE_LIMIT * deflated:
+                sizes |= trial("lz4", 11)
+            # On runs of one byte, as in masks, long matches are the slower ones.
+            if width == 1 and np.mean(sample[0][0, 1:] == sample[0][0, :-1]) < 0.5:
+                sizes |= trial("zstd", LONG_MATCH_LEVEL)
+        for codec, level in _other_codecs(width):
+            # Fast zstd finds the frame before only where no nearer match distracts it.
+            if level >= 0 or deflated > row_bytes / 2:
+                sizes |= trial(codec, level)
         return _best(sizes, row_bytes, deflated)
 
     def _size(self, codec: str, level: int, width: int) -> Callable[[_Rows], int]:
         return lambda rows: len(self._encoder.encode(rows, Encoding(codec, level, 1), width))
 
 
-def _codecs(width: int, *, lz4_level: int) -> list[tuple[str, int]]:
-    plain = [("raw", 0), ("lz4", lz4_level), ("zstd", -1), ("zstd", 7)]
+def _other_codecs(width: int) -> list[tuple[str, int]]:
+    """What is tried beside LZ4."""
+    plain = [("raw", 0), ("zstd", -1), ("zstd", 7)]
     return plain if width == 1 else [*plain, ("shuffle-lz4", 5), ("shuffle-zstd", 1)]
-
-
-def _nearly_fits(sizes: dict[Encoding, float], deflated: float) -> bool:
-    """Whether LZ4 misses the size limit so narrowly that its slow level is worth a trial."""
-    smallest = min(size for encoding, size in sizes.items() if encoding.codec == "lz4")
-    return 1 < smallest / (_SIZE_LIMIT * deflated) < 1.15
 
 
 def _stretches(rows: _Rows) -> list[_Rows]:
     """A few short runs of rows, spread out, as a clip often starts or ends at rest."""
     row_bytes = rows.shape[1]
     if row_bytes <= _LZ4_REACH_BYTES:
-        count, length = 4, 4
+        count, length = (4, 4) if row_bytes <= _LZ4_REACH_BYTES / 4 else (2, 3)
     else:
         count, length = 2, 1 if row_bytes > _LONE_ROW_BYTES else 2
     count = max(1, min(count, len(rows) // length))
@@ -165,7 +176,7 @@ def _best(sizes: dict[Encoding, float], row_bytes: int, deflated: float) -> Enco
 
     def cost_ns(encoding: Encoding) -> float:
         plain_ns, literal_ns, match_ns = (
-            _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
+            _ZSTD_LEVEL_NS.get(encoding.level) or _DECODE_NS[encoding.codec]
         )
         stored_ns = literal_share * literal_ns + (1 - literal_share) * match_ns
         rows, size = encoding.chunk_rows, sizes[encoding]

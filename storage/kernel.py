@@ -243,7 +243,7 @@ def _checked_chunk(
     descriptor, held = load64(state, _DESCRIPTOR), state + STATE_BYTES
 
     if not path:
-        source = pieces[at, FETCHED]
+        source: int = pieces[at, FETCHED]
         crc_at = source + size
     elif load64(array, CODEC) == RAW and target and size == room and size >= FRAME_BYTES:
         source, crc_at = target, state + 8 * _CRC

@@ -3,7 +3,8 @@
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 # Memory bandwidth runs out before more would help.
@@ -25,28 +26,35 @@ def share_cores(readers: int) -> None:
 def run_together(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
     """Run `work` here and on up to `threads - 1` helpers; none is running when this ends.
 
-    Any one call of `work` must be able to finish the job alone. `stop` makes them all end soon.
+    Any one call of `work` must be able to finish the job alone, and may fail only before it has
+    taken a part of it. `stop` makes them all end soon.
     """
-    helpers: list[Future[None]] = []
     cores = usable_cores() // getattr(_thread, "readers", 1)
+    # A helper works only while it holds its gate, so one that starts late finds it shut.
+    gates = [threading.RLock() for _ in range(min(threads, cores, _MOST_THREADS) - 1)]
     try:
-        for _ in range(min(threads, cores, _MOST_THREADS) - 1):
-            try:
-                helpers.append(_pool().submit(work))
-            except RuntimeError:  # Python is shutting down, or may start no more threads.
-                break
+        with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
+            for gate in gates:
+                _pool().submit(_help, work, gate)
         work()
-        _finish(helpers)
+        _shut(gates)
     except BaseException:
         stop()
-        _finish(helpers)
+        _shut(gates)
         raise
 
 
-def _finish(helpers: list[Future[None]]) -> None:
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+def _help(work: Callable[[], None], gate: "threading.RLock") -> None:
+    if gate.acquire(blocking=False):
+        try:
+            work()
+        finally:
+            gate.release()
+
+
+def _shut(gates: "list[threading.RLock]") -> None:
+    for gate in gates:
+        gate.acquire()
 
 
 @cache

@@ -24,7 +24,7 @@ def lakes(tmp_path_factory):
     made = []
     for dtype, row_shape in ROW_TYPES:
         root, arrays, values = tmp_path_factory.mktemp("lake"), [], []
-        for codec, level in CODECS if dtype != "u1" else CODECS[:4]:
+        for codec, level in CODECS if dtype != "u1" else CODECS[:-2]:
             for chunk_rows in (1, 5):
                 clip = video(len(arrays), (LENGTH, *row_shape), dtype)
                 # Rows that no codec can shrink are stored in another way.

@@ -120,6 +120,15 @@ def test_size_against_compressed_npz(tmp_path, look, camera, stream, limit):
     assert_same(one.clip(0), clip)
 
 
+@pytest.mark.parametrize("look", ["flat", "textured"])
+def test_size_of_tiny_frames_against_compressed_npz(tmp_path, look):
+    clip = render_clip(11, size=32, look=look, camera="static").rgb
+    np.savez_compressed(npz := io.BytesIO(), clip)
+    written = Written(tmp_path, [clip])
+    assert written.arrays[0].shard_bytes <= 1.35 * len(npz.getvalue())
+    assert_same(written.clip(0), clip)
+
+
 def test_unlike_content_goes_to_separate_arrays(tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(16, 128, 256, 3), dtype="u1")
     written = Written(tmp_path, [noise, noise[[0] * 16], noise[::-1]])
