@@ -1,11 +1,25 @@
 """Which store serves a location."""
 
 import os
+import re
 from pathlib import Path
 
+from cliplake.errors import UsageError
+from cliplake.storage.clients import SCHEMES
 from cliplake.storage.local import LocalStore
 from cliplake.storage.store import Store
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
-    return LocalStore(Path(location).expanduser().resolve())
+    text = os.fspath(location)
+    if text.startswith(SCHEMES):
+        from cliplake.storage.remote import RemoteStore
+
+        return RemoteStore(text.rstrip("/"))
+    # `Path` drops the second slash of a URL, which would then name a folder here.
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", text):
+        raise UsageError(
+            f"{text}: a lake is a folder, or a URL that is given as a string and starts with "
+            f"{', '.join(SCHEMES)}; reach other object stores through their S3 endpoint"
+        )
+    return LocalStore(Path(text).expanduser().resolve())
