@@ -102,6 +102,16 @@ def _time(folder: Path, name: str, access: str, seed: int, check: bool = False) 
     return seconds(call) / request.frames.size
 
 
+def _load_into_cache(paths: set[Path]) -> None:
+    from benchmarks.peers_data import files
+
+    buffer = bytearray(1 << 18)
+    for file in (file for path in paths for file in files(path)):
+        with file.open("rb", buffering=0) as handle:
+            while handle.readinto(buffer):
+                pass
+
+
 def _drop_from_cache(peer: Any) -> None:
     from benchmarks.peers_data import files
 
@@ -130,6 +140,8 @@ def _time_cell(
         times = [pool.submit(_time, folder, name, access, one, check) for one in seeds]
         return 1 / sum(1 / (time.result() or 1) for time in times)
 
+    # A virtual machine may take idle pages back within seconds. NPZ is bound by inflating anyway.
+    _load_into_cache({path for n in names if n != "NPZ" for path in _peer(folder, n).paths()})
     for name in names:
         turn(name, 0, check=True)
     times: dict[str, list[float]] = {name: [] for name in names}
@@ -172,7 +184,7 @@ def _time_contents(folders: list[Path], accesses: list[str], cores: int) -> None
     if cores < usable_cores():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     from benchmarks.peers import PEERS
-    from benchmarks.peers_data import files, size_bytes
+    from benchmarks.peers_data import size_bytes
 
     barrier = _SPAWN.Barrier(cores)
     with ProcessPoolExecutor(cores, _SPAWN, _join_barrier, (barrier,)) as pool:
@@ -183,8 +195,7 @@ def _time_contents(folders: list[Path], accesses: list[str], cores: int) -> None
             cells = results["cells"].setdefault(str(cores), {})
             sizes = {name: sum(map(size_bytes, _peer(folder, name).paths())) for name in PEERS}
             results["bytes"] = sizes
-            for file in files(folder):
-                file.read_bytes()  # into the page cache
+            _load_into_cache({folder})
             results["small"][str(cores)] = _time_small_reads(folder)
             for access in sorted(accesses, key=lambda access: access == "cold"):
                 if access != "crop" or CONTENTS[folder.name].image_axes:

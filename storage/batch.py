@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 from cliplake.errors import CliplakeError, IndexingError, LakeError, ShapeError
 from cliplake.storage import kernel, layout, readahead
 from cliplake.storage.crop import Crop
-from cliplake.storage.kernel import Integers
+from cliplake.storage.pieces import (
+    CHUNK_BITS,
+    FETCHED,
+    KEY,
+    NOT_LOADED,
+    OUT_OF_RANGE,
+    UNKNOWN_ARRAY,
+    Integers,
+    plan_pieces,
+)
 from cliplake.storage.shards import ROW_BYTES, Shards, read_ranges
 from cliplake.storage.threads import run_together
 
@@ -35,9 +44,9 @@ class Batch:
         # Long runs of small rows make far fewer pieces than rows.
         capacity = min(rows.size, 2 * len(array) + (1 << 16))
         while True:
-            pieces = np.empty((capacity, kernel.FETCHED + 1), np.int64)
-            count, detail, work_rows, ordered = kernel.plan(shards.table, array, rows, pieces)
-            if count == kernel.NOT_LOADED:
+            pieces = np.empty((capacity, FETCHED + 1), np.int64)
+            count, detail, work_rows, ordered = plan_pieces(shards.table, array, rows, pieces)
+            if count == NOT_LOADED:
                 shards.load(array[(array >= 0) & (array < len(shards.table))])
             elif count < 0:
                 raise self._refusal(count, array[0], array[detail])
@@ -46,7 +55,7 @@ class Batch:
             else:
                 break
         pieces = pieces[:count]
-        self._pieces = pieces if ordered else pieces.take(pieces[:, kernel.KEY].argsort(), axis=0)
+        self._pieces = pieces if ordered else pieces.take(pieces[:, KEY].argsort(), axis=0)
         row_bytes = shards.table.item(array[0], ROW_BYTES)
         self._chunk_bytes = detail * row_bytes
         self._work = work_rows * row_bytes + count * _CHUNK_WORK
@@ -87,11 +96,11 @@ class Batch:
         return chunks, size_bytes
 
     def _announce(self) -> None:
-        keys = self._pieces[:, kernel.KEY]
+        keys = self._pieces[:, KEY]
         # Runs of adjacent chunks.
         gaps = np.flatnonzero(np.diff(keys) > 1)
         firsts, lasts = keys[np.r_[0, gaps + 1]], keys[np.r_[gaps, -1]]
-        numbers, chunks = np.divmod(firsts, 1 << kernel.CHUNK_BITS)
+        numbers, chunks = np.divmod(firsts, 1 << CHUNK_BITS)
         runs = zip(numbers.tolist(), chunks.tolist(), (lasts - firsts + 1).tolist(), strict=True)
         for number, in_array in groupby(runs, itemgetter(0)):
             bound = self._shards.bounds(number).item
@@ -100,18 +109,18 @@ class Batch:
 
     def _fetch(self) -> list[NDArray[np.uint8]]:
         """Get every chunk in one call of the store, and point the pieces at them."""
-        keys, chunk_of_piece = np.unique(self._pieces[:, kernel.KEY], return_inverse=True)
+        keys, chunk_of_piece = np.unique(self._pieces[:, KEY], return_inverse=True)
         ranges = [self._range(key) for key in keys.tolist()]
         parts = [np.frombuffer(p, np.uint8) for p in read_ranges(self._shards.store, ranges)]
         for part, (name, start, stop) in zip(parts, ranges, strict=True):
             if len(part) != stop - start:
                 raise layout.damage(self._shards.store.location, name, "is cut short")
         addresses = np.array([part.ctypes.data for part in parts])
-        self._pieces[:, kernel.FETCHED] = addresses[chunk_of_piece]
+        self._pieces[:, FETCHED] = addresses[chunk_of_piece]
         return parts
 
     def _range(self, key: int) -> tuple[str, int, int]:
-        number, chunk = divmod(key, 1 << kernel.CHUNK_BITS)
+        number, chunk = divmod(key, 1 << CHUNK_BITS)
         start, stop = self._shards.bounds(number)[chunk : chunk + 2].tolist()
         return self._shards.arrays[number].shard_file, start, stop
 
@@ -130,10 +139,10 @@ class Batch:
 
     def _refusal(self, reason: int, first: int, number: int) -> CliplakeError:
         arrays = self._shards.arrays
-        if reason == kernel.UNKNOWN_ARRAY:
+        if reason == UNKNOWN_ARRAY:
             return IndexingError(f"there is no array {number} among {len(arrays)}")
         array, other = arrays[number], arrays[first]
-        if reason == kernel.OUT_OF_RANGE:
+        if reason == OUT_OF_RANGE:
             return IndexingError(f"a row is outside the {array.rows:,} rows of {array.path}")
         return ShapeError(
             f"{other.path} holds {other.dtype} {other.row_shape} and {array.path} holds "

@@ -1,10 +1,10 @@
-"""The read loop, compiled and without the GIL: plan, then fetch, check, decode and place.
+"""The read loop, compiled and without the GIL: fetch, check, decode and place.
 
-A piece is a run of consecutive rows in one chunk. Pieces are sorted by chunk, so that a file is
-opened once, adjacent chunks are fetched together, and no chunk is decoded twice.
+Pieces come sorted by chunk, so that a file is opened once, adjacent chunks are fetched together,
+and no chunk is decoded twice.
 
-numba's cache watches this file alone, so all compiled functions are here. After changing a constant
-or an intrinsic that they use, touch it.
+numba's cache watches this file alone, so the whole loop is here. After changing a constant or an
+intrinsic that it uses, touch this file.
 """
 
 import os
@@ -20,6 +20,7 @@ from cliplake.storage.native import (
     compiled,
     fetch_add,
     internal,
+    least,
     load8,
     load16,
     load32,
@@ -30,6 +31,7 @@ from cliplake.storage.native import (
     store32,
     store64,
 )
+from cliplake.storage.pieces import CHUNK_BITS, COUNT, FETCHED, FIRST, KEY, TARGET, Integers
 from cliplake.storage.shards import (
     BLOSC_ZSTD,
     BOUNDS,
@@ -40,21 +42,12 @@ from cliplake.storage.shards import (
     PATH,
     RAW,
     ROW_BYTES,
-    ROW_TYPE,
-    ROWS,
     WIDTH,
     ZSTD,
 )
 
-Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
-# A piece: its array's number above its chunk's, its rows in the chunk, its first row in the
-# output, and the address of its chunk where that is already in memory.
-KEY, FIRST, COUNT, TARGET, FETCHED = range(5)
-CHUNK_BITS = 36
-# Why there is no plan.
-NOT_LOADED, UNKNOWN_ARRAY, UNLIKE_ROWS, OUT_OF_RANGE = -1, -2, -3, -4
 # What the threads of one read share. FAULT_KEY is the chunk that FAULT speaks of.
 NEXT_PIECE, STOP, FAULT, FAULT_KEY, CHUNKS_DECODED, BYTES_DECODED = range(6)
 UNREADABLE, ALTERED = -1, -2
@@ -69,54 +62,6 @@ _CHUNK_MASK = (1 << CHUNK_BITS) - 1
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 # A call returns after this much, so that Python can notice Ctrl-C.
 _TURN_BYTES = 32 << 20
-
-
-@compiled
-def plan(
-    table: Integers, array: Integers, rows: Integers, pieces: Integers
-) -> tuple[int, int, int, bool]:
-    """Fill `pieces`, if they fit.
-
-    Gives their number (or why there are none), the most rows in a chunk, an estimate of the rows to
-    decode, and whether the pieces are sorted already.
-    """
-    count = chunk_rows_max = work = 0
-    previous_key, ordered = -1, True
-    length = rows.shape[1]
-    for item in range(len(array)):
-        number = array[item]
-        if number < 0 or number >= len(table):
-            return UNKNOWN_ARRAY, item, 0, False
-        if table[number, ROW_TYPE] == 0:
-            return NOT_LOADED, item, 0, False
-        if table[number, ROW_TYPE] != table[array[0], ROW_TYPE]:
-            return UNLIKE_ROWS, item, 0, False
-        chunk_rows, array_rows = table[number, CHUNK_ROWS], table[number, ROWS]
-        if chunk_rows > chunk_rows_max:
-            chunk_rows_max = chunk_rows
-        at = 0
-        while at < length:
-            row = rows[item, at]
-            if row < 0 or row >= array_rows:
-                return OUT_OF_RANGE, item, 0, False
-            chunk = row // chunk_rows
-            first = row - chunk * chunk_rows
-            room = _least(_least(chunk_rows - first, array_rows - row), length - at)
-            run = 1
-            while run < room and rows[item, at + run] == row + run:
-                run += 1
-            key = number << CHUNK_BITS | chunk
-            if count < len(pieces):
-                pieces[count, KEY] = key
-                pieces[count, FIRST] = first
-                pieces[count, COUNT] = run
-                pieces[count, TARGET] = item * length + at
-            work += run if key == previous_key else first + run
-            ordered &= key >= previous_key
-            previous_key = key
-            count += 1
-            at += run
-    return count, chunk_rows_max, work, ordered
 
 
 @compiled
@@ -146,7 +91,7 @@ def decode(
             at = fetch_add(counters, NEXT_PIECE, grain)
             if at >= len(pieces):
                 break
-            limit = _least(at + grain, len(pieces))
+            limit = least(at + grain, len(pieces))
             # A chunk belongs to whoever takes its first piece.
             while 0 < at < limit and pieces[at, KEY] == pieces[at - 1, KEY]:
                 at += 1
@@ -157,7 +102,7 @@ def decode(
         row_bytes = load64(array, ROW_BYTES)
         end, first_row, stop_row = at, pieces[at, FIRST], 0
         while end < len(pieces) and pieces[end, KEY] == key:
-            first_row = _least(first_row, pieces[end, FIRST])
+            first_row = least(first_row, pieces[end, FIRST])
             if stop_row < pieces[end, FIRST] + pieces[end, COUNT]:
                 stop_row = pieces[end, FIRST] + pieces[end, COUNT]
             end += 1
@@ -196,11 +141,6 @@ def decode(
     fetch_add(counters, CHUNKS_DECODED, chunks)
     fetch_add(counters, BYTES_DECODED, decoded)
     return turn >= _TURN_BYTES
-
-
-@internal
-def _least(one: int, other: int) -> int:
-    return one if one < other else other
 
 
 @internal

@@ -86,6 +86,12 @@ def address(array: NDArray[Any]) -> int:
     return numba.int64(array.ctypes.data)  # type: ignore[no-any-return]
 
 
+@internal
+def least(one: int, other: int) -> int:
+    """`min`, whose version in numba is slow to compile."""
+    return one if one < other else other
+
+
 def _element(builder: Any, arguments: Any, bits: int) -> Any:
     """The pointer that an intrinsic's first two arguments, an address and an index, stand for."""
     pointer = builder.inttoptr(arguments[0], ir.IntType(bits).as_pointer())
