@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cliplake.catalog.locate import locate
 from cliplake.catalog.mapping import RESERVED_COLUMNS, free_name
 from cliplake.catalog.snapshot import FrameColumn, StreamInfo
-from cliplake.catalog.stream_index import StreamIndex
+from cliplake.catalog.stream_index import StreamIndex, widened
 from cliplake.catalog.tables import ROW_GROUP_ROWS, Catalog
 from cliplake.errors import RecipeError
 
@@ -89,7 +89,7 @@ def _column_dtype(info: StreamInfo) -> str | None:
     if not kinds <= set("biuf"):
         return None
     common = np.result_type(*dtypes, *[np.float32] * ("f" in kinds))
-    would_round = common.kind == "f" and any(d.kind in "iu" and d.itemsize == 8 for d in dtypes)
+    would_round = common.kind == "f" and "f" not in kinds  # int64 beside uint64
     return None if would_round or common.itemsize > 8 else common.name
 
 
@@ -133,7 +133,7 @@ def _frames(catalog: Catalog, clips: pl.DataFrame) -> Iterator[pa.Table]:
             if column.component is not None:
                 names = snapshot.streams[column.stream].columns
                 pieces = _component(pieces, _positions(part, names, column.component)[clip])
-            values[name] = _column(pieces, len(frame), column.dtype, column.depth)
+            values[name] = _column(column.stream, pieces, len(frame), column.dtype, column.depth)
             if column.stream == snapshot.recipe.timestamps and not column.depth:
                 time = pl.Series(values[name]).cast(pl.Float64, strict=False).fill_null(time)
         sample_id = part["sample_id"].to_arrow().take(clip)
@@ -158,7 +158,7 @@ def _listed_rows(catalog: Catalog, table: str, clips: pl.DataFrame) -> Iterator[
         for name, index in indexes.items():
             info = catalog.snapshot.streams[index.name]
             dtype, depth = str(_column_dtype(info)), len(info.shape or ()) - 1
-            rows[name] = _column(_read(index, keys[clip], row), len(row), dtype, depth)
+            rows[name] = _column(index.name, _read(index, keys[clip], row), len(row), dtype, depth)
         parts.append(pl.DataFrame(pa.table(rows)).lazy())
     if parts:
         yield pl.concat(parts, how="diagonal_relaxed")
@@ -203,12 +203,12 @@ def _component(pieces: Pieces, positions: Keys) -> Pieces:
     return picked
 
 
-def _column(pieces: Pieces, size: int, dtype: str, depth: int) -> pa.Array:
+def _column(stream: str, pieces: Pieces, size: int, dtype: str, depth: int) -> pa.Array:
     """Values as nested lists, with NULL wherever no piece has one."""
     arrays: list[pa.Array] = []
     order = np.full(size, -1)
     for at, values in pieces or [(np.empty(0, int), np.empty((0,) * (depth + 1), dtype))]:
-        array = pa.array(values.reshape(-1).astype(dtype))
+        array = pa.array(widened(values, np.dtype(dtype), stream).reshape(-1))
         for axis in range(depth, 0, -1):
             lists = math.prod(values.shape[:axis])
             array = pa.LargeListArray.from_arrays(np.arange(lists + 1) * values.shape[axis], array)

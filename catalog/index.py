@@ -63,6 +63,7 @@ def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
         revision=listing.files.revision,
         recipe=recipe,
         notes=records.notes,
+        lists_lengths=core_expression(recipe, records.table, "n_frames") is not None,
         has_families=core_expression(recipe, records.table, "family_id") is not None,
     )
     if not (base.files("clips") and recipe == base.snapshot.recipe and clips == base.read("clips")):

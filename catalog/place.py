@@ -10,11 +10,10 @@ import xxhash
 from cliplake.catalog.clips import update_clips
 from cliplake.catalog.convert import Placement, Receipt
 from cliplake.catalog.frames import derive_tables, frame_columns
-from cliplake.catalog.locate import main_video
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.streams import name_streams, summarise
 from cliplake.catalog.tables import PLACEMENTS, Catalog
-from cliplake.errors import SourceError
+from cliplake.catalog.timing import clip_lengths, guess_timed
 from cliplake.storage.layout import StoredArray
 
 IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
@@ -47,8 +46,11 @@ class Converted:
         return Converted(rows.sort("key", maintain_order=True), arrays, receipts)
 
 
-def place(catalog: Catalog, converted: Converted) -> Catalog:
-    """Add the placements that the catalog lacks; another writer may have added some."""
+def place(catalog: Catalog, converted: Converted, *, keep_timing: bool = False) -> Catalog:
+    """Add the placements that the catalog lacks; another writer may have added some.
+
+    `keep_timing` is for a part of what was placed before, which tells less than the whole did.
+    """
     new = converted.placements
     is_touched = pl.col("key").is_in(new["key"].unique().implode())
     old = catalog.scan("placements").filter(is_touched).collect()
@@ -56,11 +58,10 @@ def place(catalog: Catalog, converted: Converted) -> Catalog:
     if not len(new):
         return catalog
     new = name_streams(catalog.snapshot, new).sort("key", maintain_order=True)
-    n_frames = catalog.scan("clips").select("n_frames").collect()["n_frames"]
     fetched = dict(new.unique(["key", "origin"])["origin"].value_counts().iter_rows())
     left = {name: n - fetched.get(name, 0) for name, n in catalog.snapshot.unfetched.items()}
     catalog = catalog.changed(
-        streams=summarise(catalog.snapshot, new, n_frames),
+        streams=summarise(catalog.snapshot, new),
         unfetched={name: count for name, count in left.items() if count > 0},
     )
     # Sorted by stream, so that locating one reads few row groups.
@@ -72,15 +73,40 @@ def place(catalog: Catalog, converted: Converted) -> Catalog:
         return catalog
     old = old.filter(IS_CLIP, pl.col("key").is_in(keys.implode()))
     derived = [name for name, info in catalog.snapshot.streams.items() if info.derived]
+    revisited = old["key"].unique()
     if not new["origin"].is_in(derived).all():
-        held = pl.concat([old, new.filter(IS_CLIP)]).filter(~pl.col("origin").is_in(derived))
-        facts = _lengths(catalog, held, n_frames).join(_digests(catalog, held), on="key")
-        catalog = update_clips(catalog, facts.sort("key"))
+        is_sourced = IS_CLIP & ~pl.col("origin").is_in(derived)
+        catalog, redone = _with_clip_facts(catalog, pl.concat([old, new]), is_sourced, keep_timing)
+        if redone is not None:
+            keys = revisited = redone
     else:
         columns = (*frame_columns(catalog).values(), *catalog.snapshot.frame_columns.values())
         if not new["stream"].is_in([column.stream for column in columns]).any():
             return catalog
-    return derive_tables(catalog, keys.to_numpy(), revisited=old["key"].unique().to_numpy())
+    return derive_tables(catalog, keys.to_numpy(), revisited=revisited.to_numpy())
+
+
+def _with_clip_facts(
+    catalog: Catalog, touched: pl.DataFrame, is_sourced: pl.Expr, keep_timing: bool
+) -> tuple[Catalog, pl.Series | None]:
+    """Set the touched clips' lengths and digests. Gives every placed key if other clips change."""
+    listed = catalog.scan("clips").select("n_frames").collect()["n_frames"]
+    if not catalog.snapshot.lists_lengths:
+        listed = listed.clear(len(listed))
+    held, streams, redone = touched.filter(is_sourced), catalog.snapshot.streams, None
+    timed = {} if keep_timing else guess_timed(catalog.snapshot, held, listed)
+    counts = dict(held["stream"].value_counts().iter_rows())
+    elsewhere = [name for name in timed if streams[name].count > counts[name]]
+    if any(timed[name] != streams[name].timed for name in elsewhere):
+        everything = catalog.scan("placements").filter(is_sourced).collect()
+        timed = guess_timed(catalog.snapshot, everything, listed)
+        if any(timed[name] != streams[name].timed for name in timed):
+            held, redone = everything, everything["key"].unique().sort()
+    catalog = catalog.changed(
+        streams=streams | {n: msgspec.structs.replace(streams[n], timed=timed[n]) for n in timed}
+    )
+    facts = clip_lengths(catalog.snapshot, held, listed).join(_digests(catalog, held), on="key")
+    return update_clips(catalog, facts.sort("key")), redone
 
 
 def unplaced(catalog: Catalog, placements: pl.DataFrame) -> Catalog:
@@ -104,36 +130,6 @@ def with_arrays(catalog: Catalog, arrays: Sequence[StoredArray], used: pl.Series
         return catalog
     table = pl.DataFrame(rows, schema_overrides={"row_shape": pl.List(pl.Int64)})
     return catalog.appended("arrays", [table.to_arrow()])
-
-
-def _lengths(catalog: Catalog, held: pl.DataFrame, n_frames: pl.Series) -> pl.DataFrame:
-    """A clip is as long as its video; until that is fetched, as its longest timed stream."""
-    snapshot = catalog.snapshot
-    first = {name: info.first_frame for name, info in snapshot.streams.items() if info.timed}
-    video = {name: rank for rank, name in enumerate(main_video(snapshot))}
-    end = pl.col("length") + pl.col("stream").replace_strict(
-        first, default=None, return_dtype=pl.Int64
-    )
-    rank = pl.col("stream").replace_strict(video, default=None, return_dtype=pl.Int64)
-    lengths = (
-        held.with_columns(end=end, rank=rank)
-        .group_by("key")
-        .agg(
-            pl.col("id").first(),
-            video=pl.col("end").filter(pl.col("rank") == pl.col("rank").min()).first(),
-            longest=pl.col("end").max(),
-        )
-    )
-    lengths = lengths.with_columns(listed=n_frames.gather(lengths["key"]))
-    if snapshot.recipe.clips.n_frames is None:
-        known = pl.coalesce("video", pl.max_horizontal("longest", "listed"))
-        return lengths.select("key", n_frames=known)
-    for row in lengths.filter(pl.col("video") != pl.col("listed")).head(1).rows(named=True):
-        raise SourceError(
-            f"clip {row['id']!r}: the source lists {row['listed']} frames, but its video has "
-            f"{row['video']}; correct the file, or remove `n_frames` from the recipe"
-        )
-    return lengths.select("key", n_frames=pl.coalesce("listed", "video", "longest"))
 
 
 def _digests(catalog: Catalog, held: pl.DataFrame) -> pl.DataFrame:

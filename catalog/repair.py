@@ -61,7 +61,7 @@ def repair_lake(store: Store, executor: Executor | None) -> pl.DataFrame:
             if hurt & {*_INDEX_TABLES, *listed}:
                 catalog = _indexed_again(catalog, source(), hurt, whole)
             catalog = write_clips(catalog, catalog.read("clips"))
-            catalog = place(count_unfetched(catalog), Converted(whole, arrays))
+            catalog = place(count_unfetched(catalog), Converted(whole, arrays), keep_timing=True)
             wanted = _to_refetch(old, lost, is_record_lost="placements" in hurt)
             if not catalog.unfetched(wanted).head(1).collect().is_empty():
                 catalog, receipts = materialize(catalog, source(), wanted, executor)

@@ -28,6 +28,7 @@ class StreamInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: str  # the recipe's name for it, or for the file in which it was found
     source_key: str = ""  # its key in that file, where the recipe takes every key
     timed: bool
+    timed_is_guess: bool = False
     first_frame: int = 0
     access: Access = "oracle"
     columns: tuple[str, ...] | str = ()
@@ -54,6 +55,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     recipe: Recipe = Recipe()
     recipe_given: bool = False
     has_families: bool = False
+    lists_lengths: bool = False  # `n_frames` comes from the source, and not only from arrays
     notes: tuple[str, ...] = ()
     streams: dict[str, StreamInfo] = {}
     unfetched: dict[str, int] = {}  # assets not yet converted, by the recipe's stream name

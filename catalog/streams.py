@@ -6,12 +6,8 @@ import msgspec
 import polars as pl
 
 from cliplake.catalog.futures import streams_by_origin
-from cliplake.catalog.locate import main_video
 from cliplake.catalog.recipe import FUTURES_PREFIX, Stream
 from cliplake.catalog.snapshot import Snapshot, StreamInfo
-
-# Under this many frames, a length one off the clip's is as likely that of a 3×3 matrix.
-_LEAST_FRAMES_TO_TELL = 6
 
 
 def name_streams(snapshot: Snapshot, placements: pl.DataFrame) -> pl.DataFrame:
@@ -40,18 +36,14 @@ def name_streams(snapshot: Snapshot, placements: pl.DataFrame) -> pl.DataFrame:
     return joined.with_columns(stream=stream).select(placements.columns)
 
 
-def summarise(snapshot: Snapshot, new: pl.DataFrame, n_frames: pl.Series) -> dict[str, StreamInfo]:
-    """The snapshot's streams with the new placements counted in. `n_frames` is by clip key."""
+def summarise(snapshot: Snapshot, new: pl.DataFrame) -> dict[str, StreamInfo]:
+    """The snapshot's streams with the new placements counted in."""
     specs, streams = streams_by_origin(snapshot.recipe), dict(snapshot.streams)
-    new = new.filter(pl.col("stream").is_not_null())
-    lengths = _likely_lengths(snapshot, new, n_frames)
-    for (name,), rows in new.group_by("stream", maintain_order=True):
+    for (name,), rows in new.drop_nulls("stream").group_by("stream", maintain_order=True):
         info = streams.get(str(name))
         if info is None:
-            origin = rows["origin"][0]
-            timed = _follows_clips(str(name), rows, lengths, main_video(snapshot))
-            info = StreamInfo(origin=origin, source_key=rows["source_key"][0], timed=timed)
-            info = with_spec(info, specs[origin])
+            origin, key = rows.select("origin", "source_key").row(0)
+            info = with_spec(StreamInfo(origin=origin, source_key=key, timed=False), specs[origin])
         shapes = [*rows["shape"].unique().to_list(), *[info.shape] * bool(info.count)]
         streams[str(name)] = msgspec.structs.replace(
             info,
@@ -64,10 +56,15 @@ def summarise(snapshot: Snapshot, new: pl.DataFrame, n_frames: pl.Series) -> dic
 
 def with_spec(info: StreamInfo, spec: Stream) -> StreamInfo:
     """What the recipe states wins over what was inferred."""
-    timed = info.timed or spec.time_axis not in (0, "auto") if spec.timed is None else spec.timed
+    stated = spec.timed
+    if spec.table or info.origin.startswith(FUTURES_PREFIX):
+        stated = False
+    elif stated is None and spec.time_axis not in (0, "auto"):
+        stated = True
     return msgspec.structs.replace(
         info,
-        timed=timed and not spec.table and not info.origin.startswith(FUTURES_PREFIX),
+        timed=info.timed if stated is None else stated,
+        timed_is_guess=stated is None,
         first_frame=spec.first_frame,
         access=spec.access,
         columns=spec.columns,
@@ -80,25 +77,3 @@ def common_shape(shapes: Sequence[Sequence[int | None] | None]) -> tuple[int | N
     if len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
         return None
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*known, strict=True))
-
-
-def _likely_lengths(snapshot: Snapshot, new: pl.DataFrame, n_frames: pl.Series) -> pl.DataFrame:
-    """Each clip's length if known, else that of its video, else that of its largest array."""
-    own = new.filter(~pl.col("origin").str.starts_with(FUTURES_PREFIX), pl.col("length") > 0)
-    size = pl.col("shape").list.eval(pl.element().product()).list.first()
-    ranked = own.sort(pl.col("stream").is_in(main_video(snapshot)), size, "length")
-    lengths = ranked.group_by("key").agg(n_frames=pl.col("length").last())
-    return lengths.with_columns(n_frames.gather(lengths["key"]).fill_null(lengths["n_frames"]))
-
-
-def _follows_clips(
-    name: str, rows: pl.DataFrame, lengths: pl.DataFrame, video: Sequence[str]
-) -> bool:
-    if rows["length"].null_count() or name.startswith(FUTURES_PREFIX):
-        return False
-    rows = rows.join(lengths, on="key")
-    offsets = set(rows["length"] - rows["n_frames"])
-    if name in video or offsets == {0}:
-        return True
-    is_telling = (rows["n_frames"] >= _LEAST_FRAMES_TO_TELL).any() or rows["length"].n_unique() > 1
-    return bool(offsets) and offsets <= {-1, 0, 1} and is_telling

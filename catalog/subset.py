@@ -48,7 +48,7 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
         for table in ("objects", "events"):
             if getattr(catalog.snapshot.recipe.clips, table) is not None:
                 subset = subset.replaced(table, catalog.scan(table).filter(is_listed))
-        subset = place(count_unfetched(subset), converted)
+        subset = place(count_unfetched(subset), converted, keep_timing=True)
         return commit(store, lambda _: subset)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from cliplake.catalog.stream_index import widened
 from cliplake.errors import IndexingError, ShapeError, UsageError
 from cliplake.query.gather import StreamItems, View
 from cliplake.query.indexing import (
@@ -54,7 +55,7 @@ class LazyArray:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The source's dtype or, where clips differ, one that holds all their values exactly."""
+        """The source's dtype or, where clips differ, NumPy's common one. A read never rounds."""
         if len(self._views) == 1:
             return next(iter(self._views.values())).dtype
         dtypes = {view.dtype: number for number, view in self._views.items()}
@@ -62,11 +63,7 @@ class LazyArray:
             return next(iter(dtypes))
         kinds = {dtype.kind for dtype in dtypes}
         if len(kinds) == 1 or kinds <= set("biufc"):
-            common = np.result_type(*dtypes)
-            if common.kind not in "fc" or not any(
-                d.kind in "iu" and d.itemsize > 4 for d in dtypes
-            ):
-                return common
+            return np.result_type(*dtypes)
         raise self._differing("dtype", dtypes, "select clips of one dtype")
 
     @property
@@ -158,7 +155,8 @@ class LazyArray:
         for number, view in self._views.items():
             at = np.flatnonzero(numbers == number)
             where: Any = (*np.unravel_index(at, shape[:item_axes]), *map(slice, view.shape))
-            values[where] = LazyArray(self._stream, positions[at], {number: view}).read()
+            part = LazyArray(self._stream, positions[at], {number: view}).read()
+            values[where] = widened(part, values.dtype, self.name)
             mask[where[: mask.ndim]] = True
         return values, mask
 
@@ -229,7 +227,7 @@ class LazyArray:
                 stream.read(positions, offsets[numbers], within, out)
             elif len(at := np.flatnonzero(np.isin(numbers, members))):
                 values = stream.read(positions[at], offsets[numbers[at]], within)
-                by_item[at] = values.reshape(len(at), -1)
+                by_item[at] = widened(values, by_item.dtype, self.name).reshape(len(at), -1)
 
     def _fill_with_progress(self, positions: Integers, by_item: NDArray[Any]) -> None:
         from cliplake.catalog.tasks import progress_bar

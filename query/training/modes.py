@@ -1,10 +1,12 @@
 """Which streams each access mode may read."""
 
+import math
 import re
 
 from cliplake.catalog.locate import main_video
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
-from cliplake.catalog.snapshot import Snapshot
+from cliplake.catalog.snapshot import Snapshot, StreamInfo
+from cliplake.catalog.timing import LEAST_FRAMES_TO_TELL
 from cliplake.errors import UsageError
 from cliplake.query.engine import Engine
 from cliplake.query.items import Items
@@ -60,6 +62,19 @@ def require_input(engine: Engine, mode: Access, stream: str) -> None:
                 f"{name!r} is for the {access}, so it cannot be a {mode}'s input; pass it in "
                 f'labels=, use mode="{access}", or declare it with access="{mode}"'
             )
+        if info and info.timed_is_guess and not info.timed and _may_span_time(info):
+            raise UsageError(
+                f"{name!r} has shape {info.shape}, not one row a frame, so its future cannot be "
+                f"cut off for a {mode}; if it has no time axis, declare it with timed=false, and "
+                "if time is not its first axis, give its time_axis"
+            )
+
+
+def _may_span_time(info: StreamInfo) -> bool:
+    """Anything larger than a camera matrix may be a signal at another rate."""
+    return info.shape is None or any(
+        (size or math.inf) >= LEAST_FRAMES_TO_TELL for size in info.shape
+    )
 
 
 def require_control(engine: Engine, mode: Access, stream: str, *, may_see_future: bool) -> None:
