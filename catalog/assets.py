@@ -41,7 +41,7 @@ class AssetFinder:
                 f"{records.locate(row['record'])}: clip {row['id']!r} needs "
                 f"{row['archive'] or row['path']} for stream {origin!r}, which is not in "
                 f"{self._files.location}{lookup} ({len(absent)} clips lack a file); restore it, "
-                "or give the stream `optional = true` in the recipe"
+                "give the stream `optional = true` in the recipe, or use --catalog-only and fetch"
             )
         rows = rows.with_columns(origin=pl.lit(origin), missing=pl.col("missing") & stream.optional)
         return rows.select(SOURCES.names()).cast(SOURCES).sort("key")
@@ -59,8 +59,23 @@ class AssetFinder:
                 f"the asset index lists {path} (stream {origin!r}) more than once, with different "
                 "locations or hashes; keep only the row of the live copy"
             )
+        wanted = self._preferring_extracted(wanted)
         return rows.join(wanted, on="path", how="left", maintain_order="left").with_columns(
             archive=pl.coalesce("archive_right", "archive"), path=pl.coalesce("member", "path")
+        )
+
+    def _preferring_extracted(self, wanted: pl.DataFrame) -> pl.DataFrame:
+        """A downloader leaves members at their paths, and no archive; hashes vouch for them."""
+        if self._files.remote:
+            return wanted
+        absent = [name for name in wanted["archive"].unique() if name and not self._stamp(name)]
+        if not absent:
+            return wanted
+        is_extracted = pl.col("archive").is_in(absent) & pl.col("sha256").is_not_null()
+        is_extracted &= pl.col("path").is_in(list(self._files.names()))
+        return wanted.with_columns(
+            pl.when(~is_extracted).then(name).alias(name)
+            for name in ("archive", "member", "archive_sha256")
         )
 
     def _with_stamps(self, rows: pl.DataFrame, stream: Stream) -> pl.DataFrame:

@@ -44,7 +44,7 @@ def open_container(files: Files, path: str) -> Iterator[Container]:
 
 
 def _kind(files: Files, path: str) -> str:
-    if kind := "images" if "*" in path else kind_of(path):
+    if kind := kind_of(path) or ("images" if "*" in path else None):
         return kind
     if files.stat(path) is None:
         if any(files.stat(f"{path or '.'}/{name}") for name in _ZARR_METADATA):

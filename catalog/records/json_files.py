@@ -53,7 +53,16 @@ def document_block(document: Any, key: str | None, where: str, max_rows: int | N
     """The records of a document: its list, the list under `key`, or the object itself.
 
     An object of records, under `key` or with the key "" at the top, gives each its key as `key`.
+    A key such as "train|test" joins those lists, and gives each record the name of its own.
     """
+    if isinstance(document, list):  # one of several manifests may be a bare list
+        key = None
+    if key and "|" in key and key not in _keys(document):
+        names = [name for name in key.split("|") if name in _keys(document)]
+        column = "split" if "train" in key.lower() else "list"
+        if names and all(isinstance(document[name], list) for name in names):
+            document = [{column: n} | _as_record(value) for n in names for value in document[n]]
+            key = None
     for part in [] if not key else [key] if key in _keys(document) else key.split("."):
         found = [name for name in _keys(document) if name.lower() == part.lower()]
         if not found:

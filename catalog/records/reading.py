@@ -184,4 +184,6 @@ def _plain(kind: pa.DataType) -> pa.DataType:
         return pa.list_(_plain(kind.value_type))
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _plain(field.type)) for field in kind])
+    if pa.types.is_duration(kind):  # DuckDB's intervals round it, and Arrow cannot write them
+        return pa.int64()
     return pa.float32() if pa.types.is_float16(kind) else kind

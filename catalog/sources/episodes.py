@@ -149,6 +149,11 @@ def _draft(files: Files, part: str, paths: Sequence[str], notes: list[str]) -> d
         seen = any(is_video(name, header) for one in headers for header in one.values())
         return {part: replace(where, key=key or None, access="student" if seen else "oracle")}
     streams = every_array(where, video_keys(headers), f"all_{part}")
+    for key in sorted(k for k in keys if any(k in h and len(h[k].shape) == 5 for h in headers)):
+        notes.append(
+            f"Check: {key} has five axes, and its first is taken for time. If it holds views "
+            "first, give it a stream with time_axis = 1; if clips, save one clip a file."
+        )
     with_actions = [path for path, one in zip(paths, headers, strict=True) if "action" in one]
     if with_actions and PurePosixPath(paths[0]).suffix.lower() == ".npz":
         is_late, note = dreamer.actions_come_late(files, with_actions)

@@ -33,7 +33,7 @@ from cliplake.catalog.sources.manifest_streams import (
     shows_colour,
 )
 from cliplake.catalog.sources.manifest_survey import Survey, survey
-from cliplake.catalog.sources.streams import listed
+from cliplake.catalog.sources.streams import folder_of, listed
 from cliplake.errors import RecipeError, SourceError
 
 
@@ -63,6 +63,14 @@ def detect(files: Files) -> Recipe | None:
     table = with_file_names(read_records(files, patterns, records=key, keep=True)).table
     fields = fields_of(table.drop_columns(["manifest_file", "manifest_files"]))
 
+    if {"sample_id", "digest", "npz"} <= set(table.column_names):
+        # An export to NPZ: its other paths name files of the dataset that it came from.
+        fields = [
+            one
+            for one in fields
+            if one.name == "npz" or not (one.names_files or one.may_name_folders)
+        ]
+
     index, archive = None, next((field for field in fields if field.names_archives), None)
     if found.index:
         index, indexed = draft_index(places, found.index, paths, notes)
@@ -72,6 +80,8 @@ def detect(files: Files) -> Recipe | None:
         located = [Location(f, f.sql, tuple(f.texts), f.name) for f in fields if f.names_files]
     else:
         located = find_locations(locator, fields, index is not None)
+    if patterns == ("selection.jsonl",):  # a downloader fetches only the files of one mode
+        located = [replace(one, optional=True) for one in located]
     own = [one for one in located if not is_bank_file(one, located)]
     if not any(map(holds_arrays, own)) or _is_a_bystander(files, found, own, len(table)):
         if files.only in patterns and not kind_of(files.only):
@@ -81,6 +91,8 @@ def detect(files: Files) -> Recipe | None:
                 "recipe (docs/recipes.md)"
             )
         return None
+    if not (files.only or index or archive) and (unlisted := _unlisted_files(files, table, own)):
+        notes.append(f"Check: no record names {listed(unlisted)}; they are left out.")
     archive_sql = locator.archives(archive) if archive else None
     streams, videos = draft_streams(places, own, archive_sql, notes)
     recipe = Recipe(
@@ -173,6 +185,17 @@ def _is_a_bystander(files: Files, found: Survey, own: Sequence[Location], rows: 
     kinds = [kind_of(one.examples[0]) for one in own]
     kinds = [kind for kind in kinds if kind not in ("images", "json", "zarr")]
     return sum(kind_of(name) in kinds for name in files.names()) > 2 * rows * len(kinds)
+
+
+def _unlisted_files(files: Files, table: pa.Table, own: Sequence[Location]) -> list[str]:
+    """Files that lie beside those of the clips, are of their kind, and belong to no clip."""
+    columns = evaluate("streams", table, {str(at): cast(one.sql) for at, one in enumerate(own)})
+    paths = (path for column in columns for path in column.to_pylist() if path)
+    known = {path.replace("\\", "/").removeprefix("./") for path in paths}
+    places = {(folder_of(path), kind_of(path)) for path in known if kind_of(path) != "json"}
+    if any("*" in path for path in known):
+        return []
+    return [n for n in files.names() if n not in known and (folder_of(n), kind_of(n)) in places]
 
 
 def _listed_rows(fields: Sequence[Field], name: str) -> str | None:

@@ -126,8 +126,19 @@ def _look_into(files: Files, paths: Sequence[str], found: Findings) -> tuple[boo
         found.documents[paths[0]] = {k: v for k, v in document.items() if k not in lists}
     if lists:
         key = max(lists, key=lambda key: (_mentions_arrays(str(lists[key][0])), len(lists[key])))
-        return True, key
+        alike = [name for name in lists if _form(lists[name]) == _form(lists[key])]
+        is_parted = all(isinstance(document.get(name), list) for name in alike)
+        return True, "|".join(alike) if is_parted else key
     return bool(words & BANK_WORDS), None
+
+
+def _form(records: list[Any]) -> frozenset[str]:
+    """Equal for lists that are parts of one, such as "train" and "test"."""
+    first = records[0]
+    if not isinstance(first, dict):
+        return frozenset([str(kind_of(first))])
+    naming = [name for name, value in first.items() if _mentions_arrays(str(value))]
+    return frozenset(naming or first)
 
 
 def _record_lists(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
