@@ -1,5 +1,6 @@
 """`gc`: removing the files that no snapshot needs."""
 
+import errno
 from contextlib import nullcontext
 
 import polars as pl
@@ -34,10 +35,21 @@ def collect_garbage(store: Store, keep: int | None, *, dry_run: bool) -> pl.Data
         ]
         if not dry_run:
             # A writer that has lost its lease may have a commit on its way; this takes its number.
-            if oldest != latest.oldest_kept or (store.remote and orphans):
-                after = replace(latest, number=latest.number + 1, oldest_kept=oldest)
-                if not publish_snapshot(store, after):
+            must_commit = oldest != latest.oldest_kept or (store.remote and orphans)
+            after = replace(latest, number=latest.number + 1, oldest_kept=oldest)
+            try:
+                if must_commit and not publish_snapshot(store, after):
                     raise LakeError(f"{store.location} was committed to during gc; run it again")
-            for name, _ in orphans:
-                store.delete(name)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                # On a full disk the files have to go first.
+                _delete(store, orphans)
+                publish_snapshot(store, after)
+            _delete(store, orphans)
     return pl.DataFrame(orphans, schema={"file": pl.String, "size_bytes": pl.Int64}, orient="row")
+
+
+def _delete(store: Store, files: list[tuple[str, int]]) -> None:
+    for name, _ in files:
+        store.delete(name)

@@ -91,8 +91,8 @@ def _indexed_again(
     # Placements go by key, so the source must give each clip and bank the one that it had.
     keys = catalog.scan("sources").select("key", "id", is_clip=IS_CLIP)
     clips = catalog.scan("clips").select(id="sample_id").with_row_index("key")
-    keys = pl.concat([keys, clips.with_columns(is_clip=True)], how="vertical_relaxed").collect()
-    moved = placements.with_columns(is_clip=IS_CLIP).join(keys, on=keys.columns, how="anti")
+    known = pl.concat([keys, clips.with_columns(is_clip=True)], how="vertical_relaxed").collect()
+    moved = placements.with_columns(is_clip=IS_CLIP).join(known, on=known.columns, how="anti")
     if len(moved):
         raise DamageError(
             f"{catalog.store.location}: its list of clips is damaged, and the source no longer "

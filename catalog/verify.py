@@ -19,7 +19,7 @@ from cliplake.storage.layout import StoredArray
 from cliplake.storage.store import Store
 from cliplake.storage.verify import check_array
 
-_FINDINGS = pl.Schema({"file": pl.String, "problem": pl.String, "clips": pl.List(pl.String)})
+_FINDINGS = pl.Schema({"file": pl.String(), "problem": pl.String(), "clips": pl.List(pl.String)})
 _FILES_A_TASK = 8
 _READ_BYTES = 16 << 20
 

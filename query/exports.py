@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import duckdb
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -39,7 +40,13 @@ def export_as(selection: "Selection", path: Path, form: str, streams: Names) -> 
     if not len(selection):
         raise UsageError("the selection is empty, so there is nothing to export; check the query")
     with reporting_faults(selection.engine.catalog.store), _new_path(path) as draft:
-        writers[form](selection, draft, streams)
+        try:
+            writers[form](selection, draft, streams)
+        except duckdb.IOException as error:
+            raise UsageError(f"cannot write {path}: {error}; choose another path") from error
+        except OSError as error:
+            error.filename = error.filename or str(path)
+            raise
 
 
 @contextmanager

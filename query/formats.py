@@ -63,7 +63,9 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return value.bin.encode("base64")
     if isinstance(dtype, pl.Decimal):
         return value.cast(pl.Float64 if dtype.scale else pl.Int128)
-    if not any(name in str(dtype) for name in ("Binary", "Decimal")):
+    if isinstance(dtype, pl.Map) and dtype.key != pl.String:
+        return value.map.entries()
+    if not any(name in str(dtype) for name in ("Binary", "Decimal", "Map")):
         return value
     if isinstance(dtype, pl.Struct):
         return value.struct.with_fields(_plain(pl.field(f.name), f.dtype) for f in dtype.fields)  # type: ignore[arg-type]

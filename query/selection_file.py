@@ -25,6 +25,8 @@ from cliplake.query.table import item_tables
 
 
 def export(engine: Engine, items: Items, provenance: Provenance, path: Path) -> None:
+    if path.is_dir() or path.name == "-":
+        raise UsageError(f"cannot export to {path}; name a file, such as selection.jsonl")
     snapshot = engine.snapshot
     meta = {
         "format_version": FORMAT_VERSION,

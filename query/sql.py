@@ -157,4 +157,8 @@ def _data_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
         while name in columns:
             name += "_1"
         columns[name] = column
-    return pl.DataFrame(pa.table(columns))
+    try:
+        return pl.DataFrame(pa.table(columns))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        types = ", ".join(dict.fromkeys(map(str, relation.types)))
+        raise QueryError(f"a DataFrame cannot hold one of {types}; cast it to VARCHAR") from error

@@ -48,6 +48,8 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
 
 
 def stream_array(engine: Engine, items: Items, stream: str) -> LazyArray:
+    if stream.startswith(FUTURES_PREFIX):  # its placements go by bank, not by clip
+        return futures_array(engine, items, stream.removeprefix(FUTURES_PREFIX))
     if stream == IS_PAD and items.kind == "ranges":
         return _lazy_array(stream, _pad_index(engine), items, engine.sample_ids)
     info = engine.snapshot.streams.get(stream)

@@ -13,6 +13,7 @@ from cliplake.errors import TooLargeError, UsageError
 from cliplake.query.analysis.columns import as_names, beside, by_cohort, columns_of, number_rows
 from cliplake.query.items import Integers
 from cliplake.query.table import column_names
+from cliplake.query.training.identity import fingerprint
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Names, Selection
@@ -94,9 +95,10 @@ def _weighted(
         if not hasattr(sampler, "probabilities"):
             raise UsageError(f"sampler must come from sel.sampler(), not be {sampler!r:.80}")
         probabilities: Shares = sampler.probabilities()
-        if len(probabilities) != len(items):
+        own = fingerprint(selection.engine, selection.items)
+        if len(probabilities) != len(items) or getattr(sampler, "fingerprint", own) != own:
             raise UsageError(
-                f"the sampler draws from {len(probabilities):,} items, but the selection has "
+                f"the sampler draws from {len(probabilities):,} items that are not the selection's "
                 f"{len(items):,}; make the sampler from this selection"
             )
         if items.offsets is not None:

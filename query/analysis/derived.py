@@ -19,7 +19,7 @@ from cliplake.catalog.convert import (
     receipt_path,
     store_array,
 )
-from cliplake.catalog.recipe import Access
+from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.catalog.snapshot import StreamInfo
 from cliplake.catalog.tables import Catalog, commit, latest_catalog, writing_to
 from cliplake.catalog.tasks import progress_bar, run_tasks
@@ -263,7 +263,14 @@ def _commit(
     items = selection.items.explicit()
     frames = pl.DataFrame({"key": pl.Series(items.key, dtype=pl.Int32), "frames": items.count})
     rows = frames.with_columns(item_labels(items)).join(converted.placements, on=["key", "item"])
+    info = msgspec.structs.replace(info, timed_is_guess=timed is None)
     if timed is None:
+        is_in_doubt = (pl.col("frames") == UNKNOWN) & pl.col("length").is_not_null()
+        for clip in rows.filter(is_in_doubt)["id"].head(1):
+            raise UsageError(
+                f"stream {info.origin!r}: the length of clip {clip!r} is unknown, so the first "
+                "axis may or may not be time; pass timed=True or timed=False"
+            )
         timed = items.kind != "frames" and rows["length"].eq_missing(rows["frames"]).all()
     elif timed:
         is_longer = (pl.col("length") > pl.col("frames")) & (pl.col("frames") != UNKNOWN)
@@ -284,7 +291,8 @@ def _inputs_digest(selection: "Selection", streams: Sequence[str]) -> str:
         hasher.update(b"" if numbers is None else numbers.astype(np.int64).tobytes())
     is_selected = pl.col("key").is_in(pl.Series(items.key, dtype=pl.Int32).unique().implode())
     for name in (name for stream in streams for name in engine.stream_names(stream)):
-        placed = engine.catalog.scan("placements").filter(is_selected, stream=name)
+        is_read = is_selected | name.startswith(FUTURES_PREFIX)  # a bank has a key of its own
+        placed = engine.catalog.scan("placements").filter(is_read, stream=name)
         digests = placed.sort("key", "item").select(pl.col("digest").str.join()).collect().item()
         info = engine.snapshot.streams.get(name)
         timing = info and (info.timed, info.first_frame)

@@ -110,6 +110,8 @@ def _joined(
     table = table.cast(dict.fromkeys(keys[1:], pl.Int64), strict=False)
     extra = [name for name in by if name in table.columns and name not in known]
     wanted, items = columns_of(selection, keys), np.arange(len(selection))
+    for name in (name for name in by if name in table.columns and name in known):
+        _require_same_labels(selection, table, [key for key in keys if key != name], name)
     # Several rows an item are runs, such as models or horizons. Each run is due a score an item.
     if table.select(keys).n_unique() < len(table):
         named = table.select(*keys, *extra)
@@ -138,6 +140,22 @@ def _joined(
     if not values:
         raise UsageError(f"scores need a column of numbers, but have {dict(table.schema)}")
     return items, pl.DataFrame(values), pl.DataFrame([rows[name] for name in extra])
+
+
+def _require_same_labels(
+    selection: "Selection", table: pl.DataFrame, keys: Sequence[str], name: str
+) -> None:
+    """The selection's column does the grouping, so the table's may only be a copy of it."""
+    own = columns_of(selection, [*keys, name])
+    if name in ("sample_id", "frame", "start", "stop") or own[name].dtype.is_nested():
+        return
+    given = table.select(*keys, pl.col(name).cast(own[name].dtype, strict=False))
+    others = given.join(own, keys, "semi").join(own, own.columns, "anti", nulls_equal=True)
+    if len(others):
+        raise UsageError(
+            f"scores have {describe_row(others, 0)}, but the selection's {name!r} differs there; "
+            "rename that column of the scores to group by it, or drop it to use the selection's"
+        )
 
 
 def _is_number(dtype: pl.DataType) -> bool:

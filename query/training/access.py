@@ -54,10 +54,11 @@ def build_dataset(
     if not len(items):
         raise UsageError("the selection is empty, so it has no examples; widen its query")
     may_see_future = bool(allow_future_inputs) or mode == "oracle"
+    controls = as_names(controls)
     if streams is None:
         streams = modes.default_streams(engine, items, mode)
+        streams = [name for name in streams if name not in controls]
     inputs = [name for name in as_names(streams) if name not in (TIMESTAMPS, IS_PAD)]
-    controls = as_names(controls)
     labels = [name for name in as_names(labels) if name != IS_PAD]
     for name in inputs:
         modes.require_input(engine, mode, name)

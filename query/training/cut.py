@@ -46,7 +46,7 @@ def cut_items(
     boundary, blocks = engine.snapshot.recipe.observed_frames, len(items.key)
     require_whole(1, context=1 if context is None else context)
     require_whole(0, horizon=0 if horizon is None else horizon)
-    least_targets = max(horizon or 0, needs_targets)
+    least_targets = max(horizon or 0, int(needs_targets))
     if items.kind == "frames" and (least_targets or context not in (None, 1)):
         raise UsageError("single frames cannot be cut; make ranges with around() or windows()")
 

@@ -37,7 +37,8 @@ def test_round_trip(lake, tmp_path, kind):
 
 
 def test_lines_and_meta(lake, tmp_path):
-    query = "select 'c1' sample_id, 'nan'::double a, [1e0, 'inf'] b, 0.25 c, {'d': 'x'::blob} e"
+    query = """select 'c1' sample_id, 'nan'::double a, [1e0, 'inf'] b, 0.25 c, {'d': 'x'::blob} e,
+        map {1: 2} m"""
     (line,) = read_lines(lake.select(query).export(tmp_path / "selection.jsonl"))
     assert (line["a"], line["b"], line["c"], line["e"]) == (None, [1.0, None], 0.25, {"d": "eA=="})
     assert (line["family_id"], line["mass"], len(line["digest"])) == ("f0", 1.0, 32)
