@@ -22,6 +22,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
+from time import sleep
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,6 +135,7 @@ def _time_cell(
     def turn(name: str, seed: int, check: bool = False) -> float:
         if access == "cold" and not check:
             _drop_from_cache(_peer(folder, name))
+        sleep(0.002)  # The reader before may still be winding down on another core.
         if pool is None or _peer(folder, name).threaded:
             return _time(folder, name, access, seed * cores, check)
         seeds = range(seed * cores, (seed + 1) * cores)
