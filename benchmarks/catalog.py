@@ -31,6 +31,8 @@ COHORT = """select sample_id from clips
     where split = 'train' and geometry = 'rigid' and 'enriched' in cohorts"""
 _CLI = str(Path(sys.executable).with_name("cliplake"))
 Row = tuple[str, str, str, str]
+Show = Callable[[float], str]
+Figure = tuple[str, float, float | None, Show]  # what, its value, its limit, and how to print them
 
 
 def big_source(scale: int = 1, cache: Path = CACHE) -> Path:
@@ -72,34 +74,41 @@ def filled_lake(scale: int = 1, cache: Path = CACHE) -> Path:
 
 
 def ingest(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    scale = options.scale
-    time_s, peak_bytes = _ingest(big_source(scale, options.cache), scratch / "lake")
-    yield _timed("catalog-only ingest, with detection", time_s, 20 * _allowance(scale))
-    yield _sized("its peak memory", peak_bytes, 2e9 * _allowance(scale))
-    if not (cached := options.cache / f"lake-{scale}").exists():
-        shutil.move(scratch / "lake", cached)
+    def figures(scale: int) -> Iterator[Figure]:
+        time_s, peak_bytes = _ingest(big_source(scale, options.cache), scratch / f"lake-{scale}")
+        yield "catalog-only ingest, with detection", time_s, 20, duration
+        yield "its peak memory", peak_bytes, 2e9, _megabytes
+
+    return _at_scale(figures, options.scale)
 
 
 def query(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    path, allowance = filled_lake(options.scale, options.cache), _allowance(options.scale)
-    limit_s = 0.1 if options.scale == 1 else 0.15
-    yield _timed("open", median_seconds(lambda: cliplake.open(path)), limit_s)
-    count = "select count(*) from clips"
-    yield _timed("open and count", median_seconds(lambda: cliplake.open(path).sql(count)), limit_s)
-    lake = cliplake.open(path)
-    yield _timed("first cohort query to a LazyArray", seconds(lambda: lake.select(COHORT)["rgb"]))
-    time_s = median_seconds(lambda: lake.select(COHORT)["rgb"])
-    yield _timed(f"cohort query ({len(lake.select(COHORT)):,} clips)", time_s, 0.05 * allowance)
-    every = lake.select()
-    time_s = median_seconds(lambda: len(every.windows(16)))
-    yield _timed(f"windows(16) ({len(every.windows(16)):,})", time_s, 0.01 * allowance)
-    tracemalloc.start()
-    len(every.windows(16))
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    yield _sized("its peak NumPy and Python memory", peak_bytes, 1e7 * allowance)
-    time_s = median_seconds(lambda: every.export(scratch / "selection.jsonl"), repeats=1)
-    yield _timed(f"export of {len(every):,} clips", time_s, 2.5 * allowance)
+    def figures(scale: int) -> Iterator[Figure]:
+        path = filled_lake(scale, options.cache)
+        time_s = median_seconds(lambda: cliplake.open(path).sql("select count(*) from clips"))
+        yield "open, and count the clips", time_s, 0.1, duration
+        time_s = median_seconds(lambda: cliplake.open(path).select(COHORT)["rgb"], repeats=3)
+        yield "open, and a first cohort query to a LazyArray", time_s, None, duration
+        lake = cliplake.open(path)
+        time_s = median_seconds(lambda: lake.select(COHORT)["rgb"])
+        yield (
+            f"cohort query to a LazyArray ({len(lake.select(COHORT)):,} clips)",
+            time_s,
+            0.05,
+            duration,
+        )
+        every = lake.select()
+        time_s = median_seconds(lambda: len(every.windows(16)))
+        yield f"windows(16) ({len(every.windows(16)):,})", time_s, 0.01, duration
+        tracemalloc.start()
+        len(every.windows(16))
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield "its peak NumPy and Python memory", peak_bytes, 1e7, _megabytes
+        time_s = seconds(lambda: every.export(scratch / f"selection-{scale}.jsonl"))
+        yield f"export of {len(every):,} clips", time_s, 2.5, duration
+
+    return _at_scale(figures, options.scale)
 
 
 def fetches(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
@@ -115,7 +124,7 @@ def fetches(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     one = "select sample_id from clips where sample_id = ?"
     times = [seconds(lambda n=name: lake.select(one, [n]).fetch("rgb")) for name in todo]
     if times:
-        yield _timed("one small fetch, median", float(np.median(times)))
+        yield _row("one small fetch, median", float(np.median(times)))
     lakes = [cliplake.open(path, snapshot=1), cliplake.open(path)]
     calls: dict[str, Callable[[int], object]] = {
         "open": lambda at: cliplake.open(path, snapshot=(1, None)[at]),
@@ -157,7 +166,7 @@ def cli(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         (["sql", str(scratch / "lake"), "select split, count(*) from clips group by all"], 0.7),
     ):
         run = partial(subprocess.run, [_CLI, *arguments], check=True, capture_output=True)
-        yield _timed(f"`cliplake {arguments[0]}`", median_seconds(run), limit_s)
+        yield _row(f"`cliplake {arguments[0]}`", median_seconds(run), limit_s)
 
 
 def _fetchable(folder: Path, options: argparse.Namespace) -> None:
@@ -224,25 +233,29 @@ def _ingest(source: Path, lake: Path) -> tuple[float, float]:
     return time.perf_counter() - start, int(done.stdout) * unit_bytes
 
 
-def _allowance(scale: int) -> float:
-    """Ten times the catalog may cost twelve times as much."""
-    return 1 if scale == 1 else 1.2 * scale
+def _at_scale(figures: Callable[[int], Iterator[Figure]], scale: int) -> Iterator[Row]:
+    """Ten times the catalog may cost twelve times what the catalog itself does."""
+    base = list(figures(1))
+    if scale == 1:
+        yield from (_row(*figure) for figure in base)
+        return
+    for (_, before, _, _), (what, value, _, show) in zip(base, figures(scale), strict=True):
+        yield _ratio(what, before, value, round(1.2 * scale, 1), show)
 
 
-def _timed(what: str, time_s: float, limit_s: float | None = None) -> Row:
-    if limit_s is None:
-        return what, duration(time_s), "", ""
-    return what, duration(time_s), duration(limit_s), verdict(time_s <= limit_s)
+def _row(what: str, value: float, limit: float | None = None, show: Show = duration) -> Row:
+    if limit is None:
+        return what, show(value), "", ""
+    return what, show(value), show(limit), verdict(value <= limit)
 
 
-def _sized(what: str, size_bytes: float, limit_bytes: float) -> Row:
-    sizes = f"{size_bytes / 1e6:,.1f} MB", f"{limit_bytes / 1e6:,.0f} MB"
-    return what, *sizes, verdict(size_bytes <= limit_bytes)
+def _ratio(what: str, base: float, value: float, limit: float, show: Show = duration) -> Row:
+    measured = f"{value / base:.2f}× ({show(value)} against {show(base)})"
+    return what, measured, f"{limit:g}×", verdict(value <= limit * base)
 
 
-def _ratio(what: str, base_s: float, time_s: float, limit: float) -> Row:
-    measured = f"{time_s / base_s:.2f}× ({duration(time_s)} against {duration(base_s)})"
-    return what, measured, f"{limit}×", verdict(time_s <= limit * base_s)
+def _megabytes(size_bytes: float) -> str:
+    return f"{size_bytes / 1e6:,.0f} MB"
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.containers import kind_of
 from cliplake.catalog.sources.streams import spread
-from cliplake.catalog.sqltext import connect, quote
+from cliplake.catalog.sqltext import quote, scratch_cursor
 
 ID_WORDS = {"id", "uid", "uuid", "key", "name", "index", "idx", "number"}
 PATH_WORDS = {"path", "paths", "relpath", "file", "files", "filename", "filepath", "uri", "npz"}
@@ -162,7 +162,7 @@ def _readable(name: str) -> str:
 @cache
 def _keywords() -> set[str]:
     query = "select keyword_name from duckdb_keywords() where keyword_category <> 'unreserved'"
-    with connect() as connection:
+    with scratch_cursor() as connection:
         return {word for (word,) in connection.sql(query).fetchall()}
 
 
