@@ -10,6 +10,7 @@ import math
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,6 +26,9 @@ _COUNT_BYTES = 8
 _SLOT = struct.Struct("<3Q")  # the key, the count at which its bytes start, and the checksum
 _BUCKET_BYTES = 8 * _SLOT.size
 _FILE_BYTES_A_BUCKET = 16 << 10
+# Less than this is stored before another thread has woken.
+_BACKGROUND_BYTES = 256 << 10
+_writer = ThreadPoolExecutor(1, "cliplake-cache")
 
 
 def cache_folder() -> Path:
@@ -38,6 +42,11 @@ def cache_bytes() -> int:
         if 0 <= float(text) < math.inf:
             return int(float(text) * 1e9)
     raise UsageError(f"{SIZE_VARIABLE} is {text!r}; set it to a number of gigabytes, or to 0")
+
+
+def finish_storing() -> None:
+    """Wait for what this process is storing in the background."""
+    _writer.submit(int).result()
 
 
 class RangeCache:
@@ -62,6 +71,14 @@ class RangeCache:
                         found[part] = content
         return found
 
+    def put_soon(self, contents: Mapping[Range, bytes | memoryview]) -> None:
+        """A large batch is stored while it is decoded, and while the next is on its way."""
+        if sum(map(len, contents.values())) < _BACKGROUND_BYTES:
+            self.put(contents)
+        else:
+            finish_storing()  # a slow disk must not let batches pile up in memory
+            _writer.submit(self.put, contents)
+
     def put(self, contents: Mapping[Range, bytes | memoryview]) -> None:
         with suppress(OSError), self._opened() as file:
             count = int.from_bytes(os.pread(file, _COUNT_BYTES, 0), "little") % (1 << 62)
@@ -81,6 +98,7 @@ class RangeCache:
                 os.pwrite(file, slot, self._slot(file, key)[0])
 
     def drop(self, ranges: Iterable[Range]) -> None:
+        finish_storing()
         with suppress(OSError), self._opened() as file:
             for key in map(self._key, ranges):
                 offset, (held_key, _, _) = self._slot(file, key)

@@ -6,7 +6,7 @@ from itertools import pairwise
 Range = tuple[str, int, int]
 
 # Unwanted bytes between ranges, as a share of the wanted ones.
-_MOST_WASTE = 0.1
+_MOST_WASTE = 0.15
 # Receiving this much costs about what another request does.
 _MOST_GAP_BYTES = 64 << 10
 # One connection is slower than several.

@@ -59,7 +59,7 @@ class RemoteStore:
         if not self._is_cached:
             cache.drop(fetched)
         elif fetched:
-            cache.put(fetched)
+            cache.put_soon(fetched)
         found |= fetched
         return [found.get(part, b"") for part in ranges]
 

@@ -9,12 +9,13 @@ import pytest
 
 import cliplake
 from cliplake import LakeError, UsageError
-from cliplake.storage.cache import RangeCache
+from cliplake.storage.cache import RangeCache, finish_storing
 from tests.remote.lakes import CLIPS, flip, shards, videos
 
 
 def read_all(url):
     np.testing.assert_array_equal(cliplake.open(url).select("from clips")["rgb"].read(), videos())
+    finish_storing()
 
 
 def content_of(part):
