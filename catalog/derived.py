@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from cliplake.catalog.clips import write_clips
@@ -10,6 +11,7 @@ from cliplake.catalog.mapping import RESERVED_COLUMNS
 from cliplake.catalog.place import IS_CLIP, Converted, place
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.snapshot import StreamInfo
+from cliplake.catalog.stream_index import widened
 from cliplake.catalog.tables import Catalog
 from cliplake.errors import UsageError
 
@@ -104,6 +106,9 @@ def _merged(old: pl.Series, new: pl.Series, is_named: pl.Series, *, overwrite: b
             f"the column {old.name!r} holds {old.dtype} for other clips, not {new.dtype}; cast "
             "or rename the new values"
         )
+    if old.dtype.is_float() != new.dtype.is_float() and new.count():
+        whole = old.filter(~is_named) if new.dtype.is_float() else new
+        widened(whole.drop_nulls().to_numpy(), np.dtype(float), old.name)
     return pl.select(pl.when(is_named).then(new).otherwise(old)).to_series()
 
 

@@ -81,13 +81,30 @@ def _indexed_again(
     catalog: Catalog, files: Files, hurt: Collection[str], placements: pl.DataFrame
 ) -> Catalog:
     snapshot = catalog.snapshot
+    listing = list_source(files, snapshot.recipe)
+    # A source that has grown lists things in another order than that of the lake's keys.
+    owners = [
+        table.select("key", "id", "origin")
+        for table in (catalog.scan("sources"), placements.lazy())
+    ]
+    known = pl.concat(owners).collect().sort("key")
     if "clips" in hurt:
         if snapshot.added_columns:
             log.warning("the added columns %s are lost; add them again", snapshot.added_columns)
         catalog = catalog.with_files("clips", []).changed(added_columns=())
+        ids = known.filter(IS_CLIP).unique("id").select("id", "key")
+        listed = pl.DataFrame({"id": pl.Series(listing.clips["sample_id"])})
+        order = listed.join(ids, "id", "left", maintain_order="left").select(
+            pl.arg_sort_by("key", nulls_last=True, maintain_order=True)
+        )
+        catalog = write_clips(catalog, listing.clips.take(order.to_series().to_numpy()))
     for table in set(hurt) & {"banks", "objects", "events"}:
         catalog = catalog.with_files(table, [])
-    catalog = index(catalog, list_source(files, snapshot.recipe), require_files=False)
+    if "banks" in hurt:
+        kind = pl.col("origin").str.split("/").list.get(1).cast(pl.Int32)
+        banks = known.filter(~IS_CLIP).select("id", kind=kind).unique(maintain_order=True)
+        catalog = catalog.replaced("banks", [banks.to_arrow()])
+    catalog = index(catalog, listing, require_files=False)
     # Placements go by key, so the source must give each clip and bank the one that it had.
     keys = catalog.scan("sources").select("key", "id", is_clip=IS_CLIP)
     clips = catalog.scan("clips").select(id="sample_id").with_row_index("key")

@@ -81,8 +81,8 @@ class Catalog:
         except FileNotFoundError:
             fault = "is missing"
         raise DamageError(
-            f"{self.store.location}/{file.path} {fault}; "
-            f"run `cliplake verify {self.store.location}`"
+            f"{self.store.location}/{file.path} {fault}; open the lake again if `gc` has expired "
+            f"this snapshot, or else run `cliplake verify {self.store.location}`"
         )
 
     def paths(self, files: Sequence[TableFile]) -> list[Path]:

@@ -10,7 +10,7 @@ from cliplake.catalog.snapshot import Snapshot
 from cliplake.errors import SourceError
 
 # Under this many frames, a length one off the clip's is as likely that of a 3×3 matrix.
-LEAST_FRAMES_TO_TELL = 6
+_LEAST_FRAMES_TO_TELL = 6
 
 
 def guess_timed(snapshot: Snapshot, held: pl.DataFrame, listed: pl.Series) -> dict[str, bool]:
@@ -37,7 +37,7 @@ def guess_timed(snapshot: Snapshot, held: pl.DataFrame, listed: pl.Series) -> di
     )
     if snapshot.unfetched:
         references = references.filter(
-            pl.col("is_sure") | (pl.col("frames") >= LEAST_FRAMES_TO_TELL)
+            pl.col("is_sure") | (pl.col("frames") >= _LEAST_FRAMES_TO_TELL)
         )
 
     guessed = [
@@ -46,7 +46,7 @@ def guess_timed(snapshot: Snapshot, held: pl.DataFrame, listed: pl.Series) -> di
     rows = held.filter(pl.col("stream").is_in(guessed)).join(references, on="key")
     rows = rows.filter(pl.col("is_sure") | ~pl.col("is_sure").any().over("stream"))
     varies = length.n_unique() > 1
-    tolerance = (varies | (pl.max("frames") >= LEAST_FRAMES_TO_TELL)).cast(pl.Int64)
+    tolerance = (varies | (pl.max("frames") >= _LEAST_FRAMES_TO_TELL)).cast(pl.Int64)
     fits = ((length - pl.col("frames")).abs() <= tolerance).fill_null(False)
     # A few recordings that were cut off must not make a signal static in every clip.
     verdicts = rows.group_by("stream").agg(timed=fits.all() | (varies & (fits.mean() > 0.5)))

@@ -1,12 +1,10 @@
 """Which streams each access mode may read."""
 
-import math
 import re
 
 from cliplake.catalog.locate import main_video
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.catalog.snapshot import Snapshot, StreamInfo
-from cliplake.catalog.timing import LEAST_FRAMES_TO_TELL
 from cliplake.errors import UsageError
 from cliplake.query.engine import Engine
 from cliplake.query.items import Items
@@ -71,10 +69,8 @@ def require_input(engine: Engine, mode: Access, stream: str) -> None:
 
 
 def _may_span_time(info: StreamInfo) -> bool:
-    """Anything larger than a camera matrix may be a signal at another rate."""
-    return info.shape is None or any(
-        (size or math.inf) >= LEAST_FRAMES_TO_TELL for size in info.shape
-    )
+    """Anything but a single value or a camera matrix may be a signal at another rate."""
+    return info.shape != () and (info.derived or info.shape not in ((3, 3), (3, 4), (4, 4)))
 
 
 def require_control(engine: Engine, mode: Access, stream: str, *, may_see_future: bool) -> None:
