@@ -22,8 +22,8 @@ class IdTable:
         if ids.is_empty():
             return pl.Series(dtype=pl.Int32)
         # A result of frames repeats each id, and comparing neighbours is cheaper than a look-up.
-        is_first = ids.ne_missing(ids.shift()).scatter(0, True)
-        runs = ids.filter(is_first)
+        firsts = np.flatnonzero(np.append(True, ids[1:].ne_missing(ids[:-1]).to_numpy()))
+        runs = ids if len(firsts) == len(ids) else ids.gather(firsts)
         wanted = runs.hash().to_numpy()
         at = self._starts[(wanted >> self._shift).astype(np.intp)]
         behind = np.flatnonzero(self._hashes[at] < wanted)
@@ -33,4 +33,7 @@ class IdTable:
         keys = pl.Series(self._keys[at])
         if not self._ids.gather(keys).eq_missing(runs).all():  # unknown, or two share a hash
             keys = runs.cast(pl.Enum(self._ids), strict=False).to_physical().cast(pl.Int32)
-        return keys if len(runs) == len(ids) else keys.gather(is_first.cum_sum() - 1)
+        lengths = np.diff(firsts, append=len(ids))
+        if keys.has_nulls():
+            return keys.gather(np.repeat(np.arange(len(keys)), lengths))
+        return pl.Series(np.repeat(keys.to_numpy(), lengths))

@@ -24,9 +24,11 @@ def windows(items: Items, length: int, stride: int, step: int, pad: tuple[int, i
     if items.kind == "frames":
         raise UsageError("single frames have no windows; make ranges first with runs() or around()")
     items = items.explicit()
-    sizes = (items.count + (sum(pad) - (length - 1) * step - 1 + stride)) // stride
-    has_windows = (sizes > 0) & (items.count > 0)
-    if not has_windows.all():
+    sizes = items.count + (sum(pad) - (length - 1) * step - 1 + stride)
+    if stride > 1:
+        sizes //= stride
+    if min(sizes.min(initial=1), items.count.min(initial=1)) <= 0:
+        has_windows = (sizes > 0) & (items.count > 0)
         items, sizes = items.take_blocks(has_windows), sizes[has_windows]
     if any(pad):
         low, high = items.extent()

@@ -79,6 +79,8 @@ def require_inside(
     if items.kind == "clips":
         return
     low, high = (items.start, items.start) if items.kind == "frames" else items.extent()
+    if low.min(initial=0) >= 0 and high.max(initial=0) < engine.n_frames.min():
+        return
     n_frames = engine.n_frames[items.key]
     for block in np.flatnonzero((low < 0) | ((high >= n_frames) & (n_frames != UNKNOWN)))[:1]:
         where = f"{locate(int(items.row[block]))}: " if locate else ""
@@ -89,7 +91,8 @@ def require_inside(
 
 
 def require_lengths(engine: Engine, items: Items) -> None:
-    for key in items.key[engine.n_frames[items.key] == UNKNOWN][:1]:
+    keys = items.key if engine.n_frames.min() == UNKNOWN else items.key[:0]
+    for key in keys[engine.n_frames[keys] == UNKNOWN][:1]:
         if not engine.snapshot.unfetched:
             raise UsageError(
                 f"clip {engine.sample_ids[key]} has no timed stream, and so no frames; "
@@ -151,14 +154,15 @@ def _whole_numbers(column: pl.Series) -> Integers:
 
 def _catalog_order(items: Items) -> tuple[Integers | None, int | None]:
     """The order that sorts the items, unless they are sorted; and one that is there twice."""
-    place = items.key if items.kind == "clips" else items.key.astype(np.int64) << 32 | items.start
-    if (place[1:] > place[:-1]).all():
+    key, start = items.key, items.start
+    if ((key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & (start[1:] > start[:-1]))).all():
         return None, None
     if items.kind == "ranges":
         step = np.where(items.count == 1, 1, items.step)
         traits = [step, items.count, items.start, items.key]
         order = np.lexsort(traits)
     else:
+        place = key.astype(np.int64) << 32 | start
         traits, order = [place], pl.Series(place).arg_sort().to_numpy()
     is_repeat = np.logical_and.reduce([np.diff(trait[order]) == 0 for trait in traits])
     return order, int(order[is_repeat.argmax()]) if is_repeat.any() else None

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import duckdb
 import polars as pl
@@ -158,7 +158,7 @@ def _data_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
             name += "_1"
         columns[name] = column
     try:
-        return pl.DataFrame(pa.table(columns))
+        return cast(pl.DataFrame, pl.from_arrow(pa.table(columns), rechunk=False))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         types = ", ".join(dict.fromkeys(map(str, relation.types)))
         raise QueryError(f"a DataFrame cannot hold one of {types}; cast it to VARCHAR") from error

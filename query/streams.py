@@ -56,7 +56,8 @@ def stream_array(engine: Engine, items: Items, stream: str) -> LazyArray:
     if info and info.per_item:
         return _per_item_array(engine, items, stream)
     index = engine.index(stream)
-    lacking = items.key[index.form[items.key] < 0]
+    keys = items.key if (index.form < 0).any() else items.key[:0]
+    lacking = keys[index.form[keys] < 0]
     if len(lacking) or not index.forms:
         _explain_lack(engine, stream, np.unique(lacking))
     return _lazy_array(stream, index, items, engine.sample_ids)
@@ -186,9 +187,11 @@ def _pad_index(engine: Engine) -> StreamIndex:
 def _lazy_array(name: str, index: StreamIndex, items: Items, names: Names) -> LazyArray:
     by_frame = index.timed and items.kind != "clips"
     forms = index.forms or (Form(np.dtype(np.uint8), ()),)
-    form: Integers = index.form[items.key] if len(forms) > 1 else repeated(0, len(items.key))
-    count = items.count if by_frame else repeated(0, len(form))
-    if not len(form):
+    form = index.form[items.key] if len(forms) > 1 else np.zeros(1, int)
+    # What all items have in common is worked out for one.
+    count = items.count if by_frame else np.zeros(1, int)
+    count = count[:1] if count.strides == (0,) else count
+    if not len(items.key):
         form, count = np.arange(len(forms)), repeated(0, len(forms))
     if by_frame:  # clips' lengths then make no difference
         alike = {(dtype, shape[1:]): number for number, (dtype, shape) in enumerate(forms)}
