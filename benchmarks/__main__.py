@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("reads", "ingest", "catalog", "training", "analysis", "display", "remote")
+NAMES = ("reads", "ingest", "catalog", "training", "analysis", "display", "calls", "remote")
 
 for name in sys.argv[1:] or NAMES:
     print(f"\n## {name}\n", flush=True)

@@ -46,7 +46,8 @@ def windows(items: Items, length: int, stride: int, step: int, pad: tuple[int, i
 def runs(items: Items, min_length: int) -> Items:
     require_whole(1, min_length=min_length)
     _require_frames(items, "runs")
-    frames = np.unique(items.key.astype(np.int64) << 32 | items.start)
+    frames = np.sort(items.key.astype(np.int64) << 32 | items.start)
+    frames = frames[np.diff(frames, prepend=-1) > 0]  # np.unique hashes, which is far slower
     firsts = np.flatnonzero(np.diff(frames, prepend=-2) != 1)
     count = np.diff(firsts, append=len(frames))
     first, count = frames[firsts[count >= min_length]], count[count >= min_length]
