@@ -42,6 +42,11 @@ def object_store(url: str, **options: Any) -> "S3Store | HTTPStore":
     return cast("S3Store | HTTPStore", store)
 
 
+def error_summary(error: Exception) -> str:
+    """An error of obstore's on one line, without the Rust backtrace."""
+    return " ".join(str(error).partition("\n\nDebug source")[0].split())[:600]
+
+
 def _check_process(url: str) -> None:
     global _client_pid
     _client_pid = _client_pid or os.getpid()

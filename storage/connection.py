@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from cliplake.errors import DamageError, LakeError, import_extra
-from cliplake.storage.clients import object_store
+from cliplake.storage.clients import error_summary, object_store
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -135,7 +135,7 @@ class Connection:
                 first_failure = first_failure or time.monotonic()
                 patience_s = PATIENCE_S if self._has_answered else FIRST_PATIENCE_S
                 is_late = time.monotonic() - first_failure > patience_s
-                if is_late or _LASTING_FAULT.search(_summary(error)):
+                if is_late or _LASTING_FAULT.search(error_summary(error)):
                     raise LakeError(self._message(name, error)) from error
                 time.sleep(random.uniform(0, pause_s))
                 pause_s = min(2 * pause_s, patience_s / 4)
@@ -151,7 +151,7 @@ class Connection:
             )
         else:
             usual = "check the connection and the URL, and that the lake is public"
-        return f"{self._url}/{name}: {_summary(error)}; {remedy or usual}"
+        return f"{self._url}/{name}: {error_summary(error)}; {remedy or usual}"
 
 
 def connect(url: str) -> Connection:
@@ -175,7 +175,3 @@ def _pool() -> ThreadPoolExecutor:
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     sockets = _MOST_REQUESTS if open_files == resource.RLIM_INFINITY else open_files // 4
     return ThreadPoolExecutor(min(sockets, _MOST_REQUESTS), "cliplake-request")
-
-
-def _summary(error: Exception) -> str:
-    return " ".join(str(error).partition("\n\nDebug source")[0].split())[:600]

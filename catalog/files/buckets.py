@@ -12,7 +12,7 @@ from cliplake.catalog.files.diagnosis import TransferError
 from cliplake.catalog.files.paths import Listing
 from cliplake.catalog.files.remote import CutShortError, NoRangesError, Remote
 from cliplake.errors import CliplakeError, SourceError, import_extra
-from cliplake.storage.clients import object_store
+from cliplake.storage.clients import error_summary, object_store
 
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta
@@ -64,7 +64,7 @@ class _Objects(Remote):
         try:
             yield from response.stream(min_chunk_size=COPY_BYTES)
         except _errors.BaseError as error:
-            raise CutShortError(_summary(error)) from error
+            raise CutShortError(error_summary(error)) from error
 
     @contextmanager
     def _reaching(self, path: str) -> Iterator[None]:
@@ -73,7 +73,7 @@ class _Objects(Remote):
         except CliplakeError:
             raise
         except (_errors.BaseError, OSError, ValueError) as error:
-            message = f"{self.describe(path)}: {_summary(error)}; {self._remedy}"
+            message = f"{self.describe(path)}: {error_summary(error)}; {self._remedy}"
             raise TransferError(message) from error
 
 
@@ -148,7 +148,3 @@ def open_web(url: str) -> Remote:
 def _info(meta: "ObjectMeta") -> FileInfo:
     version = (meta["e_tag"] or "").strip('"') or meta["last_modified"].isoformat()
     return FileInfo(meta["size"], f"{meta['size']}-{version}")
-
-
-def _summary(error: Exception) -> str:
-    return " ".join(str(error).partition("\n\nDebug source")[0].split())[:400]
