@@ -79,6 +79,9 @@ def run(folder, kills, seed=0, clip_count=250):
 
     workers = [start(role) for role in ROLES]
     try:
+        # On a slow machine, workers that are killed from the start might never commit anything.
+        while not (folder / "log").stat().st_size and all(w.is_alive() for w in workers):
+            time.sleep(0.05)
         for _ in range(kills):
             time.sleep(rng.uniform(0, 0.5))
             assert all(worker.is_alive() for worker in workers), "a worker failed by itself"

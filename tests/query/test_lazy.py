@@ -7,7 +7,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import cliplake
-from cliplake.storage.reader import count_decoded
+from cliplake.storage.reader import Reader, count_decoded
 from tests.sources import RECIPE, clip_arrays, write_source
 
 
@@ -143,3 +143,17 @@ def test_a_small_part_pickles_alone(toy_lake):
     for part in (position[200], position[[250, 3, 100], :, :3], position[40:44, 0]):
         assert len(pickle.dumps(part)) < len(pickle.dumps(position)) / 2
         assert_array_equal(pickle.loads(pickle.dumps(part)).read_padded()[0], part.read_padded()[0])
+
+
+def test_the_form_of_an_index_does_not_change_the_work(toy_lake, monkeypatch):
+    rgb, work = toy_lake.select()["rgb"], []
+    for frames in ([3, 4, 5], slice(3, 6)):
+        with count_decoded() as decoded:
+            rgb[7, frames].read()
+        work.append((decoded.chunks, decoded.size_bytes))
+    assert work[0] == work[1]
+
+    calls, read = [], Reader.read
+    monkeypatch.setattr(Reader, "read", lambda *a, **k: calls.append(1) or read(*a, **k))
+    assert len(toy_lake.select().windows(4, step=5)["rgb"][::6][:1000].read()) == 1000
+    assert len(calls) == 1

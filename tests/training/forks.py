@@ -24,17 +24,24 @@ def in_forks(job, count):
     return [results[number] for number in range(count)]
 
 
-def growth_bytes(dataset):
+def private_bytes():
+    """Without mapped files, whose pages turn private whenever another process lets go of them."""
+    return sum(m.private_dirty for m in psutil.Process().memory_maps() if m.path.startswith("["))
+
+
+def growth_bytes(dataset, barrier):
     order, sizes = np.random.default_rng(0).permutation(len(dataset)), []
     # As many reads of a few items come first, while malloc works through the parent's free heap.
     for part in (order % 1000, order):
         for first in range(0, len(part), 256):
             dataset.read(part[first : first + 256])
-        sizes.append(psutil.Process().memory_full_info().uss)
+        sizes.append(private_bytes())
+        barrier.wait()  # what the two share would turn private if one ended first
     return sizes[1] - sizes[0]
 
 
 if __name__ == "__main__":
     dataset = pickle.load(sys.stdin.buffer)
     dataset[0]
-    print(max(in_forks(lambda _: growth_bytes(dataset), 2)))
+    barrier = multiprocessing.get_context("fork").Barrier(2)
+    print(max(in_forks(lambda _: growth_bytes(dataset, barrier), 2)))

@@ -105,6 +105,7 @@ def test_two_ranks_of_four_workers_on_five_clips(loader, bounded_lake, tmp_path)
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == expected
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_private_memory_stays_level_over_an_epoch(tmp_path):
     clips = 237_150
     (tmp_path / "source").mkdir()
