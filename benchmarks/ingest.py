@@ -104,7 +104,7 @@ def decode_lerobot(root: Path, clips: range) -> Clips:
     pq.read_table(root / f"data/{name}.parquet")
     convert = av.video.reformatter.VideoReformatter()
     with av.open(str(root / f"videos/{FRONT}/{name}.mp4")) as media:
-        media.streams.video[0].thread_count = 1
+        media.streams.video[0].codec_context.thread_count = 1
         decoded = media.decode(video=0)
         for _ in clips:
             clip = np.empty((FRAMES, SIDE, SIDE, 3), np.uint8)

@@ -76,7 +76,8 @@ class Video:
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
-        return (self._stream.height, self._stream.width, *[3] * (self._format == "rgb24"))
+        picture = self._stream.codec_context
+        return (picture.height, picture.width, *[3] * (self._format == "rgb24"))
 
     def times_s(self) -> NDArray[np.float64]:
         """When each frame is shown, counted from the first."""
@@ -215,6 +216,8 @@ def open(files: Files, path: str) -> Iterator[Video]:
     with files.local_path(path).open("rb") if files.remote else files.open(path) as file:
         info = files.stat(path)
         with explained(files, path), _explained(where):
-            media = av.open(file, mode="r", options=_OPTIONS, metadata_errors="ignore")
+            # PyAV 18 would fail on a tag that is not UTF-8, and 19 has dropped the option.
+            lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+            media = av.open(file, mode="r", options=_OPTIONS, **lenient)
         with closing(media):
             yield Video(media, where, info.version if info else "")

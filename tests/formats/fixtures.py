@@ -34,7 +34,8 @@ def write_video(path, frames, codec="libx264", fps=30, options=None, muxer=None,
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=muxer) as media:
         stream = media.add_stream(codec, rate=Fraction(fps), options=options or {"g": "6"})
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
+        picture = stream.codec_context
+        picture.height, picture.width, picture.pix_fmt = *frames[0].shape[:2], pixels
         given = "rgb24" if frames[0].ndim == 3 else pixels
         for frame in frames:
             media.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=given)))

@@ -83,7 +83,7 @@ def test_a_cut_off_video_is_refused(source, name, muxer, kept):
 def test_a_sound_track_that_outlasts_the_picture_changes_nothing(source, name):
     with av.open(str(source / name), "w") as media:
         sound, picture = media.add_stream("aac", 8000), media.add_stream("libx264", 30)
-        picture.width = picture.height = 32
+        picture.codec_context.width = picture.codec_context.height = 32
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 16000), "f4"), "fltp", "mono")
         silence.sample_rate = 8000
         for frame in drifting(15):
