@@ -123,7 +123,9 @@ class Video:
         end_s = 0.0
         for packet in self._media.demux():
             if packet.pts is not None and packet.time_base:
-                end_s = max(end_s, (packet.pts + (packet.duration or 0)) * float(packet.time_base))
+                # A header may count a sound encoder's delay, of up to two packets, as duration.
+                span = (packet.duration or 0) * (3 if packet.stream.type == "audio" else 1)
+                end_s = max(end_s, (packet.pts + span) * float(packet.time_base))
             if not packet.size or packet.stream_index != self._stream.index:
                 continue
             whole += not packet.is_corrupt
