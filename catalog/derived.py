@@ -8,11 +8,11 @@ import polars as pl
 from cliplake.catalog.clips import write_clips
 from cliplake.catalog.frames import derive_tables
 from cliplake.catalog.mapping import RESERVED_COLUMNS
-from cliplake.catalog.place import IS_CLIP, Converted, place
+from cliplake.catalog.place import Converted, place
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.snapshot import StreamInfo
 from cliplake.catalog.stream_index import widened
-from cliplake.catalog.tables import Catalog
+from cliplake.catalog.tables import IS_CLIP, Catalog
 from cliplake.errors import UsageError
 
 

@@ -14,7 +14,7 @@ from cliplake.catalog.locate import locate
 from cliplake.catalog.mapping import RESERVED_COLUMNS, free_name
 from cliplake.catalog.snapshot import FrameColumn, StreamInfo
 from cliplake.catalog.stream_index import StreamIndex, widened
-from cliplake.catalog.tables import ROW_GROUP_ROWS, Catalog
+from cliplake.catalog.tables import IS_CLIP, ROW_GROUP_ROWS, Catalog
 from cliplake.errors import RecipeError
 
 MOST_VALUES_A_FRAME = 64
@@ -41,7 +41,7 @@ def derive_tables(catalog: Catalog, keys: Keys, *, revisited: Keys) -> Catalog:
 
 
 def placed_keys(catalog: Catalog) -> Keys:
-    own = catalog.scan("placements").filter(~pl.col("origin").str.starts_with("futures/"))
+    own = catalog.scan("placements").filter(IS_CLIP)
     return own.select(pl.col("key").unique().sort()).collect()["key"].to_numpy()
 
 

@@ -16,11 +16,11 @@ from cliplake.catalog.frames import Keys, derive_tables, placed_keys
 from cliplake.catalog.futures import streams_by_origin
 from cliplake.catalog.index import index, list_source
 from cliplake.catalog.materialize import convert_assets, estimate, materialize
-from cliplake.catalog.place import IS_CLIP
 from cliplake.catalog.recipe import FUTURES_PREFIX, RecipeLike, load_recipe
 from cliplake.catalog.sources import detect
 from cliplake.catalog.streams import with_spec
 from cliplake.catalog.tables import (
+    IS_CLIP,
     Catalog,
     commit,
     latest_catalog,

@@ -15,8 +15,8 @@ from cliplake.catalog.estimate import Estimate, estimate_bytes
 from cliplake.catalog.files import Files
 from cliplake.catalog.futures import streams_by_origin
 from cliplake.catalog.locate import stored_arrays
-from cliplake.catalog.place import IS_CLIP, Converted, place
-from cliplake.catalog.tables import SOURCES, Catalog
+from cliplake.catalog.place import Converted, place
+from cliplake.catalog.tables import IS_CLIP, SOURCES, Catalog
 from cliplake.catalog.tasks import progress_bar, run_tasks
 from cliplake.catalog.witness import on_shared_files
 from cliplake.errors import LakeError

@@ -10,13 +10,10 @@ import xxhash
 from cliplake.catalog.clips import update_clips
 from cliplake.catalog.convert import Placement, Receipt
 from cliplake.catalog.frames import derive_tables, frame_columns
-from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.streams import name_streams, summarise
-from cliplake.catalog.tables import PLACEMENTS, Catalog
+from cliplake.catalog.tables import IS_CLIP, PLACEMENTS, Catalog
 from cliplake.catalog.timing import clip_lengths, guess_timed
 from cliplake.storage.layout import StoredArray
-
-IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from cliplake.catalog.index import count_unfetched, index, list_source
 from cliplake.catalog.ingest import open_source
 from cliplake.catalog.locate import stored_arrays
 from cliplake.catalog.materialize import materialize
-from cliplake.catalog.place import IS_CLIP, Converted, place, unplaced
+from cliplake.catalog.place import Converted, place, unplaced
 from cliplake.catalog.snapshot import publish_snapshot
-from cliplake.catalog.tables import Catalog, reporting_faults
+from cliplake.catalog.tables import IS_CLIP, Catalog, reporting_faults
 from cliplake.catalog.verify import damaged_files, findings
 from cliplake.errors import DamageError, LakeError, SourceError
 from cliplake.storage.store import Store

@@ -11,8 +11,8 @@ from cliplake.catalog.clips import write_clips
 from cliplake.catalog.frames import Keys
 from cliplake.catalog.index import count_unfetched
 from cliplake.catalog.locate import stored_arrays
-from cliplake.catalog.place import IS_CLIP, Converted, place, unplaced
-from cliplake.catalog.tables import PLACEMENTS, Catalog, commit, writing_to
+from cliplake.catalog.place import Converted, place, unplaced
+from cliplake.catalog.tables import IS_CLIP, PLACEMENTS, Catalog, commit, writing_to
 from cliplake.catalog.tasks import progress_bar
 from cliplake.storage.reader import Reader
 from cliplake.storage.store import Store

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.snapshot import (
     Snapshot,
     TableFile,
@@ -46,6 +47,8 @@ PLACEMENTS = pl.Schema(
     | dict.fromkeys(("start", "stop", "length"), pl.Int64)
     | {"dtype": pl.String, "shape": pl.List(pl.Int64), "digest": pl.String}
 )
+# In both tables, the other rows belong to future banks, which have keys of their own.
+IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
 _EMPTY = {"sources": SOURCES, "placements": PLACEMENTS}
 
 

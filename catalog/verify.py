@@ -9,9 +9,8 @@ import polars as pl
 import xxhash
 
 from cliplake.catalog.history import History, read_history
-from cliplake.catalog.place import IS_CLIP
 from cliplake.catalog.snapshot import TableFile, snapshot_path
-from cliplake.catalog.tables import Catalog, reporting_faults
+from cliplake.catalog.tables import IS_CLIP, Catalog, reporting_faults
 from cliplake.catalog.tasks import progress_bar, run_tasks
 from cliplake.catalog.witness import Witness
 from cliplake.errors import DamageError
