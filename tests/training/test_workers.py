@@ -1,9 +1,12 @@
 import json
+import multiprocessing
 import os
 import pickle
+import pickletools
 import socket
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,6 @@ import pytest
 import cliplake
 from cliplake import UsageError
 from cliplake.storage.reader import count_decoded
-from tests.training.forks import in_forks
 from tests.training.lakes import coded_arrays
 
 pytestmark = [
@@ -82,6 +84,22 @@ print(len(list(selection.dataset().batches(2, selection.sampler(6)))), "duckdb" 
     assert output.strip() == b"3 False"
 
 
+def in_forks(job, count):
+    """What `job(number)` gives in each of several forked children that run at once."""
+    context = multiprocessing.get_context("fork")
+    queue = context.Queue()
+    children = [
+        context.Process(target=lambda n=n: queue.put((n, job(n))), daemon=True)
+        for n in range(count)
+    ]
+    for child in children:
+        child.start()
+    results = dict(queue.get(timeout=60) for _ in children)
+    for child in children:
+        child.join()
+    return [results[number] for number in range(count)]
+
+
 def test_four_children_read_what_the_parent_has_opened(bounded_lake):
     dataset = bounded_lake.select().dataset()
     dataset[4]
@@ -105,18 +123,29 @@ def test_two_ranks_of_four_workers_on_five_clips(loader, bounded_lake, tmp_path)
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == expected
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_private_memory_stays_level_over_an_epoch(tmp_path):
-    clips = 237_150
+def test_an_epoch_gives_a_workers_memory_no_cause_to_grow(tmp_path):
+    """What the kernel counts depends on malloc and huge pages; benchmarks/training.py shows it."""
+    clips = 100_000
     (tmp_path / "source").mkdir()
     np.save(tmp_path / "source/rgb.npy", np.ones((4, 1, 1, 3), np.uint8))
     rows = "".join(f"clip_{number}\n" for number in range(clips))
     (tmp_path / "source/clips.csv").write_text(f"sample_id\n{rows}")
     recipe = {"clips": {"files": ["clips.csv"]}, "streams": {"rgb": {"path": "'rgb.npy'"}}}
     lake = cliplake.ingest(tmp_path / "source", tmp_path / "lake", recipe, catalog_only=True)
-    # Converting every clip is slow, so the items share a few; benchmarks/training.py reads all.
+    # Converting every clip is slow, so the items share a few.
     fetched = lake.select()[:: clips // 50].fetch()
     dataset = fetched[np.arange(clips) % len(fetched)].dataset()
-    # In a new process, since a child of this one would also dirty the free heap of other tests.
-    script = [sys.executable, Path(__file__).with_name("forks.py")]
-    assert int(subprocess.check_output(script, input=pickle.dumps(dataset))) < 4e6
+
+    # A fork copies the page of each Python object that it touches, so there is none an item.
+    assert sum(1 for _ in pickletools.genops(pickle.dumps(dataset))) < 2000
+
+    batches = np.random.default_rng(0).permutation(clips).reshape(-1, 250)
+    dataset.read(batches[0])
+    tracemalloc.start()
+    try:
+        for batch in batches:
+            dataset.read(batch)
+        kept_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept_bytes < 4 * clips
