@@ -8,7 +8,7 @@ import zstandard
 
 from cliplake.catalog.containers import kind_of, video
 from cliplake.catalog.files import Files
-from cliplake.catalog.sources.streams import spread
+from cliplake.catalog.sources.few import spread
 from cliplake.errors import SourceError
 
 # Stored bytes for each byte of source, where nothing is probed.

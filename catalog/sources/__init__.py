@@ -1,11 +1,11 @@
 """The dataset layouts that cliplake recognises."""
 
 from importlib import import_module
-from typing import cast
+from typing import Protocol, cast
 
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe
-from cliplake.catalog.sources.source import Source
+from cliplake.catalog.records import Records
 from cliplake.errors import RecipeError, SourceError
 
 # Detection tries these in order, so the particular come before the general.
@@ -21,6 +21,16 @@ LAYOUTS = (
     "webdataset",
     "episodes",
 )
+
+
+class Source(Protocol):
+    """A module of this package. It finds records; the recipe maps them, and containers decode."""
+
+    def detect(self, files: Files) -> Recipe | None:
+        """Draft a recipe, or give None at once where the files are not of this layout."""
+
+    def records(self, files: Files, recipe: Recipe) -> Records:
+        """One raw record a clip, in catalog order."""
 
 
 def source_for(layout: str) -> Source:

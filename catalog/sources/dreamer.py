@@ -7,7 +7,7 @@ import numpy as np
 
 from cliplake.catalog.containers import open_container
 from cliplake.catalog.files import Files
-from cliplake.catalog.sources.streams import spread
+from cliplake.catalog.sources.few import spread
 from cliplake.errors import SourceError
 
 _REPLAY_CHUNK = re.compile(r"(.*/)?\d{8}T\d{6}\w*-\w{22}-\w{22}-\d+\.npz")

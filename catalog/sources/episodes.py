@@ -16,16 +16,14 @@ from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
 from cliplake.catalog.sources import dreamer
+from cliplake.catalog.sources.few import spread
+from cliplake.catalog.sources.names import folder_of, is_one_clip_a_folder, split_of
+from cliplake.catalog.sources.sidecars import set_apart
 from cliplake.catalog.sources.streams import (
     every_array,
-    folder_of,
     is_colour,
-    is_one_clip_a_folder,
     is_video,
     main_first,
-    set_apart,
-    split_of,
-    spread,
     video_keys,
 )
 from cliplake.catalog.sqltext import quote

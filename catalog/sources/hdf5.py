@@ -16,15 +16,10 @@ from cliplake.catalog.containers import Header, hdf5, kind_of
 from cliplake.catalog.files import Files, natural_key
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
-from cliplake.catalog.sources.streams import (
-    as_number,
-    every_array,
-    folder_of,
-    listed,
-    split_of,
-    spread,
-    video_keys,
-)
+from cliplake.catalog.sources.few import listed, spread
+from cliplake.catalog.sources.names import folder_of, split_of
+from cliplake.catalog.sources.sidecars import as_number
+from cliplake.catalog.sources.streams import every_array, video_keys
 from cliplake.errors import SourceError
 
 Row = dict[str, Any]

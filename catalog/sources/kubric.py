@@ -14,17 +14,15 @@ from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.records import Records, read_json
 from cliplake.catalog.records.table import block_of_rows, join_blocks
-from cliplake.catalog.sources.sidecars import (
-    Row,
+from cliplake.catalog.sources.few import listed, spread
+from cliplake.catalog.sources.names import (
     chosen_names,
-    finished,
     folder_name,
+    folder_of,
     has_manifest,
-    merged,
-    read_object,
-    with_event_fields,
+    split_of,
 )
-from cliplake.catalog.sources.streams import folder_of, listed, split_of, spread
+from cliplake.catalog.sources.sidecars import Row, finished, merged, read_object, with_event_fields
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 

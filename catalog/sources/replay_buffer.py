@@ -11,7 +11,8 @@ from cliplake.catalog.containers import open_container
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows
-from cliplake.catalog.sources.streams import every_array, split_of, video_keys
+from cliplake.catalog.sources.names import split_of
+from cliplake.catalog.sources.streams import every_array, video_keys
 from cliplake.errors import SourceError
 
 _ENDS = re.compile(r"(?:(.*)/)?meta/episode_ends/(?:\.zarray|zarr\.json)")

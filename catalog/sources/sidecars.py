@@ -1,9 +1,8 @@
 """Reading the small files that describe a clip into its record."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,10 +12,10 @@ from numpy.typing import NDArray
 from cliplake.catalog.containers import Container
 from cliplake.catalog.files import Files
 from cliplake.catalog.mapping import free_name
-from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.records import Records, read_json
 from cliplake.errors import SourceError
 
+T = TypeVar("T")
 Row = dict[str, Any]
 
 
@@ -34,6 +33,19 @@ def require(value: object, required: object, where: str) -> None:
         raise SourceError(f"{where}: {error}; correct it, or restore the original file") from error
 
 
+def as_number(value: object, kind: type[T]) -> T | None:
+    """A field that may be written as 3, 3.0 or "3"; None where it is no such number."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        return None
+
+
+def set_apart(fields: Mapping[str, T], ours: Collection[str]) -> dict[str, T]:
+    """The fields of a source's JSON, renamed where the layout has a column of that name."""
+    return {f"source_{name}" if name in ours else name: value for name, value in fields.items()}
+
+
 def read_array(container: Container, key: str = "") -> NDArray[Any]:
     blocks = list(container.read(key))
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
@@ -49,20 +61,6 @@ def merged(own: Row, *others: Mapping[str, Any]) -> Row:
             elif row[name] != value:
                 row[free_name(name, row)] = value
     return row
-
-
-def chosen_names(files: Files, recipe: Recipe) -> list[str]:
-    """The files that the recipe's `files` match; without any, all of them."""
-    return [name for pattern in recipe.clips.files or ["**"] for name in files.glob(pattern)]
-
-
-def has_manifest(files: Files) -> bool:
-    return any(name.endswith((".jsonl", ".csv", ".parquet")) for name in files.names())
-
-
-def folder_name(files: Files, folder: str) -> str:
-    """A folder's path, or for the source's top folder, its own name."""
-    return folder or PurePosixPath(files.location).name
 
 
 def with_event_fields(records: Records, example: Row) -> Records:

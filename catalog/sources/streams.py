@@ -1,18 +1,12 @@
 """Drafting streams for the layouts that do not say which array is the video."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import PurePosixPath
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
 
-import msgspec
 from msgspec.structs import replace
 
 from cliplake.catalog.containers import Header
 from cliplake.catalog.recipe import EVERY_KEY, Stream
-
-T = TypeVar("T")
 
 _COLOUR = re.compile(r"rgb|image|img|pixels|frames|video|obs|cam|color", re.IGNORECASE)
 # A student may read the main video, so nothing derived or from the future may pass for it.
@@ -22,10 +16,6 @@ _NOT_COLOUR = re.compile(
     re.IGNORECASE,
 )
 _SIDE_VIEW = re.compile(r"wrist|hand|gripper|aux", re.IGNORECASE)
-_STREAM_NAME = re.compile(
-    r"rgb|video|frames|images?|depth|obs|observations?|actions?|states?|rewards?", re.IGNORECASE
-)
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "eval"}
 _SMALLEST_SIDE = 8
 
 
@@ -67,54 +57,3 @@ def every_array(where: Stream, videos: Iterable[str], name: str = "arrays") -> d
     """All the arrays at `where`, with the videos named apart so that students may read them."""
     named = {key: replace(where, key=key, access="student", optional=True) for key in videos}
     return {**named, name: replace(where, key=EVERY_KEY)}
-
-
-def is_one_clip_a_folder(stems: Sequence[str]) -> bool:
-    """Whether files are named for what they hold, as in `ep3/rgb` and `ep3/actions`."""
-    names: dict[str, set[str]] = defaultdict(set)
-    for stem in stems:
-        folder, _, name = stem.rpartition("/")
-        names[folder].add(name)
-    named = sum(any(map(_STREAM_NAME.fullmatch, held)) for held in names.values())
-    if not names or 2 * named <= len(names):
-        return False
-    if len(names) == 1:
-        return len(stems) > 1 and not any(re.search(r"\d$", stem) for stem in stems)
-    every_name = set().union(*names.values())
-    return 2 * len(every_name) <= len(stems) + 1
-
-
-def spread(items: Sequence[T], count: int) -> list[T]:
-    """At most `count` of the items, evenly spaced from the first to the last."""
-    if len(items) <= count:
-        return list(items)
-    return [items[step * (len(items) - 1) // (count - 1)] for step in range(count)]
-
-
-def split_of(folder: str) -> str | None:
-    """The outermost folder that is named like a split."""
-    parts = (part.lower().removesuffix("_eps") for part in PurePosixPath(folder).parts)
-    return next((part for part in parts if part in _SPLITS), None)
-
-
-def as_number(value: object, kind: type[T]) -> T | None:
-    """A field that may be written as 3, 3.0 or "3"; None where it is no such number."""
-    try:
-        return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError:
-        return None
-
-
-def set_apart(fields: Mapping[str, T], ours: Collection[str]) -> dict[str, T]:
-    """The fields of a source's JSON, renamed where the layout has a column of that name."""
-    return {f"source_{name}" if name in ours else name: value for name, value in fields.items()}
-
-
-def folder_of(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def listed(items: Sequence[object], limit: int = 5) -> str:
-    """The first few of the items, for a message."""
-    more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(map(str, items[:limit])) + more

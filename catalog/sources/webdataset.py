@@ -12,15 +12,14 @@ from cliplake.catalog.containers import kind_of, open_container
 from cliplake.catalog.files import Files, explained, limits
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.names import folder_of, split_of
+from cliplake.catalog.sources.sidecars import set_apart
 from cliplake.catalog.sources.streams import (
     every_array,
-    folder_of,
     is_colour,
     is_video,
-    listed,
     main_first,
-    set_apart,
-    split_of,
     video_keys,
 )
 from cliplake.catalog.sources.webdataset_names import Sample, group_samples

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from cliplake.catalog.containers import kind_of
-from cliplake.catalog.sources.streams import is_one_clip_a_folder
+from cliplake.catalog.sources.names import is_one_clip_a_folder
 
 _FIRST_FRAME = re.compile(r"(.*)\.00+[01]\.(?:png|jpe?g|tiff?)", re.IGNORECASE)
 

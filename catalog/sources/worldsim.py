@@ -13,17 +13,15 @@ from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
+from cliplake.catalog.sources.names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.sidecars import (
     Row,
-    chosen_names,
     finished,
-    folder_name,
     merged,
     read_array,
     read_object,
     with_event_fields,
 )
-from cliplake.catalog.sources.streams import folder_of
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 

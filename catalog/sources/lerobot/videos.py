@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from cliplake.catalog.containers import video
-from cliplake.catalog.sources.lerobot_dataset import INFO, Dataset, Episode, Place
-from cliplake.catalog.sources.streams import as_number
+from cliplake.catalog.sources.lerobot.dataset import INFO, Dataset, Episode, Place
+from cliplake.catalog.sources.sidecars import as_number
 from cliplake.errors import SourceError
 
 _ENCODERS = {"h264": ("libx264", "avc1"), "hevc": ("libx265", "h265"), "av1": ("libsvtav1",)}

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 from cliplake.catalog.containers import kind_of
 from cliplake.catalog.files import Files
 from cliplake.catalog.records import read_json
-from cliplake.catalog.sources.streams import as_number, listed
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.sidecars import as_number
 from cliplake.errors import SourceError
 
 INFO = "meta/info.json"
+ROWS = "data"  # the part of an episode that is not a camera
 _OWN_FILE = re.compile(r"episode[_-](\d+)\.\w+$")
 _SHARED_FILE = re.compile(r"chunk[_-](\d+)/(?:.*/)?file[_-](\d+)\.\w+$")
 _SLOT = re.compile(r"\{(\w+)(?::0?(\d)d)?\}")
@@ -109,7 +111,7 @@ class Dataset:
         expected = self.nowhere(episode, part).path
         if expected in paths:
             return expected
-        slots = self._slots(episode, "" if part == "data" else part)
+        slots = self._slots(episode, "" if part == ROWS else part)
         found = self._numbered[part].get((slots["chunk_index"], slots["file_index"]))
         note = f"The files of {part} are not where {INFO} says, and were found by number."
         if found and note not in self.notes:
@@ -118,7 +120,7 @@ class Dataset:
 
     def nowhere(self, episode: Episode, part: str) -> Place:
         """Where the metadata puts an episode's rows or camera, for one that has no such file."""
-        if part == "data":
+        if part == ROWS:
             return Place(self._expected("data_path", episode, ""))
         return Place(self._expected("video_path", episode, part))
 

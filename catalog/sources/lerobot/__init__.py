@@ -1,7 +1,6 @@
 """LeRobot v2.0, v2.1 and v3.0. Where metadata and files disagree, the files win, with a note."""
 
 import re
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,17 @@ from cliplake.catalog.containers import Header, parquet
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_records
-from cliplake.catalog.sources.lerobot_dataset import INFO, Dataset, Episode, Place
-from cliplake.catalog.sources.lerobot_videos import place_videos
-from cliplake.catalog.sources.streams import as_number, is_colour, listed, main_first, video_keys
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.lerobot.dataset import INFO, ROWS, Dataset, Episode, Place
+from cliplake.catalog.sources.lerobot.rows import place_rows
+from cliplake.catalog.sources.lerobot.videos import place_videos
+from cliplake.catalog.sources.sidecars import as_number
+from cliplake.catalog.sources.streams import is_colour, main_first, video_keys
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
 _SEEN_BY_POLICIES = ("observation.state", "action")
 _BOOKKEEPING = ("stats/", "data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index")
-_ROWS = "data"
 
 
 def detect(files: Files) -> Recipe | None:
@@ -51,7 +52,7 @@ def detect(files: Files) -> Recipe | None:
 def records(files: Files, recipe: Recipe) -> Records:
     dataset = Dataset(files)
     episodes = _episodes(dataset)
-    (_place_shared_rows if dataset.shares_files else _place_own_rows)(dataset, episodes)
+    place_rows(dataset, episodes)
     if not episodes:
         raise SourceError(f"{files.location}: this LeRobot dataset has no episodes; record some")
     ordered = [episodes[index] for index in sorted(episodes)]
@@ -62,8 +63,8 @@ def records(files: Files, recipe: Recipe) -> Records:
     splits = _splits(dataset, ordered)
     tasks = _tasks(dataset)
     rows = [_row(dataset, episode, splits, tasks) for episode in ordered]
-    table = from_rows(rows, [files.describe(episode.places[_ROWS].path) for episode in ordered])
-    parts = (_ROWS, *dataset.cameras)
+    table = from_rows(rows, [files.describe(episode.places[ROWS].path) for episode in ordered])
+    parts = (ROWS, *dataset.cameras)
     hidden = tuple(f"{part}:{field}" for part in parts for field in Place._fields)
     present = tuple(name for name in hidden if name in table.table.column_names)
     return Records(table.table, table.locate, present, (*table.notes, *dataset.notes))
@@ -82,7 +83,7 @@ def _first_headers(dataset: Dataset) -> dict[str, Header]:
 def _stream(
     dataset: Dataset, key: str, header: Header | None, *, is_picture: bool = False
 ) -> Stream:
-    part = _ROWS if header else key
+    part = ROWS if header else key
     is_seen = key in _SEEN_BY_POLICIES or ((is_picture or not header) and is_colour(key))
     return Stream(
         path=quote(f"{part}:path"),
@@ -123,72 +124,6 @@ def _episodes(dataset: Dataset) -> dict[int, Episode]:
             )
         episodes[index] = Episode(index, fields, as_number(fields.get("length"), int))
     return episodes
-
-
-def _place_own_rows(dataset: Dataset, episodes: dict[int, Episode]) -> None:
-    paths = dataset.by_episode(dataset.data_files, "data_path")
-    places = {index: Place(path) for index, path in paths.items()}
-    lengths = {}
-    for index, path in paths.items():
-        # A request for each of thousands of remote files would make the catalog slow to build.
-        if not dataset.files.remote or index not in episodes:
-            with parquet.open(dataset.files, path) as table:
-                lengths[index] = table.row_count
-    _settle(dataset, episodes, places, lengths)
-
-
-def _place_shared_rows(dataset: Dataset, episodes: dict[int, Episode]) -> None:
-    places = _declared_rows(dataset, episodes) if dataset.files.remote else {}
-    for path in dataset.data_files if not places else ():
-        with parquet.open(dataset.files, path) as table:
-            if not table.row_count:
-                continue
-            column = np.concatenate([np.ravel(block) for block in table.read("episode_index")])
-        starts = np.flatnonzero(np.diff(column, prepend=column[0] - 1)).tolist()
-        for start, stop in zip(starts, [*starts[1:], len(column)], strict=True):
-            index = int(column[start])
-            if index in places:
-                raise SourceError(
-                    f"{dataset.files.describe(path)}: episode {index} has rows here and also "
-                    f"earlier, in {places[index].path}; remove the stale rows or file"
-                )
-            places[index] = Place(path, start, stop)
-    lengths = {index: (one.stop or 0) - (one.start or 0) for index, one in places.items()}
-    _settle(dataset, episodes, places, lengths)
-
-
-def _declared_rows(dataset: Dataset, episodes: dict[int, Episode]) -> dict[int, Place]:
-    """The rows by the metadata, if it accounts for every row of every file; else nothing."""
-    places: dict[int, Place] = {}
-    ends: Counter[str] = Counter()
-    for index in sorted(episodes):
-        path = dataset.shared_file(episodes[index], "data", dataset.data_files)
-        places[index] = Place(path, ends[path], ends[path] + (episodes[index].length or 0))
-        ends[path] += episodes[index].length or 0
-    if ends.keys() != set(dataset.data_files):
-        return {}
-    for path, end in ends.items():
-        with parquet.open(dataset.files, path) as table:
-            if table.row_count != end:
-                return {}
-    return places
-
-
-def _settle(
-    dataset: Dataset,
-    episodes: dict[int, Episode],
-    places: dict[int, Place],
-    lengths: dict[int, int],
-) -> None:
-    dataset.note("have rows but no entry under meta/", sorted(places.keys() - episodes.keys()))
-    for index in places:
-        episodes.setdefault(index, Episode(index, {}, lengths.get(index)))
-    wrong = [index for index, rows in lengths.items() if episodes[index].length != rows]
-    dataset.note("have another number of rows than their length says, so the rows count", wrong)
-    dataset.note("have no rows, so their signals are missing", sorted(episodes.keys() - places))
-    for index, episode in episodes.items():
-        episode.length = lengths.get(index, episode.length)
-        episode.places[_ROWS] = places.get(index) or dataset.nowhere(episode, "data")
 
 
 def _check_features(dataset: Dataset) -> None:
@@ -251,7 +186,7 @@ def _row(
     dataset: Dataset, episode: Episode, splits: dict[str, range], tasks: dict[int, str]
 ) -> dict[str, Any]:
     row = {key: value for key, value in episode.fields.items() if not key.startswith(_BOOKKEEPING)}
-    named = row.get("tasks") or _tasks_of_rows(dataset, episode.places[_ROWS])
+    named = row.get("tasks") or _tasks_of_rows(dataset, episode.places[ROWS])
     named = [named] if isinstance(named, str) else [tasks.get(one, str(one)) for one in named]
     holders = [name for name, held in splits.items() if episode.index in held]
     row |= {

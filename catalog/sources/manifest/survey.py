@@ -8,13 +8,14 @@ from typing import Any
 
 from cliplake.catalog.files import Files
 from cliplake.catalog.records import format_by_name
-from cliplake.catalog.sources.manifest_fields import (
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.fields import (
     BANK_WORDS,
     ID_WORDS,
     Field,
     words_of,
 )
-from cliplake.catalog.sources.manifest_listings import (
+from cliplake.catalog.sources.manifest.listings import (
     BYSTANDER_WORDS,
     INDEX_WORDS,
     MANIFEST_WORDS,
@@ -23,7 +24,6 @@ from cliplake.catalog.sources.manifest_listings import (
     patterns_of,
     records_key,
 )
-from cliplake.catalog.sources.streams import listed
 from cliplake.errors import SourceError
 
 _GROUPING_WORDS = {"cohort", "cohorts", "split", "splits"}

@@ -12,24 +12,24 @@ import pyarrow.compute as pc
 from cliplake.catalog.mapping import CORE_COLUMNS, RESERVED_COLUMNS, cast, evaluate, recipe_sql
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Futures, Stream
 from cliplake.catalog.records import read_records
-from cliplake.catalog.sources.manifest_fields import (
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.fields import (
     BANK_WORDS,
     Field,
     fields_of,
     named,
     words_of,
 )
-from cliplake.catalog.sources.manifest_listings import Listing, patterns_of
-from cliplake.catalog.sources.manifest_paths import Location, Locator, Places
-from cliplake.catalog.sources.manifest_roles import FAMILY_WORDS, TRAJECTORY_WORDS, Roles
-from cliplake.catalog.sources.manifest_streams import (
+from cliplake.catalog.sources.manifest.listings import Listing, patterns_of
+from cliplake.catalog.sources.manifest.paths import Location, Locator, Places
+from cliplake.catalog.sources.manifest.roles import FAMILY_WORDS, TRAJECTORY_WORDS, Roles
+from cliplake.catalog.sources.manifest.streams import (
     find_locations,
     holds_arrays,
     marks,
     shows_colour,
     stream_name,
 )
-from cliplake.catalog.sources.streams import listed
 from cliplake.catalog.sqltext import literal
 
 _BANK_IDS = ("bank_id", "condition_id", "bank", "condition", "reference_id", "id")

@@ -10,15 +10,17 @@ from msgspec.structs import replace
 from cliplake.catalog.containers import Header, kind_of, open_container
 from cliplake.catalog.recipe import EVERY_KEY, Stream
 from cliplake.catalog.sources import dreamer
-from cliplake.catalog.sources.manifest_fields import (
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.fields import (
     FOLDER_WORDS,
     PATH_WORDS,
     Field,
     words_of,
 )
-from cliplake.catalog.sources.manifest_paths import Location, Locator, Places
-from cliplake.catalog.sources.manifest_survey import may_name_clips
-from cliplake.catalog.sources.streams import folder_of, is_colour, listed, main_first, video_keys
+from cliplake.catalog.sources.manifest.paths import Location, Locator, Places
+from cliplake.catalog.sources.manifest.survey import may_name_clips
+from cliplake.catalog.sources.names import folder_of
+from cliplake.catalog.sources.streams import is_colour, main_first, video_keys
 from cliplake.errors import SourceError
 
 _COLOUR_WORDS = {"rgb", "rgba", "video", "videos", "frames", "images", "pixels", "color", "render"}

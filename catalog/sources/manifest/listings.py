@@ -10,7 +10,7 @@ from typing import Any
 from cliplake.catalog.containers import kind_of
 from cliplake.catalog.files import Files
 from cliplake.catalog.records import format_by_name, peek_document, peek_records
-from cliplake.catalog.sources.manifest_fields import (
+from cliplake.catalog.sources.manifest.fields import (
     BANK_WORDS,
     PATH_WORDS,
     Field,

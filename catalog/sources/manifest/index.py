@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import AssetIndex
 from cliplake.catalog.records import read_records
-from cliplake.catalog.sources.manifest_fields import Field, determines, fields_of
-from cliplake.catalog.sources.manifest_listings import Listing, patterns_of
-from cliplake.catalog.sources.manifest_paths import Locator, Places
-from cliplake.catalog.sources.manifest_survey import names_members
-from cliplake.catalog.sources.streams import listed
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.fields import Field, determines, fields_of
+from cliplake.catalog.sources.manifest.listings import Listing, patterns_of
+from cliplake.catalog.sources.manifest.paths import Locator, Places
+from cliplake.catalog.sources.manifest.survey import names_members
 
 _ARCHIVE_WORDS = {"archive", "shard", "tar", "bundle", "pack", "container"}
 _MEMBER_WORDS = {"member", "entry", "arcname", "inner"} | _ARCHIVE_WORDS

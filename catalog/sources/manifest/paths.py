@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from cliplake.catalog.containers import kind_of
 from cliplake.catalog.files import Files
 from cliplake.catalog.mapping import cast, evaluate, recipe_sql
-from cliplake.catalog.sources.manifest_fields import Field
-from cliplake.catalog.sources.streams import folder_of, split_of
+from cliplake.catalog.sources.manifest.fields import Field
+from cliplake.catalog.sources.names import folder_of, split_of
 from cliplake.catalog.sqltext import literal
 
 _MAX_HITS = 2000

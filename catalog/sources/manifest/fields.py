@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.containers import kind_of
-from cliplake.catalog.sources.streams import spread
+from cliplake.catalog.sources.few import spread
 from cliplake.catalog.sqltext import quote, scratch_cursor
 
 ID_WORDS = {"id", "uid", "uuid", "key", "name", "index", "idx", "number"}

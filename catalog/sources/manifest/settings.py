@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from cliplake.catalog.recipe import Sampling
-from cliplake.catalog.sources.manifest_fields import Field, named, words_of
-from cliplake.catalog.sources.streams import listed
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.fields import Field, named, words_of
 
 FPS = ("fps", "frame_rate", "framerate", "frames_per_second", "video_fps")
 FRAME_COUNT = ("n_frames", "num_frames", "frame_count", "frames", "frames_per_clip")

@@ -1,6 +1,5 @@
-"""Any dataset that lists its clips in JSONL, JSON, CSV or Parquet files."""
+"""Drafting a recipe for a dataset with manifests."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -8,46 +7,34 @@ from functools import cache
 import msgspec
 import pyarrow as pa
 
-from cliplake.catalog.containers import kind_of, video
-from cliplake.catalog.files import Files, explained, open_files
-from cliplake.catalog.mapping import cast, core_expression, evaluate
+from cliplake.catalog.containers import kind_of
+from cliplake.catalog.files import Files, open_files
+from cliplake.catalog.mapping import cast, evaluate
 from cliplake.catalog.recipe import Clips, Recipe
-from cliplake.catalog.records import Records, read_records
-from cliplake.catalog.sources.manifest_banks import (
+from cliplake.catalog.records import read_records
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.banks import (
     clip_side,
     draft_banks,
     draft_own_banks,
     is_bank_file,
 )
-from cliplake.catalog.sources.manifest_fields import Field, completed, fields_of, named
-from cliplake.catalog.sources.manifest_index import draft_index
-from cliplake.catalog.sources.manifest_listings import patterns_of, records_key
-from cliplake.catalog.sources.manifest_paths import Location, Locator, Places
-from cliplake.catalog.sources.manifest_repeats import merge_repeats, with_file_names
-from cliplake.catalog.sources.manifest_roles import Roles, draft_factors, draft_roles
-from cliplake.catalog.sources.manifest_settings import FPS, FRAME_COUNT, OBSERVED, Settings
-from cliplake.catalog.sources.manifest_streams import (
+from cliplake.catalog.sources.manifest.fields import Field, completed, fields_of, named
+from cliplake.catalog.sources.manifest.index import draft_index
+from cliplake.catalog.sources.manifest.listings import patterns_of, records_key
+from cliplake.catalog.sources.manifest.paths import Location, Locator, Places
+from cliplake.catalog.sources.manifest.repeats import with_file_names
+from cliplake.catalog.sources.manifest.roles import Roles, draft_factors, draft_roles
+from cliplake.catalog.sources.manifest.settings import FPS, FRAME_COUNT, OBSERVED, Settings
+from cliplake.catalog.sources.manifest.streams import (
     draft_streams,
     find_locations,
     holds_arrays,
     shows_colour,
 )
-from cliplake.catalog.sources.manifest_survey import Survey, survey
-from cliplake.catalog.sources.streams import folder_of, listed
-from cliplake.errors import RecipeError, SourceError
-
-
-def records(files: Files, recipe: Recipe) -> Records:
-    clips = recipe.clips
-    patterns = clips.files or [files.only] * bool(files.only)
-    if not patterns:
-        raise RecipeError('recipe [clips]: name the manifests, as in files = ["manifests/*.jsonl"]')
-    naming = [clips.sample_id, clips.family_id, clips.trajectory_id, clips.split]
-    naming += [stream.path for stream in recipe.streams.values()]
-    words = re.findall(r"""'[^']*'|"([^"]*)"|(\w+)""", " ".join(filter(None, naming)))
-    labels = [quoted or bare for quoted, bare in words]
-    found = read_records(files, patterns, records=clips.records, labels=labels)
-    return _with_video_rates(files, merge_repeats(with_file_names(found), clips), recipe)
+from cliplake.catalog.sources.manifest.survey import Survey, survey
+from cliplake.catalog.sources.names import folder_of
+from cliplake.errors import SourceError
 
 
 def detect(files: Files) -> Recipe | None:
@@ -146,24 +133,6 @@ def _with_roles(
         sampler=settings.sampler(cohorts, factors),
     )
     return recipe, roles
-
-
-def _with_video_rates(files: Files, found: Records, recipe: Recipe) -> Records:
-    """Where nothing states a frame rate, each clip has that of its local video file."""
-    main = recipe.streams.get((*recipe.video, "rgb")[0])
-    is_stated = recipe.fps or core_expression(recipe, found.table, "fps")
-    if is_stated or main is None or main.archive or files.remote or not len(found.table):
-        return found
-    paths = evaluate("streams", found.table, {"path": cast(main.path)})[0].to_pylist()
-    rates = {}
-    for path in dict.fromkeys(filter(None, paths)):
-        if kind_of(path) == "video" and files.stat(path):
-            with explained(files, path), video.open(files, path) as opened:
-                rates[path] = opened.fps
-    if not rates:
-        return found
-    column = pa.array([rates.get(path) for path in paths], pa.float64())
-    return replace(found, table=found.table.append_column("fps", column))
 
 
 def _listing(files: Files) -> Sequence[str]:

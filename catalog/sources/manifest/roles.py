@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.mapping import CORE_COLUMNS, RESERVED_COLUMNS
-from cliplake.catalog.sources.manifest_fields import (
+from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.fields import (
     ID_WORDS,
     Field,
     completed,
@@ -16,8 +17,8 @@ from cliplake.catalog.sources.manifest_fields import (
     determines,
     named,
 )
-from cliplake.catalog.sources.manifest_survey import may_name_clips
-from cliplake.catalog.sources.streams import listed, split_of
+from cliplake.catalog.sources.manifest.survey import may_name_clips
+from cliplake.catalog.sources.names import split_of
 from cliplake.catalog.sqltext import literal
 
 CLIP_IDS = ("sample_id", "clip_id", "clip_uid", "sample_uid", "render_id", "id", "uid", "uuid")
