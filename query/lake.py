@@ -99,7 +99,7 @@ class Lake:
 
     def add_columns(self, columns: Any, *, overwrite: bool = False) -> "Lake":
         """Add a DataFrame's columns to `clips`, by its sample_id, trajectory_id or family_id."""
-        from cliplake.query.analysis.derived import add_columns
+        from cliplake.query.derived.columns import add_columns
 
         catalog = add_columns(self.engine, columns, overwrite=overwrite)
         self.follow(catalog)

@@ -323,7 +323,7 @@ class Selection:
         overwrite: bool = False,
     ) -> "Selection":
         """Store one array an item as a new stream. Gives the selection on the new snapshot."""
-        from cliplake.query.analysis.derived import add_stream
+        from cliplake.query.derived.streams import add_stream
 
         return self.on_catalog(
             add_stream(self, name, arrays, access=access, timed=timed, overwrite=overwrite)
@@ -342,7 +342,7 @@ class Selection:
         executor: Executor | None = None,
     ) -> "Selection":
         """Store `function(batch of each stream)` as a new stream; an interrupted call resumes."""
-        from cliplake.query.analysis.derived import map_stream
+        from cliplake.query.derived.mapping import map_stream
 
         catalog = map_stream(
             self,

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 
 import cliplake
@@ -11,11 +9,6 @@ from tests.analysis.builders import build
 def clean(tmp_path_factory):
     """Shared, so never written to."""
     return build(tmp_path_factory.mktemp("clean"))
-
-
-@pytest.fixture
-def lake(clean, tmp_path):
-    return cliplake.open(shutil.copytree(clean.location, tmp_path / "lake"))
 
 
 @pytest.fixture(scope="session")

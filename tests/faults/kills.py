@@ -69,7 +69,7 @@ def run(folder, kills, seed=0, clip_count=250):
     (folder / "log").touch()
     # Workers fork from a server that has imported everything, so kills land in work, not imports.
     context, rng = multiprocessing.get_context("forkserver"), random.Random(seed)
-    heavy = ("api", "catalog.repair", "query.analysis.derived", "query.sql", "storage.batch")
+    heavy = ("api", "catalog.repair", "query.derived.mapping", "query.sql", "storage.batch")
     context.set_forkserver_preload([f"cliplake.{name}" for name in heavy])
 
     def start(role):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import cliplake
-from cliplake.query.analysis.fingerprint import fingerprint
+from cliplake.query.derived.fingerprint import fingerprint
 from tests.analysis.builders import build, experiment
 
 RGB = np.stack([clip["rgb"] for clip in experiment().values()])

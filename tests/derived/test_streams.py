@@ -1,8 +1,7 @@
-import tracemalloc
+import weakref
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 import zarr
 
@@ -46,15 +45,21 @@ def test_an_iterator_may_be_ragged_and_reuse_its_buffer(lake):
     assert scalars["loss"].read().tolist() == list(range(8))
 
 
-def test_an_iterator_is_stored_in_bounded_memory(lake):
-    windows, random = lake.select().windows(1), np.random.default_rng(0)
-    tracemalloc.start()
-    try:
-        stored = windows.add_stream("big", (random.random((8, 1 << 14)) for _ in range(64)))
-        _, peak_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak_bytes < stored["big"].nbytes / 3
+def test_an_iterator_is_written_and_let_go_as_it_runs(lake):
+    random, given, states = np.random.default_rng(0), [], []
+
+    def mebibytes():
+        for _ in range(64):
+            files = (path for path in Path(lake.location, "arrays").rglob("*") if path.is_file())
+            written = sum(path.stat().st_size for path in files) >> 20
+            states.append((written, sum(array() is not None for array in given)))
+            given.append(weakref.ref(array := random.integers(0, 256, (8, 1 << 17), np.uint8)))
+            yield array
+
+    lake.select().windows(1).add_stream("big", mebibytes())
+    written, held = states[-1]
+    assert written > 48
+    assert held < 16
 
 
 def test_each_window_keeps_its_own_rollout(lake):
@@ -131,41 +136,3 @@ def test_derived_data_outlives_a_fetch_and_an_ingest(tmp_path):
     lake = cliplake.ingest(tmp_path / "source", tmp_path / "lake")
     np.testing.assert_array_equal(lake.select().where("hard")["z"], LATENTS[2:4])
     assert lake.sql("select count(*), count(z), count(speed) from frames").row(0) == (64, 64, 64)
-
-
-def test_columns_join_by_id_and_reach_families(lake):
-    scores = pd.DataFrame({"sample_id": ["f2_moving", "f0_static"], 'a "b"': [0.1, 0.7]})
-    assert lake.add_columns(scores.set_index("sample_id")) is lake
-    lake.add_columns(pl.DataFrame({"family_id": ["f3"], "tag": ["odd"]}).cast(pl.Categorical))
-    table = cliplake.open(lake.location).select().table
-    assert table['a "b"'].to_list() == [0.7, None, None, None, None, 0.1, None, None]
-    assert lake.sql("select family_id from families where tag = 'odd'").item() == "f3"
-    assert lake.select().scores('a "b"').row(0)[-2:] == (2, 6)
-
-
-def test_columns_are_replaced_only_on_request(lake):
-    lake.add_columns({"sample_id": ["f0_static"], "error": [1]})
-    lake.add_columns({"sample_id": ["f0_moving"], "error": [2.5]})
-    with pytest.raises(cliplake.UsageError, match="overwrite=True"):
-        lake.add_columns({"sample_id": ["f0_static"], "error": [3]})
-    with pytest.raises(cliplake.UsageError, match="holds Float64"):
-        lake.add_columns({"sample_id": ["f1_static"], "error": ["high"]})
-    lake.add_columns({"sample_id": ["f0_static"], "error": [3]}, overwrite=True)
-    assert lake.select().table["error"].to_list()[:3] == [3, 2.5, None]
-
-
-@pytest.mark.parametrize(
-    ("columns", "message"),
-    [
-        ({"sample_id": ["f0_static"], "MASS": [1]}, "already has it"),
-        ({"sample_id": ["f0_static"], "start": [1]}, "reserved"),
-        ({"sample_id": ["f0_static"] * 2, "x": [1, 2]}, "several rows"),
-        ({"sample_id": ["nobody"], "x": [1]}, "no sample_id 'nobody'"),
-        ({"sample_id": [None], "x": [1]}, "no sample_id None"),
-        ({"x": [1], "y": [2]}, "needs sample_id"),
-        ("scores.csv", "DataFrame|needs sample_id"),
-    ],
-)
-def test_refused_columns(lake, columns, message):
-    with pytest.raises(cliplake.UsageError, match=message):
-        lake.add_columns(columns, overwrite=True)

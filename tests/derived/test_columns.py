@@ -1,0 +1,43 @@
+import pandas as pd
+import polars as pl
+import pytest
+
+import cliplake
+
+
+def test_columns_join_by_id_and_reach_families(lake):
+    scores = pd.DataFrame({"sample_id": ["f2_moving", "f0_static"], 'a "b"': [0.1, 0.7]})
+    assert lake.add_columns(scores.set_index("sample_id")) is lake
+    lake.add_columns(pl.DataFrame({"family_id": ["f3"], "tag": ["odd"]}).cast(pl.Categorical))
+    table = cliplake.open(lake.location).select().table
+    assert table['a "b"'].to_list() == [0.7, None, None, None, None, 0.1, None, None]
+    assert lake.sql("select family_id from families where tag = 'odd'").item() == "f3"
+    assert lake.select().scores('a "b"').row(0)[-2:] == (2, 6)
+
+
+def test_columns_are_replaced_only_on_request(lake):
+    lake.add_columns({"sample_id": ["f0_static"], "error": [1]})
+    lake.add_columns({"sample_id": ["f0_moving"], "error": [2.5]})
+    with pytest.raises(cliplake.UsageError, match="overwrite=True"):
+        lake.add_columns({"sample_id": ["f0_static"], "error": [3]})
+    with pytest.raises(cliplake.UsageError, match="holds Float64"):
+        lake.add_columns({"sample_id": ["f1_static"], "error": ["high"]})
+    lake.add_columns({"sample_id": ["f0_static"], "error": [3]}, overwrite=True)
+    assert lake.select().table["error"].to_list()[:3] == [3, 2.5, None]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"sample_id": ["f0_static"], "MASS": [1]}, "already has it"),
+        ({"sample_id": ["f0_static"], "start": [1]}, "reserved"),
+        ({"sample_id": ["f0_static"] * 2, "x": [1, 2]}, "several rows"),
+        ({"sample_id": ["nobody"], "x": [1]}, "no sample_id 'nobody'"),
+        ({"sample_id": [None], "x": [1]}, "no sample_id None"),
+        ({"x": [1], "y": [2]}, "needs sample_id"),
+        ("scores.csv", "DataFrame|needs sample_id"),
+    ],
+)
+def test_refused_columns(lake, columns, message):
+    with pytest.raises(cliplake.UsageError, match=message):
+        lake.add_columns(columns, overwrite=True)
