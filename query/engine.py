@@ -62,8 +62,13 @@ class Engine:
         """By clip key."""
         return self.clips(["n_frames"]).to_series().fill_null(UNKNOWN).to_numpy()
 
-    def keys_of(self, sample_ids: pl.Series) -> pl.Series:
-        """The key of each id; null where the lake has no such clip."""
+    @cached_property
+    def least_frames(self) -> int:
+        """UNKNOWN, which is below every length, if any clip's is."""
+        return int(self.n_frames.min())
+
+    def keys_of(self, sample_ids: pl.Series) -> Integers:
+        """The key of each id; -1 where the lake has no such clip."""
         return self._id_table.keys_of(sample_ids)
 
     @cached_property

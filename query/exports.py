@@ -2,10 +2,8 @@
 
 import logging
 import re
-import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +14,13 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.sqltext import connect, literal
 from cliplake.catalog.subset import write_subset
-from cliplake.catalog.tables import reporting_faults
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import NotFetchedError, UsageError
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.fetching import origins_to_fetch
 from cliplake.query.formats import write_json_lines
 from cliplake.query.lazy import LazyArray
+from cliplake.query.output import creating
 from cliplake.query.streams import holds_stream, stream_array
 from cliplake.query.views import table_names, view_sql
 from cliplake.storage.locations import open_store
@@ -30,37 +29,22 @@ if TYPE_CHECKING:
     from cliplake.query.selection import Selection
 
 log = logging.getLogger("cliplake")
-Names = str | Sequence[str] | None
 
 
-def export_as(selection: "Selection", path: Path, form: str, streams: Names) -> None:
+def export_as(selection: "Selection", path: Path, form: str, streams: Names | None) -> None:
     writers = {"npz": _write_npz, "lake": _write_lake, "duckdb": _write_duckdb}
     if form not in writers:
         raise UsageError(f'cannot export to {form!r}; use "jsonl", "npz", "lake" or "duckdb"')
     if not len(selection):
         raise UsageError("the selection is empty, so there is nothing to export; check the query")
-    with reporting_faults(selection.engine.catalog.store), _new_path(path) as draft:
+    with creating(path) as draft:
         try:
-            writers[form](selection, draft, streams)
+            writers[form](selection, draft, None if streams is None else as_names(streams))
         except duckdb.IOException as error:
-            raise UsageError(f"cannot write {path}: {error}; choose another path") from error
-        except OSError as error:
-            error.filename = error.filename or str(path)
-            raise
+            raise OSError(str(error)) from error
 
 
-@contextmanager
-def _new_path(path: Path) -> Iterator[Path]:
-    """An export appears whole or not at all, and replaces nothing."""
-    if path.is_file() or (path.is_dir() and any(path.iterdir())):
-        raise UsageError(f"{path} already exists; remove it, or export to another path")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.resolve().parent) as folder:
-        yield (draft := Path(folder, "export"))
-        draft.replace(path)
-
-
-def _fetched_origins(selection: "Selection", streams: Names) -> set[str]:
+def _fetched_origins(selection: "Selection", streams: Sequence[str] | None) -> set[str]:
     engine, catalog = selection.engine, selection.engine.catalog
     origins = origins_to_fetch(engine, streams, None, references=False)
     if streams is None:
@@ -75,10 +59,10 @@ def _fetched_origins(selection: "Selection", streams: Names) -> set[str]:
     return origins
 
 
-def _write_npz(selection: "Selection", folder: Path, streams: Names) -> None:
+def _write_npz(selection: "Selection", folder: Path, streams: Sequence[str] | None) -> None:
     engine, items = selection.engine, selection.items.explicit()
     origins = _fetched_origins(selection, streams)
-    named = [streams] if isinstance(streams, str) else streams or ()
+    named = streams or ()
     names = [name for name in named if name in selection.streams] + [
         name
         for name, info in engine.snapshot.streams.items()
@@ -123,13 +107,13 @@ def _stored_frames(lazy: LazyArray, position: int) -> NDArray[Any]:
     return lazy[position].read()
 
 
-def _write_lake(selection: "Selection", folder: Path, streams: Names) -> None:
+def _write_lake(selection: "Selection", folder: Path, streams: Sequence[str] | None) -> None:
     origins, keys = _fetched_origins(selection, streams), np.unique(selection.items.key)
     write_subset(selection.engine.catalog, keys, origins, open_store(folder))
     selection.export(folder / "selection.jsonl")
 
 
-def _write_duckdb(selection: "Selection", path: Path, streams: Names) -> None:
+def _write_duckdb(selection: "Selection", path: Path, streams: Sequence[str] | None) -> None:
     engine, catalog = selection.engine, selection.engine.catalog
     chosen = engine.clips(["sample_id", "family_id", "cell_id"])[np.unique(selection.items.key)]
     with connect(catalog.store.local_root / "tables", path.parent) as connection:

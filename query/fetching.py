@@ -1,17 +1,16 @@
 """Which of the recipe's streams a fetch converts."""
 
-from collections.abc import Sequence
-
 from cliplake.catalog.futures import streams_by_origin
 from cliplake.catalog.locate import main_video
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.errors import UnknownStreamError, UsageError
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.engine import Engine
 from cliplake.query.streams import origins_of, stream_names
 
 
 def origins_to_fetch(
-    engine: Engine, streams: str | Sequence[str] | None, mode: str | None, *, references: bool
+    engine: Engine, streams: Names | None, mode: str | None, *, references: bool
 ) -> set[str]:
     recipe = engine.snapshot.recipe
     if mode not in (None, "student", "teacher", "oracle"):
@@ -19,7 +18,7 @@ def origins_to_fetch(
     if references and mode in ("student", "teacher"):
         raise UsageError("future banks are for oracle mode only; leave out one of the two options")
     origins = set()
-    for stream in [streams] if isinstance(streams, str) else streams or ():
+    for stream in as_names(streams):
         if not (found := origins_of(engine, stream)):
             known = ", ".join(dict.fromkeys([*stream_names(engine), *recipe.streams]))
             raise UnknownStreamError(f"unknown stream {stream!r}; the lake has: {known}")

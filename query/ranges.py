@@ -1,35 +1,33 @@
 """Ranges of frames made from other items: windows, runs, and ranges around frames."""
 
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 
 from cliplake.errors import UsageError
-from cliplake.query.items import Integers, Items, offsets_of, repeated
-
-
-def require_whole(least: int, **numbers: object) -> None:
-    for name, number in numbers.items():
-        if not isinstance(number, Integral) or not least <= int(number) < 2**31:
-            raise UsageError(f"{name} must be a whole number from {least} up, not {number!r}")
+from cliplake.query.arguments import frame_count
+from cliplake.query.items import Integers, Items, repeated
 
 
 def windows(items: Items, length: int, stride: int, step: int, pad: tuple[int, int]) -> Items:
     """`stride`, `step` and `pad` count the item's own frames, which may be several apart."""
     if not isinstance(pad, tuple | list) or len(pad) != 2:
         raise UsageError(f"pad must be (before, after), not {pad!r}")
-    require_whole(1, length=length, stride=stride, step=step)
-    require_whole(0, pad_before=pad[0], pad_after=pad[1])
+    length, step = frame_count("length", length, 1), frame_count("step", step, 1)
+    stride = frame_count("stride", stride, 1)
+    pad = frame_count("pad", pad[0]), frame_count("pad", pad[1])
     if items.kind == "frames":
         raise UsageError("single frames have no windows; make ranges first with runs() or around()")
     items = items.explicit()
-    sizes = items.count + (sum(pad) - (length - 1) * step - 1 + stride)
+    least = (length - 1) * step + 1 - sum(pad)  # the frames that an item needs for one window
+    if items.count.min(initial=max(least, 1)) < max(least, 1):
+        items = items.take_blocks(items.count >= max(least, 1))
+    # In place, since a pass over millions of clips costs what its memory does.
+    offsets = np.empty(len(items.key) + 1, np.int64)
+    offsets[0], sizes = 0, np.add(items.count, stride - least, out=offsets[1:])
     if stride > 1:
         sizes //= stride
-    if min(sizes.min(initial=1), items.count.min(initial=1)) <= 0:
-        has_windows = (sizes > 0) & (items.count > 0)
-        items, sizes = items.take_blocks(has_windows), sizes[has_windows]
+    np.cumsum(sizes, out=sizes)
     if any(pad):
         low, high = items.extent()
         items = replace(items, start=items.start - pad[0] * items.step, low=low, high=high)
@@ -39,12 +37,12 @@ def windows(items: Items, length: int, stride: int, step: int, pad: tuple[int, i
         step=items.step if step == 1 else items.step * step,
         count=repeated(length, len(sizes)),
         stride=items.step if stride == 1 else items.step * stride,
-        offsets=offsets_of(sizes),
+        offsets=offsets,
     )
 
 
 def runs(items: Items, min_length: int) -> Items:
-    require_whole(1, min_length=min_length)
+    min_length = frame_count("min_length", min_length, 1)
     _require_frames(items, "runs")
     frames = np.sort(items.key.astype(np.int64) << 32 | items.start)
     frames = frames[np.diff(frames, prepend=-1) > 0]  # np.unique hashes, which is far slower
@@ -57,7 +55,7 @@ def runs(items: Items, min_length: int) -> Items:
 
 def around(items: Items, n_frames: Integers, before: int, after: int, edge: str) -> Items:
     """With `edge="error"`, ranges that overhang are left for the caller to report."""
-    require_whole(0, before=before, after=after)
+    before, after = frame_count("before", before), frame_count("after", after)
     _require_frames(items, "around")
     if edge not in ("error", "drop", "pad"):
         raise UsageError(f'edge must be "error", "drop" or "pad", not {edge!r}')

@@ -35,19 +35,21 @@ def resolve(
 ) -> tuple[Items, Provenance]:
     if duplicates not in ("error", "keep"):
         raise UsageError(f'duplicates must be "error" or "keep", not {duplicates!r}')
+    # SQL ignores case, so `Split` is the column `split`.
     special = {name.lower(): name for name in reversed(result.columns)}
-    result = result.rename({special[n]: n for n in (*ITEM_COLUMNS, *GROUPS) if n in special})
+    known = (*ITEM_COLUMNS, *engine.clip_columns)
+    result = result.rename({special[n.lower()]: n for n in known if n.lower() in special})
     groups = None
     if "sample_id" in result.columns:
         keys = engine.keys_of(result["sample_id"])
-        for row in keys.is_null().arg_true().head(1) if keys.has_nulls() else ():
+        for row in np.flatnonzero(keys < 0)[:1].tolist():
             raise QueryError(
                 f"{locate(row)}: the lake has no clip with sample_id "
                 f"{result['sample_id'][row]!r}; check the id, and that this is the right lake"
             )
     else:
         result, keys, groups = _expand_groups(engine, result)
-    items = _items(engine, result, keys.to_numpy())
+    items = _items(engine, result, keys)
     require_inside(engine, items, "keep ranges within 0 and the clip's n_frames", locate)
 
     if not is_ordered or duplicates == "error":
@@ -79,7 +81,7 @@ def require_inside(
     if items.kind == "clips":
         return
     low, high = (items.start, items.start) if items.kind == "frames" else items.extent()
-    if low.min(initial=0) >= 0 and high.max(initial=0) < engine.n_frames.min():
+    if low.min(initial=0) >= 0 and high.max(initial=0) < engine.least_frames:
         return
     n_frames = engine.n_frames[items.key]
     for block in np.flatnonzero((low < 0) | ((high >= n_frames) & (n_frames != UNKNOWN)))[:1]:
@@ -91,7 +93,7 @@ def require_inside(
 
 
 def require_lengths(engine: Engine, items: Items) -> None:
-    keys = items.key if engine.n_frames.min() == UNKNOWN else items.key[:0]
+    keys = items.key if engine.least_frames == UNKNOWN else items.key[:0]
     for key in keys[engine.n_frames[keys] == UNKNOWN][:1]:
         if not engine.snapshot.unfetched:
             raise UsageError(
@@ -168,7 +170,7 @@ def _catalog_order(items: Items) -> tuple[Integers | None, int | None]:
     return order, int(order[is_repeat.argmax()]) if is_repeat.any() else None
 
 
-def _expand_groups(engine: Engine, result: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series, str]:
+def _expand_groups(engine: Engine, result: pl.DataFrame) -> tuple[pl.DataFrame, Integers, str]:
     """One row for each clip that matches a row of the result."""
     names = [name for name in GROUPS if name in result.columns]
     if not names:
@@ -188,6 +190,6 @@ def _expand_groups(engine: Engine, result: pl.DataFrame) -> tuple[pl.DataFrame, 
         joined.drop("__key", *engine.clip_columns, strict=False).with_columns(
             sample_id=joined["__key"]
         ),
-        joined["__key"].cast(pl.Int32),
+        joined["__key"].cast(pl.Int32).to_numpy(),
         f"{result.n_unique(names):,} {label}",
     )

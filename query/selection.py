@@ -15,11 +15,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from cliplake.catalog.recipe import FUTURES_PREFIX, Access
+from cliplake.catalog.recipe import Access
 from cliplake.catalog.tables import Catalog
 from cliplake.errors import IndexingError
 from cliplake.query import ranges, streams, table
+from cliplake.query.arguments import Names as Names
 from cliplake.query.engine import Engine
+from cliplake.query.futures import bank_streams
 from cliplake.query.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.items import Items, Kind
 from cliplake.query.lazy import LazyArray
@@ -34,8 +36,6 @@ if TYPE_CHECKING:
     from cliplake.query.sql import Params
     from cliplake.query.training.dataset import Dataset
     from cliplake.query.training.sampler import Sampler
-
-Names = str | Sequence[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,13 +85,7 @@ class Selection:
         positions = narrow(range(len(self)), *one_key_an_axis(index, 1))
         if isinstance(positions, range) and positions == range(len(self)):
             return self
-        step = f"[{positions}]" if isinstance(positions, int) else "[...]"
-        if isinstance(index, slice):
-            ends = (index.start, index.stop, index.step)
-            step = (
-                f"[{':'.join('' if end is None else str(end) for end in ends).removesuffix(':')}]"
-            )
-        return self.with_items(self.items.take(as_array(positions)), step)
+        return self.with_items(self.items.take(as_array(positions)), _index_text(index))
 
     def __iter__(self) -> Iterator["Selection"]:
         return (self[position] for position in range(len(self)))
@@ -121,7 +115,10 @@ class Selection:
         return self.with_items(items, f"where({condition!r})")
 
     def having(self, stream: str) -> "Selection":
-        """The items whose clip has a stream, fetched or not, for all of their frames."""
+        """The items whose clip has a stream, fetched or not, for all of their frames.
+
+        `futures/<stream>` gives those to which a bank with that stream applies.
+        """
         items = streams.having(self.engine, self.items, stream)
         return self.with_items(items, f"having({stream!r})")
 
@@ -381,6 +378,13 @@ class Selection:
         return self.streams
 
 
+def _index_text(index: object) -> str:
+    if isinstance(index, slice):
+        ends = ("" if end is None else str(end) for end in (index.start, index.stop, index.step))
+        return f"[{':'.join(ends).removesuffix(':')}]"
+    return f"[{index}]" if isinstance(index, int | np.integer) else "[...]"
+
+
 @dataclass(frozen=True)
 class FutureBanks:
     selection: Selection
@@ -389,5 +393,4 @@ class FutureBanks:
         return streams.futures_array(self.selection.engine, self.selection.items, stream)
 
     def _ipython_key_completions_(self) -> list[str]:
-        names = self.selection.engine.snapshot.streams
-        return [n.removeprefix(FUTURES_PREFIX) for n in names if n.startswith(FUTURES_PREFIX)]
+        return bank_streams(self.selection.engine)

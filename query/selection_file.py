@@ -1,12 +1,7 @@
 """`selection.jsonl`, out and in."""
 
-import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import msgspec
 import polars as pl
@@ -20,13 +15,12 @@ from cliplake.errors import QueryError, RecipeError, UsageError
 from cliplake.query.engine import Engine
 from cliplake.query.formats import write_json_lines
 from cliplake.query.items import Items
+from cliplake.query.output import replacing
 from cliplake.query.resolve import ITEM_COLUMNS, Provenance, resolve
 from cliplake.query.table import item_tables
 
 
 def export(engine: Engine, items: Items, provenance: Provenance, path: Path) -> None:
-    if path.is_dir() or path.name == "-":
-        raise UsageError(f"cannot export to {path}; name a file, such as selection.jsonl")
     snapshot = engine.snapshot
     meta = {
         "format_version": FORMAT_VERSION,
@@ -38,27 +32,11 @@ def export(engine: Engine, items: Items, provenance: Provenance, path: Path) -> 
         "snapshot": snapshot.number,
         "revision": snapshot.revision,
     }
-    with replacing(path.with_suffix(".meta.json")) as meta_file, replacing(path) as file:
+    with replacing(path) as file, replacing(path.resolve().with_suffix(".meta.json")) as meta_file:
         for table in item_tables(engine, items, provenance.extras):
             write_json_lines(table, file)
+        file.flush()  # a full disk then leaves both old files
         meta_file.write(msgspec.json.format(msgspec.json.encode(meta, enc_hook=str)) + b"\n")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the path's place only once it is whole."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                yield file
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise UsageError(f"cannot write {path}: {cause}; choose another path") from error
 
 
 def load(engine: Engine, path: Path) -> tuple[Items, Provenance]:

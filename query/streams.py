@@ -13,6 +13,7 @@ from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
 from cliplake.catalog.stream_index import Form, StreamIndex
 from cliplake.errors import NotFetchedError, ShapeError, UnknownStreamError
 from cliplake.query.engine import Engine
+from cliplake.query.futures import bank_keys, bank_links
 from cliplake.query.gather import IS_PAD, Names, StreamItems, View
 from cliplake.query.indexing import Positions
 from cliplake.query.items import Integers, Items, repeated
@@ -34,6 +35,8 @@ def stream_names(engine: Engine) -> list[str]:
 
 def origins_of(engine: Engine, stream: str) -> set[str]:
     """The streams of the recipe that give this stream or, being unfetched files, still may."""
+    if stream.startswith(FUTURES_PREFIX):
+        return set(bank_links(engine, stream.removeprefix(FUTURES_PREFIX))["origin"].unique())
     snapshot, origins = engine.snapshot, set()
     for name in engine.stream_names(stream):
         if name in snapshot.streams:
@@ -45,6 +48,11 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
         for name, spec in snapshot.recipe.streams.items()
         if spec.key == EVERY_KEY and name in snapshot.unfetched
     }
+
+
+def is_timed(engine: Engine, stream: str) -> bool:
+    """Whether it has a row for each frame. A bank's first axis is its draws."""
+    return not stream.startswith(FUTURES_PREFIX) and engine.index(stream).timed
 
 
 def stream_array(engine: Engine, items: Items, stream: str) -> LazyArray:
@@ -65,6 +73,8 @@ def stream_array(engine: Engine, items: Items, stream: str) -> LazyArray:
 
 def holds_stream(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
     """For each block: whether its clip has the stream, in the lake or still in the source."""
+    if stream.startswith(FUTURES_PREFIX):
+        return bank_keys(engine, stream.removeprefix(FUTURES_PREFIX))[items.key] >= 0
     if stream not in stream_names(engine) and stream not in engine.snapshot.recipe.streams:
         _explain_lack(engine, stream, items.key[:0])
     info = engine.snapshot.streams.get(stream)
@@ -72,7 +82,7 @@ def holds_stream(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]
         return _item_placements(engine, items, stream)["array"].is_not_null().to_numpy()
     index = engine.index(stream)
     holds = index.form >= 0
-    holds[_unfetched_keys(engine, origins_of(engine, stream))] = True
+    holds[unfetched_keys(engine, origins_of(engine, stream))] = True
     if stream not in stream_names(engine):  # a file of several streams
         placed = engine.catalog.scan("placements").filter(origin=stream).select("key")
         holds[placed.collect()["key"].to_numpy()] = True
@@ -85,9 +95,9 @@ def having(engine: Engine, items: Items, stream: str) -> Items:
     if info and info.per_item:
         return items.explicit().take_blocks(holds_stream(engine, items, stream))
     items = items.take_blocks(holds_stream(engine, items, stream))
-    index = engine.index(stream)
-    if items.kind == "clips" or not index.timed:
+    if items.kind == "clips" or not is_timed(engine, stream):
         return items
+    index = engine.index(stream)
 
     def covered(blocks: Items) -> NDArray[np.bool_]:
         low, high = (frame - index.first_frame for frame in blocks.extent())
@@ -101,39 +111,11 @@ def having(engine: Engine, items: Items, stream: str) -> Items:
 
 def futures_array(engine: Engine, items: Items, stream: str) -> LazyArray:
     name, catalog = FUTURES_PREFIX + stream, engine.catalog
-    if not catalog.files("futures"):
-        raise UnknownStreamError(
-            "this lake has no future banks; the recipe's [[futures]] adds them"
-        )
-    links = catalog.scan("futures").collect()
-    placed = catalog.scan("placements").filter(stream=name).select("origin").unique().collect()
-    bundles = {
-        f"{FUTURES_PREFIX}{kind}/{bundle}"
-        for kind, futures in enumerate(engine.snapshot.recipe.futures)
-        for bundle, spec in futures.streams.items()
-        if spec.key == EVERY_KEY
-    }
-    gives = pl.col("origin").is_in(placed["origin"].implode()) | (pl.col("stream") == stream)
-    may_give = pl.col("origin").is_in(list(bundles & set(engine.snapshot.unfetched)))
-    if not links.select((gives | may_give).any()).item():
-        known = {
-            s.removeprefix(FUTURES_PREFIX)
-            for s in engine.snapshot.streams
-            if s.startswith(FUTURES_PREFIX)
-        }
-        known |= set(links.filter(~pl.col("origin").is_in(list(bundles)))["stream"])
-        raise UnknownStreamError(f"no bank has {stream!r}; they have {', '.join(sorted(known))}")
-    if links.select(gives.any()).item():
-        may_give = pl.lit(False) if name not in engine.snapshot.streams else may_give
-    bank_of = np.full(len(engine.sample_ids), -1)
-    for wanted in (may_give, gives):
-        rows = links.filter(wanted)
-        bank_of[rows["key"].to_numpy()] = rows["bank_key"].to_numpy()
-    banks, index = bank_of[items.key], engine.index(name)
+    banks, index = bank_keys(engine, stream)[items.key], engine.index(name)
     for key in items.key[banks < 0][:1]:
         raise UnknownStreamError(
             f"no bank of {stream!r} futures applies to the render {engine.sample_ids[key]}; "
-            f"select `sample_id from futures where stream = '{stream}'`"
+            f"narrow the selection with having({name!r})"
         )
     for key in items.key[index.form[banks] < 0][:1] if index.forms else items.key[:1]:
         raise NotFetchedError(
@@ -221,7 +203,7 @@ def _lazy_array(name: str, index: StreamIndex, items: Items, names: Names) -> La
     return LazyArray(stream, range(len(items)), views)
 
 
-def _unfetched_keys(engine: Engine, origins: set[str]) -> Integers:
+def unfetched_keys(engine: Engine, origins: set[str]) -> Integers:
     if not origins & set(engine.snapshot.unfetched):
         return np.empty(0, int)
     unfetched = engine.catalog.unfetched(pl.col("origin").is_in(list(origins)))
@@ -233,7 +215,7 @@ def _explain_lack(engine: Engine, stream: str, keys: Integers) -> NoReturn:
     bundled = [name for name, info in engine.snapshot.streams.items() if info.origin == stream]
     if stream not in names and bundled:
         raise UnknownStreamError(f"{stream!r} is a file of streams; ask for {', '.join(bundled)}")
-    waiting = _unfetched_keys(engine, origins)
+    waiting = unfetched_keys(engine, origins)
     absent = np.setdiff1d(keys, waiting)
     if stream not in names and (not len(waiting) or (len(keys) and len(absent) == len(keys))):
         close = difflib.get_close_matches(str(stream), names, 1)

@@ -1,13 +1,14 @@
 """Items as a table, and SQL conditions over that table."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from cliplake.catalog.sqltext import quote
 from cliplake.errors import TooLargeError, UsageError
 from cliplake.query.engine import Engine
 from cliplake.query.items import Integers, Items, offsets_of
@@ -16,6 +17,8 @@ from cliplake.query.memory import size_text
 if TYPE_CHECKING:
     from cliplake.query.sql import Params
 
+FRAME_COLUMNS = {"clips": (), "frames": ("frame",), "ranges": ("start", "stop", "step")}
+_FRAME_WORDS = ("frame", "start", "stop", "step", "is_pad", "pad_bounds")
 _MOST_TABLE_BYTES = 4 << 30
 _BATCH_ITEMS = 500_000
 
@@ -23,17 +26,30 @@ _BATCH_ITEMS = 500_000
 def block_columns(
     engine: Engine, items: Items, extras: pl.DataFrame | None, names: Sequence[str]
 ) -> pl.DataFrame:
-    """Columns of clips, or of the query's result, with a row for each block of items."""
-    own = [name for name in names if extras is not None and name in extras.columns]
-    for name in set(names) - {*own, *engine.clip_columns}:
-        known = ", ".join(column_names(engine, extras))
-        raise UsageError(f"the selection has no column {name!r}; it has: {known}")
-    columns: dict[str, pl.Series] = {}
-    if of_clips := [name for name in names if name not in own]:
-        columns |= engine.clips(of_clips)[items.key].to_dict()
-    if extras is not None:
-        columns |= {name: extras[name].gather(items.row) for name in own}
-    return pl.DataFrame({name: columns[name] for name in names})
+    """A row for each block of items. A name is a column of the items, or SQL over those columns.
+
+    Implicit windows have no `start` or `stop`, since those differ within a block.
+    """
+    stored = column_names(engine, extras)
+    expressions = [name for name in names if name not in stored]
+    if not expressions:
+        return _stored_columns(engine, items, extras, names)
+    known = [*stored, *(FRAME_COLUMNS[items.kind] if items.offsets is None else ())]
+    for name in expressions:
+        if name.isidentifier() and name.lower() not in map(str.lower, known):
+            raise UsageError(f"the selection has no column {name!r}; it has: {', '.join(known)}")
+    used = ["sample_id", *(n for n in names if n in stored), *_mentioned(stored, *expressions)]
+    table = _stored_columns(engine, items, extras, used)
+    if items.offsets is None and _mentioned(_FRAME_WORDS, *expressions):
+        table = table.hstack(_frame_columns(items))
+    if expressions := [name for name in expressions if name not in table.columns]:
+        selected = ", ".join(f"({expression}\n)" for expression in expressions)
+        query = f"select {selected} from items order by __row"
+        values = engine.sql(query, tables={"items": table.with_row_index("__row")})
+        if values.shape != (len(table), len(expressions)):
+            raise UsageError(f"each of {expressions} must give one value an item")
+        table = table.hstack([v.alias(n) for v, n in zip(values, expressions, strict=True)])
+    return pl.DataFrame({name: table[name] for name in names})
 
 
 def column_names(engine: Engine, extras: pl.DataFrame | None) -> list[str]:
@@ -56,7 +72,7 @@ def item_table(
                 "table of a slice, as in sel[:1000].table, or export the selection, which streams"
             )
     items = items.explicit()
-    table = block_columns(engine, items, extras, names)
+    table = _stored_columns(engine, items, extras, names)
     return table[:, :1].hstack(_frame_columns(items)).hstack(table.get_columns()[1:])
 
 
@@ -78,28 +94,50 @@ def where(
     *,
     partial: bool,
 ) -> Items:
-    text = str(condition).lower().replace('""', '"')
-    names = [name for name in column_names(engine, extras) if name.lower() in text]
-    source = "items"
+    if not isinstance(condition, str):
+        raise UsageError(
+            f"where() takes a SQL condition as text, not {type(condition).__name__}; "
+            "to narrow by a mask, use sel[mask]"
+        )
+    names, source = _mentioned(column_names(engine, extras), condition), "items"
     if items.kind == "frames":
+        # A name that both have means the item's column.
         taken = {name.lower() for name in names}
-        per_frame = {"time", *map(str.lower, engine.snapshot.frame_columns)} - taken
-        if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) for name in per_frame):
-            source = "items left join frames using (sample_id, frame)"
-    # A name that both have means the item's column.
-    for name in names if source != "items" else ():
-        if name in engine.snapshot.frame_columns:
-            raise UsageError(f"{name!r} is a column of both items and frames; write it in select()")
+        of_frames = _mentioned(["time", *engine.snapshot.frame_columns], condition)
+        if columns := ", ".join(quote(name) for name in of_frames if name.lower() not in taken):
+            frames = f"(select sample_id, frame, {columns} from frames) as frames"
+            source = f"items left join {frames} using (sample_id, frame)"
 
     def kept(table: pl.DataFrame) -> Integers:
         query = f"select __row from {source} where ({condition}\n) order by __row"
         lent = {"items": table.with_row_index("__row")}
         return engine.sql(query, params, lent, partial=partial)["__row"].to_numpy().astype(np.int64)
 
-    if items.offsets is not None and not re.search(r"\b(start|stop|step|is_pad)\b", text):
-        return items.take_blocks(kept(block_columns(engine, items, extras, ["sample_id", *names])))
+    if items.offsets is not None and not _mentioned(_FRAME_WORDS, condition):
+        by_block = _stored_columns(engine, items, extras, ["sample_id", *names])
+        return items.take_blocks(kept(by_block))
     pieces = enumerate(item_tables(engine, items, extras, names))
     return items.take(np.concatenate([kept(table) + n * _BATCH_ITEMS for n, table in pieces]))
+
+
+def _mentioned(names: Iterable[str], *sql: str) -> list[str]:
+    """The names that the SQL may use. Only their columns are then read."""
+    text = " ".join(sql).lower().replace('""', '"')
+    present = (name for name in names if name.lower() in text)
+    return [name for name in present if re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", text)]
+
+
+def _stored_columns(
+    engine: Engine, items: Items, extras: pl.DataFrame | None, names: Sequence[str]
+) -> pl.DataFrame:
+    """A column of the query's result stands in for the clips column of its name."""
+    own = [name for name in names if extras is not None and name in extras.columns]
+    columns: dict[str, pl.Series] = {}
+    if of_clips := [name for name in names if name not in own]:
+        columns |= engine.clips(of_clips)[items.key].to_dict()
+    if extras is not None:
+        columns |= {name: extras[name].gather(items.row) for name in own}
+    return pl.DataFrame({name: columns[name] for name in names})
 
 
 def _frame_columns(items: Items) -> list[pl.Series]:

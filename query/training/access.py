@@ -9,12 +9,12 @@ import polars as pl
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.errors import UsageError
-from cliplake.query.analysis.columns import as_names
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.engine import Engine
 from cliplake.query.gather import IS_PAD
 from cliplake.query.items import Items, repeated
 from cliplake.query.resolve import require_lengths
-from cliplake.query.streams import futures_array, holds_stream, stream_array
+from cliplake.query.streams import holds_stream, is_timed, stream_array
 from cliplake.query.training import modes
 from cliplake.query.training.cut import Cut, Span, cut_items
 from cliplake.query.training.dataset import Dataset
@@ -32,7 +32,6 @@ from cliplake.query.training.identity import fingerprint
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
 
-Names = str | Sequence[str] | None
 TIMESTAMPS = "timestamps"
 
 
@@ -43,9 +42,9 @@ def build_dataset(
     include_targets: bool,
     context: int | None,
     horizon: int | None,
-    streams: Names,
-    controls: Names,
-    labels: Names,
+    streams: Names | None,
+    controls: Names | None,
+    labels: Names | None,
     allow_future_inputs: bool,
 ) -> Dataset:
     engine, items = selection.engine, selection.items
@@ -65,7 +64,7 @@ def build_dataset(
     for name in labels:
         modes.require_no_bank(mode, name)
     for name in controls:
-        if not _is_timed(engine, name):
+        if not is_timed(engine, name):
             raise UsageError(f"{name!r} has no row for each frame, so it cannot be a control")
         stream_array(engine, items, name)
         modes.require_control(engine, mode, name, may_see_future=may_see_future)
@@ -107,7 +106,7 @@ def _parts(
         yield IS_PAD, Padding(Frames.of(cut.inputs.items))
     if include_targets:
         for name in inputs:
-            if _is_timed(engine, name):
+            if is_timed(engine, name):
                 yield f"target_{name}", _field(engine, cut.targets, name)
         if is_padded:
             yield f"target_{IS_PAD}", Padding(Frames.of(cut.targets.items))
@@ -115,10 +114,6 @@ def _parts(
         yield name, _field(engine, cut.both, name, stack=_common_step(cut.both.whole))
     for name in labels:
         yield f"label_{name}", _field(engine, cut.both if include_targets else cut.inputs, name)
-
-
-def _is_timed(engine: Engine, stream: str) -> bool:
-    return not stream.startswith(FUTURES_PREFIX) and engine.index(stream).timed
 
 
 def _common_step(items: Items) -> int:
@@ -133,7 +128,7 @@ def _common_step(items: Items) -> int:
 
 def _field(engine: Engine, span: Span, stream: str, *, stack: int = 1) -> Field:
     if stream.startswith(FUTURES_PREFIX):
-        return Field(futures_array(engine, span.whole, stream.removeprefix(FUTURES_PREFIX)))
+        return Field(stream_array(engine, span.whole, stream))
     info = engine.snapshot.streams.get(stream)
     if info and info.per_item:
         return _per_item_field(engine, span, stream, stack)

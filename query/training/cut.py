@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cliplake.errors import UsageError
+from cliplake.query.arguments import frame_count
 from cliplake.query.engine import Engine
 from cliplake.query.items import Integers, Items, repeated
-from cliplake.query.ranges import require_whole
 from cliplake.query.resolve import describe_item
 
 
@@ -44,8 +44,8 @@ def cut_items(
     may_see_future: bool,
 ) -> Cut:
     boundary, blocks = engine.snapshot.recipe.observed_frames, len(items.key)
-    require_whole(1, context=1 if context is None else context)
-    require_whole(0, horizon=0 if horizon is None else horizon)
+    context = None if context is None else frame_count("context", context, 1)
+    horizon = None if horizon is None else frame_count("horizon", horizon)
     least_targets = max(horizon or 0, int(needs_targets))
     if items.kind == "frames" and (least_targets or context not in (None, 1)):
         raise UsageError("single frames cannot be cut; make ranges with around() or windows()")

@@ -12,9 +12,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
+from cliplake.query.arguments import normalised, whole_number
 from cliplake.query.items import Integers, Items
 from cliplake.query.table import block_columns
-from cliplake.query.training.arguments import normalised, whole_number
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
@@ -72,7 +72,7 @@ def _hashed_groups(
 ) -> tuple[Integers, NDArray[np.uint64]]:
     """Each block's group, and each group's hash. Changing the hash would redeal users' splits."""
     if not isinstance(by, str):
-        raise UsageError(f"`by` must be the name of one column, not {by!r}")
+        raise UsageError(f"`by` must be one column or SQL expression, not {by!r}")
     column = block_columns(selection.engine, selection.items, selection.provenance.extras, [by])[by]
     firsts, group = np.unique(next(nested_groups([column])), return_inverse=True)
     texts = (json.dumps(value, default=str) for value in column.gather(firsts).to_list())

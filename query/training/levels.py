@@ -8,10 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
-from cliplake.query.analysis.columns import as_names
+from cliplake.query.arguments import as_names, normalised
 from cliplake.query.items import Integers
 from cliplake.query.table import block_columns
-from cliplake.query.training.arguments import normalised
 from cliplake.query.training.groups import nested_groups
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.sampler import Sampler

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
 from cliplake.query.lazy import LazyArray
+from cliplake.query.streams import is_timed
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
@@ -28,7 +29,7 @@ def mean_std(
         what = f"holds {array.dtype}" if len(array) else "has no items in this selection"
         raise UsageError(f"{stream!r} {what}, so it has no mean; choose numbers of some items")
     # A number a frame, or an item, has no components to keep apart.
-    has_time = selection.kind != "frames" and selection.engine.index(stream).timed
+    has_time = selection.kind != "frames" and is_timed(selection.engine, stream)
     if axis is None or (axis == -1 and array.ndim <= 1 + has_time):
         axis = ()
     try:

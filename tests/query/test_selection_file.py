@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -44,6 +46,17 @@ def test_lines_and_meta(lake, tmp_path):
     assert (line["family_id"], line["mass"], len(line["digest"])) == ("f0", 1.0, 32)
     meta = json.loads((tmp_path / "selection.meta.json").read_text())
     assert (meta["sql"], meta["snapshot"]) == (query, 1)
+
+
+def test_an_export_writes_through_links_and_replaces_only_files(lake, tmp_path):
+    (link := tmp_path / "link.jsonl").symlink_to(tmp_path / "real.jsonl")
+    lake.select().export(link)
+    assert link.is_symlink() and len(read_lines(tmp_path / "real.jsonl")) == 6
+    os.mkfifo(pipe := tmp_path / "pipe")
+    for form, path in product(("jsonl", "duckdb"), (pipe, tmp_path, link / "below.jsonl")):
+        with pytest.raises(cliplake.UsageError, match=path.name):
+            lake.select().export(path, to=form)
+    assert pipe.is_fifo()
 
 
 def test_a_random_selection_loads_alike_in_another_process(lake, tmp_path):

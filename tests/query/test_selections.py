@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cliplake
+from cliplake.query import ids as id_module
 from tests.sources import RECIPE, clip_arrays, write_source
 
 
@@ -61,6 +62,10 @@ def test_frames(lake, clips):
     assert addresses(sel) == [[1, 4], [3, 7]]
     assert_array_equal(sel["lens"], [clips[1]["lens"], clips[3]["lens"]])
     assert addresses(sel.where("speed > 200 and mass = 1")) == [[3, 7]]
+    halved = lake.select("select sample_id, frame, speed / 2 as speed from frames")
+    assert addresses(halved.where("speed in (52, 153.5) and time > 0.2")) == [[3, 7]]
+    with pytest.raises(cliplake.UsageError, match=r"sel\[mask\]"):
+        sel.where([True, False])
 
 
 @pytest.mark.parametrize(
@@ -165,6 +170,39 @@ def test_streams_that_only_some_clips_have(tmp_path):
     for ask in (sel.__getitem__, sel.having, sel.fetch):
         with pytest.raises(cliplake.UnknownStreamError, match=r"'dpeth'.*speed"):
             ask("dpeth")
+
+
+def test_having_and_fetching_a_future_stream(toy_source, toy_lake, tmp_path):
+    linked = toy_lake.select("select sample_id from futures where stream = 'rgb'")
+    assert 0 < len(linked) < len(toy_lake.select())
+    with pytest.raises(cliplake.UnknownStreamError, match=r"having\('futures/rgb'\)"):
+        toy_lake.select().futures["rgb"]
+    assert ids(toy_lake.select().having("futures/rgb")) == ids(linked)
+    assert len(toy_lake.select().windows(90).having("futures/rgb")) == 7 * len(linked)
+    with pytest.raises(cliplake.UnknownStreamError, match=r"no bank has 'rbg'.*rgb"):
+        toy_lake.select().having("futures/rbg")
+
+    listed = cliplake.ingest(toy_source, tmp_path / "lake", catalog_only=True).select()
+    assert ids(listed.having("futures/rgb")) == ids(linked)
+    fetched = listed.having("futures/rgb")[:1].fetch("futures/rgb")
+    assert_array_equal(fetched.futures["rgb"], linked.futures["rgb"][:1])
+
+
+def test_ids_that_share_a_hash_stay_apart(lake, monkeypatch):
+    hashes = id_module._hashes
+    monkeypatch.setattr(
+        id_module, "_hashes", lambda ids, seed: hashes(ids, seed) >> 62 * (seed < 1)
+    )
+    every = cliplake.open(lake.location).select("from clips order by sample_id desc")
+    assert [frames[0][0] for frames in addresses(every)] == [5, 4, 3, 2, 1, 0]
+
+
+def test_ids_are_found_among_many_alike():
+    known = [f"{'v' * (n % 70)}{n}{'w' * (n % 30)}" for n in range(20_000)]
+    wanted = np.random.default_rng(0).integers(len(known), size=30_000).repeat(2)
+    table = id_module.IdTable(pl.Series(known))
+    assert_array_equal(table.keys_of(pl.Series(known).gather(wanted)), wanted)
+    assert (table.keys_of(pl.Series([None, "", *(f"{name} " for name in known)])) == -1).all()
 
 
 def test_time_does_not_drift(tmp_path):

@@ -1,4 +1,5 @@
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,11 @@ from cliplake import DamageError, IndexingError, UsageError
 from tests.training.lakes import coded_lake, make_lake, video
 
 
+@pytest.fixture
 def reader_threads():
-    return [t for t in threading.enumerate() if t.name.startswith("cliplake-batches")]
+    """Those of this test: an earlier one may have left a pass unfinished."""
+    earlier = set(threading.enumerate())
+    return lambda: [t for t in set(threading.enumerate()) - earlier if "cliplake-batches" in t.name]
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +24,7 @@ def large_frames(tmp_path_factory):
     return make_lake(tmp_path_factory.mktemp("large"), [{}] * 24, arrays).select().dataset()
 
 
-def test_batches_follow_the_sampler(episodes_lake):
+def test_batches_follow_the_sampler(episodes_lake, reader_threads):
     windows = episodes_lake.select().windows(3)
     dataset, sampler = windows.dataset(labels="position"), windows.sampler(23)
     batches = list(dataset.batches(5, sampler, with_index=True))
@@ -45,19 +49,24 @@ def test_what_the_caller_holds_is_not_recycled(large_frames, holder):
         assert (np.asarray(values)[..., 0] == clip).all()
 
 
-def test_what_the_caller_lets_go_is_recycled(large_frames):
-    addresses = [batch["rgb"].ctypes.data for batch in large_frames.batches(1)]
-    assert len(set(addresses)) <= 6
+def test_a_pass_keeps_no_batch_that_the_caller_lets_go(large_frames):
+    given = []
+    for batch in large_frames.batches(1):
+        assert not batch["rgb"].flags.owndata  # it is lent by the pool, and goes back when it dies
+        given.append(weakref.ref(batch["rgb"]))
+        # This batch, and one for each of the two threads, which may be slow to move on.
+        assert sum(array() is not None for array in given) <= 3
+    assert len(given) == 24
 
 
-def test_an_abandoned_pass_stops_its_threads(large_frames):
+def test_an_abandoned_pass_stops_its_threads(large_frames, reader_threads):
     for _ in large_frames.batches(1):
         assert reader_threads()
         break
     assert not reader_threads()
 
 
-def test_an_error_comes_in_its_batchs_turn(large_frames):
+def test_an_error_comes_in_its_batchs_turn(large_frames, reader_threads):
     batches = large_frames.batches(1, [0, 1, 99, 2])
     assert [next(batches)["rgb"][0, 0, 0, 0, 0] for _ in range(2)] == [0, 1]
     with pytest.raises(IndexingError, match="99"):

@@ -1,10 +1,8 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cliplake import UsageError
+from cliplake import LazyArray, UsageError
 from cliplake.query.training import moments
 from tests.training.lakes import coded_arrays, make_lake
 
@@ -34,17 +32,14 @@ def test_ragged_axes_count_real_values_only(episodes_lake, monkeypatch, piece_va
     assert selection.mean_std("position", axis=2)[0][4] == 8
 
 
-def test_memory_is_bounded_within_one_long_clip(tmp_path):
-    rgb = np.zeros((1024, 128, 128, 3), np.uint8)
+def test_one_long_clip_is_read_in_small_pieces(tmp_path, monkeypatch):
+    rgb = np.zeros((256, 128, 128, 3), np.uint8)
     rgb[::2] = 2, 4, 6
     selection = make_lake(tmp_path, [{}], [{"rgb": rgb}]).select()
-    selection["rgb"][0, 0].read()
-    tracemalloc.start()
-    found = selection.mean_std("rgb")
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert_allclose(found, [[1, 2, 3]] * 2)
-    assert peak_bytes < rgb.nbytes / 2
+    sizes, read = [], LazyArray.read
+    monkeypatch.setattr(LazyArray, "read", lambda array: sizes.append(array.size) or read(array))
+    assert_allclose(selection.mean_std("rgb"), [[1, 2, 3]] * 2)
+    assert sum(sizes) == rgb.size > 10 * max(sizes)
 
 
 def test_bad_arguments_are_refused(episodes_lake):

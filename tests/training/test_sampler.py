@@ -1,5 +1,4 @@
 import pickle
-import tracemalloc
 from collections import defaultdict
 from fractions import Fraction
 from hashlib import blake2b
@@ -96,15 +95,31 @@ def test_windows_are_drawn_as_if_listed(episodes_lake):
     assert_drawn_as_promised(sampler)
 
 
-def test_a_billion_windows_stay_implicit(tmp_path):
-    windows = make_lake(tmp_path, [{"n_frames": 10**7 + 7}] * 100).select().windows(8)
-    tracemalloc.start()
-    drawn = list(windows.sampler(1000))
-    sampled = windows.sample(10)
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert len(windows) == 10 * len(sampled) == 10**9 > max(drawn) > 0.99e9
-    assert peak_bytes < 20e6
+def test_windows_stay_implicit(tmp_path):
+    """Listed, these would take 8 TB a column."""
+    windows = make_lake(tmp_path, [{"n_frames": 10**9 + 7}] * 1000).select().windows(8)
+    drawn = list(windows.sampler(1000, levels=["upper(family_id)"]))
+    assert len(windows) == 100 * len(windows.sample(10)) == 10**12 > max(drawn) > 0.99e12
+
+
+def test_levels_may_be_struct_fields_or_expressions(tmp_path):
+    rows = [
+        {"physics": {"family": f, "mass": m}} for f, m in zip("aaab", (1, 1, 2, 3), strict=True)
+    ]
+    clips = make_lake(tmp_path, [row | {"n_frames": 3} for row in rows]).select()
+    for levels, sixteenths in {
+        ("physics.family", "physics.mass"): [2, 2, 4, 8],
+        ("Physics.mass > 1",): [4, 4, 4, 4],
+    }.items():
+        chances = clips.sampler(1, levels=levels).probabilities()
+        np.testing.assert_allclose(chances, np.array(sixteenths) / 16)
+    parts = clips.split({"x": 0.5, "y": 0.5}, by="physics.family", exact=True)
+    assert sorted(map(len, parts.values())) == [1, 3]
+    frames = clips.lake.select("select sample_id, unnest([0, 1, 2]) as frame from clips")
+    chances = frames.sampler(1, levels=["frame = 0"]).probabilities()
+    np.testing.assert_allclose(chances, np.tile([2, 1, 1], 4) / 16)
+    with pytest.raises(UsageError, match="no column 'start'"):
+        clips.windows(2).sampler(1, levels=["start"])
 
 
 def test_draws_are_splitmix64_in_plain_integers(bounded_lake):
