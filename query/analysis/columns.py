@@ -1,7 +1,7 @@
 """The columns that an analysis groups by, and the tables that users bring."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,13 +18,7 @@ if TYPE_CHECKING:
     from cliplake.query.selection import Selection
 
 FRAME_COLUMNS = {"clips": (), "frames": ("frame",), "ranges": ("start", "stop", "step")}
-
-
-def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
-    given = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    if names is not None and not all(isinstance(name, str) for name in given):
-        raise UsageError(f"expected text or a list of text, not {names!r:.80}")
-    return tuple(dict.fromkeys(name for name in given if name is not None))
+SLOT_COLUMNS = ("set", "variant")  # what a matched table adds
 
 
 def own_columns(selection: "Selection") -> list[str]:
@@ -112,6 +106,20 @@ def require_known(engine: Engine, ids: pl.Series) -> pl.Series:
             f"the lake has no {ids.name} {unknown!r}; check the id, and that this is the right lake"
         )
     return ids
+
+
+def is_copy(given: pl.Series, own: pl.Series) -> bool:
+    """Whether a user's column only repeats the lake's, as in a table that grew from `sel.table`.
+
+    It may have gaps, and the types that a trip through pandas leaves.
+    """
+    given, own = given.drop_nulls(), own.filter(given.is_not_null())
+    try:
+        # A cast could round the one to the other.
+        is_exact = given.dtype.is_numeric() and own.dtype.is_numeric()
+        return given.eq_missing(own).all() if is_exact else given.cast(own.dtype).equals(own)
+    except pl.exceptions.PolarsError:
+        return False
 
 
 def describe_row(table: pl.DataFrame, row: int) -> str:

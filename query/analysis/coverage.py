@@ -10,13 +10,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.errors import TooLargeError, UsageError
-from cliplake.query.analysis.columns import as_names, beside, by_cohort, columns_of, number_rows
+from cliplake.query.analysis.columns import beside, by_cohort, columns_of, number_rows
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.items import Integers
 from cliplake.query.table import column_names
 from cliplake.query.training.identity import fingerprint
 
 if TYPE_CHECKING:
-    from cliplake.query.selection import Names, Selection
+    from cliplake.query.selection import Selection
     from cliplake.query.training.sampler import Sampler
 
 MOST_CELLS = 1_000_000
@@ -25,7 +26,7 @@ _MEASURES = ("mutual_information", "target_entropy", "lookup_accuracy", "majorit
 
 
 def coverage(
-    selection: "Selection", factors: "Names | None", sampler: "Sampler | None"
+    selection: "Selection", factors: Names | None, sampler: "Sampler | None"
 ) -> pl.DataFrame:
     names = _factors(selection, factors, least=1)
     table, clip, weights = _weighted(selection, names, sampler)
@@ -53,7 +54,7 @@ def coverage(
 
 
 def shortcuts(
-    selection: "Selection", factors: "Names | None", sampler: "Sampler | None"
+    selection: "Selection", factors: Names | None, sampler: "Sampler | None"
 ) -> pl.DataFrame:
     names = _factors(selection, factors, least=2)
     table, _, weights = _weighted(selection, names, sampler)
@@ -71,7 +72,7 @@ def shortcuts(
     return pl.DataFrame(rows, {**schema, **dict.fromkeys(_MEASURES, pl.Float64)}, orient="row")
 
 
-def _factors(selection: "Selection", factors: "Names | None", least: int) -> tuple[str, ...]:
+def _factors(selection: "Selection", factors: Names | None, least: int) -> tuple[str, ...]:
     names = selection.engine.snapshot.recipe.factors if factors is None else as_names(factors)
     if len(names) < least:
         giver = "the recipe" if factors is None else "the call"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cliplake.errors import IndexingError, UsageError
 from cliplake.query.analysis.columns import (
     FRAME_COLUMNS,
-    as_names,
+    SLOT_COLUMNS,
     beside,
     columns_of,
     describe_row,
@@ -20,6 +20,7 @@ from cliplake.query.analysis.columns import (
     number_rows,
 )
 from cliplake.query.analysis.scores import Scores, paired_differences
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.items import Integers
 from cliplake.query.lazy import LazyArray
@@ -27,7 +28,7 @@ from cliplake.query.memory import require_memory
 
 if TYPE_CHECKING:
     from cliplake.query.display import Figure
-    from cliplake.query.selection import Names, Selection
+    from cliplake.query.selection import Selection
 
 Vary = str | Sequence[str] | Mapping[str, Sequence[Any]] | None
 
@@ -58,8 +59,8 @@ class Matched:
     @property
     def table(self) -> pl.DataFrame:
         """The items, each with its `set` and `variant` number."""
-        sets, variants = np.divmod(np.arange(len(self.selection)), max(len(self.variants), 1))
-        slots = pl.DataFrame({"set": sets, "variant": variants})
+        numbers = np.divmod(np.arange(len(self.selection)), max(len(self.variants), 1))
+        slots = pl.DataFrame(dict(zip(SLOT_COLUMNS, numbers, strict=True)))
         table = beside(self.selection.table, slots)
         return table[:, -2:].hstack(table[:, :-2])
 
@@ -101,7 +102,7 @@ class Matched:
     def differences(
         self,
         scores: Scores,
-        by: "Names" = (),
+        by: Names = (),
         *,
         baseline: Any = None,
         draws: int = 1000,
@@ -126,7 +127,7 @@ class Matched:
             self.selection, len(variants), position, scores, names, draws, seed, confidence
         )
 
-    def show(self, stream: "Names" = "rgb", **options: Any) -> "Figure":
+    def show(self, stream: Names = "rgb", **options: Any) -> "Figure":
         """The variants side by side; docs/notebooks.md lists the options."""
         from cliplake.query.display import show_matched
 
@@ -146,7 +147,7 @@ class Matched:
         return self.selection.streams
 
 
-def match(selection: "Selection", same: "Names", vary: Vary) -> Matched:
+def match(selection: "Selection", same: Names, vary: Vary) -> Matched:
     same, varied = as_names(same), as_names(vary)
     if not same or set(same) & set(varied):
         raise UsageError("`same` needs at least one column, and none that is also in `vary`")

@@ -11,21 +11,23 @@ from numpy.typing import NDArray
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import (
     FRAME_COLUMNS,
+    SLOT_COLUMNS,
     as_data_frame,
-    as_names,
     beside,
     by_cohort,
     columns_of,
     describe_row,
+    is_copy,
     number_rows,
     own_columns,
     require_known,
 )
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.items import Integers
 from cliplake.query.memory import require_memory
 
 if TYPE_CHECKING:
-    from cliplake.query.selection import Names, Selection
+    from cliplake.query.selection import Selection
 
 Scores = Any  # a DataFrame with `sample_id`, or the names of some of the selection's columns
 Floats = NDArray[np.float64]
@@ -43,7 +45,7 @@ class _Scored:
 
 
 def summarise_scores(
-    selection: "Selection", scores: Scores, by: "Names", *, draws: int, seed: int, confidence: float
+    selection: "Selection", scores: Scores, by: Names, *, draws: int, seed: int, confidence: float
 ) -> pl.DataFrame:
     return _summary(_scored(selection, scores, as_names(by)), draws, seed, confidence)
 
@@ -128,14 +130,13 @@ def _joined(
     rows = wanted.join(table, wanted.columns, "left", nulls_equal=True, maintain_order="left")
 
     def is_copied(name: str) -> bool:
-        """A table that grew out of `sel.table` carries the source's numbers too."""
         snapshot = selection.engine.snapshot
         if name not in selection.engine.clip_columns or name in snapshot.added_columns:
             return False
-        source = columns_of(selection, [name]).to_series().gather(items)
-        return _is_number(source.dtype) and bool((rows[name] == source).all())
+        return is_copy(rows[name], columns_of(selection, [name]).to_series().gather(items))
 
-    candidates = [c for c in rows if _is_number(c.dtype) and c.name not in (*keys, *by)]
+    numbers = [c for c in rows if _is_number(c.dtype) and c.name not in (*keys, *by)]
+    candidates = [column for column in numbers if column.name.rstrip("_") not in SLOT_COLUMNS]
     values = [column for column in candidates if not is_copied(column.name)] or candidates
     if not values:
         raise UsageError(f"scores need a column of numbers, but have {dict(table.schema)}")

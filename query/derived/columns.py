@@ -7,9 +7,16 @@ import polars as pl
 from cliplake.catalog.derived import with_columns
 from cliplake.catalog.tables import Catalog, commit, writing_to
 from cliplake.errors import UsageError
-from cliplake.query.analysis.columns import as_data_frame, require_known
+from cliplake.query.analysis.columns import as_data_frame, is_copy, require_known
 from cliplake.query.engine import Engine
 from cliplake.query.resolve import GROUPS
+
+_STORED_TYPES: dict[Any, Any] = {
+    pl.Categorical: pl.String,
+    pl.Enum: pl.String,
+    pl.Float16: pl.Float32,
+    pl.Int128: pl.Decimal(38, 0),
+}
 
 
 def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
@@ -26,12 +33,21 @@ def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
             f"the table has several rows for {key} {repeated!r}; reduce them to one, or store "
             "values for frames or ranges with sel.add_stream()"
         )
+    table = _without_copies(engine, table.with_columns(ids), key, overwrite=overwrite)
     for name in (name for name, dtype in table.schema.items() if dtype == pl.Object):
         raise UsageError(f"the column {name!r} holds Python objects; give it one plain type")
-    plain: dict[Any, Any] = {pl.Categorical: pl.String, pl.Enum: pl.String, pl.Float16: pl.Float32}
-    plain |= {pl.Int128: pl.Decimal(38, 0)}
-    table = pl.DataFrame(
-        [c.cast(plain.get(c.dtype.base_type(), c.dtype)) for c in table.with_columns(ids)]
-    )
+    table = pl.DataFrame([c.cast(_STORED_TYPES.get(c.dtype.base_type(), c.dtype)) for c in table])
     with writing_to(store := engine.catalog.store):
         return commit(store, lambda latest: with_columns(latest, table, key, overwrite=overwrite))
+
+
+def _without_copies(
+    engine: Engine, table: pl.DataFrame, key: str, *, overwrite: bool
+) -> pl.DataFrame:
+    """Drops the columns that only repeat `clips`, unless that leaves nothing to add."""
+    kept = {key, *(engine.snapshot.added_columns if overwrite else ())}
+    names = [name for name in table.columns if name in engine.clip_columns and name not in kept]
+    clips = engine.clips([key, *names]).join(table.select(key), key, "semi", maintain_order="left")
+    given = clips.select(key).join(table, key, maintain_order="left")
+    copies = [name for name in names if is_copy(given[name], clips[name])]
+    return table.drop(copies) if table.width > 1 + len(copies) else table

@@ -19,13 +19,13 @@ from cliplake.catalog.tasks import progress_bar, run_tasks
 from cliplake.catalog.witness import on_shared_files
 from cliplake.errors import UsageError
 from cliplake.query.analysis.batches import default_batch_size, item_bytes
-from cliplake.query.analysis.columns import as_names
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.derived.fingerprint import fingerprint
 from cliplake.query.derived.streams import commit_stream, plan_stream
 from cliplake.query.derived.writing import MapTask, run_task
 
 if TYPE_CHECKING:
-    from cliplake.query.selection import Names, Selection
+    from cliplake.query.selection import Selection
 
 # A task is what an interruption loses, and also a file in the lake.
 _TASKS = 256
@@ -36,7 +36,7 @@ def map_stream(
     selection: "Selection",
     function: Callable[..., ArrayLike],
     name: str,
-    streams: "Names",
+    streams: Names,
     *,
     batch_size: int | None,
     access: Access,

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from cliplake.errors import UsageError
-from cliplake.query.analysis.columns import as_names, columns_of
+from cliplake.query.analysis.columns import columns_of
+from cliplake.query.arguments import Names, as_names
 from cliplake.query.display.axes import frame_numbers
 from cliplake.query.display.colours import Style
 from cliplake.query.display.curves import read_curves
@@ -21,7 +22,7 @@ from cliplake.query.indexing import shape_of
 if TYPE_CHECKING:
     from cliplake.query.analysis.matched import Matched
     from cliplake.query.lazy import LazyArray
-    from cliplake.query.selection import Names, Selection
+    from cliplake.query.selection import Selection
 
 _USUAL_GROUPS = 16
 _USUAL_PANELS = 48
@@ -41,11 +42,11 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     fps: Annotated[float, msgspec.Meta(ge=0.01, le=1000)] | None = None
 
 
-def show_selection(selection: "Selection", stream: "Names" = "rgb", **options: Any) -> Figure:
+def show_selection(selection: "Selection", stream: Names = "rgb", **options: Any) -> Figure:
     return _show_items(selection, as_names(stream), _checked(options), [""], None)
 
 
-def show_matched(matched: "Matched", stream: "Names" = "rgb", **options: Any) -> Figure:
+def show_matched(matched: "Matched", stream: Names = "rgb", **options: Any) -> Figure:
     variants = [_pairs(row) for row in matched.variants.iter_rows(named=True)]
     return _show_items(matched.selection, as_names(stream), _checked(options), variants, matched)
 

@@ -97,6 +97,15 @@ def test_differences_are_paired(clean):
         clean.select().matched("camera", "mass").differences(scores)
 
 
+def test_the_numbers_of_a_matched_table_are_no_scores(clean):
+    matched = clean.select().matched("trajectory_id", "camera")
+    scores = matched.table.with_columns(error=pl.col("variant") * pl.col("mass"))
+    assert matched.differences(scores)[:, :3].rows() == [("static", "error", 2.5)]
+    assert matched[2:].differences(scores.to_pandas())[:, 1:3].rows() == [("error", 3.5)]
+    by_set = matched.selection.scores(scores, by="set")
+    assert by_set.select("score", "mean").rows() == [("error", n / 2) for n in (1, 2, 3, 4)]
+
+
 @pytest.mark.parametrize(
     ("scores", "options", "message"),
     [

@@ -1,3 +1,5 @@
+import shutil
+
 import pandas as pd
 import polars as pl
 import pytest
@@ -13,6 +15,24 @@ def test_columns_join_by_id_and_reach_families(lake):
     assert table['a "b"'].to_list() == [0.7, None, None, None, None, 0.1, None, None]
     assert lake.sql("select family_id from families where tag = 'odd'").item() == "f3"
     assert lake.select().scores('a "b"').row(0)[-2:] == (2, 6)
+
+
+@pytest.mark.parametrize("convert", [pl.DataFrame, pl.DataFrame.to_pandas])
+def test_a_selections_own_table_adds_only_what_is_new(toy_lake, tmp_path, convert):
+    lake = cliplake.open(shutil.copytree(toy_lake.location, tmp_path / "lake"))
+    before = lake.select().table
+    for name in ("first", "second"):
+        table = lake.select()[::-2].table.with_columns((pl.col("n_objects") / 2).alias(name))
+        lake.add_columns(convert(table))
+    after = lake.select().table
+    assert after.drop("first", "second").equals(before)
+    expected = [n / 2 if at % 2 else None for at, n in enumerate(before["n_objects"])]
+    assert after["first"].to_list() == after["second"].to_list() == expected
+    edited = table.with_columns(pl.col("n_objects") + 0.25, third=1)
+    with pytest.raises(cliplake.UsageError, match=r"'n_objects'.*already has it"):
+        lake.add_columns(convert(edited))
+    with pytest.raises(cliplake.UsageError, match="already has it"):
+        lake.add_columns(convert(before))
 
 
 def test_columns_are_replaced_only_on_request(lake):
