@@ -1,20 +1,19 @@
 """The audit of a lake: every check, and what each found."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from cliplake.errors import UsageError
 from cliplake.query.analysis import report
 from cliplake.query.analysis.cameras import reprojection_check
-from cliplake.query.analysis.columns import as_names
 from cliplake.query.analysis.conditions import holdout_check, invariant_check
 from cliplake.query.analysis.leaks import split_checks
 from cliplake.query.analysis.physics import futures_check, physics_check
+from cliplake.query.arguments import Names, as_names
+from cliplake.query.output import replacing
 
 if TYPE_CHECKING:
     from cliplake.query.lake import Lake
@@ -39,11 +38,8 @@ class Audit:
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a self-contained HTML report."""
         target, page = Path(path).expanduser(), report.page(self)
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"{target}: {error.strerror}; choose another path") from error
+        with replacing(target) as file:
+            file.write(page.encode())
         return target
 
     def __repr__(self) -> str:
@@ -53,13 +49,7 @@ class Audit:
         return report.fragment(self)
 
 
-def audit(
-    lake: "Lake",
-    holdout: str | Sequence[str],
-    invariants: str | Sequence[str],
-    *,
-    read_arrays: bool,
-) -> Audit:
+def audit(lake: "Lake", holdout: Names, invariants: Names, *, read_arrays: bool) -> Audit:
     selection = lake.select()
     engine = selection.engine
     # The user's SQL goes first, so that a slip in it shows before any long read.

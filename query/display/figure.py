@@ -2,7 +2,6 @@
 
 import os
 from functools import cached_property
-from io import BytesIO
 from pathlib import Path
 
 from PIL import Image
@@ -12,6 +11,7 @@ from cliplake.query.display.document import plain
 from cliplake.query.display.player import player_html
 from cliplake.query.display.scene import Scene
 from cliplake.query.display.sheet import contact_sheet, write_gif
+from cliplake.query.output import replacing
 
 SUFFIXES = (".png", ".gif", ".html")
 
@@ -33,19 +33,15 @@ class Figure:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the sheet as .png, the animation as .gif, or the player as .html."""
-        target, content = Path(path).expanduser(), BytesIO()
-        match suffix_of(target):
-            case ".png":
-                self.sheet().save(content, "PNG")
-            case ".gif":
-                write_gif(self.scene, content)
-            case _:
+        suffix = suffix_of(target := Path(path).expanduser())
+        with replacing(target) as file:
+            if suffix == ".png":
+                self.sheet().save(file, "PNG")
+            elif suffix == ".gif":
+                write_gif(self.scene, file)
+            else:
                 head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-                content.write(f"<!doctype html>{head}<title>cliplake</title>{self.html}".encode())
-        try:
-            target.write_bytes(content.getvalue())
-        except OSError as error:
-            raise UsageError(f"{target}: {error.strerror}; choose another path") from error
+                file.write(f"<!doctype html>{head}<title>cliplake</title>{self.html}".encode())
         return target
 
     def _repr_html_(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -46,7 +46,7 @@ def moment(scene: Scene, step: int) -> Image.Image:
     return _page(scene, blocks, 1100)
 
 
-def write_gif(scene: Scene, file: BinaryIO) -> None:
+def write_gif(scene: Scene, file: IO[bytes]) -> None:
     # One palette for all frames keeps still areas from flickering.
     samples = [panel.pixels[:, ::8, ::8] for group in scene.groups for panel in group.panels]
     samples.append(np.asarray(moment(scene, 0))[::2, ::2])

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -183,7 +186,7 @@ def test_large_pictures_shrink_by_averaging_but_ids_do_not(tmp_path):
         (lambda s: s.show("depth", colours="flow"), ShapeError, "flow needs two"),
         (lambda s: s["rgb"].show(curves="position"), UsageError, "show its selection"),
         (lambda s: s.show().save("sheet.bmp"), UsageError, "must end in"),
-        (lambda s: s.show().save(f"{s.lake.location}/no/sheet.png"), UsageError, "No such file"),
+        (lambda s: s.show().save(f"{__file__}/sheet.png"), UsageError, "cannot write"),
     ],
 )
 def test_mistakes_are_explained(forms, call, error, words):
@@ -213,6 +216,29 @@ def test_a_single_frame_clip_has_every_output(tmp_path):
         with Image.open(figure.save(tmp_path / name)) as image:
             assert tuple(colour(1, 0)) in colours_in(image)
     assert "名前" in figure.save(tmp_path / "a.html").read_text(encoding="utf-8")
+
+
+FULL_DISK = """
+import resource, sys, cliplake
+lake = cliplake.open(sys.argv[1])
+figure, audit = lake.select()[:1].show(), lake.audit()
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+for what, path in zip([audit, figure, figure, figure], sys.argv[2:]):
+    try:
+        what.save(path)
+    except cliplake.UsageError as error:
+        print(error)
+"""
+
+
+def test_a_save_that_runs_out_of_room_keeps_the_older_file(lake, tmp_path):
+    paths = [tmp_path / name for name in ("audit.html", "a.html", "a.png", "a.gif")]
+    for path in paths:
+        path.write_text("older")
+    command = [sys.executable, "-B", "-c", FULL_DISK, lake.location, *paths]
+    messages = subprocess.check_output(command, text=True)
+    assert all(f"cannot write {path}: File too large" in messages for path in paths)
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(paths, "older")
 
 
 @pytest.mark.parametrize("name", ["metaworld-npz", "bair-fractal-npz"])
