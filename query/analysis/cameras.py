@@ -16,10 +16,11 @@ from cliplake.query.analysis.checks import (
     findings_of,
     gap,
     holders,
-    unfetched_keys,
+    same_forms,
 )
 from cliplake.query.engine import Engine
 from cliplake.query.items import Integers
+from cliplake.query.streams import unfetched_keys
 
 Floats = NDArray[np.float64]
 REPROJECTION = pl.Schema({"sample_id": pl.String, "mean_px": pl.Float64, "max_px": pl.Float64})
@@ -52,7 +53,7 @@ def reprojection_check(engine: Engine, *, read_arrays: bool) -> tuple[Check, pl.
         return Check("reprojection", "not checked: it reads arrays"), table
     rows = list(_clip_errors(engine, holders(engine, *streams), streams, convention))
     table = pl.DataFrame(rows, REPROJECTION, orient="row")
-    waiting = unfetched_keys(engine, [snapshot.streams[streams[0]].origin])
+    waiting = unfetched_keys(engine, {snapshot.streams[streams[0]].origin})
     left = len(np.union1d(holders(engine, streams[0]), waiting)) - len(rows)
     detail = f"{streams[0]} reproject within {TOLERANCE_PX:g} px"
     if rows:
@@ -69,11 +70,9 @@ def reprojection_check(engine: Engine, *, read_arrays: bool) -> tuple[Check, pl.
 def _clip_errors(
     engine: Engine, keys: Integers, streams: list[str], convention: _Convention
 ) -> Iterator[tuple[str, float, float]]:
-    # Clips of one shape go together: their ranks may differ, and batches then stay full.
-    forms = np.stack([engine.index(stream).form[keys] for stream in streams], axis=1)
     found = {}
-    for form in np.unique(forms, axis=0):
-        alike = keys[(forms == form).all(1)]
+    for at in same_forms(*(engine.index(stream).form[keys] for stream in streams)):
+        alike = keys[at]
         for first, batches in read_batches([clip_array(engine, alike, s) for s in streams]):
             for key, *arrays in zip(alike[first:].tolist(), *batches, strict=False):
                 try:
@@ -112,9 +111,9 @@ def _distances(projected: Floats, stored: Floats, size: Floats) -> Floats:
     if stored.shape[-1:] != (2,) or stored.size != projected.size:
         raise _Misfit
     stored = stored.reshape(projected.shape)
-    in_view = ((stored > 0) & (stored < size)).all(-1)
-    distances: Floats = np.linalg.norm(projected - stored, axis=-1)
-    return distances[in_view]
+    inside, squares = (stored > 0) & (stored < size), (projected - stored) ** 2
+    distances: Floats = np.sqrt(squares[..., 0] + squares[..., 1])
+    return distances[inside[..., 0] & inside[..., 1]]
 
 
 def _image_size(engine: Engine, key: int) -> Floats | None:
@@ -171,9 +170,13 @@ def _pickcube(
     frames = np.argsort(-shown, kind="stable")[:_CUBE_FRAMES]
     frames = frames[shown[frames] > 0]
     images: NDArray[Any] = clip_array(engine, np.array([key]), "rgb")[0][frames].read()
+    if images.shape[-1] < 3:
+        raise _Misfit
     errors = []
-    for image, frame in zip(images.astype(int), frames, strict=True):
-        red = np.argwhere(image[..., 0] > 3 * image[..., 1:3].max(-1) + 30)[:, ::-1] + 0.5
+    are_red = images[..., 0] > 3 * np.maximum(images[..., 1], images[..., 2], dtype=np.float32) + 30
+    for is_red, frame in zip(are_red, frames, strict=True):
+        rows, columns = np.divmod(np.flatnonzero(is_red), is_red.shape[1])
+        red = np.column_stack([columns, rows]) + 0.5
         if len(red):
             reach = np.quantile(np.linalg.norm(red - centres[frame], axis=1), 0.95)
             errors.append(max(reach - radii[frame], 0))

@@ -6,7 +6,9 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
+import xxhash
 
+from cliplake.query.analysis.batches import read_batches
 from cliplake.query.engine import Engine
 from cliplake.query.items import Integers, Items
 from cliplake.query.lazy import LazyArray
@@ -57,10 +59,22 @@ def clip_array(engine: Engine, keys: Integers, stream: str) -> LazyArray:
     return stream_array(engine, Items.whole_clips(keys, engine.n_frames[keys]), stream)
 
 
-def unfetched_keys(engine: Engine, origins: Iterable[str]) -> Integers:
-    """The clips that have yet to fetch one of these streams of the recipe."""
-    waiting = [origin for origin in origins if origin in engine.snapshot.unfetched]
-    if not waiting:
-        return np.empty(0, np.int32)
-    rows = engine.catalog.unfetched(pl.col("origin").is_in(waiting))
-    return rows.select(pl.col("key").unique()).collect()["key"].to_numpy()
+def same_forms(*forms: Integers) -> list[Integers]:
+    """Positions in groups whose arrays agree in dtype and shape, and so can be read together."""
+    rows = pl.DataFrame(list(forms), orient="col").with_row_index("at")
+    groups = rows.group_by(pl.exclude("at"), maintain_order=True).agg("at")
+    return [at.to_numpy().astype(np.int64) for at in groups["at"]]
+
+
+def observed_rows(engine: Engine, stream: str) -> int:
+    return max((engine.snapshot.recipe.observed_frames or 0) - engine.index(stream).first_frame, 0)
+
+
+def history_digests(engine: Engine, keys: Integers, stream: str, *, first: int = 0) -> pl.Series:
+    """A hash of each clip's rows of a stream, from row `first` to the last observed frame."""
+    digests: list[str] = []
+    if len(keys):
+        array = clip_array(engine, keys, stream)[:, : observed_rows(engine, stream)][:, first:]
+        for _, (batch,) in read_batches([array]):
+            digests += (xxhash.xxh3_128_hexdigest(item.tobytes()) for item in batch)
+    return pl.Series("value", digests, pl.String)

@@ -52,20 +52,53 @@ def _check(name: str, detail: str, clips: pl.DataFrame, subject: str, fault: str
 
 
 def _verdicts(engine: Engine, condition: str) -> pl.DataFrame:
-    """Every clip, and whether the condition `holds` for it or, failing that, for any frame."""
+    """Every clip, and whether the condition `holds` for it or, failing that, for any frame.
+
+    A name that both tables have needs no qualifier where both readings give the same verdicts.
+    """
+    per_frame = {"time", *map(str.lower, engine.snapshot.frame_columns)}
+    text = condition.lower().replace('""', '"')
+    shared = [n for n in engine.clip_columns if n.lower() in per_frame and n.lower() in text]
+    if not (shared and _is_ambiguous(engine, condition)):
+        return _tested(engine, condition)
+    names = " and ".join(map(repr, shared))
+    doubt = (
+        f"{names} is a column of both `clips` and `frames`; write clips.{quote(shared[0])} for "
+        f"the clip's value, or frames.{quote(shared[0])} to test every frame"
+    )
+    without = f"(select * exclude ({', '.join(map(quote, shared))}) from "
     try:
-        holds = engine.sql(f"select sample_id, cast({condition} as boolean) as holds from clips")
+        by_clip = _tested(engine, condition, frames=f"{without}frames)")
+        by_frame = _tested(engine, condition, clips=f"{without}clips)")["holds"]
+    except QueryError as error:
+        raise QueryError(doubt) from error
+    for clip in by_clip.filter(by_clip["holds"] != by_frame)["sample_id"].head(1):
+        raise QueryError(f"the condition has two answers for clip {clip!r}: {doubt}")
+    return by_clip.with_columns(by_clip["holds"] | by_frame)
+
+
+def _is_ambiguous(engine: Engine, condition: str) -> bool:
+    query = f"select {condition} from frames join clips using (sample_id) limit 0"
+    try:
+        engine.sql(query, partial=True)
+    except QueryError as error:
+        return "Ambiguous reference" in str(error)
+    return False
+
+
+def _tested(
+    engine: Engine, condition: str, *, clips: str = "clips", frames: str = "frames"
+) -> pl.DataFrame:
+    try:
+        query = f"select sample_id, cast({condition} as boolean) as holds from {clips} as clips"
+        holds = engine.sql(query)
     except QueryError as error:
         if "not found" not in str(error):
             raise
-        # A name that both tables have means the frame's value.
-        shadowed = {"time", *map(str.lower, engine.snapshot.frame_columns)}
-        own = ", ".join(quote(n) for n in engine.clip_columns if n.lower() not in shadowed)
-        holds = engine.sql(
-            f"select sample_id, bool_or({condition}) as holds "
-            f"from frames join (select {own} from clips) as clips using (sample_id) "
-            "group by sample_id",
-            partial=True,
+        query = (
+            f"select sample_id, bool_or(cast({condition} as boolean)) as holds "
+            f"from {frames} as frames join {clips} as clips using (sample_id) group by sample_id"
         )
-    clips = engine.clips(["sample_id", "split"])
-    return clips.join(holds, on="sample_id", how="left", maintain_order="left")
+        holds = engine.sql(query, partial=True)
+    every = engine.clips(["sample_id", "split"])
+    return every.join(holds, on="sample_id", how="left", maintain_order="left")

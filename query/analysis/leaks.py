@@ -5,24 +5,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-import xxhash
 from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
-from cliplake.query.analysis.batches import read_batches
 from cliplake.query.analysis.checks import (
     FETCH_IT,
     FINDINGS,
     Check,
-    clip_array,
     gap,
+    history_digests,
     holders,
     keyed_clips,
-    unfetched_keys,
 )
 from cliplake.query.engine import Engine
 from cliplake.query.items import Integers, Items, offsets_of
-from cliplake.query.streams import origins_of
+from cliplake.query.streams import origins_of, unfetched_keys
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
@@ -69,19 +66,6 @@ def overlap(first: "Selection", second: "Selection", *, read_arrays: bool) -> pl
         parts.append(found.with_columns(check=pl.lit(check.name)))
     parts.insert(3, _shared_frames(engine, first.items, second.items))
     return pl.concat(parts, how="diagonal_relaxed")
-
-
-def history_digests(engine: Engine, keys: Integers, stream: str, *, first: int = 0) -> pl.Series:
-    """A hash of each clip's rows of a stream, from row `first` to the last observed frame."""
-    digests: list[str] = []
-    if len(keys):
-        stop = max(
-            (engine.snapshot.recipe.observed_frames or 0) - engine.index(stream).first_frame, 0
-        )
-        array = clip_array(engine, keys, stream)[:, :stop][:, first:]
-        for _, (batch,) in read_batches([array]):
-            digests += (xxhash.xxh3_128_hexdigest(item.tobytes()) for item in batch)
-    return pl.Series("value", digests, pl.String)
 
 
 def _leaks(
@@ -162,9 +146,8 @@ def _history(
     if not read_arrays:
         return Check("history", "not checked: it reads arrays", 0, len(keys)), nothing
     ready = np.intersect1d(keys, holders(engine, "rgb"))
-    waiting = len(
-        np.setdiff1d(np.intersect1d(keys, unfetched_keys(engine, origins_of(engine, "rgb"))), ready)
-    )
+    unfetched = np.intersect1d(keys, unfetched_keys(engine, origins_of(engine, "rgb")))
+    waiting = len(np.setdiff1d(unfetched, ready))
     if not len(ready) and not waiting:
         return Check("history", "these clips have no video"), nothing
     rows = sides.filter(pl.col("key").is_in(pl.Series(ready, dtype=pl.Int32).implode()))

@@ -5,22 +5,25 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.query.analysis.batches import default_batch_size, read_batches
 from cliplake.query.analysis.checks import (
     FETCH_IT,
     Check,
     clip_array,
     findings_of,
     gap,
+    history_digests,
     holders,
     keyed_clips,
-    unfetched_keys,
+    observed_rows,
+    same_forms,
 )
-from cliplake.query.analysis.leaks import history_digests
 from cliplake.query.engine import Engine
-from cliplake.query.items import Items
-from cliplake.query.streams import futures_array
+from cliplake.query.lazy import LazyArray
+from cliplake.query.streams import unfetched_keys
 
 _PHYSICAL = re.compile(
     r"(position|velocit(y|ie)|quaternion|rotation|orientation|state|action|inertia|force|torque)s?"
@@ -113,24 +116,23 @@ def _bank_findings(
     users = users.filter(np.isin(users["key"].to_numpy(), holders(engine, stream)))
     if not len(users) or not index.timed:
         return
-    keys, observed = (
-        users["key"].to_numpy(),
-        (engine.snapshot.recipe.observed_frames or 0) - index.first_frame,
-    )
-    clips = clip_array(engine, keys, stream)
-    banks = futures_array(engine, Items.whole_clips(keys, engine.n_frames[keys]), name)
+    keys, observed = users["key"].to_numpy(), observed_rows(engine, stream)
+    every_clip = clip_array(engine, keys, stream)
+    every_bank = clip_array(engine, keys, FUTURES_PREFIX + name)
+    bank_forms = engine.index(FUTURES_PREFIX + name).form[users["bank_key"].to_numpy()]
     differs = np.zeros(len(keys), bool)
-    for at, (clip, bank) in enumerate(zip(clips, banks, strict=True)):
+    for at in same_forms(index.form[keys], bank_forms):
+        clips, banks = every_clip[at], every_bank[at]
         if stream != name:
-            pasts = [bank]
-        elif bank.shape[1:2] == clip.shape[:1] and len(clip) > observed:  # draws from frame 0
-            pasts = list(bank)
+            differs[at] = _differ(clips[:, :observed], banks[:, :observed], has_draws=False)
+        elif banks.shape[2:3] == clips.shape[1:2] and len(clips[0]) > observed:  # from frame 0
+            step = default_batch_size([clips[:, :observed]])
+            for first in range(0, len(banks[0]), step):
+                draws = banks[:, first : first + step, :observed]
+                differs[at] |= _differ(clips[:, :observed], draws, has_draws=True)
         else:
             continue
-        past = clip[:observed].read()
-        has_nan = past.dtype.kind == "f"
-        differs[at] = not all(np.array_equal(past, one[:observed].read(), has_nan) for one in pasts)
-        checked.add(int(keys[at]))
+        checked.update(keys[at].tolist())
     for bank_id, named in _clips_by_bank(users.filter(differs)):
         yield bank_id, f"its {name} is not these clips' observed {stream}", named
     # Whatever a bank holds, it cannot continue two different histories.
@@ -140,6 +142,19 @@ def _bank_findings(
         sharing.filter(pl.col("value").n_unique().over("bank_key") > 1)
     ):
         yield bank_id, f"it applies to clips that differ in their observed {stream}", named
+
+
+def _differ(clips: LazyArray, banks: LazyArray, *, has_draws: bool) -> NDArray[np.bool_]:
+    """For each clip: whether its bank, or any draw of it, has other values. NaN equals NaN."""
+    differs = np.ones(len(clips), bool)
+    if clips.shape[1:] == banks.shape[1 + has_draws :]:
+        for first, (own, other) in read_batches([clips, banks]):
+            own = own[:, None] if has_draws else own
+            unequal = own != other
+            if own.dtype.kind == "f" and unequal.any():
+                unequal &= (own == own) | (other == other)
+            differs[first : first + len(own)] = unequal.reshape(len(own), -1).any(1)
+    return differs
 
 
 def _clips_by_bank(users: pl.DataFrame) -> list[tuple[str, list[str]]]:

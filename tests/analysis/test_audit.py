@@ -121,6 +121,24 @@ def test_holdouts(clean):
         clean.audit("masss > 2")
 
 
+def test_a_name_in_both_clips_and_frames(tmp_path):
+    clips = experiment()
+    for clip in clips.values():
+        clip["Speed"] = clip["speed"][0]
+    clips["f1_moving"]["speed"][5] = 9
+    lake = build(tmp_path, clips)
+    for condition in ("speed > 1", "speed > 1 and frame > 2"):
+        with pytest.raises(cliplake.QueryError, match=r"'f1_moving'.*both `clips` and `frames`"):
+            lake.audit(condition)
+    with pytest.raises(cliplake.QueryError, match="both `clips` and `frames`"):
+        lake.audit(invariants="clips.speed = speed")
+    assert statuses(lake.audit("clips.speed > 1"))["holdout"] == "passed"
+    for condition in ("frames.speed > 1", "frames.speed != clips.speed"):
+        assert found(lake.audit(condition)) == [("holdout", condition, ["f1_moving"])]
+    agreed = lake.audit("speed > 0.02 and camera = 'static'")
+    assert agreed.findings["clips"].to_list() == [["f0_static"]]
+
+
 def test_worldsims_mass_band_and_speed_law(tmp_path):
     source = write_worldsim(tmp_path / "source", train=6, held_out=2, steps=8, size=16)
     lake = cliplake.ingest(source, tmp_path / "lake")
@@ -165,6 +183,25 @@ def test_a_bank_continues_its_own_clip(tmp_path, owner, holds):
     audit = build(tmp_path, bank=bank).audit()
     assert statuses(audit)["futures"] == ("passed" if owner == "f2_moving" else "failed")
     assert found(audit) == [("futures", "bank", ["f2_moving"])] * (owner != "f2_moving")
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
+def test_each_draw_is_compared_with_each_clip(tmp_path, monkeypatch, batch_bytes):
+    monkeypatch.setattr("cliplake.query.analysis.batches._BATCH_BYTES", batch_bytes)
+    clips = experiment()
+    past = clips["f0_static"]["speed"]
+    past[1] = np.nan
+    for clip in clips.values():
+        clip["speed"] = past.copy()
+    clips["f1_static"]["speed"][OBSERVED] = 5  # the future may differ
+    clips["f2_static"]["speed"][1] = 5
+    clips["f3_moving"]["speed"] = past.astype(np.float32)
+    draws = np.stack([past] * 3)
+    audit = build(tmp_path / "same", clips, bank={"speed": draws}, applies_to="true").audit()
+    assert found(audit)[0] == ("futures", "bank", ["f2_static", "f3_moving"])
+    draws[2, 0] = np.nan
+    audit = build(tmp_path / "other", clips, bank={"speed": draws}, applies_to="true").audit()
+    assert found(audit)[0] == ("futures", "bank", list(clips))
 
 
 @pytest.mark.parametrize(("stream", "status"), [("rgb", "failed"), ("position", "skipped")])
@@ -227,5 +264,5 @@ def test_the_command_passes_a_clean_lake(clean, tmp_path):
     result = CliRunner().invoke(command, [clean.location, "--metadata-only"])
     assert result.exit_code == 0
     assert "skipped  history" in result.output
-    with pytest.raises(cliplake.UsageError, match="choose another path"):
+    with pytest.raises(cliplake.UsageError, match="not a plain file"):
         clean.audit().save(tmp_path)
