@@ -1,66 +1,65 @@
 """Finding where in the source each clip, or bank, keeps each stream."""
 
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
 import polars as pl
-import pyarrow as pa
 import xxhash
 
+from cliplake.catalog.asset_index import IndexLookup
 from cliplake.catalog.files import Files
-from cliplake.catalog.mapping import cast, evaluate
+from cliplake.catalog.mapping import SLICE_ROWS, cast, cast_path, evaluate
 from cliplake.catalog.recipe import AssetIndex, Stream
-from cliplake.catalog.records import Records, read_records
+from cliplake.catalog.records import Records
 from cliplake.catalog.tables import SOURCES
 from cliplake.errors import SourceError
 
-_SLICE_ROWS = 120_000
-
 
 class AssetFinder:
-    """Makes the rows of `sources`, one stream at a time. It opens no archive."""
+    """Makes the rows of `sources`, a slice of one stream at a time. It opens no archive."""
 
     def __init__(self, files: Files, index: AssetIndex | None, *, require_files: bool) -> None:
         self._files = files
         self._require_files = require_files
-        self._index = None if index is None else _read_asset_index(files, index)
-        self._stamps: dict[str, tuple[int, str] | None] = {}
+        self._index = None if index is None else IndexLookup(files, index)
+        self._stamp = lru_cache(SLICE_ROWS)(partial(_stamp, files))  # streams often share a file
 
     def find(
         self, records: Records, owners: pl.DataFrame, origin: str, stream: Stream
-    ) -> pl.DataFrame:
+    ) -> Iterator[pl.DataFrame]:
         """`owners` has the `key` and `id` of each record."""
-        expressions = {name: _path(getattr(stream, name)) for name in ("path", "archive")}
+        expressions = {name: cast_path(getattr(stream, name)) for name in ("path", "archive")}
         expressions["group"] = cast(stream.group)
         expressions |= {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
-        located = pl.DataFrame(evaluate(f"streams.{origin}", records.table, expressions))
-        rows = owners.hstack(located).with_row_index("record").filter(pl.col("path") != "")
-        rows = self._with_stamps(self._through_index(rows, origin), stream)
+        for first in range(0, max(len(owners), 1), SLICE_ROWS):
+            part = records.table.slice(first, SLICE_ROWS)
+            located = pl.DataFrame(evaluate(f"streams.{origin}", part, expressions))
+            rows = owners.slice(first, SLICE_ROWS).hstack(located).with_row_index("record", first)
+            rows = self._with_stamps(self._through_index(rows.drop_nulls("path")), stream)
+            if self._require_files and not stream.optional:
+                self._require_present(rows, records, origin)
+            is_missing = pl.col("missing") & stream.optional
+            rows = rows.with_columns(origin=pl.lit(origin), missing=is_missing)
+            yield rows.select(SOURCES.names()).cast(SOURCES).sort("key")
+
+    def _require_present(self, rows: pl.DataFrame, records: Records, origin: str) -> None:
         absent = rows.filter("missing")
-        if len(absent) and self._require_files and not stream.optional:
-            row = absent.row(0, named=True)
+        for row in absent.head(1).rows(named=True):
             lookup = "" if self._index is None or row["archive"] else ", nor in the asset index"
+            others = f" (nor are the files of {len(absent) - 1:,} more clips)" * (len(absent) > 1)
             raise SourceError(
                 f"{records.locate(row['record'])}: clip {row['id']!r} needs "
                 f"{row['archive'] or row['path']} for stream {origin!r}, which is not in "
-                f"{self._files.location}{lookup} ({len(absent)} clips lack a file); restore it, "
-                "give the stream `optional = true` in the recipe, or use --catalog-only and fetch"
+                f"{self._files.location}{lookup}{others}; restore it, give the stream "
+                "`optional = true` in the recipe, or use --catalog-only and fetch"
             )
-        rows = rows.with_columns(origin=pl.lit(origin), missing=pl.col("missing") & stream.optional)
-        return rows.select(SOURCES.names()).cast(SOURCES).sort("key")
 
-    def _through_index(self, rows: pl.DataFrame, origin: str) -> pl.DataFrame:
+    def _through_index(self, rows: pl.DataFrame) -> pl.DataFrame:
         if self._index is None:
             unknown = ("sha256", "archive_sha256", "size_bytes")
             return rows.with_columns(pl.lit(None, SOURCES[name]).alias(name) for name in unknown)
-        wanted = self._index.filter(pl.col("path").is_in(rows["path"].implode()))
-        wanted = wanted.cast({pl.Categorical: pl.String})
-        if wanted["path"].n_unique() < len(wanted):
-            wanted = wanted.unique()
-        for path in wanted.filter(pl.col("path").is_duplicated())["path"].head(1):
-            raise SourceError(
-                f"the asset index lists {path} (stream {origin!r}) more than once, with different "
-                "locations or hashes; keep only the row of the live copy"
-            )
-        wanted = self._preferring_extracted(wanted)
-        return rows.join(wanted, on="path", how="left", maintain_order="left").with_columns(
+        listed = self._preferring_extracted(self._index.rows(rows["path"]))
+        return rows.join(listed, on="path", how="left", maintain_order="left").with_columns(
             archive=pl.coalesce("archive_right", "archive"), path=pl.coalesce("member", "path")
         )
 
@@ -86,8 +85,9 @@ class AssetFinder:
             is_cheap = stream.optional or not self._files.location.startswith("http")
             file = pl.when(pl.col("archive").is_null() & is_cheap).then("path")
         rows = rows.with_columns(file=file)
+        names = rows["file"].drop_nulls().unique()
         stamps = pl.DataFrame(
-            [(name, *(self._stamp(name) or (None, None))) for name in set(rows["file"]) if name],
+            [(name, *(self._stamp(name) or (None, None))) for name in names],
             schema={"file": pl.String, "file_bytes": pl.Int64, "stamp": pl.String},
             orient="row",
         )
@@ -98,11 +98,6 @@ class AssetFinder:
             .then("file_bytes")
             .otherwise("size_bytes"),
         )
-
-    def _stamp(self, path: str) -> tuple[int, str] | None:
-        if path not in self._stamps:
-            self._stamps[path] = _stamp(self._files, path)
-        return self._stamps[path]
 
 
 def require_as_indexed(files: Files, assets: pl.DataFrame) -> None:
@@ -126,33 +121,3 @@ def _stamp(files: Files, path: str) -> tuple[int, str] | None:
     infos = [info for name in files.glob(pattern) if (info := files.stat(name))]
     versions = xxhash.xxh3_64_hexdigest(" ".join(info.version for info in infos).encode())
     return (sum(info.size_bytes for info in infos), versions) if infos else None
-
-
-def _path(expression: str | None) -> str:
-    slashed = rf"replace({cast(expression)}, '\', '/')"
-    return f"nullif(if(starts_with({slashed}, './'), {slashed}[3:], {slashed}), '')"
-
-
-def _read_asset_index(files: Files, index: AssetIndex) -> pl.DataFrame:
-    records = read_records(files, index.files, records=index.records, compact=True).table
-    expressions = {name: _path(getattr(index, name)) for name in ("path", "archive", "member")}
-    expressions |= {n: f"lower({cast(getattr(index, n))})" for n in ("sha256", "archive_sha256")}
-    expressions["member"] = (
-        f"if({expressions['archive']} is null, null, "
-        f"nullif({expressions['member']}, {expressions['path']}))"
-    )
-    expressions["size_bytes"] = cast(index.size_bytes, "bigint")
-    if not len(records):
-        raise SourceError(f"the asset index ({', '.join(index.files)}) is empty; restore it")
-    lean = pl.col("archive", "archive_sha256").cast(pl.Categorical)
-    # Each slice is let go once it is mapped, so the index is never in memory twice.
-    batches, mapped = records.to_batches(), []
-    del records
-    while batches:
-        taken = [batches.pop()]
-        while batches and sum(map(len, taken)) < _SLICE_ROWS:
-            taken.append(batches.pop())
-        part = evaluate("asset_index", pa.Table.from_batches(taken), expressions)
-        mapped.append(pl.DataFrame(part).with_columns(lean))
-        pa.default_memory_pool().release_unused()
-    return pl.concat(mapped, rechunk=False)

@@ -96,9 +96,19 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
                 f"clip {clip!r} has changed in the source since it was ingested (its {column!r} "
                 "differs); restore it, give it a new id, or ingest into a new lake"
             )
+        # A value that was given for a whole group holds for the clips that join the group, unless
+        # an edited recipe has regrouped the clips since.
+        inherited = {
+            name: group
+            for name, group in catalog.snapshot.added_by.items()
+            if group != "sample_id" and not _varying(connection, "old", group, [name])
+        }
     old_row = pc.index_in(listed["sample_id"], old["sample_id"].combine_chunks())
     for name in kept:
-        values = old[name].take(old_row)
+        rows = old_row
+        if group := inherited.get(name):
+            rows = pc.coalesce(old_row, pc.index_in(listed[group], old[group].combine_chunks()))
+        values = old[name].take(rows)
         if name in listed.column_names:
             place = listed.column_names.index(name)
             listed = listed.set_column(place, name, pc.coalesce(values, listed[name]))

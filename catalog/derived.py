@@ -11,6 +11,7 @@ from cliplake.catalog.mapping import RESERVED_COLUMNS
 from cliplake.catalog.place import Converted, place
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.snapshot import StreamInfo
+from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.stream_index import widened
 from cliplake.catalog.tables import IS_CLIP, Catalog
 from cliplake.errors import UsageError
@@ -27,7 +28,7 @@ def kept_placements(
         recipe = snapshot.recipe
         taken = {*snapshot.streams, *recipe.streams, *recipe.video, *snapshot.frame_columns}
         taken |= {"rgb", "sample_id", "time", recipe.timestamps, *RESERVED_COLUMNS}
-        if name.lower() in map(str.lower, taken) or name.startswith(FUTURES_PREFIX):
+        if free_name(name, taken) != name or name.startswith(FUTURES_PREFIX):
             raise UsageError(
                 f"the name {name!r} is reserved, or taken by another stream or a column of "
                 "`frames`; choose another"
@@ -76,20 +77,25 @@ def with_columns(catalog: Catalog, table: pl.DataFrame, key: str, *, overwrite: 
     ids = pl.Series(key, clips[key]).to_frame()
     rows = ids.join(table, on=key, how="left", maintain_order="left").drop(key)
     is_named = ids[key].is_in(table[key].implode())
+    added_by = dict(catalog.snapshot.added_by)
     for values in rows:
         name = values.name
         if name in added:
-            values = _merged(pl.Series(name, clips[name]), values, is_named, overwrite=overwrite)
+            old = pl.Series(name, clips[name])
+            values = _merged(old, values, is_named, overwrite=overwrite)
+            if added_by.pop(name, None) == key or not old.filter(~is_named).count():
+                added_by[name] = key
             clips = clips.set_column(clips.column_names.index(name), name, values.to_arrow())
             continue
-        if not name or name.lower() in map(str.lower, (*clips.column_names, *RESERVED_COLUMNS)):
+        if not name or free_name(name, (*clips.column_names, *RESERVED_COLUMNS)) != name:
             raise UsageError(
                 f"the column name {name!r} is reserved, or `clips` already has it; rename or drop "
                 "that column. Values for frames or ranges go in sel.add_stream()"
             )
         clips = clips.append_column(name, values.to_arrow())
         added.append(name)
-    return write_clips(catalog.changed(added_columns=tuple(added)), clips)
+        added_by[name] = key
+    return write_clips(catalog.changed(added_columns=tuple(added), added_by=added_by), clips)
 
 
 def _merged(old: pl.Series, new: pl.Series, is_named: pl.Series, *, overwrite: bool) -> pl.Series:

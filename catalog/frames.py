@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cliplake.catalog.locate import locate
-from cliplake.catalog.mapping import RESERVED_COLUMNS, free_name
+from cliplake.catalog.mapping import RESERVED_COLUMNS
 from cliplake.catalog.snapshot import FrameColumn, StreamInfo
+from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.stream_index import StreamIndex, widened
 from cliplake.catalog.tables import IS_CLIP, ROW_GROUP_ROWS, Catalog
 from cliplake.errors import RecipeError

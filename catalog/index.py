@@ -86,7 +86,7 @@ def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
         for name, stream in futures.streams.items():
             origin = bank_origin(kind, name)
             wanted.append((banks, bank_owners, origin, stream))
-            holders = finder.find(banks, bank_owners, origin, stream)["key"].implode()
+            holders = pl.concat(finder.find(banks, bank_owners, origin, stream))["key"].implode()
             held = pairs.filter(pl.col("bank_key").is_in(holders))
             links.append(held.with_columns(origin=pl.lit(origin), stream=pl.lit(name)))
     if links:
@@ -108,7 +108,7 @@ def _source_rows(
 ) -> Iterator[pa.Table]:
     yield pl.DataFrame(schema=SOURCES).to_arrow()
     for arguments in wanted:
-        yield finder.find(*arguments).to_arrow()
+        yield from (rows.to_arrow() for rows in finder.find(*arguments))
 
 
 def _require_same_source(base: Catalog, listing: Listing) -> None:

@@ -31,11 +31,10 @@ from cliplake.errors import LakeError, SourceError
 from cliplake.storage.store import Store
 
 log = logging.getLogger("cliplake")
-Location = str | os.PathLike[str]
 
 
 def ingest(
-    source: Location,
+    source: str | os.PathLike[str],
     store: Store,
     *,
     recipe: RecipeLike | None,
@@ -147,14 +146,19 @@ def _require_unchanged(
         if name in before
         and (before[name].key, before[name].time_axis) == (stream.key, stream.time_axis)
     ]
-    where = ["key", "origin", "path", "sha256", "version", "group", "index", "start", "stop"]
-    same = base.scan("sources").filter(pl.col("origin").is_in(read_alike)).select(where)
+    # A hash for each row keeps the join small beside millions of paths.
+    where = pl.struct(
+        "key", "origin", "path", "sha256", "version", "group", "index", "start", "stop"
+    )
+    as_before = base.scan("sources").filter(pl.col("origin").is_in(read_alike))
     placements = base.scan("placements")
     suspects = (
         catalog.scan("sources")
         .filter(~pl.col("missing"))
-        .join(same, on=where, how="anti", nulls_equal=True)
-        .join(placements, on=["key", "origin"], how="semi")
+        .join(
+            as_before.select(where=where.hash()), left_on=where.hash(), right_on="where", how="anti"
+        )
+        .join(placements.select("key", "origin"), on=["key", "origin"], how="semi")
         .collect()
     )
     now = convert_assets(

@@ -1,7 +1,7 @@
 """Evaluating a recipe's expressions over a source's records."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import duckdb
@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.records import Records
-from cliplake.catalog.sqltext import literal, quote, scratch_cursor
+from cliplake.catalog.records.spill import release_pages
+from cliplake.catalog.sqltext import free_name, literal, quote, scratch_cursor
 from cliplake.errors import RecipeError, SourceError
 
 CORE_COLUMNS = (
@@ -23,6 +24,7 @@ RESERVED_COLUMNS = (
     *("start", "stop", "step", "frame", "digest", "is_pad", "pad_bounds"),
     *("n_clips", "n_families", "n_trajectories", "any_cohorts"),
 )
+SLICE_ROWS = 122_880  # of a large table, mapped at once
 _SLICE_BYTES = 16 << 20
 
 
@@ -34,6 +36,7 @@ def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConn
             for name, table in tables.items():
                 connection.register(name, table)
             yield connection
+        release_pages()
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.Error as error:
@@ -59,12 +62,10 @@ def cast(expression: str | None, sql_type: str = "varchar") -> str:
     return f"cast(({expression or 'null'}\n) as {sql_type})"
 
 
-def free_name(name: str, taken: Iterable[str]) -> str:
-    """SQL ignores case, so names that differ only by case collide too."""
-    lowered = {other.lower() for other in taken}
-    while name.lower() in lowered:
-        name = f"source_{name}"
-    return name
+def cast_path(expression: str | None) -> str:
+    """With forward slashes and no leading `./`; NULL where it is empty."""
+    slashed = rf"replace({cast(expression)}, '\', '/')"
+    return f"nullif(if(starts_with({slashed}, './'), {slashed}[3:], {slashed}), '')"
 
 
 def core_expression(recipe: Recipe, table: pa.Table, name: str) -> str | None:
@@ -90,8 +91,9 @@ def map_clips(records: Records, recipe: Recipe) -> pa.Table:
         "n_frames": cast(given["n_frames"], "bigint"),
         "fps": f"coalesce({cast(given['fps'], 'double')}, {recipe.fps or 'null'})",
     }
-    if taken := set(map(str.lower, recipe.clips.columns)) & {*CORE_COLUMNS, *RESERVED_COLUMNS}:
-        raise RecipeError(f"recipe [clips.columns]: {min(taken)!r} is reserved; rename it")
+    for name in recipe.clips.columns:
+        if free_name(name, (*CORE_COLUMNS, *RESERVED_COLUMNS)) != name:
+            raise RecipeError(f"recipe [clips.columns]: {name!r} is reserved; rename it")
     clips = evaluate("clips", table, core | {n: f"({e})" for n, e in recipe.clips.columns.items()})
     require_unique(clips["sample_id"], records, "sample_id")
 

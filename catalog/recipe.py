@@ -58,6 +58,7 @@ class Clips(_Section, frozen=True, kw_only=True):
     n_frames: Expression | None = None
     fps: Expression | None = None
     columns: dict[str, Expression] = {}
+    documents: dict[str, Expression] = {}  # a column for each: the JSON object at this path
     objects: Expression | None = None  # a list of structs, each a row of `objects`
     events: Expression | None = None
 

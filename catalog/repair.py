@@ -91,7 +91,7 @@ def _indexed_again(
     if "clips" in hurt:
         if snapshot.added_columns:
             log.warning("the added columns %s are lost; add them again", snapshot.added_columns)
-        catalog = catalog.with_files("clips", []).changed(added_columns=())
+        catalog = catalog.with_files("clips", []).changed(added_columns=(), added_by={})
         ids = known.filter(IS_CLIP).unique("id").select("id", "key")
         listed = pl.DataFrame({"id": pl.Series(listing.clips["sample_id"])})
         order = listed.join(ids, "id", "left", maintain_order="left").select(

@@ -61,6 +61,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     unfetched: dict[str, int] = {}  # assets not yet converted, by the recipe's stream name
     frame_columns: dict[str, FrameColumn] = {}
     added_columns: tuple[str, ...] = ()
+    added_by: dict[str, str] = {}  # an added column, and the id by which all its values were given
     varying_columns: dict[str, str] = {}  # a clips column, and a family within which it varies
     tables: dict[str, tuple[TableFile, ...]] = {}
     oldest_kept: int = 1  # `gc` has expired the snapshots before this one

@@ -2,9 +2,11 @@
 
 import glob
 import os
+import re
 import tempfile
 import threading
 import uuid
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +25,14 @@ def quote(name: str) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def free_name(name: str, taken: Iterable[str] = ()) -> str:
+    """SQL ignores case, and Polars takes `*` and `^...$` as patterns, so those are never free."""
+    lowered = {other.lower() for other in taken}
+    while name.lower() in lowered or re.fullmatch(r"\*|\^.*\$", name, re.DOTALL):
+        name = f"source_{name}"
+    return name
 
 
 def path_literal(path: Path) -> str:

@@ -26,11 +26,18 @@ class TransferError(SourceError):
     """A file that did not arrive, so that nothing can be told from its content."""
 
 
-def no_room(where: str, error: OSError) -> TransferError:
-    return TransferError(
-        f"{where}: cannot keep a temporary copy in {tempfile.gettempdir()} ({error.strerror}); "
-        "free some space, or set TMPDIR to a larger disk"
-    )
+@contextmanager
+def needing_room(where: str) -> Iterator[None]:
+    """Around whatever writes temporary files."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise TransferError(
+            f"{where}: cannot keep a temporary copy in {tempfile.gettempdir()} ({error.strerror}); "
+            "free some space, or set TMPDIR to a larger disk"
+        ) from error
 
 
 def stand_in(files: "Files", path: str) -> str | None:
@@ -47,12 +54,11 @@ def stand_in(files: "Files", path: str) -> str | None:
 def explained(files: "Files", path: str) -> Iterator[None]:
     """Name the file and the likely cause in whatever reading it raises."""
     try:
-        yield
+        with needing_room(files.describe(path)):
+            yield
     except Exception as error:  # parsers of damaged files raise errors of every type
         if isinstance(error, CliplakeError) and type(error) is not SourceError:
             raise
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise no_room(files.describe(path), error) from error
         cause = stand_in(files, path)
         if cause is None and isinstance(error, SourceError):
             raise

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cliplake.catalog.files.base import Files
-from cliplake.catalog.files.diagnosis import TransferError, no_room
+from cliplake.catalog.files.diagnosis import TransferError, needing_room
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.files.window import Window
 
@@ -77,11 +77,8 @@ class Remote(Files):
             self._download(path, range(self._size_bytes(path)), target)
 
     def _download(self, path: str, part: range, target: Path) -> None:
-        try:
-            with target.open("wb") as copy:
-                self._transfer(path, part, copy)
-        except OSError as error:
-            raise no_room(self.describe(path), error) from error
+        with needing_room(self.describe(path)), target.open("wb") as copy:
+            self._transfer(path, part, copy)
 
     def _transfer(self, path: str, part: range, copy: BinaryIO) -> None:
         """The clients retry requests that fail; a body that breaks off is resumed here."""

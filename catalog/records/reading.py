@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cliplake.catalog.files import Files
+from cliplake.catalog.files.diagnosis import needing_room
 from cliplake.catalog.records.cells import Sheet, type_sheets
 from cliplake.catalog.records.csv_files import read_sheet
 from cliplake.catalog.records.json_files import (
@@ -18,6 +20,7 @@ from cliplake.catalog.records.json_files import (
     document_block,
     read_json,
 )
+from cliplake.catalog.records.spill import Part, spilled
 from cliplake.catalog.records.table import (
     Block,
     Records,
@@ -38,8 +41,8 @@ FORMATS = {
     ".parquet": "parquet",
 }
 _PEEK_ROWS = 500
+_PARQUET_ROWS = 65_536
 
-_Parts = list[tuple[str, Block | Sheet]]
 _kept: WeakKeyDictionary[Files, dict[Any, Any]] = WeakKeyDictionary()
 
 
@@ -63,11 +66,12 @@ def read_records(
     parts = _kept.get(files, {}).pop(key, None)
     if parts is None:
         lines = LineReader(files)
-        parts = [
-            (path, compacted(part) if compact and isinstance(part, Block) else part)
-            for path in paths
-            for part in _parts(files, path, records, lines)
-        ]
+        with needing_room(files.location):
+            parts = spilled(
+                (path, compacted(part) if compact and isinstance(part, Block) else part)
+                for path in paths
+                for part in _parts(files, path, records, lines)
+            )
     if keep:
         _kept.setdefault(files, {})[key] = parts
     return _joined(parts, labels)
@@ -112,7 +116,7 @@ def format_by_name(path: str) -> str | None:
     return FORMATS.get(PurePosixPath(path.lower().removesuffix(".gz")).suffix)
 
 
-def _joined(parts: _Parts, labels: Collection[str]) -> Records:
+def _joined(parts: list[Part], labels: Collection[str]) -> Records:
     sheets = [part for _, part in parts if isinstance(part, Sheet)]
     typed = iter(type_sheets(sheets, labels) if sheets else ())
     blocks = [next(typed) if isinstance(part, Sheet) else part for _, part in parts]
@@ -129,7 +133,7 @@ def _parts(
     if kind == "csv":
         yield read_sheet(files, path, max_rows=max_rows)
     elif kind == "parquet":
-        yield _parquet_block(files, path, max_rows)
+        yield from _parquet_blocks(files, path, max_rows or _PARQUET_ROWS)
     elif kind == "lines":
         yield from lines.blocks(path)
     else:
@@ -160,18 +164,22 @@ def _format(files: Files, path: str) -> str:
     return named or ("lines" if first in (b"{", b"") else "csv")
 
 
-def _parquet_block(files: Files, path: str, max_rows: int | None) -> Block:
-    where = files.describe(path)
+def _parquet_blocks(files: Files, path: str, block_rows: int) -> Iterator[Block]:
+    where, first = files.describe(path), 0
+
+    def locate(first: int, row: int) -> str:
+        return f"{where}, row {first + row + 1}"
+
     try:
         with pq.ParquetFile(files.local_path(path)) as file:
-            batch = next(file.iter_batches(max_rows), None) if max_rows else None
-            table = file.read() if batch is None else pa.table(batch)
-        table = table.cast(pa.schema([(field.name, _plain(field.type)) for field in table.schema]))
+            plain = pa.schema([(field.name, _plain(field.type)) for field in file.schema_arrow])
+            for batch in file.iter_batches(block_rows) if file.metadata.num_rows else [file.read()]:
+                yield block_of_table(pa.table(batch).cast(plain), partial(locate, first))
+                first += len(batch)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise SourceError(
             f"{where}: not readable as Parquet ({error}); copy it again if it is cut off"
         ) from error
-    return block_of_table(table, lambda row: f"{where}, row {row + 1}")
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

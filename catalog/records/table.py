@@ -33,7 +33,8 @@ class Block:
     columns: dict[str, pa.Array]
     size: int
     locate: Callable[[int], str]
-    rows: Callable[[], Sequence[Row]]  # the values as written, for fields whose types clash
+    # The values as written, for fields whose types clash; None where the columns hold just those.
+    rows: Callable[[], Sequence[Row]] | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -54,7 +55,7 @@ def block_of_rows(
 
 def block_of_table(table: pa.Table, locate: Callable[[int], str]) -> Block:
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    return Block(columns, len(table), locate, table.to_pylist)
+    return Block(columns, len(table), locate)
 
 
 def compacted(block: Block) -> Block:
@@ -87,7 +88,7 @@ def join_blocks(blocks: Sequence[Block]) -> Records:
     columns = {name: _cast_together(blocks, name) for name in names}
     clashing: dict[str, list[Any]] = {name: [] for name in names if columns[name] is None}
     for block in blocks if clashing else ():
-        rows = block.rows()
+        rows = block.rows() if block.rows else pa.table(block.columns).to_pylist()
         for name, values in clashing.items():
             values.extend(row.get(name) for row in rows)
     for name, values in clashing.items():

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.containers import Container
 from cliplake.catalog.files import Files
-from cliplake.catalog.mapping import free_name
 from cliplake.catalog.records import Records, read_json
+from cliplake.catalog.sqltext import free_name
 from cliplake.errors import SourceError
 
 T = TypeVar("T")

@@ -216,3 +216,49 @@ def test_lakes_stay_out_of_other_folders_and_sources(source, path, tmp_path):
     cliplake.ingest(source, path, RECIPE)
     with pytest.raises(cliplake.SourceError, match="one source"):
         cliplake.ingest(write_source(tmp_path / "other", [clip_arrays(0)]), path, RECIPE)
+
+
+def test_clips_that_join_a_group_take_the_values_added_for_it(tmp_path, path):
+    clips = [clip_arrays(number) for number in range(5)]
+    lake = cliplake.ingest(write_source(tmp_path / "source", clips[:3]), path, RECIPE)
+    lake.add_columns({"family_id": ["f0", "f1"], "of_family": [1, 2]})
+    lake.add_columns({"sample_id": ["c2"], "of_clip": [3], "of_either": [4]})
+    lake.add_columns({"family_id": ["f0"], "of_either": [5]})
+    lake = cliplake.ingest(write_source(tmp_path / "source", clips), path)
+    assert lake.sql("select of_family, of_clip, of_either from clips").rows()[2:] == [
+        (2, 3, 4),
+        (2, None, None),
+        (None, None, None),
+    ]
+    assert lake.sql("select of_family from families")["of_family"].to_list() == [1, 2, None]
+
+
+def test_names_that_polars_takes_for_patterns_are_renamed(source, path):
+    rows = read_lines(source / "manifest.jsonl")
+    write_manifest(source, [row | {"*": 1, "^mass$": 2} for row in rows])
+    table = cliplake.ingest(source, path, RECIPE).select().table
+    assert table.select("source_*", "source_^mass$", "mass").row(0) == (1, 2, 0.5)
+
+
+def test_records_on_disk_and_in_slices_give_the_same_lake(monkeypatch, toy_source, toy_lake, path):
+    monkeypatch.setattr("cliplake.catalog.records.spill._MOST_HELD_BYTES", 0)
+    for module in ("assets", "asset_index"):
+        monkeypatch.setattr(f"cliplake.catalog.{module}.SLICE_ROWS", 50)
+    sliced = cliplake.ingest(toy_source, path, catalog_only=True)
+    clips = "select * exclude (digest) from clips"
+    assert sliced.sql(clips).equals(toy_lake.sql(clips))
+    found, expected = (
+        lake.engine.catalog.scan("sources").drop("version").sort("origin", "key").collect()
+        for lake in (sliced, toy_lake)
+    )
+    assert found.equals(expected)
+
+
+def test_an_index_may_repeat_a_row_but_not_contradict_it(source, path):
+    recipe = RECIPE + '[asset_index]\nfiles = ["index.csv"]'
+    (source / "index.csv").write_text("path,archive\nc1.npz,a.tar\nc2.npz,\n./c1.npz,a.tar\n")
+    lake = cliplake.ingest(source, path, recipe, catalog_only=True)
+    assert lake.sql("select count(*) from assets where source like '%a.tar%'").item() == 2
+    (source / "index.csv").write_text("path,archive\nc1.npz,a.tar\nc1.npz,b.tar\n")
+    with pytest.raises(cliplake.SourceError, match=r"lists c1\.npz more than once"):
+        cliplake.ingest(source, path, recipe, catalog_only=True)

@@ -1,3 +1,4 @@
+import errno
 import gzip
 import io
 import json
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cliplake.catalog.files import open_files
-from cliplake.catalog.records import from_rows, json_files, read_json, read_records
+from cliplake.catalog.records import from_rows, json_files, read_json, read_records, spill
 from cliplake.errors import SourceError
 
 
@@ -264,6 +265,34 @@ def test_a_compact_table_is_smaller_and_has_the_same_values(read):
     plain, compact = read(rows).table, read(rows, compact=True).table
     assert stored(compact) == rows
     assert compact.get_total_buffer_size() < plain.get_total_buffer_size() / 2
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_records_kept_on_disk_are_the_same_and_mapped(read, monkeypatch, compact):
+    rows = [{"path": f"{n}.npz", "member": f"{n}.npz", "at": [{"x": n}]} for n in range(20_000)]
+    monkeypatch.setattr(spill, "_MOST_HELD_BYTES", 0)
+    found = read(rows, compact=compact)
+    assert found.table.to_pylist() == rows
+    assert found.locate(19_999).endswith(":20000")
+    assert not any(chunk.buffers()[2].is_mutable for chunk in found.table["path"].chunks)
+
+
+def test_a_full_temporary_disk_gives_the_remedy(read, monkeypatch):
+    def write(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(spill, "_MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(spill, "_write", write)
+    with pytest.raises(SourceError, match=r"No space left.*TMPDIR"):
+        read(ROWS)
+
+
+def test_parquet_rows_are_located_across_blocks(tmp_path):
+    pq.write_table(pa.table({"n": range(70_000)}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"late": pa.array([], pa.int64())}), tmp_path / "b.parquet")
+    found = read_records(open_files(tmp_path), ["*.parquet"])
+    assert found.table.to_pydict() == {"n": list(range(70_000)), "late": [None] * 70_000}
+    assert found.locate(69_999).endswith("a.parquet, row 70000")
 
 
 def test_read_json(tmp_path):
