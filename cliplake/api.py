@@ -1,37 +1,37 @@
 """Opening, making and looking after lakes."""
 
-import os
 from concurrent.futures import Executor
 
 import polars as pl
 
 from cliplake.catalog.recipe import Recipe, RecipeLike
 from cliplake.catalog.tables import open_catalog, open_earlier_catalog
+from cliplake.query.arguments import Location, as_location, whole_number
 from cliplake.query.lake import Lake
 from cliplake.storage.locations import open_store
+from cliplake.storage.store import Store
 
-Location = str | os.PathLike[str]
 
-
-def open(lake: Location, snapshot: int | None = None) -> Lake:
+def open(lake: Location | Lake, snapshot: int | None = None) -> Lake:
     """Open a lake in a folder, on S3 or behind HTTPS, at its latest snapshot or an earlier one."""
     if snapshot is None:
-        return Lake(open_catalog(open_store(lake)))
-    return Lake(open_earlier_catalog(open_store(lake), snapshot), is_pinned=True)
+        return Lake(open_catalog(_store_of(lake)))
+    number = whole_number("snapshot", snapshot, 1)
+    return Lake(open_earlier_catalog(_store_of(lake), number), is_pinned=True)
 
 
 def inspect(source: Location, *, revision: str | None = None) -> Recipe:
     """Draft the recipe that `ingest` would use. Print it to see its TOML, and each guess."""
     from cliplake.catalog.files import open_files
-    from cliplake.catalog.sources import detect
+    from cliplake.catalog.sources import draft
 
-    with open_files(source, revision=revision) as files:
-        return detect(files)
+    with open_files(as_location(source), revision=revision) as files:
+        return draft(files)
 
 
 def ingest(
     source: Location,
-    lake: Location,
+    lake: Location | Lake,
     recipe: RecipeLike | None = None,
     *,
     catalog_only: bool | None = None,
@@ -46,8 +46,8 @@ def ingest(
     from cliplake.catalog import ingest as ingesting
 
     catalog = ingesting.ingest(
-        source,
-        open_store(lake),
+        as_location(source),
+        _store_of(lake),
         recipe=recipe,
         catalog_only=catalog_only,
         revision=revision,
@@ -57,7 +57,7 @@ def ingest(
 
 
 def verify(
-    lake: Location, *, repair: bool = False, executor: Executor | None = None
+    lake: Location | Lake, *, repair: bool = False, executor: Executor | None = None
 ) -> pl.DataFrame:
     """Check every file of a lake. Gives a row for each damaged one, with the clips affected.
 
@@ -66,15 +66,19 @@ def verify(
     from cliplake.catalog.repair import repair_lake
     from cliplake.catalog.verify import find_damage
 
-    store = open_store(lake)
+    store = _store_of(lake)
     return repair_lake(store, executor) if repair else find_damage(store, executor)
 
 
-def gc(lake: Location, *, keep: int | None = None, dry_run: bool = False) -> pl.DataFrame:
+def gc(lake: Location | Lake, *, keep: int | None = None, dry_run: bool = False) -> pl.DataFrame:
     """Remove the files that no snapshot needs, and list them. It waits for writers to finish.
 
     `keep` first expires all but that many of the latest snapshots.
     """
     from cliplake.catalog.collect import collect_garbage
 
-    return collect_garbage(open_store(lake), keep, dry_run=dry_run)
+    return collect_garbage(_store_of(lake), keep, dry_run=dry_run)
+
+
+def _store_of(lake: Location | Lake) -> Store:
+    return open_store(lake.location if isinstance(lake, Lake) else as_location(lake))

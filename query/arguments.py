@@ -1,12 +1,21 @@
 """Checks of the arguments that many calls share."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from cliplake.errors import UsageError
 
 Names = str | Sequence[str]
+Location = str | os.PathLike[str]
+Params = Sequence[Any] | Mapping[str, Any] | None
+Tables = Mapping[str, Any] | None
 
 
 def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -15,6 +24,41 @@ def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
     if names is not None and not all(isinstance(name, str) for name in given):
         raise UsageError(f"expected text or a list of text, not {names!r:.80}")
     return tuple(dict.fromkeys(name for name in given if name is not None))
+
+
+def as_location(location: Location) -> str:
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(f"expected a path, not {type(location).__name__}")
+    return os.fspath(location)
+
+
+def local_path(location: Location) -> Path:
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", text := as_location(location)):
+        raise UsageError(f"{text} is an address; name a path on this machine, and copy the file")
+    return Path(text).expanduser()
+
+
+def plain_params(params: Params) -> Params:
+    """DuckDB binds Python's own values, but not those of NumPy, Polars or pandas, nor sets."""
+    if params is None:
+        return None
+    if isinstance(params, Mapping):
+        return {name: _plain(value) for name, value in params.items()}
+    if not isinstance(values := _plain(params), list):
+        raise UsageError(f"params must be a list for `?` or a dict for `$name`, not {params!r:.80}")
+    return values
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Set):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple | range):
+        return [_plain(part) for part in value]
+    if hasattr(value, "to_list"):
+        return value.to_list()
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "mM":
+        value = value.astype(f"{value.dtype.kind}8[us]")  # finer units would become integers
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def whole_number(name: str, value: object, least: int = 0, most: int = 2**64 - 1) -> int:

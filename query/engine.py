@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 from cliplake.catalog.locate import locate, main_video
 from cliplake.catalog.stream_index import StreamIndex
 from cliplake.catalog.tables import Catalog
+from cliplake.query.arguments import Params, Tables, plain_params
 from cliplake.query.ids import IdTable
 from cliplake.query.items import UNKNOWN, Integers
 
 if TYPE_CHECKING:
-    from cliplake.query.sql import Database, Params, Tables
+    from cliplake.query.sql import Database
 
 
 class Engine:
@@ -36,9 +37,9 @@ class Engine:
         return Database(self.catalog)
 
     def sql(
-        self, query: str, params: "Params" = None, tables: "Tables" = None, *, partial: bool = False
+        self, query: str, params: Params = None, tables: Tables = None, *, partial: bool = False
     ) -> pl.DataFrame:
-        return self.database.run(query, params, tables, partial=partial)[0]
+        return self.database.run(query, plain_params(params), tables, partial=partial)[0]
 
     @cached_property
     def clip_columns(self) -> list[str]:

@@ -1,26 +1,28 @@
-"""A selection as NPZ files, as a lake of its own, or as a DuckDB file of its catalog."""
+"""A selection as `selection.jsonl`, NPZ files, a lake of its own, or a DuckDB file."""
 
 import logging
 import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import duckdb
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import connect, literal
-from cliplake.catalog.subset import write_subset
+from cliplake.catalog.tables import IS_CLIP
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import NotFetchedError, UsageError
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.fetching import origins_to_fetch
 from cliplake.query.formats import write_json_lines
+from cliplake.query.gather import IS_PAD
 from cliplake.query.lazy import LazyArray
 from cliplake.query.output import creating
+from cliplake.query.selection_file import write_selection
 from cliplake.query.streams import holds_stream, stream_array
 from cliplake.query.views import table_names, view_sql
 from cliplake.storage.locations import open_store
@@ -31,10 +33,15 @@ if TYPE_CHECKING:
 log = logging.getLogger("cliplake")
 
 
-def export_as(selection: "Selection", path: Path, form: str, streams: Names | None) -> None:
+def export(selection: "Selection", path: Path, form: str, streams: Names | None) -> None:
     writers = {"npz": _write_npz, "lake": _write_lake, "duckdb": _write_duckdb}
-    if form not in writers:
+    if form not in ("jsonl", *writers):
         raise UsageError(f'cannot export to {form!r}; use "jsonl", "npz", "lake" or "duckdb"')
+    if streams is not None and form in ("jsonl", "duckdb"):
+        raise UsageError(f'{form} holds no arrays; leave out the streams, or export to "npz"')
+    if form == "jsonl":
+        write_selection(selection.engine, selection.items, selection.provenance, path)
+        return
     if not len(selection):
         raise UsageError("the selection is empty, so there is nothing to export; check the query")
     with creating(path) as draft:
@@ -50,7 +57,8 @@ def _fetched_origins(selection: "Selection", streams: Sequence[str] | None) -> s
     if streams is None:
         origins |= {name for name, info in engine.snapshot.streams.items() if info.derived}
     keys = pl.Series(selection.items.key, dtype=pl.Int32).implode()
-    waiting = catalog.unfetched(pl.col("key").is_in(keys) & pl.col("origin").is_in(list(origins)))
+    wanted = IS_CLIP & pl.col("key").is_in(keys) & pl.col("origin").is_in(list(origins))
+    waiting = catalog.unfetched(wanted)
     for clip, origin in waiting.select("id", "origin").head(1).collect().iter_rows():
         raise NotFetchedError(
             f"clip {clip!r} has not fetched {origin!r}; run `cliplake fetch "
@@ -63,14 +71,14 @@ def _write_npz(selection: "Selection", folder: Path, streams: Sequence[str] | No
     engine, items = selection.engine, selection.items.explicit()
     origins = _fetched_origins(selection, streams)
     named = streams or ()
-    names = [name for name in named if name in selection.streams] + [
+    names = [n for n in named if n in selection.streams or n.startswith(FUTURES_PREFIX)] + [
         name
         for name, info in engine.snapshot.streams.items()
         if info.origin in origins and name not in named and (not named or info.origin in named)
     ]
     arrays = {}
-    for name in names + ["is_pad"] * (items.low is not None):
-        holds = np.ones(len(items), bool) if name == "is_pad" else holds_stream(engine, items, name)
+    for name in names + [IS_PAD] * (items.low is not None):
+        holds = np.ones(len(items), bool) if name == IS_PAD else holds_stream(engine, items, name)
         if holds.any():
             arrays[name] = (
                 holds,
@@ -85,10 +93,10 @@ def _write_npz(selection: "Selection", folder: Path, streams: Sequence[str] | No
     def write(position: int) -> None:
         with zipfile.ZipFile(folder / paths[position], "x", zipfile.ZIP_DEFLATED) as archive:
             for name, (holds, places, lazy) in arrays.items():
-                if holds[position]:
+                if holds[position] and (part := _stored_part(lazy, places[position])) is not None:
                     member = re.sub(r"(^|/)\.*(?=/)", r"\1_", name)
                     with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
-                        np.save(file, _stored_frames(lazy, int(places[position])))
+                        np.save(file, part.read())
 
     folder.mkdir()
     for _ in run_tasks(write, range(len(items)), None):
@@ -97,17 +105,24 @@ def _write_npz(selection: "Selection", folder: Path, streams: Sequence[str] | No
         write_json_lines(table.with_columns(npz=pl.Series(paths)), file)
 
 
-def _stored_frames(lazy: LazyArray, position: int) -> NDArray[Any]:
-    """A range may end on the clip's last frame, from which no action leads."""
+def _stored_part(lazy: LazyArray, position: int) -> LazyArray | None:
+    """The item's frames that the stream has rows for: no action leads from a clip's last frame."""
     stream = lazy.parts[0]
+    if not stream.by_frame or stream.name == IS_PAD:
+        return lazy[position]
     item, index = stream.items.take(np.array([position])), stream.index
-    if stream.by_frame and item.kind == "ranges" and item.low is None and item.step[0] > 0:
-        end = index.first_frame + index.rows[item.key[0]]
-        return lazy[position, : len(range(item.start[0], end, item.step[0]))].read()
-    return lazy[position].read()
+    frames = item.start[0] + item.step[0] * np.arange(item.count[0])
+    if item.low is not None and item.high is not None:
+        frames = frames.clip(item.low[0], item.high[0])
+    has_row = (frames >= index.first_frame) & (frames < index.first_frame + index.rows[item.key[0]])
+    if has_row.all():
+        return lazy[position]
+    return lazy[position][has_row] if has_row.any() else None
 
 
 def _write_lake(selection: "Selection", folder: Path, streams: Sequence[str] | None) -> None:
+    from cliplake.catalog.subset import write_subset  # slow to import, and needed only here
+
     origins, keys = _fetched_origins(selection, streams), np.unique(selection.items.key)
     write_subset(selection.engine.catalog, keys, origins, open_store(folder))
     selection.export(folder / "selection.jsonl")

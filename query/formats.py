@@ -1,6 +1,6 @@
 """Tables as text: JSON lines, CSV, and a table for a terminal."""
 
-from typing import IO
+from typing import IO, Any
 
 import polars as pl
 
@@ -68,7 +68,11 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if not any(name in str(dtype) for name in ("Binary", "Decimal", "Map")):
         return value
     if isinstance(dtype, pl.Struct):
-        return value.struct.with_fields(_plain(pl.field(f.name), f.dtype) for f in dtype.fields)  # type: ignore[arg-type]
+        # By number, since Polars would take a field named `*` as a pattern.
+        fields: dict[str, Any] = {str(at): field.dtype for at, field in enumerate(dtype.fields)}
+        numbered = value.struct.rename_fields(list(fields))
+        plain = numbered.struct.with_fields(_plain(pl.field(at), fields[at]) for at in fields)
+        return plain.struct.rename_fields([field.name for field in dtype.fields])
     if isinstance(dtype, pl.List | pl.Array):
         return value.cast(pl.List(dtype.inner)).list.eval(_plain(pl.element(), dtype.inner))  # type: ignore[arg-type]
     return value

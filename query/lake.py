@@ -1,9 +1,7 @@
 """A lake: SQL over its tables, and selections of its clips."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,16 +9,17 @@ import polars as pl
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.tables import Catalog
+from cliplake.errors import UsageError
+from cliplake.query.arguments import Location, Names, Params, Tables, local_path, plain_params
 from cliplake.query.engine import Engine
 from cliplake.query.items import Items
-from cliplake.query.resolve import GROUPS, ITEM_COLUMNS, Provenance, resolve
+from cliplake.query.resolve import ADDRESS_COLUMNS, GROUPS, Provenance, resolve
 from cliplake.query.selection import Selection
 from cliplake.query.streams import stream_names
 from cliplake.query.views import table_names
 
 if TYPE_CHECKING:
     from cliplake.query.analysis.audit import Audit
-    from cliplake.query.sql import Params, Tables
 
 
 class Lake:
@@ -51,7 +50,7 @@ class Lake:
         return stream_names(self.engine)
 
     def sql(
-        self, query: str, params: "Params" = None, tables: "Tables" = None, *, partial: bool = False
+        self, query: str, params: Params = None, tables: Tables = None, *, partial: bool = False
     ) -> pl.DataFrame:
         """Run a DuckDB query. `tables` lends it DataFrames, or selections, by name.
 
@@ -62,8 +61,8 @@ class Lake:
     def select(
         self,
         sql: str | None = None,
-        params: "Params" = None,
-        tables: "Tables" = None,
+        params: Params = None,
+        tables: Tables = None,
         *,
         partial: bool = False,
         duplicates: Literal["error", "keep"] = "error",
@@ -73,22 +72,23 @@ class Lake:
         if sql is None:
             items = Items.whole_clips(np.arange(len(engine.n_frames)), engine.n_frames)
             return Selection(self, engine, items, Provenance())
+        params = plain_params(params)
         result, is_ordered = engine.database.run(
-            sql, params, _lent(tables), partial=partial, tie_breakers=(*ITEM_COLUMNS[:5], *GROUPS)
+            sql, params, _lent(tables), partial=partial, tie_breakers=(*ADDRESS_COLUMNS, *GROUPS)
         )
         items, provenance = resolve(engine, result, is_ordered=is_ordered, duplicates=duplicates)
         return Selection(self, engine, items, replace(provenance, sql=sql, params=params))
 
-    def load_selection(self, path: str | os.PathLike[str]) -> Selection:
+    def load_selection(self, path: Location) -> Selection:
         """The items of a `selection.jsonl`, in its order."""
-        from cliplake.query.selection_file import load
+        from cliplake.query.selection_file import read_selection
 
-        return Selection(self, self.engine, *load(self.engine, Path(path).expanduser()))
+        return Selection(self, self.engine, *read_selection(self.engine, local_path(path)))
 
     def audit(
         self,
-        holdout: str | Sequence[str] = (),
-        invariants: str | Sequence[str] = (),
+        holdout: Names = (),
+        invariants: Names = (),
         *,
         read_arrays: bool = True,
     ) -> "Audit":
@@ -125,5 +125,9 @@ class Lake:
         return engine
 
 
-def _lent(tables: "Tables") -> "Tables":
+def _lent(tables: Tables) -> Tables:
+    if tables is not None and not (
+        isinstance(tables, Mapping) and all(isinstance(name, str) for name in tables)
+    ):
+        raise UsageError('tables must be a dict by name, as in tables={"scores": scores}')
     return {n: t.table if isinstance(t, Selection) else t for n, t in (tables or {}).items()}

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from cliplake.catalog.sqltext import free_name
 from cliplake.errors import NotFetchedError, QueryError, UsageError
 from cliplake.query.engine import Engine
 from cliplake.query.items import UNKNOWN, Integers, Items, repeated
 
 GROUPS = {"trajectory_id": "trajectories", "family_id": "families", "cell_id": "cells"}
-ITEM_COLUMNS = ("sample_id", "start", "stop", "step", "frame", "pad_bounds", "is_pad", "digest")
+ADDRESS_COLUMNS = ("sample_id", "start", "stop", "step", "frame")
+ITEM_COLUMNS = (*ADDRESS_COLUMNS, "pad_bounds", "is_pad", "digest")
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,15 @@ def resolve(
 ) -> tuple[Items, Provenance]:
     if duplicates not in ("error", "keep"):
         raise UsageError(f'duplicates must be "error" or "keep", not {duplicates!r}')
+    patterns = [name for name in result.columns if free_name(name) != name]
+    result = result.rename({name: free_name(name, result.columns) for name in patterns})
     # SQL ignores case, so `Split` is the column `split`.
     special = {name.lower(): name for name in reversed(result.columns)}
     known = (*ITEM_COLUMNS, *engine.clip_columns)
     result = result.rename({special[n.lower()]: n for n in known if n.lower() in special})
+    for name in (*ADDRESS_COLUMNS, *GROUPS):
+        if name in result.columns and result[name].dtype.is_nested():
+            raise QueryError(f"`{name}` must hold one value a row; unnest() it, or rename it")
     groups = None
     if "sample_id" in result.columns:
         keys = engine.keys_of(result["sample_id"])
@@ -135,7 +142,9 @@ def _items(engine: Engine, result: pl.DataFrame, key: Integers) -> Items:
             f"{str(engine.sample_ids[key[at]])!r} has no frames; leave such rows out"
         )
     if "pad_bounds" in result.columns:
-        bounds = result["pad_bounds"].cast(pl.List(pl.Int64), strict=False).list
+        if not isinstance(result["pad_bounds"].dtype, pl.List):
+            raise QueryError("`pad_bounds` must list the first and last real frame; or rename it")
+        bounds = result["pad_bounds"].list
         low, high = (_whole_numbers(bounds.get(end, null_on_oob=True)) for end in (0, 1))
         return replace(items, low=low, high=high)
     return items

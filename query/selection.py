@@ -4,7 +4,6 @@ Ingest, training, analysis and display are imported on use, which keeps opening 
 keeps DuckDB out of a process that only unpickles a selection and reads it.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -15,11 +14,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from cliplake.catalog.recipe import Access
+from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.catalog.tables import Catalog
 from cliplake.errors import IndexingError
 from cliplake.query import ranges, streams, table
-from cliplake.query.arguments import Names as Names
+from cliplake.query.arguments import Location, Names, Params, as_names, local_path
 from cliplake.query.engine import Engine
 from cliplake.query.futures import bank_streams
 from cliplake.query.indexing import as_array, narrow, one_key_an_axis
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from cliplake.query.analysis.scores import Scores
     from cliplake.query.display import Figure
     from cliplake.query.lake import Lake
-    from cliplake.query.sql import Params
     from cliplake.query.training.dataset import Dataset
     from cliplake.query.training.sampler import Sampler
 
@@ -82,6 +80,8 @@ class Selection:
             return streams.stream_array(self.engine, self.items, index)
         if isinstance(index, tuple):
             raise IndexingError('a selection has one axis; index a stream, as in sel["rgb"][0, 5]')
+        if isinstance(index, pl.Series) and index.dtype == pl.Boolean:
+            index = index.fill_null(False)  # as in SQL
         positions = narrow(range(len(self)), *one_key_an_axis(index, 1))
         if isinstance(positions, range) and positions == range(len(self)):
             return self
@@ -106,20 +106,20 @@ class Selection:
         require_inside(engine, items, "its length is known now that it is fetched; select again")
         return replace(self, engine=engine, items=items)
 
-    def where(
-        self, condition: str, params: "Params" = None, *, partial: bool = False
-    ) -> "Selection":
+    def where(self, condition: str, params: Params = None, *, partial: bool = False) -> "Selection":
         """The items that meet a SQL condition on `table`, or for single frames on `frames` too."""
         extras = self.provenance.extras
         items = table.where(self.engine, self.items, extras, condition, params, partial=partial)
         return self.with_items(items, f"where({condition!r})")
 
-    def having(self, stream: str) -> "Selection":
-        """The items whose clip has a stream, fetched or not, for all of their frames.
+    def having(self, stream: Names) -> "Selection":
+        """The items whose clip has each stream, fetched or not, for all of their frames.
 
         `futures/<stream>` gives those to which a bank with that stream applies.
         """
-        items = streams.having(self.engine, self.items, stream)
+        items = self.items
+        for name in as_names(stream):
+            items = streams.having(self.engine, items, name)
         return self.with_items(items, f"having({stream!r})")
 
     def windows(
@@ -149,21 +149,15 @@ class Selection:
 
     def export(
         self,
-        path: str | os.PathLike[str],
+        path: Location,
         *,
         to: Literal["jsonl", "npz", "lake", "duckdb"] = "jsonl",
         streams: Names | None = None,
     ) -> Path:
         """Write `selection.jsonl` and its `.meta.json`; or NPZ files, a lake, or a DuckDB file."""
-        target = Path(path).expanduser()
-        if to == "jsonl":
-            from cliplake.query.selection_file import export
+        from cliplake.query.exports import export
 
-            export(self.engine, self.items, self.provenance, target)
-        else:
-            from cliplake.query.exports import export_as
-
-            export_as(self, target, to, streams)
+        export(self, target := local_path(path), to, streams)
         return target
 
     def fetch(
@@ -390,7 +384,7 @@ class FutureBanks:
     selection: Selection
 
     def __getitem__(self, stream: str) -> LazyArray:
-        return streams.futures_array(self.selection.engine, self.selection.items, stream)
+        return self.selection[FUTURES_PREFIX + str(stream).removeprefix(FUTURES_PREFIX)]
 
     def _ipython_key_completions_(self) -> list[str]:
         return bank_streams(self.selection.engine)

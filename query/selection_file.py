@@ -19,8 +19,15 @@ from cliplake.query.output import replacing
 from cliplake.query.resolve import ITEM_COLUMNS, Provenance, resolve
 from cliplake.query.table import item_tables
 
+_OTHER_SUFFIXES = (".csv", ".tsv", ".parquet", ".gz", ".npz", ".lake", ".duckdb")
 
-def export(engine: Engine, items: Items, provenance: Provenance, path: Path) -> None:
+
+def write_selection(engine: Engine, items: Items, provenance: Provenance, path: Path) -> None:
+    if path.suffix.lower() in _OTHER_SUFFIXES:
+        raise UsageError(
+            f"{path} would hold JSON lines; name it .jsonl. For NPZ files, a lake or DuckDB use "
+            "to= (`cliplake export`), and for a table use sel.table (`cliplake sql --format csv`)"
+        )
     snapshot = engine.snapshot
     meta = {
         "format_version": FORMAT_VERSION,
@@ -39,7 +46,7 @@ def export(engine: Engine, items: Items, provenance: Provenance, path: Path) -> 
         meta_file.write(msgspec.json.format(msgspec.json.encode(meta, enc_hook=str)) + b"\n")
 
 
-def load(engine: Engine, path: Path) -> tuple[Items, Provenance]:
+def read_selection(engine: Engine, path: Path) -> tuple[Items, Provenance]:
     if not path.is_file():
         raise UsageError(f"{path}: no such file; name a selection.jsonl, as `export` writes")
     with open_files(path) as files:

@@ -2,9 +2,9 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import cast
 
 import duckdb
 import polars as pl
@@ -13,11 +13,10 @@ import pyarrow as pa
 from cliplake.catalog.sqltext import connect, require_unforked
 from cliplake.catalog.tables import Catalog
 from cliplake.errors import NotFetchedError, QueryError
+from cliplake.query.arguments import Params, Tables
 from cliplake.query.statement import Statement, parse, with_tie_breakers
 from cliplake.query.views import table_names, view_sql
 
-Params = Sequence[Any] | Mapping[str, Any] | None
-Tables = Mapping[str, Any] | None
 _LISTS_TABLES = {"show", "information_schema", "duckdb_views", "duckdb_columns", "query_table"}
 
 

@@ -57,7 +57,7 @@ def is_timed(engine: Engine, stream: str) -> bool:
 
 def stream_array(engine: Engine, items: Items, stream: str) -> LazyArray:
     if stream.startswith(FUTURES_PREFIX):  # its placements go by bank, not by clip
-        return futures_array(engine, items, stream.removeprefix(FUTURES_PREFIX))
+        return _futures_array(engine, items, stream.removeprefix(FUTURES_PREFIX))
     if stream == IS_PAD and items.kind == "ranges":
         return _lazy_array(stream, _pad_index(engine), items, engine.sample_ids)
     info = engine.snapshot.streams.get(stream)
@@ -109,7 +109,7 @@ def having(engine: Engine, items: Items, stream: str) -> Items:
     return items.take_blocks(covered(items))
 
 
-def futures_array(engine: Engine, items: Items, stream: str) -> LazyArray:
+def _futures_array(engine: Engine, items: Items, stream: str) -> LazyArray:
     name, catalog = FUTURES_PREFIX + stream, engine.catalog
     banks, index = bank_keys(engine, stream)[items.key], engine.index(name)
     for key in items.key[banks < 0][:1]:

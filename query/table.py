@@ -2,20 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from cliplake.catalog.sqltext import quote
-from cliplake.errors import TooLargeError, UsageError
+from cliplake.errors import QueryError, TooLargeError, UsageError
+from cliplake.query.arguments import Params
 from cliplake.query.engine import Engine
 from cliplake.query.items import Integers, Items, offsets_of
 from cliplake.query.memory import size_text
-
-if TYPE_CHECKING:
-    from cliplake.query.sql import Params
 
 FRAME_COLUMNS = {"clips": (), "frames": ("frame",), "ranges": ("start", "stop", "step")}
 _FRAME_WORDS = ("frame", "start", "stop", "step", "is_pad", "pad_bounds")
@@ -35,9 +33,6 @@ def block_columns(
     if not expressions:
         return _stored_columns(engine, items, extras, names)
     known = [*stored, *(FRAME_COLUMNS[items.kind] if items.offsets is None else ())]
-    for name in expressions:
-        if name.isidentifier() and name.lower() not in map(str.lower, known):
-            raise UsageError(f"the selection has no column {name!r}; it has: {', '.join(known)}")
     used = ["sample_id", *(n for n in names if n in stored), *_mentioned(stored, *expressions)]
     table = _stored_columns(engine, items, extras, used)
     if items.offsets is None and _mentioned(_FRAME_WORDS, *expressions):
@@ -45,7 +40,8 @@ def block_columns(
     if expressions := [name for name in expressions if name not in table.columns]:
         selected = ", ".join(f"({expression}\n)" for expression in expressions)
         query = f"select {selected} from items order by __row"
-        values = engine.sql(query, tables={"items": table.with_row_index("__row")})
+        with _naming_columns(known):
+            values = engine.sql(query, tables={"items": table.with_row_index("__row")})
         if values.shape != (len(table), len(expressions)):
             raise UsageError(f"each of {expressions} must give one value an item")
         table = table.hstack([v.alias(n) for v, n in zip(values, expressions, strict=True)])
@@ -90,7 +86,7 @@ def where(
     items: Items,
     extras: pl.DataFrame | None,
     condition: str,
-    params: "Params",
+    params: Params,
     *,
     partial: bool,
 ) -> Items:
@@ -99,25 +95,39 @@ def where(
             f"where() takes a SQL condition as text, not {type(condition).__name__}; "
             "to narrow by a mask, use sel[mask]"
         )
-    names, source = _mentioned(column_names(engine, extras), condition), "items"
-    if items.kind == "frames":
-        # A name that both have means the item's column.
-        taken = {name.lower() for name in names}
-        of_frames = _mentioned(["time", *engine.snapshot.frame_columns], condition)
-        if columns := ", ".join(quote(name) for name in of_frames if name.lower() not in taken):
-            frames = f"(select sample_id, frame, {columns} from frames) as frames"
-            source = f"items left join {frames} using (sample_id, frame)"
+    stored = column_names(engine, extras)
+    of_frames = ["time", *engine.snapshot.frame_columns] if items.kind == "frames" else []
+    names, source = _mentioned(stored, condition), "items"
+    # A name that both have means the item's column.
+    taken = {name.lower() for name in names}
+    if joined := [quote(n) for n in _mentioned(of_frames, condition) if n.lower() not in taken]:
+        frames = f"(select sample_id, frame, {', '.join(joined)} from frames) as frames"
+        source = f"items left join {frames} using (sample_id, frame)"
 
     def kept(table: pl.DataFrame) -> Integers:
         query = f"select __row from {source} where ({condition}\n) order by __row"
         lent = {"items": table.with_row_index("__row")}
-        return engine.sql(query, params, lent, partial=partial)["__row"].to_numpy().astype(np.int64)
+        with _naming_columns([*stored, *FRAME_COLUMNS[items.kind], *of_frames]):
+            rows = engine.sql(query, params, lent, partial=partial)["__row"]
+        return rows.to_numpy().astype(np.int64)
 
     if items.offsets is not None and not _mentioned(_FRAME_WORDS, condition):
         by_block = _stored_columns(engine, items, extras, ["sample_id", *names])
         return items.take_blocks(kept(by_block))
     pieces = enumerate(item_tables(engine, items, extras, names))
     return items.take(np.concatenate([kept(table) + n * _BATCH_ITEMS for n, table in pieces]))
+
+
+@contextmanager
+def _naming_columns(names: Sequence[str]) -> Iterator[None]:
+    """DuckDB would suggest only the few columns that it was lent."""
+    try:
+        yield
+    except QueryError as error:
+        if absent := re.search(r'Referenced (?:column|table) "(.*)" not found', str(error)):
+            message = f"the selection has no column {absent[1]!r}; it has: {', '.join(names)}"
+            raise UsageError(message) from error
+        raise
 
 
 def _mentioned(names: Iterable[str], *sql: str) -> list[str]:

@@ -24,7 +24,7 @@ def mean_std(
     selection: "Selection", stream: str, axis: int | Sequence[int] | None
 ) -> tuple[Floats, Floats]:
     """As NumPy's over `selection[stream]`, keeping `axis`. Ragged axes count real values only."""
-    array = selection[stream]
+    array = selection[str(stream)]
     if not len(array) or array.dtype.kind not in "biuf":
         what = f"holds {array.dtype}" if len(array) else "has no items in this selection"
         raise UsageError(f"{stream!r} {what}, so it has no mean; choose numbers of some items")

@@ -30,6 +30,27 @@ def test_npz_of_ranges(lake, clips, tmp_path):
         assert_array_equal(arrays["action"], clips[5]["action"][8:])
 
 
+def test_npz_leaves_out_the_frames_that_a_stream_lacks(lake, clips, tmp_path):
+    actions = clips[0]["action"]
+    cases = {
+        "11 as frame": None,
+        "10 as frame": actions[10],
+        "11 as start, 7 as stop, -1 as step": actions[:7:-1],
+    }
+    for number, (columns, expected) in enumerate(cases.items()):
+        chosen = lake.select(f"select 'c0' as sample_id, {columns}")
+        with np.load(next(chosen.export(tmp_path / str(number), to="npz").glob("*.npz"))) as arrays:
+            assert "rgb" in arrays
+            assert_array_equal(arrays.get("action"), expected)
+
+
+def test_npz_of_a_future_bank(toy_lake, tmp_path):
+    linked = toy_lake.select().having("futures/rgb")[0]
+    folder = linked.export(tmp_path / "out", to="npz", streams="futures/rgb")
+    with np.load(next(folder.glob("*.npz"))) as arrays:
+        assert_array_equal(arrays["futures/rgb"], linked.futures["rgb"][0])
+
+
 def test_ids_do_not_steer_paths_and_unfetched_data_is_refused(tmp_path):
     source = write_source(tmp_path / "source", [clip_arrays(0), clip_arrays(1)])
     rows = read_lines(source / "manifest.jsonl")

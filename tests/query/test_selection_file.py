@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cliplake
-from tests.sources import RECIPE, clip_arrays, read_lines, write_source
+from tests.sources import RECIPE, clip_arrays, read_lines, write_manifest, write_source
 
 KINDS = {
     "clips": lambda lake: lake.select("select sample_id from clips order by mass desc"),
@@ -46,6 +46,43 @@ def test_lines_and_meta(lake, tmp_path):
     assert (line["family_id"], line["mass"], len(line["digest"])) == ("f0", 1.0, 32)
     meta = json.loads((tmp_path / "selection.meta.json").read_text())
     assert (meta["sql"], meta["snapshot"]) == (query, 1)
+
+
+@pytest.mark.parametrize("name", ["*", "^mass$"])
+def test_names_that_polars_takes_as_patterns(clips, tmp_path, name):
+    source = write_source(tmp_path / "source", clips[:2])
+    rows = read_lines(source / "manifest.jsonl")
+    write_manifest(source, [row | {name: n} for n, row in enumerate(rows)])
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE)
+    chosen = lake.select(
+        f"""select sample_id, 7 as "^fps$", {{'{name}': 'x'::blob, 'mass': 0.5}} as s from clips"""
+    )
+    loaded = lake.load_selection(chosen.export(tmp_path / "s.jsonl"))
+    (row,) = loaded.where(f'"source_{name}" = 1').table.to_dicts()
+    assert (row["sample_id"], row["mass"], row["fps"], row["source_^fps$"]) == ("c1", 1, 30, 7)
+    assert row["s"] == {name: "eA==", "mass": 0.5}
+    (tmp_path / "own.jsonl").write_text(json.dumps({"sample_id": "c1", "^x$": 3}))
+    assert lake.load_selection(tmp_path / "own.jsonl").table["source_^x$"].to_list() == [3]
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "message"),
+    [
+        ("s.csv", {}, "would hold JSON lines"),
+        ("s.jsonl.gz", {}, "would hold JSON lines"),
+        ("s.jsonl", {"streams": "rgb"}, "holds no arrays"),
+        ("s3://bucket/s.jsonl", {}, "is an address"),
+        ("s3://bucket/s", {"to": "lake"}, "is an address"),
+        (None, {}, "expected a path"),
+    ],
+)
+def test_an_export_that_would_mislead_is_refused(
+    lake, tmp_path, monkeypatch, path, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(cliplake.UsageError, match=message):
+        lake.select().export(path, **options)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_export_writes_through_links_and_replaces_only_files(lake, tmp_path):

@@ -81,6 +81,9 @@ def test_frames(lake, clips):
         ("'c0' as sample_id, 5 as start, 5 as stop", "no frames"),
         ("'c0' as sample_id, 1 as start, 2 as stop, 1 as frame", "`frame` alone"),
         ("unnest(['c0', 'c1', 'c0']) as sample_id", "'c0' more than once.*DISTINCT"),
+        ("['c0'] as sample_id", "unnest"),
+        ("'c0' as sample_id, [1] as frame", "unnest"),
+        ("'c0' as sample_id, 1 as start, 2 as stop, 3 as pad_bounds", "must list"),
         ("1 as one", "names no items"),
     ],
 )
@@ -152,6 +155,15 @@ def test_where_on_windows(lake):
     assert windows.where("false")["rgb"].read().shape[0] == 0
 
 
+def test_narrowing_by_columns(lake):
+    sel = lake.select("select sample_id, nullif(split, 'train') as SPLIT from clips")
+    assert (
+        ids(sel.where("split = 'test'")) == ids(sel[sel.table["split"] == "test"]) == ["c4", "c5"]
+    )
+    with pytest.raises(cliplake.UsageError, match=r"no column 'weight'.*mass"):
+        sel.where("weight > 1")
+
+
 def test_a_stream_one_row_short_is_never_read_past_its_end(lake, clips):
     windows = lake.select().windows(4)
     with pytest.raises(cliplake.IndexingError, match="'c0' has no 'action' at frame 11"):
@@ -166,7 +178,7 @@ def test_streams_that_only_some_clips_have(tmp_path):
     sel = cliplake.ingest(write_source(tmp_path / "s", clips), tmp_path / "l", RECIPE).select()
     with pytest.raises(cliplake.UnknownStreamError, match=r"'c0'.*having\('depth'\)"):
         sel["depth"]
-    assert ids(sel.having("depth")) == ["c1"]
+    assert ids(sel.having("depth")) == ids(sel.having(["depth", "rgb"])) == ["c1"]
     for ask in (sel.__getitem__, sel.having, sel.fetch):
         with pytest.raises(cliplake.UnknownStreamError, match=r"'dpeth'.*speed"):
             ask("dpeth")

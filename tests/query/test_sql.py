@@ -4,6 +4,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import cliplake
@@ -14,6 +15,26 @@ def test_results_are_plain(lake):
     row = lake.sql("select sum(n_frames) as n, 1 as n, interval 2 hour as wait from clips")
     assert row.rows(named=True) == [{"n": 72, "n_1": 1, "wait": timedelta(hours=2)}]
     assert row["n"].dtype.is_integer()
+
+
+def test_params_may_come_from_numpy_polars_or_a_set(lake):
+    ids = ["c4", "c1"]
+    for wanted in (pl.Series(ids), np.array(ids), set(ids), tuple(ids)):
+        found = lake.select("from clips where sample_id in ? and fps = ?", [wanted, np.int64(30)])
+        assert found.table["sample_id"].to_list() == ["c1", "c4"]
+    assert len(lake.select().where("mass < $m", {"m": np.float32(0.75)})) == 3
+    assert lake.sql("select year(?)", [np.datetime64("2020-01-02", "ns")]).item() == 2020
+    for options in ({"params": "train"}, {"params": 5}, {"tables": pl.DataFrame()}):
+        with pytest.raises(cliplake.UsageError, match="must be a"):
+            lake.sql("select ?", **options)
+
+
+def test_a_lake_stands_for_its_location(lake):
+    assert cliplake.verify(lake).is_empty()
+    assert cliplake.open(lake, snapshot=1).location == lake.location
+    for arguments in ([None], [lake, 0], [lake, "1"]):
+        with pytest.raises(cliplake.UsageError):
+            cliplake.open(*arguments)
 
 
 def test_every_kind_of_read(lake):
