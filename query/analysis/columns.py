@@ -1,23 +1,21 @@
 """The columns that an analysis groups by, and the tables that users bring."""
 
-import re
 from collections.abc import Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from cliplake.catalog.sqltext import quote
 from cliplake.errors import UsageError
 from cliplake.query.engine import Engine
 from cliplake.query.items import Integers
-from cliplake.query.table import block_columns, column_names, item_table
+from cliplake.query.table import FRAME_COLUMNS, block_columns, column_names
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
 
-FRAME_COLUMNS = {"clips": (), "frames": ("frame",), "ranges": ("start", "stop", "step")}
 SLOT_COLUMNS = ("set", "variant")  # what a matched table adds
 
 
@@ -28,27 +26,8 @@ def own_columns(selection: "Selection") -> list[str]:
 
 def columns_of(selection: "Selection", names: Sequence[str]) -> pl.DataFrame:
     """A row an item. Each name is a column of the selection, or a SQL expression over them."""
-    engine, items, extras = selection.engine, selection.items, selection.provenance.extras
-    known = own_columns(selection)
-    expressions = [name for name in names if name not in known]
-    for name in expressions:
-        if name.isidentifier() and name.lower() not in map(str.lower, known):
-            raise UsageError(f"the selection has no column {name!r}; it has: {', '.join(known)}")
-    text = " ".join(expressions).lower()
-    used = [n for n in known if n in names or re.search(rf"\b{re.escape(n.lower())}\b", text)]
-    stored = [name for name in used if name not in FRAME_COLUMNS[items.kind]]
-    if stored != used:
-        table = item_table(engine, items, extras, [n for n in stored if n != "sample_id"])
-    else:
-        table = block_columns(engine, items.explicit(), extras, stored or ["sample_id"])
-    if expressions:
-        selected = ", ".join(f"({name}\n) as {quote(name)}" for name in expressions)
-        query = f"select {selected} from items order by __row"
-        values = engine.sql(query, tables={"items": table.with_row_index("__row")})
-        if values.shape != (len(table), len(expressions)):
-            raise UsageError(f"each of {expressions} must give one value an item")
-        table = table.hstack(values)
-    return pl.DataFrame([table.get_column(name) for name in names])
+    items, extras = selection.items.explicit(), selection.provenance.extras
+    return block_columns(selection.engine, items, extras, names)
 
 
 def number_rows(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:
@@ -91,9 +70,17 @@ def as_data_frame(table: Any, what: str) -> pl.DataFrame:
     try:
         if any(getattr(getattr(table, "index", None), "names", ())):
             table = table.reset_index()
+        if isinstance(table, dict):
+            table = {name: _as_column(values) for name, values in table.items()}
         return pl.DataFrame(table, infer_schema_length=None)
     except (TypeError, ValueError, pl.exceptions.PolarsError, pa.ArrowException) as error:
         raise UsageError(f"{what} must be a DataFrame or a dict of columns: {error}") from error
+
+
+def _as_column(values: Any) -> Any:
+    """Polars refuses a list of numbers that begins with an integer, such as [0, 0.5]."""
+    are_numbers = isinstance(values, list) and all(v is None or isinstance(v, Real) for v in values)
+    return pl.Series(values, strict=False) if are_numbers else values
 
 
 def require_known(engine: Engine, ids: pl.Series) -> pl.Series:

@@ -89,16 +89,16 @@ def _is_ambiguous(engine: Engine, condition: str) -> bool:
 def _tested(
     engine: Engine, condition: str, *, clips: str = "clips", frames: str = "frames"
 ) -> pl.DataFrame:
+    def query(source: str) -> str:
+        rows = f"select sample_id, cast({condition} as boolean) as holds from {source}"
+        return f"select sample_id, bool_or(holds) as holds from ({rows}) group by sample_id"
+
     try:
-        query = f"select sample_id, cast({condition} as boolean) as holds from {clips} as clips"
-        holds = engine.sql(query)
+        holds = engine.sql(query(f"{clips} as clips"))
     except QueryError as error:
         if "not found" not in str(error):
             raise
-        query = (
-            f"select sample_id, bool_or(cast({condition} as boolean)) as holds "
-            f"from {frames} as frames join {clips} as clips using (sample_id) group by sample_id"
-        )
-        holds = engine.sql(query, partial=True)
+        joined = f"{frames} as frames join {clips} as clips using (sample_id)"
+        holds = engine.sql(query(joined), partial=True)
     every = engine.clips(["sample_id", "split"])
     return every.join(holds, on="sample_id", how="left", maintain_order="left")

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from cliplake.errors import IndexingError, UsageError
 from cliplake.query.analysis.columns import (
-    FRAME_COLUMNS,
     SLOT_COLUMNS,
     beside,
     columns_of,
@@ -25,6 +24,7 @@ from cliplake.query.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.items import Integers
 from cliplake.query.lazy import LazyArray
 from cliplake.query.memory import require_memory
+from cliplake.query.table import FRAME_COLUMNS
 
 if TYPE_CHECKING:
     from cliplake.query.display import Figure
@@ -200,7 +200,7 @@ def _declared_variants(
             fits = column.dtype.is_float() or fitted.to_list() == list(wanted)
         except (TypeError, pl.exceptions.PolarsError):
             fits = False
-        if not fits or isinstance(wanted, str) or not len(level):
+        if not fits or isinstance(wanted, str | set) or not len(level):
             raise UsageError(
                 f"vary[{column.name!r}] must list {column.dtype} values, not {wanted!r:.80}"
             )

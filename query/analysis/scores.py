@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import (
-    FRAME_COLUMNS,
     SLOT_COLUMNS,
     as_data_frame,
     beside,
@@ -22,15 +21,17 @@ from cliplake.query.analysis.columns import (
     own_columns,
     require_known,
 )
-from cliplake.query.arguments import Names, as_names
+from cliplake.query.arguments import Names, as_names, whole_number
 from cliplake.query.items import Integers
 from cliplake.query.memory import require_memory
+from cliplake.query.table import FRAME_COLUMNS
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
 
 Scores = Any  # a DataFrame with `sample_id`, or the names of some of the selection's columns
 Floats = NDArray[np.float64]
+_MOST_DRAWS = 1_000_000
 _VALUES_AT_ONCE = 1 << 17
 
 
@@ -105,7 +106,7 @@ def _joined(
     if not set(keys[:2]) <= set(table.columns):
         raise UsageError(
             f"scores need {' and '.join(keys[:2])} to name their items, but have "
-            f"{', '.join(table.columns)}; take those columns from sel.table"
+            f"{', '.join(table.columns):.200}; take those columns from sel.table"
         )
     keys, known = [key for key in keys if key in table.columns], own_columns(selection)
     table = table.with_columns(require_known(selection.engine, table["sample_id"]))
@@ -166,18 +167,9 @@ def _is_number(dtype: pl.DataType) -> bool:
 def _summary(
     scored: _Scored, draws: int, seed: int, confidence: float, *, are_pairs: bool = False
 ) -> pl.DataFrame:
-    are_counts = all(isinstance(number, int | np.integer) for number in (draws, seed))
-    if not (
-        are_counts
-        and draws > 0
-        and seed >= 0
-        and isinstance(confidence, float)
-        and 0 < confidence < 1
-    ):
-        raise UsageError(
-            "draws must be a positive integer, seed an integer from 0, and confidence between 0 "
-            f"and 1; got {draws=}, {seed=}, {confidence=}"
-        )
+    draws, seed = whole_number("draws", draws, 1, _MOST_DRAWS), whole_number("seed", seed)
+    if not (isinstance(confidence, float | np.floating) and 0 < confidence < 1):
+        raise UsageError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}")
     rows: Integers = np.arange(len(scored.clip))
     group, groups, size = rows * 0, scored.labels, 1
     if groups.width:

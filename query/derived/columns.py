@@ -44,10 +44,15 @@ def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
 def _without_copies(
     engine: Engine, table: pl.DataFrame, key: str, *, overwrite: bool
 ) -> pl.DataFrame:
-    """Drops the columns that only repeat `clips`, unless that leaves nothing to add."""
-    kept = {key, *(engine.snapshot.added_columns if overwrite else ())}
-    names = [name for name in table.columns if name in engine.clip_columns and name not in kept]
-    clips = engine.clips([key, *names]).join(table.select(key), key, "semi", maintain_order="left")
-    given = clips.select(key).join(table, key, maintain_order="left")
-    copies = [name for name in names if is_copy(given[name], clips[name])]
+    """Drops the columns that only repeat the lake's, unless that leaves nothing to add."""
+    kept, copies = {key, *(engine.snapshot.added_columns if overwrite else ())}, set[str]()
+    for source, by in (("clips", key), ("families", "family_id"), ("cells", "cell_id")):
+        if table.schema.get(by) not in (pl.String, pl.Categorical):
+            continue
+        stored = engine.catalog.scan(source)
+        names = [n for n in stored.collect_schema() if n in table.columns and n not in kept]
+        own = stored.select({by, *names}).collect()
+        ids = table.select(pl.col(by).cast(pl.String)).with_row_index("given")
+        rows = ids.join(own.select(by).with_row_index("own"), by)
+        copies |= {n for n in names if is_copy(table[n][rows["given"]], own[n][rows["own"]])}
     return table.drop(copies) if table.width > 1 + len(copies) else table

@@ -19,7 +19,7 @@ from cliplake.catalog.tasks import progress_bar, run_tasks
 from cliplake.catalog.witness import on_shared_files
 from cliplake.errors import UsageError
 from cliplake.query.analysis.batches import default_batch_size, item_bytes
-from cliplake.query.arguments import Names, as_names
+from cliplake.query.arguments import Names, as_names, whole_number
 from cliplake.query.derived.fingerprint import fingerprint
 from cliplake.query.derived.streams import commit_stream, plan_stream
 from cliplake.query.derived.writing import MapTask, run_task
@@ -47,12 +47,12 @@ def map_stream(
     store, streams = selection.engine.catalog.store, as_names(streams)
     if not callable(function) or not streams:
         raise UsageError('map takes a function, a name and streams, as in map(encode, "z", "rgb")')
-    if batch_size is not None and not (isinstance(batch_size, int | np.integer) and batch_size > 0):
-        raise UsageError(f"batch_size must be a positive integer, not {batch_size!r}")
+    if batch_size is not None:
+        batch_size = whole_number("batch_size", batch_size, 1)
     with writing_to(store):
         info, owners = plan_stream(selection, name, access, overwrite=overwrite)
         inputs = [selection[stream] for stream in streams]
-        batch_size = int(batch_size or default_batch_size(inputs))
+        batch_size = batch_size or default_batch_size(inputs)
         wanted = min(len(owners) // _TASKS, _MOST_TASK_BYTES // item_bytes(inputs))
         size = batch_size * max(1, wanted // batch_size)
         work = name, fingerprint(function), _inputs_digest(selection, streams), batch_size, size

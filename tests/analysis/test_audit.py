@@ -117,6 +117,8 @@ def test_overlapping_frames_agree_with_sets(clean):
 def test_holdouts(clean):
     audit = clean.audit(["mass = 2 and camera = 'moving'", "speed > 0.02", "mass > 2"])
     assert [clips for *_, clips in found(audit)] == [["f1_moving"], ["f0_static", "f0_moving"]]
+    listed = clean.audit("unnest([mass, mass]) = 2")
+    assert listed.findings["clips"].to_list() == [["f1_static", "f1_moving"]]
     with pytest.raises(cliplake.QueryError, match="masss"):
         clean.audit("masss > 2")
 

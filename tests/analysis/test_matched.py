@@ -105,6 +105,7 @@ def test_nothing_selected(clean, vary):
         ("camera", "camera", "also in `vary`"),
         ("family_id", {"camera": "static"}, "must list"),
         ("family_id", {"camera": [1, 2]}, "must list"),
+        ("family_id", {"camera": {"static", "moving"}}, "must list"),
         ("family_id", 3, "expected text"),
     ],
 )

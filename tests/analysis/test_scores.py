@@ -44,7 +44,7 @@ def test_a_clip_counts_in_each_of_its_cohorts(toy_lake, scored):
 
 def test_missing_scores_are_counted(clean):
     ids = ["f0_static", "f0_moving", "f1_static", "f1_moving"]
-    scores = {"sample_id": ids, "error": [1.0, 3.0, None, float("nan")]}
+    scores = {"sample_id": ids, "error": [1, 3.0, None, float("nan")]}
     assert clean.select().scores(scores, "split").rows() == [
         ("test", "error", None, None, None, 0, 0, 0, 4),
         ("train", "error", 2.0, None, None, 1, 2, 2, 2),
@@ -114,6 +114,7 @@ def test_the_numbers_of_a_matched_table_are_no_scores(clean):
         (np.zeros(8), {}, "need sample_id"),
         ("camera", {}, "columns of numbers"),
         ("mass", {"confidence": 95}, "between 0 and 1"),
+        ("mass", {"draws": 10**10}, "at most 1,000,000"),
         ("mass", {"by": "cam"}, "no column 'cam'"),
     ],
 )

@@ -35,6 +35,15 @@ def test_a_selections_own_table_adds_only_what_is_new(toy_lake, tmp_path, conver
         lake.add_columns(convert(before))
 
 
+@pytest.mark.parametrize("table", ["families", "cells"])
+def test_a_table_of_groups_adds_only_what_is_new(lake, table):
+    before = lake.select().table.columns
+    lake.add_columns(lake.sql(f"select *, 2 * n_clips as twice from {table}"))
+    after = lake.select().table
+    assert set(after.columns) == {*before, "twice"}
+    assert after["twice"].to_list() == [4] * 8
+
+
 def test_columns_are_replaced_only_on_request(lake):
     lake.add_columns({"sample_id": ["f0_static"], "error": [1]})
     lake.add_columns({"sample_id": ["f0_moving"], "error": [2.5]})
