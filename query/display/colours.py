@@ -82,7 +82,7 @@ def _image(clips: Sequence[Values]) -> tuple[Painter, str]:
 
 def _depth(clips: Sequence[Values]) -> tuple[Painter, str]:
     def is_hit(values: Values) -> NDArray[np.bool_]:
-        is_near = np.abs(values.astype(np.float32)) < _NO_HIT_DEPTH
+        is_near = np.abs(_floats(values)) < _NO_HIT_DEPTH
         return np.asarray(is_near & (values != 0))
 
     hits = np.concatenate([sample[is_hit(sample)] for sample in map(_sample, clips)])
@@ -109,7 +109,7 @@ def _flow(clips: Sequence[Values]) -> tuple[Painter, str]:
     has_offset = clips[0].dtype.kind == "u"
 
     def motion(values: Values) -> NDArray[np.float32]:
-        vectors = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+        vectors = np.nan_to_num(_floats(values), posinf=0, neginf=0)
         return vectors - np.median(_sample(vectors), 0) if has_offset else vectors
 
     speeds = np.concatenate([np.hypot(*_sample(motion(clip)).T) for clip in clips])
@@ -131,8 +131,15 @@ def _pure(hue: NDArray[Any]) -> NDArray[Any]:
 
 
 def _bytes(values: Values, low: float, high: float) -> Pixels:
-    scaled = (values.astype(np.float32) - float(low)) * float(255 / ((high - low) or 1))
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = (_floats(values) - float(low)) * float(255 / ((high - low) or 1))
     return np.fmin(np.fmax(scaled + 0.5, 0), 255).astype(np.uint8)
+
+
+def _floats(values: Values) -> NDArray[np.float32]:
+    """The largest double, which some renderers write for no value, becomes infinite."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
 
 
 def _sample(values: Values) -> Values:

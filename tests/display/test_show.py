@@ -29,8 +29,9 @@ def colours_in(image):
 @pytest.fixture(scope="module")
 def forms(tmp_path_factory):
     first = PICTURE.transpose(0, 3, 1, 2)
-    depth = np.tile(np.linspace(1, 5, 16, dtype=np.float32), (4, 12, 1))
+    depth = np.tile(np.linspace(1, 5, 16), (4, 12, 1))
     depth[:, 0], depth[:, 1], depth[:, 2] = 1e10, np.nan, 0
+    depth[:, 0, :8] = np.finfo(float).max
     flow = np.zeros((4, 12, 16, 2), np.float32)
     flow[:, 0], flow[:, 1] = (2, 0), (-2, 0)
     arrays = {
