@@ -145,8 +145,8 @@ class Lance(Peer):
         self._dataset = lance.dataset(self.paths()[0])
         self._pool = ThreadPoolExecutor(usable_cores())
         numcodecs.blosc.use_threads = False
-        codecs = {"raw": None, "zstd": numcodecs.Zstd()}
-        self._codecs = [codecs.get(array.codec, numcodecs.Blosc()) for array in self.setup.arrays]
+        codecs = {"blosc": numcodecs.Blosc(), "zstd": numcodecs.Zstd()}
+        self._codecs = [[codecs[s] for s in peers_data.stages(a.codec)] for a in self.setup.arrays]
         self._chunk_rows = np.array([array.chunk_rows for array in self.setup.arrays])
         counts = -(-np.array([array.rows for array in self.setup.arrays]) // self._chunk_rows)
         self._first_blob = counts.cumsum() - counts
@@ -175,7 +175,10 @@ class Lance(Peer):
 
         def decode(share: list[list[int]]) -> None:
             for array, number, low, first, stop in share:
-                blob, codec = blobs[number].as_buffer(), self._codecs[array]
+                blob = blobs[number].as_buffer()
+                codec, *outer_codecs = self._codecs[array] or [None]
+                for outer in outer_codecs:
+                    blob = outer.decode(blob)
                 if codec and stop - first == self._chunk_rows[array] and not request.crop:
                     codec.decode(blob, flat[first:stop])
                     continue

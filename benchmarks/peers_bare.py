@@ -14,9 +14,10 @@ from benchmarks import peers_data
 from benchmarks.peers import Peer, Request
 from cliplake.storage import native
 from cliplake.storage.encoding import BLOSC_HEADER_BYTES
+from cliplake.storage.layout import stored_limit
 
 _Bytes = NDArray[np.uint8]
-_COPY, _LZ4, _ZSTD = range(3)
+_COPY, _LZ4, _ZSTD, _LZ4_IN_ZSTD = range(4)
 _zstd_decode = native.bind_codec("ZSTD_decompressDCtx", numba.int64(*[numba.int64] * 5))
 
 
@@ -29,16 +30,21 @@ class BareCodec(Peer):
             firsts.append(len(table))
             plain_bytes = array.chunk_rows * self.source[0, 0].nbytes
             for chunk in by_path[array.path]:
-                block = chunk if array.codec in ("raw", "zstd") else chunk[BLOSC_HEADER_BYTES:]
-                codec = _ZSTD if array.codec.endswith("zstd") else _LZ4
-                is_plain = len(block) == plain_bytes and array.codec != "zstd"
-                table.append((_COPY if is_plain else codec, offset, len(block), plain_bytes))
+                block, codec = chunk, _ZSTD if array.codec.endswith("zstd") else _LZ4
+                if peers_data.stages(array.codec) == ["blosc"]:
+                    block = chunk[BLOSC_HEADER_BYTES + 8 :]  # and its one block's offset and size
+                if array.codec == "lz4+zstd":
+                    codec = _LZ4_IN_ZSTD
+                elif len(block) == plain_bytes and array.codec != "zstd":
+                    codec = _COPY
+                table.append((codec, offset, len(block), plain_bytes))
                 blocks.append(block)
                 offset += len(block)
         self._stored = np.frombuffer(b"".join(blocks), np.uint8)
         self._table, self._firsts = np.array(table), np.array(firsts)
         self._chunk_rows = np.array([array.chunk_rows for array in self.setup.arrays])
         self._warm = np.empty(0, np.uint8)
+        self._halfway = np.empty(stored_limit(self._table[:, 3].max()), np.uint8)
         self._room = np.empty(1 << 20, np.uint8)
         self._context = _context_in(self._room)
 
@@ -50,7 +56,9 @@ class BareCodec(Peer):
         size = max(self.empty(request).nbytes, chunks[:, 3].max())
         if len(self._warm) < size:
             self._warm = np.ones(size, np.uint8)
-        return lambda: _decode(chunks, self._stored, self._warm[:size], self._context)
+        return lambda: _decode(
+            chunks, self._stored, self._warm[:size], self._halfway, self._context
+        )
 
 
 @numba.njit
@@ -59,7 +67,9 @@ def _context_in(room: _Bytes) -> int:
 
 
 @numba.njit
-def _decode(chunks: NDArray[np.int64], stored: _Bytes, out: _Bytes, context: int) -> None:
+def _decode(
+    chunks: NDArray[np.int64], stored: _Bytes, out: _Bytes, halfway: _Bytes, context: int
+) -> None:
     at = 0
     for codec, offset, size, plain in chunks:
         at = at if at + plain <= len(out) else 0
@@ -68,6 +78,14 @@ def _decode(chunks: NDArray[np.int64], stored: _Bytes, out: _Bytes, context: int
             assert _zstd_decode(context, target, plain, source, size) == plain
         elif codec == _LZ4:
             assert native.lz4_decode(source, target, size, plain) == plain
+        elif codec == _LZ4_IN_ZSTD:
+            blosc = native.address(halfway)
+            assert _zstd_decode(context, blosc, len(halfway), source, size) > 0
+            each = native.load32(blosc, 2)
+            for number in range(plain // each):
+                block = blosc + native.load32(blosc + BLOSC_HEADER_BYTES, number)
+                into = target + number * each
+                assert native.lz4_decode(block + 4, into, native.load32(block, 0), each) == each
         else:
             native.memcpy(target, source, size)
         at += plain

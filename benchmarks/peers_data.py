@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -152,6 +151,19 @@ def _write_usual(place: Path) -> None:
     _write_peers(place, [array], [0] * len(clips), list(range(0, len(rows), FRAMES)), [chunks])
 
 
+def stages(codec: str) -> list[str]:
+    """The compressors that one of the lake's codecs consists of, in the order of writing."""
+    return {"raw": [], "zstd": ["zstd"], "lz4+zstd": ["blosc", "zstd"]}.get(codec, ["blosc"])
+
+
+def _hdf5_filters(codec: str) -> Any:
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    for stage in stages(codec):
+        one = hdf5plugin.Zstd() if stage == "zstd" else hdf5plugin.Blosc("lz4hc")
+        properties.set_filter(one.filter_id, h5py.h5z.FLAG_OPTIONAL, one.filter_options)
+    return properties
+
+
 def _write_peers(
     place: Path,
     arrays: list[Array],
@@ -162,7 +174,6 @@ def _write_peers(
     (place / "setup.json").write_text(json.dumps([arrays, array_of_clip, start_of_clip]))
     clips = source(place.parent)
     row = clips[0, 0]
-    filters = {"raw": dict, "zstd": hdf5plugin.Zstd}
     with h5py.File(place / "hdf5", "w") as file:
         for number, array in enumerate(arrays):
             dataset = file.create_dataset(
@@ -170,7 +181,7 @@ def _write_peers(
                 (len(chunks[number]) * array.chunk_rows, *row.shape),
                 row.dtype,
                 chunks=(array.chunk_rows, *row.shape),
-                **filters.get(array.codec, partial(hdf5plugin.Blosc, "lz4hc"))(),
+                dcpl=_hdf5_filters(array.codec),
             )
             for position, chunk in enumerate(chunks[number]):
                 dataset.id.write_direct_chunk((position * array.chunk_rows, *[0] * row.ndim), chunk)

@@ -12,9 +12,10 @@ from cliplake.errors import CliplakeError, IndexingError, LakeError, ShapeError
 from cliplake.storage import kernel, layout, readahead
 from cliplake.storage.crop import Crop
 from cliplake.storage.pieces import (
-    CHUNK_BITS,
+    ARRAY_SHIFT,
+    BLOCK,
+    CHUNK,
     FETCHED,
-    KEY,
     NOT_LOADED,
     OUT_OF_RANGE,
     UNKNOWN_ARRAY,
@@ -55,7 +56,7 @@ class Batch:
             else:
                 break
         pieces = pieces[:count]
-        self._pieces = pieces if ordered else pieces.take(pieces[:, KEY].argsort(), axis=0)
+        self._pieces = pieces if ordered else pieces.take(pieces[:, BLOCK].argsort(), axis=0)
         row_bytes = shards.table.item(array[0], ROW_BYTES)
         self._chunk_bytes = detail * row_bytes
         self._work = work_rows * row_bytes + count * _CHUNK_WORK
@@ -96,11 +97,11 @@ class Batch:
         return chunks, size_bytes
 
     def _announce(self) -> None:
-        keys = self._pieces[:, KEY]
+        keys = self._pieces[:, CHUNK]
         # Runs of adjacent chunks.
         gaps = np.flatnonzero(np.diff(keys) > 1)
         firsts, lasts = keys[np.r_[0, gaps + 1]], keys[np.r_[gaps, -1]]
-        numbers, chunks = np.divmod(firsts, 1 << CHUNK_BITS)
+        numbers, chunks = np.divmod(firsts, 1 << ARRAY_SHIFT)
         runs = zip(numbers.tolist(), chunks.tolist(), (lasts - firsts + 1).tolist(), strict=True)
         for number, in_array in groupby(runs, itemgetter(0)):
             bound = self._shards.bounds(number).item
@@ -109,7 +110,7 @@ class Batch:
 
     def _fetch(self) -> list[NDArray[np.uint8]]:
         """Get every chunk in one call of the store, and point the pieces at them."""
-        keys, chunk_of_piece = np.unique(self._pieces[:, KEY], return_inverse=True)
+        keys, chunk_of_piece = np.unique(self._pieces[:, CHUNK], return_inverse=True)
         ranges = [self._range(key) for key in keys.tolist()]
         parts = [np.frombuffer(p, np.uint8) for p in read_ranges(self._shards.store, ranges)]
         for part, (name, start, stop) in zip(parts, ranges, strict=True):
@@ -120,7 +121,7 @@ class Batch:
         return parts
 
     def _range(self, key: int) -> tuple[str, int, int]:
-        number, chunk = divmod(key, 1 << CHUNK_BITS)
+        number, chunk = divmod(key, 1 << ARRAY_SHIFT)
         start, stop = self._shards.bounds(number)[chunk : chunk + 2].tolist()
         return self._shards.arrays[number].shard_file, start, stop
 

@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage.encoding import LONG_MATCH_LEVEL, Encoder, Encoding
+from cliplake.storage.encoding import Encoder, Encoding
 from cliplake.storage.layout import FRAME_BYTES
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
@@ -22,12 +22,14 @@ _SIZE_LIMIT = 1.3
 _DECODE_NS = {
     "raw": (0.0, 0.08, 0.08),
     "lz4": (0.04, 0.1, 0.9),
-    "zstd": (0.04, 0.6, 2.2),
+    "zstd": (0.06, 0.6, 2.2),
     "shuffle-lz4": (0.07, 0.1, 0.9),
     "shuffle-zstd": (0.13, 0.6, 1.7),
 }
-# Negative levels leave literals uncoded.
-_ZSTD_LEVEL_NS = {-1: (0.06, 0.05, 3.0), LONG_MATCH_LEVEL: (0.04, 0.6, 1.1)}
+# Negative levels of zstd leave literals uncoded.
+_FAST_ZSTD_NS = (0.06, 0.05, 3.0)
+# To take the zstd from around LZ4: for a chunk, and for a stored byte.
+_UNWRAP_NS = (1500, 1.0)
 _CHUNK_NS = 500
 _INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
 # What a stored byte costs: a disk's time to deliver it.
@@ -36,7 +38,7 @@ _KEEP_NS = 1.5
 _WINDOW_ROWS = 8
 
 _RAW = Encoding("raw", 0, 1)
-_CHUNK_ROWS = (1, 4, 8, 16, 32)
+_CHUNK_ROWS = (1, 2, 4, 8, 16, 32)
 _LZ4_REACH_BYTES = 64 << 10
 _MAX_CHUNK_BYTES = 32 << 20
 _SMALL_CHUNK_BYTES = (8 << 10, 32 << 10, 128 << 10)
@@ -98,7 +100,7 @@ class Chooser:
     ) -> Encoding:
         """`ratio` is a quick estimate of what a frame shrinks to, given the frame before."""
         scale = row_bytes / sample[0].shape[1]
-        near = row_bytes <= _LZ4_REACH_BYTES
+        near = row_bytes < _LZ4_REACH_BYTES
         deflated = scale * _deflated(sample[0][:1])
         if _SIZE_LIMIT * deflated > row_bytes + _INDEX_BYTES and ratio > 0.75:
             return _RAW  # No codec would save enough to pay for its decoding.
@@ -109,7 +111,9 @@ class Chooser:
             deflated = scale * _sizes(_deflated, sample, shared=True)[1]
 
         def trial(codec: str, level: int) -> dict[Encoding, float]:
-            shared = row_bytes <= _LONE_ROW_BYTES and (codec == "zstd" or (codec == "lz4" and near))
+            shared = row_bytes <= _LONE_ROW_BYTES and (
+                codec in ("zstd", "lz4+zstd") or (codec == "lz4" and near)
+            )
             first, later = _sizes(self._size(codec, level, width), sample, shared=shared)
             return {
                 Encoding(codec, level, n): (scale * (first + (n - 1) * later) + _INDEX_BYTES) / n
@@ -119,12 +123,11 @@ class Chooser:
 
         # On flat images, LZ4's optimal parser (from level 10) is no slower than its usual one.
         sizes = trial("lz4", 10 if flat else 5)
-        if flat and min(sizes.values()) > _SIZE_LIMIT * deflated:
-            if min(sizes.values()) < 1.05 * _SIZE_LIMIT * deflated:
+        if flat and (excess := min(sizes.values()) / (_SIZE_LIMIT * deflated)) > 1:
+            # A deeper search finds the frame before, in three times as long.
+            if near and excess < 1.25:
                 sizes |= trial("lz4", 11)
-            # On runs of one byte, as in masks, long matches are the slower ones.
-            if width == 1 and np.mean(sample[0][0, 1:] == sample[0][0, :-1]) < 0.5:
-                sizes |= trial("zstd", LONG_MATCH_LEVEL)
+            sizes |= trial("lz4+zstd", 10)
         for codec, level in _other_codecs(width):
             # Fast zstd finds the frame before only where no nearer match distracts it.
             if level >= 0 or deflated > row_bytes / 2:
@@ -174,16 +177,24 @@ def _best(sizes: dict[Encoding, float], row_bytes: int, deflated: float) -> Enco
     limit = max(_SIZE_LIMIT * deflated, 1.05 * min(sizes.values()))
     literal_share = min(1.0, deflated / row_bytes / 0.9)
 
-    def cost_ns(encoding: Encoding) -> float:
+    def row_ns(encoding: Encoding) -> tuple[float, float]:
+        """To decode a row's plain bytes, and its stored ones."""
         plain_ns, literal_ns, match_ns = (
-            _ZSTD_LEVEL_NS.get(encoding.level) or _DECODE_NS[encoding.codec]
+            _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
         )
         stored_ns = literal_share * literal_ns + (1 - literal_share) * match_ns
+        return row_bytes * plain_ns, sizes[encoding] * stored_ns
+
+    def cost_ns(encoding: Encoding) -> float:
         rows, size = encoding.chunk_rows, sizes[encoding]
-        # A window starts anywhere in its first chunk, which has to be decoded from its beginning.
-        decoded_rows = _WINDOW_ROWS + (rows - 1) / 2
         chunks = 1 + (_WINDOW_ROWS - 1) / rows
-        reading = decoded_rows * row_bytes * plain_ns + chunks * rows * size * stored_ns
+        if encoding.codec == "lz4+zstd":
+            reading = _WINDOW_ROWS * sum(row_ns(Encoding("lz4", encoding.level, 1)))
+            reading += chunks * (_UNWRAP_NS[0] + rows * size * _UNWRAP_NS[1])
+        else:
+            # A window starts anywhere in its first chunk, which is decoded from its beginning.
+            plain_ns, stored_ns = row_ns(encoding)
+            reading = (_WINDOW_ROWS + (rows - 1) / 2) * plain_ns + chunks * rows * stored_ns
         return reading + chunks * _CHUNK_NS + _WINDOW_ROWS * size * _KEEP_NS
 
     return min((encoding for encoding, size in sizes.items() if size <= limit), key=cost_ns)

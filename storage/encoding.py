@@ -1,32 +1,23 @@
 """Rows to chunks, in the standard codecs. The compressors release the GIL."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import accumulate
 
 import lz4.block
 import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from cliplake.storage.layout import FRAME_BYTES
+from cliplake.storage.layout import FRAME_BYTES, WRAPPING_LEVEL
 
-# Blosc's header (versions, flags, type size, and plain, block and stored bytes), then the offset
-# and the size of the only block.
-_BLOSC_HEADER = struct.Struct("<4B5i")
+# Versions, flags, type size, and plain, block and stored bytes. The offset of each block follows,
+# and each block starts with its size.
+_BLOSC_HEADER = struct.Struct("<4B3i")
 _BLOSC_SHUFFLED, _BLOSC_UNSPLIT, _BLOSC_LZ4, _BLOSC_ZSTD = 0x01, 0x10, 0x20, 0x80
 BLOSC_HEADER_BYTES = _BLOSC_HEADER.size
-
-# At this level zstd takes any long match over several short ones. Flat colour grows by a seventh,
-# and decodes in 60% of the time.
-LONG_MATCH_LEVEL = 8
-_LONG_MATCHES = {
-    "enable_ldm": 1,
-    "ldm_min_match": 64,
-    "ldm_hash_rate_log": 3,
-    "ldm_bucket_size_log": 6,
-    "ldm_hash_log": 15,
-}
 
 
 @dataclass(frozen=True)
@@ -41,14 +32,27 @@ class Encoder:
 
     def __init__(self) -> None:
         self._zstd = lru_cache(maxsize=8)(_zstd_compressor)
+        # Short matches in LZ4's output save nothing over coding its bytes, and take time to decode.
+        wrapping = zstandard.ZstdCompressionParameters.from_level(WRAPPING_LEVEL, min_match=7)
+        self._wrapper = zstandard.ZstdCompressor(compression_params=wrapping)
 
     def encode(self, rows: NDArray[np.uint8], encoding: Encoding, width: int) -> bytes:
         """One chunk, without its CRC, from contiguous (rows, bytes) of `width`-byte elements."""
-        if encoding.codec == "raw":
+        codec, level = encoding.codec, encoding.level
+        if codec == "raw":
             return rows.tobytes()
-        if encoding.codec == "zstd":
-            return self._zstd_frame(rows, encoding.level)
-        return self._blosc_frame(rows, encoding, width)
+        if codec == "zstd":
+            return self._zstd_frame(rows, level)
+        if codec == "lz4+zstd":
+            return self._wrapper.compress(_blosc_frame(rows, partial(_lz4, level), _BLOSC_LZ4))
+        # One block lets a frame borrow from the frame before.
+        if codec == "lz4":
+            return _blosc_frame(rows.reshape(1, -1), partial(_lz4, level), _BLOSC_LZ4)
+        planes = np.ascontiguousarray(rows.reshape(-1, width).T).reshape(1, -1)
+        if codec == "shuffle-lz4":
+            return _blosc_frame(planes, partial(_lz4, level), _BLOSC_LZ4 | _BLOSC_SHUFFLED, width)
+        compress = self._zstd(level, rows.nbytes, 0).compress
+        return _blosc_frame(planes, compress, _BLOSC_ZSTD | _BLOSC_SHUFFLED, width)
 
     def _zstd_frame(self, rows: NDArray[np.uint8], level: int) -> bytes:
         compressor = self._zstd(level, rows.nbytes, rows.shape[1])
@@ -60,28 +64,30 @@ class Encoder:
             parts += [stream.compress(row.data), stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)]
         return b"".join([*parts, stream.compress(rows[-1].data), stream.flush()])
 
-    def _blosc_frame(self, rows: NDArray[np.uint8], encoding: Encoding, width: int) -> bytes:
-        # Blosc's own encoder cuts a chunk into blocks that cannot refer to one another, and holds
-        # a global lock. One block lets a frame borrow from the frame before.
-        flags = _BLOSC_UNSPLIT
-        if encoding.codec.startswith("shuffle"):
-            flags |= _BLOSC_SHUFFLED
-            rows = np.ascontiguousarray(rows.reshape(-1, width).T)
-        else:
-            width = 1
-        size = rows.nbytes
-        if encoding.codec.endswith("zstd"):
-            flags |= _BLOSC_ZSTD
-            block = self._zstd(encoding.level, size, 0).compress(rows.data)
-        else:
-            flags |= _BLOSC_LZ4
-            block = lz4.block.compress(
-                rows.data, mode="high_compression", compression=encoding.level, store_size=False
-            )
-        if len(block) >= size:
-            block = rows.tobytes()  # Blosc takes a block of the plain size as uncompressed.
-        total = BLOSC_HEADER_BYTES + len(block)
-        return _BLOSC_HEADER.pack(2, 1, flags, width, size, size, total, 20, len(block)) + block
+
+def _blosc_frame(
+    blocks: NDArray[np.uint8], compress: Callable[[memoryview], bytes], flags: int, width: int = 1
+) -> bytes:
+    """Blosc's own encoder would choose the blocks itself, and holds a global lock."""
+    count, block_bytes = blocks.shape
+    parts = []
+    for block in blocks:
+        stored = compress(block.data)
+        if len(stored) >= block_bytes:
+            stored = block.tobytes()  # Blosc takes a block of the plain size as uncompressed.
+        parts.append(struct.pack("<i", len(stored)) + stored)
+    *offsets, total = accumulate(map(len, parts), initial=BLOSC_HEADER_BYTES + 4 * count)
+    header = _BLOSC_HEADER.pack(
+        2, 1, flags | _BLOSC_UNSPLIT, width, blocks.size, block_bytes, total
+    )
+    return b"".join([header, struct.pack(f"<{count}i", *offsets), *parts])
+
+
+def _lz4(level: int, block: memoryview) -> bytes:
+    stored: bytes = lz4.block.compress(
+        block, mode="high_compression", compression=level, store_size=False
+    )
+    return stored
 
 
 def _zstd_compressor(level: int, chunk_bytes: int, row_bytes: int) -> zstandard.ZstdCompressor:
@@ -99,6 +105,5 @@ def _zstd_compressor(level: int, chunk_bytes: int, row_bytes: int) -> zstandard.
         hash_log=max(usual.hash_log, min(reach - 2, 20)),
         min_match=7,
         search_log=6,
-        **(_LONG_MATCHES if level == LONG_MATCH_LEVEL else {}),
     )
     return zstandard.ZstdCompressor(compression_params=for_frames)

@@ -1,7 +1,7 @@
 """The read loop, compiled and without the GIL: fetch, check, decode and place.
 
-Pieces come sorted by chunk, so that a file is opened once, adjacent chunks are fetched together,
-and no chunk is decoded twice.
+Pieces come sorted by block, so that a file is opened once, adjacent chunks are fetched together,
+and nothing is decoded twice.
 
 numba's cache watches this file alone, so the whole loop is here. After changing a constant or an
 intrinsic that it uses, touch this file.
@@ -31,14 +31,25 @@ from cliplake.storage.native import (
     store32,
     store64,
 )
-from cliplake.storage.pieces import CHUNK_BITS, COUNT, FETCHED, FIRST, KEY, TARGET, Integers
+from cliplake.storage.pieces import (
+    ARRAY_SHIFT,
+    BLOCK,
+    CHUNK,
+    COUNT,
+    FETCHED,
+    FIRST,
+    TARGET,
+    Integers,
+)
 from cliplake.storage.shards import (
+    BLOCK_ROWS,
     BLOSC_ZSTD,
     BOUNDS,
     CHUNK_ROWS,
     CODEC,
     CRCS,
     LZ4,
+    LZ4_IN_ZSTD,
     PATH,
     RAW,
     ROW_BYTES,
@@ -58,7 +69,7 @@ FETCH_BYTES = 128 << 10
 _FILE, _DESCRIPTOR, _HELD_START, _HELD_STOP, _ZSTD, _CRC, _VECTORS = range(7)
 STATE_BYTES = 256 << 10  # with room for that context
 
-_CHUNK_MASK = (1 << CHUNK_BITS) - 1
+_IN_ARRAY = (1 << ARRAY_SHIFT) - 1
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 # A call returns after this much, so that Python can notice Ctrl-C.
 _TURN_BYTES = 32 << 20
@@ -77,14 +88,16 @@ def decode(
     """Take `grain` pieces at a time from those left, for one turn; says whether any may remain.
 
     `scratch` is STATE_BYTES, at first zero, and three equal parts of at least FETCH_BYTES that can
-    each hold a chunk: for chunks as stored, as decoded, and as shuffled.
+    each hold a chunk: for chunks as stored, as decoded, and halfway between.
     """
     state, counters = address(scratch), address(shared)
     part_bytes = (len(scratch) - STATE_BYTES) // 3
     plain = state + STATE_BYTES + part_bytes
+    halfway = plain + part_bytes
     store64(state, _FILE, 0)
     kept_bytes = crop[0] * crop[2] * (len(crop) - 3 - crop[2])
-    at = limit = chunks = decoded = turn = 0
+    at = limit = chunks = decoded = turn = source = size = 0
+    chunk = -1
 
     while at < limit or (turn < _TURN_BYTES and not fetch_add(counters, STOP, 0)):
         if at >= limit:
@@ -93,15 +106,17 @@ def decode(
                 break
             limit = least(at + grain, len(pieces))
             # A chunk belongs to whoever takes its first piece.
-            while 0 < at < limit and pieces[at, KEY] == pieces[at - 1, KEY]:
+            while 0 < at < limit and pieces[at, CHUNK] == pieces[at - 1, CHUNK]:
                 at += 1
+            while at < limit < len(pieces) and pieces[limit, CHUNK] == pieces[limit - 1, CHUNK]:
+                limit += 1
             continue
 
-        key = pieces[at, KEY]
-        array = address(table) + (key >> CHUNK_BITS) * table.strides[0]
+        block = pieces[at, BLOCK]
+        array = address(table) + (block >> ARRAY_SHIFT) * table.strides[0]
         row_bytes = load64(array, ROW_BYTES)
         end, first_row, stop_row = at, pieces[at, FIRST], 0
-        while end < len(pieces) and pieces[end, KEY] == key:
+        while end < limit and pieces[end, BLOCK] == block:
             first_row = least(first_row, pieces[end, FIRST])
             if stop_row < pieces[end, FIRST] + pieces[end, COUNT]:
                 stop_row = pieces[end, FIRST] + pieces[end, COUNT]
@@ -115,15 +130,21 @@ def decode(
                 if pieces[piece, COUNT] == stop_row - first_row:
                     target = address(out) + pieces[piece, TARGET] * row_bytes
 
-        source = _checked_chunk(state, array, pieces, at, limit, target if low == 0 else 0, high)
+        if chunk != pieces[at, CHUNK]:
+            chunk, chunks = pieces[at, CHUNK], chunks + 1
+            direct = target if low == 0 else 0
+            source, size = _checked_chunk(state, array, pieces, at, limit, direct, high)
+            if source > 0 and load64(array, CODEC) == LZ4_IN_ZSTD:
+                size = _unzstd(state, source, size, halfway, 0, halfway, part_bytes, part_bytes)
+                source = halfway
         found, made = source, 0
         if source > 0:
-            found, made = _decode_chunk(
-                state, array, key, source, low, high, target, plain, plain + part_bytes
+            found, made = _decode_block(
+                state, array, block, source, size, low, high, target, plain, halfway
             )
         if found < 0:
             if not fetch_add(counters, STOP, 1):
-                shared[FAULT], shared[FAULT_KEY] = found, key
+                shared[FAULT], shared[FAULT_KEY] = found, chunk
             break
 
         for piece in range(at, end):
@@ -135,7 +156,7 @@ def decode(
             elif origin != place:
                 memcpy(place, origin, pieces[piece, COUNT] * row_bytes)
             turn += pieces[piece, COUNT] * kept_bytes
-        at, chunks, decoded, turn = end, chunks + 1, decoded + made, turn + made
+        at, decoded, turn = end, decoded + made, turn + made
 
     _switch_file(state, 0)
     fetch_add(counters, CHUNKS_DECODED, chunks)
@@ -148,7 +169,7 @@ def _can_decode_just(array: int, low: int, high: int) -> bool:
     """Whether the codec can give these whole rows without writing before or after them."""
     codec, row_bytes = load64(array, CODEC), load64(array, ROW_BYTES)
     return (
-        high - low == load64(array, CHUNK_ROWS) * row_bytes
+        high - low == load64(array, BLOCK_ROWS) * row_bytes
         or load64(array, WIDTH) > 1
         or (codec == LZ4 and low == 0)
         or (codec == ZSTD and row_bytes >= FRAME_BYTES)
@@ -168,14 +189,14 @@ def _switch_file(state: int, path: int) -> None:
 @internal
 def _checked_chunk(
     state: int, array: int, pieces: Integers, at: int, limit: int, target: int, room: int
-) -> int:
-    """The address of piece `at`'s chunk as stored, once its CRC is right; or a fault.
+) -> tuple[int, int]:
+    """The address and size of piece `at`'s chunk as stored, once its CRC is right; or a fault.
 
     Plain frames are read to `target`, if they fill its `room`. Any other chunk brings along those
     that follow it in the file and are wanted by pieces before `limit`.
     """
-    key, bounds, path = pieces[at, KEY], load64(array, BOUNDS), load64(array, PATH)
-    chunk = key & _CHUNK_MASK
+    key, bounds, path = pieces[at, CHUNK], load64(array, BOUNDS), load64(array, PATH)
+    chunk = key & _IN_ARRAY
     start, stop = load64(bounds, chunk), load64(bounds, chunk + 1)
     size = stop - start - CRC_BYTES
     if path != load64(state, _FILE):
@@ -192,18 +213,18 @@ def _checked_chunk(
         store64(state, _VECTORS + 2, crc_at)
         store64(state, _VECTORS + 3, CRC_BYTES)
         if native.preadv(descriptor, state + 8 * _VECTORS, 2, start) != stop - start:
-            return UNREADABLE
+            return UNREADABLE, 0
     else:
         if stop > load64(state, _HELD_STOP) or start < load64(state, _HELD_START):
             last = chunk
             for piece in range(at + 1, limit):
-                ahead = pieces[piece, KEY] - key + chunk
+                ahead = pieces[piece, CHUNK] - key + chunk
                 if ahead > last + 1 or load64(bounds, ahead + 1) > start + FETCH_BYTES:
                     break
                 last = ahead
             got = native.pread(descriptor, held, load64(bounds, last + 1) - start, start)
             if got < stop - start:
-                return UNREADABLE
+                return UNREADABLE, 0
             store64(state, _HELD_START, start)
             store64(state, _HELD_STOP, start + got)
         source = held + start - load64(state, _HELD_START)
@@ -211,64 +232,75 @@ def _checked_chunk(
 
     crc = load32(load64(array, CRCS), chunk)
     if native.crc32c_extend(0, source, size) != crc or load32(crc_at, 0) != crc:
-        return ALTERED
-    return source
+        return ALTERED, 0
+    return source, size
 
 
 @internal
-def _decode_chunk(
+def _decode_block(
     state: int,
     array: int,
-    key: int,
+    block: int,
     source: int,
+    size: int,
     low: int,
     high: int,
     target: int,
     plain: int,
     planes: int,
 ) -> tuple[int, int]:
-    """Bytes `low:high` of a chunk: where they are (or a fault), and how many bytes that took.
+    """Bytes `low:high` of a block: where they are (or a fault), and how many bytes that took.
 
     They are at `target`, unless they were stored plain. Earlier bytes may go to `plain`.
     """
-    codec, width, bounds = load64(array, CODEC), load64(array, WIDTH), load64(array, BOUNDS)
-    chunk, chunk_bytes = key & _CHUNK_MASK, load64(array, CHUNK_ROWS) * load64(array, ROW_BYTES)
-    size = load64(bounds, chunk + 1) - load64(bounds, chunk) - CRC_BYTES
+    codec, width, rows = load64(array, CODEC), load64(array, WIDTH), load64(array, BLOCK_ROWS)
+    block_bytes = rows * load64(array, ROW_BYTES)
     if codec == ZSTD:
-        room = chunk_bytes if target == plain + low else high
+        room = block_bytes if target == plain + low else high
         made = _unzstd(state, source, size, plain, low, target, high, room)
         return (target if made >= high else ALTERED), made
     if codec != RAW:
-        source, size = source + BLOSC_HEADER_BYTES, size - BLOSC_HEADER_BYTES
+        number = (block & _IN_ARRAY) % (load64(array, CHUNK_ROWS) // rows)
+        source, size = _blosc_block(source, size, number)
 
-    into, needed = (planes, chunk_bytes) if width > 1 else (target - low, high)
-    if size == chunk_bytes:
+    into, needed = (planes, block_bytes) if width > 1 else (target - low, high)
+    if size == block_bytes:
         into, made = source, needed
     elif codec == RAW or size <= 0:
         made = -1
     elif codec == BLOSC_ZSTD:
         made = _unzstd(state, source, size, into, 0, into, needed, needed)
-    elif needed == chunk_bytes:
-        # The partial decoder would copy a final run byte by byte.
-        made = native.lz4_decode(source, into, size, needed)
+    elif needed == block_bytes or (rows == 1 and into == plain and size < block_bytes >> 6):
+        # The partial decoder copies its final run byte by byte, and in masks that run is long.
+        made = native.lz4_decode(source, into, size, block_bytes)
     else:
         made = native.lz4_start(source, into, size, needed, needed)
     if made < needed:
         return ALTERED, 0
     if width == 1:
         return into + low, made
-    _unshuffle(into, chunk_bytes, width, low, high, target)
+    _unshuffle(into, block_bytes, width, low, high, target)
     return target, made
+
+
+@internal
+def _blosc_block(source: int, size: int, number: int) -> tuple[int, int]:
+    """The address and size of a block in a Blosc frame; the size is 0 if it is not inside."""
+    entry = BLOSC_HEADER_BYTES + 4 * number
+    start = load32(source + entry, 0) + 4 if entry + 4 <= size else size + 1
+    if start > size or start + load32(source + start, -1) > size:
+        return source, 0
+    return source + start, load32(source + start, -1)
 
 
 @internal
 def _unzstd(
     state: int, source: int, size: int, before: int, low: int, target: int, high: int, room: int
 ) -> int:
-    """Decode block by block until byte `high` is out, and say how many are.
+    """Decode until byte `high` is out, or else all are, and say how many are.
 
     The bytes under `low` go to `before`, and the rest, up to `room`, to `target`. Unless the two
-    adjoin, a block has to end at `low`.
+    adjoin, one of zstd's blocks has to end at `low`.
     """
     # Making a context asks the CPU for its features, which takes long in a virtual machine.
     context = load64(state, _ZSTD) or native.zstd_context(state + 128, STATE_BYTES - 128)
@@ -279,7 +311,9 @@ def _unzstd(
     made = 0
     while made < high:
         wanted = native.zstd_wanted(context)
-        if wanted <= 0 or wanted > size:
+        if wanted == 0:
+            break
+        if wanted < 0 or wanted > size:
             return -1
         into = before + made if made < low else target + made - low
         got = native.zstd_continue(context, into, room - made, source, wanted)
@@ -293,7 +327,7 @@ def _unzstd(
 
 @internal
 def _unshuffle(planes: int, size: int, width: int, low: int, high: int, target: int) -> None:
-    """Bytes `low:high` of a chunk that holds all first bytes, then all second bytes, and so on."""
+    """Bytes `low:high` of a block that holds all first bytes, then all second bytes, and so on."""
     step = size // width
     at = planes + low // width
     count = (high - low) // width

@@ -20,8 +20,10 @@ CRC_BYTES = 4
 # Rows of this size are frames: a clip of them starts on a chunk boundary, and a zstd block ends
 # with each, so that decoding can stop after any.
 FRAME_BYTES = 4096
-# A chunk is one Blosc block, which cannot be much larger.
+# A row lies in one Blosc block, which cannot be much larger.
 MAX_ROW_BYTES = 512 << 20
+# The level of the zstd that wraps LZ4.
+WRAPPING_LEVEL = 1
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class StoredArray:
     row_shape: tuple[int, ...]
     rows: int  # with the zero rows that bring each clip of frames to a chunk boundary
     chunk_rows: int
-    codec: str  # raw, lz4, zstd, shuffle-lz4 or shuffle-zstd
+    codec: str  # raw, lz4, zstd, lz4+zstd, shuffle-lz4 or shuffle-zstd
     level: int
     shard_bytes: int
     checksum: str
@@ -41,6 +43,11 @@ class StoredArray:
     @property
     def row_bytes(self) -> int:
         return np.dtype(self.dtype).itemsize * math.prod(self.row_shape)
+
+    @property
+    def block_rows(self) -> int:
+        """A block is the least of a chunk that can be decoded by itself."""
+        return 1 if self.codec == "lz4+zstd" else self.chunk_rows
 
     @property
     def chunk_count(self) -> int:
@@ -118,19 +125,23 @@ def zarr_metadata(array: StoredArray) -> dict[str, Any]:
 
 
 def _compressors(array: StoredArray) -> list[dict[str, Any]]:
+    def zstd(level: int) -> dict[str, Any]:
+        return {"name": "zstd", "configuration": {"level": level, "checksum": False}}
+
     if array.codec == "raw":
         return []
     if array.codec == "zstd":
-        return [{"name": "zstd", "configuration": {"level": array.level, "checksum": False}}]
+        return [zstd(array.level)]
     shuffled = array.codec.startswith("shuffle")
-    blosc = {
-        "cname": "zstd" if array.codec.endswith("zstd") else "lz4hc",
+    options = {
+        "cname": "zstd" if array.codec == "shuffle-zstd" else "lz4hc",
         "clevel": min(array.level, 9),
         "shuffle": "shuffle" if shuffled else "noshuffle",
         "typesize": shuffle_width(np.dtype(array.dtype)) if shuffled else 1,
-        "blocksize": array.chunk_rows * array.row_bytes,
+        "blocksize": array.block_rows * array.row_bytes,
     }
-    return [{"name": "blosc", "configuration": blosc}]
+    blosc = {"name": "blosc", "configuration": options}
+    return [blosc, zstd(WRAPPING_LEVEL)] if array.codec == "lz4+zstd" else [blosc]
 
 
 def crc32c(content: bytes) -> bytes:

@@ -1,17 +1,17 @@
-"""Cuts the rows of a read into pieces: runs of consecutive rows in one chunk. Arithmetic only."""
+"""Cuts the rows of a read into pieces: runs of consecutive rows in one block. Arithmetic only."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.storage.native import compiled, least
-from cliplake.storage.shards import CHUNK_ROWS, ROW_TYPE, ROWS
+from cliplake.storage.shards import BLOCK_ROWS, CHUNK_ROWS, ROW_TYPE, ROWS
 
 Integers = NDArray[np.int64]
 
-# A piece: its array's number above its chunk's, its rows in the chunk, its first row in the
-# output, and the address of its chunk where that is already in memory.
-KEY, FIRST, COUNT, TARGET, FETCHED = range(5)
-CHUNK_BITS = 36
+# A piece: its block and its chunk, each as the array's number above its own; its rows in the block;
+# its first row in the output; and the address of its chunk where that is already in memory.
+BLOCK, CHUNK, FIRST, COUNT, TARGET, FETCHED = range(6)
+ARRAY_SHIFT = 36
 # Why there is no plan.
 NOT_LOADED, UNKNOWN_ARRAY, UNLIKE_ROWS, OUT_OF_RANGE = -1, -2, -3, -4
 
@@ -37,6 +37,7 @@ def plan_pieces(
         if table[number, ROW_TYPE] != table[array[0], ROW_TYPE]:
             return UNLIKE_ROWS, item, 0, False
         chunk_rows, array_rows = table[number, CHUNK_ROWS], table[number, ROWS]
+        block_rows = table[number, BLOCK_ROWS]
         if chunk_rows > chunk_rows_max:
             chunk_rows_max = chunk_rows
         at = 0
@@ -44,15 +45,16 @@ def plan_pieces(
             row = rows[item, at]
             if row < 0 or row >= array_rows:
                 return OUT_OF_RANGE, item, 0, False
-            chunk = row // chunk_rows
-            first = row - chunk * chunk_rows
-            room = least(least(chunk_rows - first, array_rows - row), length - at)
+            block = row // block_rows
+            first = row - block * block_rows
+            room = least(least(block_rows - first, array_rows - row), length - at)
             run = 1
             while run < room and rows[item, at + run] == row + run:
                 run += 1
-            key = number << CHUNK_BITS | chunk
+            key = number << ARRAY_SHIFT | block
             if count < len(pieces):
-                pieces[count, KEY] = key
+                pieces[count, BLOCK] = key
+                pieces[count, CHUNK] = number << ARRAY_SHIFT | row // chunk_rows
                 pieces[count, FIRST] = first
                 pieces[count, COUNT] = run
                 pieces[count, TARGET] = item * length + at

@@ -14,9 +14,16 @@ from cliplake.storage.store import Store
 
 # The table's columns. ROW_TYPE numbers each dtype and row shape from 1, and is 0 until the array
 # is loaded. PATH, BOUNDS and CRCS are addresses; PATH is 0 in a remote store.
-ROW_TYPE, ROWS, ROW_BYTES, CHUNK_ROWS, CODEC, WIDTH, PATH, BOUNDS, CRCS = range(9)
-RAW, LZ4, ZSTD, BLOSC_ZSTD = range(4)
-_CODECS = {"raw": RAW, "lz4": LZ4, "zstd": ZSTD, "shuffle-lz4": LZ4, "shuffle-zstd": BLOSC_ZSTD}
+ROW_TYPE, ROWS, ROW_BYTES, CHUNK_ROWS, BLOCK_ROWS, CODEC, WIDTH, PATH, BOUNDS, CRCS = range(10)
+RAW, LZ4, ZSTD, BLOSC_ZSTD, LZ4_IN_ZSTD = range(5)
+_CODECS = {
+    "raw": RAW,
+    "lz4": LZ4,
+    "zstd": ZSTD,
+    "lz4+zstd": LZ4_IN_ZSTD,
+    "shuffle-lz4": LZ4,
+    "shuffle-zstd": BLOSC_ZSTD,
+}
 
 
 class Shards:
@@ -59,6 +66,7 @@ class Shards:
                 array.rows,
                 array.row_bytes,
                 array.chunk_rows,
+                array.block_rows,
                 _CODECS[array.codec],
                 layout.shuffle_width(np.dtype(array.dtype)) if shuffled else 1,
                 0 if self.store.remote else parts[0].ctypes.data,

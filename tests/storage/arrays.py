@@ -15,7 +15,7 @@ CODECS = [
     ("lz4", 4),
     ("zstd", 7),
     ("zstd", -1),
-    ("zstd", 8),
+    ("lz4+zstd", 10),
     ("shuffle-lz4", 4),
     ("shuffle-zstd", 3),
 ]
