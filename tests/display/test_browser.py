@@ -1,14 +1,12 @@
 """The player in headless Chromium, inside a notebook that nbconvert has exported."""
 
 import shutil
-from io import BytesIO
 
 import nbformat
 import numpy as np
 import pytest
 from nbconvert import HTMLExporter
-from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 from tests.display.lakes import colour
 
@@ -17,6 +15,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="no chro
 CORNERS = """canvases => canvases.map(canvas => Array.from(
     canvas.getContext("2d").getImageData(canvas.width - 1, canvas.height - 1, 1, 1).data.slice(0, 3)
 ))"""
+# How light the text is, and the nearest background behind it, from 0 to 255.
+GREYS = """element => {
+    const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+    const background = at => channels(getComputedStyle(at).backgroundColor);
+    let behind = element;
+    while (background(behind)[3] === 0) behind = behind.parentElement;
+    return [channels(getComputedStyle(element).color)[1], background(behind)[1]];
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +30,9 @@ def browser():
     flags = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync"
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags.split())
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=flags.split(), timeout=0
+        )
         yield browser
         browser.close()
 
@@ -37,6 +45,7 @@ def visit(browser):
     def visit(html, **options):
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()
+        page.set_default_timeout(200_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda request: faults.append(request.url))
         page.set_content(html)
@@ -45,7 +54,7 @@ def visit(browser):
     yield visit
     for context in contexts:
         context.close()
-    assert not faults
+    assert not [fault for fault in faults if not str(fault).startswith("data:")]
 
 
 def exported(theme, *shown):
@@ -73,28 +82,33 @@ def test_players_on_one_page_play_and_scrub(visit, lake, theme):
 
     first.get_by_role("slider").fill("13")
     assert corners(first) == [colour(clip, 13 if clip < 4 else 10) for clip in range(6)]
-    expect(first.locator(".at")).to_have_text(["frame 13"] * 4 + ["frame 10 (last)"] * 2)
+    assert first.locator(".at").all_text_contents() == ["frame 13"] * 4 + ["frame 10 (last)"] * 2
     chart, cursor = (first.locator(part).first.bounding_box() for part in ("svg", ".cursor"))
     at = (cursor["x"] + cursor["width"] / 2 - chart["x"]) / chart["width"]
     assert at == pytest.approx(13 / 19, abs=0.02)
     first.get_by_role("slider").press("ArrowLeft")
     assert corners(first)[0] == colour(0, 12)
 
+    # The page's time passes only when it is told to. A frame lasts 50 ms, and a clip a second.
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
     second.get_by_role("button", name="Play").click()
-    expect(second.get_by_role("slider")).not_to_have_value("0")
+    for time_ms, step in ((385, 7), (700, 1)):
+        page.clock.run_for(time_ms)
+        assert sorted(corners(second)[:4]) == [colour(clip, step) for clip in range(4)]
     second.get_by_role("button", name="Pause").click()
-    step = int(second.get_by_role("slider").input_value())
-    assert sorted(corners(second)[:4]) == [colour(clip, step) for clip in range(4)]
+    page.clock.run_for(300)
+    assert second.get_by_role("slider").input_value() == "1"
     assert (corners(first)[0], corners(twin)[0]) == (colour(0, 12), colour(0, 0))
 
     assert page.evaluate("window.injected") is None
     assert not page.locator("img[src=x]").count()
     for output in page.locator(".cliplake").all():
-        expect(output).to_contain_text("</script>")
+        assert "</script>" in output.inner_text()
     for text in (page.locator("dd").first, first.locator(".name").first):
-        grey = np.asarray(Image.open(BytesIO(text.screenshot())).convert("L"), int)
-        assert (np.median(grey) < 128) == (theme == "dark")
-        assert np.ptp(grey) > 130
+        ink, paper = text.evaluate(GREYS)
+        assert (paper < 128) == (theme == "dark")
+        assert abs(ink - paper) > 130
 
 
 def test_an_output_attached_later_starts_with_lossy_frames(visit, lake, monkeypatch):

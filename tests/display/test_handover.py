@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from IPython.core.completer import IPCompleter, provisionalcompleter
 
 from cliplake.errors import DamageError, ShapeError, TooLargeError
 from cliplake.query import adapters, lazy
 from cliplake.query.gather import StreamItems
+from tests.display.ipython import run_cells
 from tests.display.lakes import video
 
 VIDEOS = np.stack([video(clip, 20) for clip in range(4)])
@@ -65,22 +65,15 @@ def test_tables_pass_through_arrow(toy_lake):
         assert sorted(connection.sql("select sample_id, start from windows").fetchall()) == expected
 
 
-def test_stream_names_complete(toy_lake):
-    from IPython.core.interactiveshell import InteractiveShell
-    from traitlets.config import Config
-
-    shell = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
-    selection = toy_lake.select()
-    names = {"sel": selection, "futures": selection.futures}
-    names["pairs"] = selection.matched("family_id")
-    completer = IPCompleter(shell, names, use_jedi=False)
-    for line, name in (
-        ('sel["seg', "segmentation"),
-        ('pairs["dep', "depth"),
-        ('futures["v', "velocity"),
-    ):
-        with provisionalcompleter():
-            assert name in [found.text for found in completer.completions(line, len(line))]
+def test_stream_names_complete(toy_lake, tmp_path):
+    names = f"""import cliplake
+sel = cliplake.open({toy_lake.location!r}).select()
+pairs, futures = sel.matched("family_id"), sel.futures"""
+    lines = {'sel["seg': "segmentation", 'pairs["dep': "depth", 'futures["v': "velocity"}
+    cells = [f"get_ipython().Completer.complete(line_buffer={line!r})[1]" for line in lines]
+    shown, _ = run_cells([names, *cells], tmp_path)
+    for forms, name in zip(shown, lines.values(), strict=True):
+        assert name in forms["text/plain"]
 
 
 def test_a_read_past_memory_is_refused_before_it_starts(toy_lake):

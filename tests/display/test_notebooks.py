@@ -2,9 +2,8 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from jupyter_client import AsyncKernelManager
-from jupyter_client.kernelspec import KernelSpecManager
-from nbclient import NotebookClient
+
+from tests.display.ipython import run_cells
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
@@ -19,15 +18,10 @@ def test_notebooks_are_stored_without_outputs_and_say_that_their_data_is_generat
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook_runs(path, tmp_path, monkeypatch):
+def test_notebook_runs(path, tmp_path):
     """Its cells assert what its text claims."""
-    notebook = nbformat.read(path, 4)
-    for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR"):
-        monkeypatch.setenv(name, str(tmp_path / "jupyter"))
-    # With no installed kernel to find, this interpreter's own is used.
-    specs = KernelSpecManager(kernel_dirs=[])
-    kernel = AsyncKernelManager(ip="127.0.0.1", kernel_name="python3", kernel_spec_manager=specs)
-    NotebookClient(notebook, km=kernel, timeout=150).execute(cwd=str(tmp_path), cleanup_kc=True)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("<canvas" in output.get("data", {}).get("text/html", "") for output in outputs)
-    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    shown, printed = run_cells(cells, tmp_path)
+    assert any("<canvas" in forms.get("text/html", "") for forms in shown)
+    assert "Warning" not in printed
+    assert "Traceback" not in printed  # IPython only prints an error in a repr
