@@ -24,7 +24,7 @@ from cliplake.query.memory import require_memory
 from cliplake.storage import buffers
 
 if TYPE_CHECKING:
-    from cliplake.query.display import Figure
+    from cliplake.query.display.figure import Figure
 
 # A larger read goes in pieces, to show progress and to bound its row numbers.
 _PIECE_BYTES = 1 << 30
@@ -173,7 +173,7 @@ class LazyArray:
 
     def show(self, **options: Any) -> "Figure":
         """A contact sheet and a player; docs/notebooks.md lists the options."""
-        from cliplake.query.display import show_array
+        from cliplake.query.display.show import show_array
 
         return show_array(self, **options)
 

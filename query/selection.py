@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from cliplake.catalog.estimate import Estimate
     from cliplake.query.analysis.matched import Matched, Vary
     from cliplake.query.analysis.scores import Scores
-    from cliplake.query.display import Figure
+    from cliplake.query.display.figure import Figure
     from cliplake.query.lake import Lake
     from cliplake.query.training.dataset import Dataset
     from cliplake.query.training.sampler import Sampler
@@ -350,7 +350,7 @@ class Selection:
 
     def show(self, stream: Names = "rgb", **options: Any) -> "Figure":
         """A contact sheet and a player; docs/notebooks.md lists the options."""
-        from cliplake.query.display import show_selection
+        from cliplake.query.display.show import show_selection
 
         return show_selection(self, stream, **options)
 

@@ -27,7 +27,7 @@ from cliplake.query.memory import require_memory
 from cliplake.query.table import FRAME_COLUMNS
 
 if TYPE_CHECKING:
-    from cliplake.query.display import Figure
+    from cliplake.query.display.figure import Figure
     from cliplake.query.selection import Selection
 
 Vary = str | Sequence[str] | Mapping[str, Sequence[Any]] | None
@@ -129,7 +129,7 @@ class Matched:
 
     def show(self, stream: Names = "rgb", **options: Any) -> "Figure":
         """The variants side by side; docs/notebooks.md lists the options."""
-        from cliplake.query.display import show_matched
+        from cliplake.query.display.show import show_matched
 
         return show_matched(self, stream, **options)
 
