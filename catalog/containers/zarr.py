@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import zarr
-from numcodecs import blosc
 from numpy.typing import NDArray
+from zarr.storage import StorePath
 
 from cliplake.catalog.containers.container import (
     Container,
@@ -20,22 +20,17 @@ from cliplake.catalog.containers.container import (
     row_range,
 )
 from cliplake.catalog.containers.json import check_length
+from cliplake.catalog.containers.zarr_codecs import bounded, most_bytes, unsafe_codecs
 from cliplake.catalog.containers.zarr_store import FilesStore
 from cliplake.catalog.files import Files, explained, limits
 from cliplake.catalog.files.paths import join, normal_form
-from cliplake.errors import SourceError, import_extra
+from cliplake.errors import SourceError
 
 MAX_SLAB_BYTES = 2**28
 _METADATA = ("zarr.json", ".zarray")
-# Codecs that turn bytes into numbers and nothing else. Others, such as pickle, can run code.
-_NUMERIC_CODECS = {
-    *("blosc", "bz2", "gzip", "lz4", "lzma", "pcodec", "zfpy", "zlib", "zstd"),
-    *("adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3"),
-    *("astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"),
-    *("bytes", "cast_value", "scale_offset", "sharding_indexed", "transpose"),
-}
-_IMAGE_CODECS = {
-    f"imagecodecs_{name}" for name in ("avif", "jpeg", "jpeg2k", "jpegls", "jpegxl", "png", "webp")
+_NO_CODECS: dict[int, dict[str, Any]] = {
+    2: {"compressor": None, "filters": None},
+    3: {"codecs": [{"name": "bytes", "configuration": {"endian": "little"}}]},
 }
 
 
@@ -45,28 +40,24 @@ class _Array:
     def __init__(self, files: Files, folder: str, text: bytes, metadata: dict[str, Any]) -> None:
         self._where = files.describe(folder)
         self._first, self._slab = 0, np.empty(0)
-        codecs = set(_codecs(metadata))
-        self._refused = sorted(codecs - _NUMERIC_CODECS - _IMAGE_CODECS)
+        self._refused = unsafe_codecs(metadata)
         if self._refused:
             self.header = Header(np.dtype(object), tuple(map(int, metadata["shape"])))
             return
-        for codec in codecs & _IMAGE_CODECS:
-            adapters = import_extra("imagecodecs.numcodecs", extra="images")
-            adapters.register_codecs([codec], verbose=False)
-        store = FilesStore(files, folder)
-        self._array = zarr.open_array(store, mode="r", zarr_format=metadata["zarr_format"])
-        self.header = Header(self._array.dtype, self._array.shape)
-        outermost = {
-            "compressor": metadata.get("compressor"),
-            "codecs": metadata.get("codecs", [])[-1:],
-        }
-        store.is_blosc = next(_codecs(outermost), None) == "blosc"
-        store.must_exist = self._has_every_chunk(text, metadata)
-        self._store, self._folder = store, folder
+        self._store = FilesStore(files, folder)
+        place = StorePath(self._store)
+        bare = zarr.Array.from_dict(place, metadata | _NO_CODECS[metadata["zarr_format"]])
+        self.header = Header(bare.dtype, bare.shape)
+        stored = (bare.chunks, self.header.dtype.itemsize)
+        safe = bounded(metadata, *stored)
+        self._array = zarr.Array.from_dict(place, safe)
+        self._store.must_exist = self._has_every_chunk(text, metadata)
+        self._store.most_bytes = math.inf if self._array.shards else most_bytes(metadata, *stored)
+        self._compressor: Any = safe.get("compressor")
         # Replay buffers are nearly always like this.
         self._has_plain_chunks = (
             (metadata["zarr_format"], metadata.get("order")) == (2, "C")
-            and store.is_blosc
+            and (metadata.get("compressor") or {}).get("id") == "blosc"
             and not metadata.get("filters")
             and self._array.chunks[1:] == self._array.shape[1:]
             and self.header.dtype.kind in "biuf"
@@ -140,26 +131,11 @@ class _Array:
         slab = np.empty((len(starts), *self._array.chunks), self.header.dtype)
         for start, target in zip(starts, slab, strict=True):
             key = self._array.metadata.encode_chunk_key((start // step, *[0] * (slab.ndim - 2)))
-            content = self._store.read(join(self._folder, key), None)
-            if content is not None and int.from_bytes(content[4:8], "little") == target.nbytes:
-                blosc.decompress(content, target)
-            else:  # absent, or of another size: zarr-python fills it in, or raises
-                rows = np.asarray(self._array[start : start + step])
-                target[: len(rows)] = rows
+            if (content := self._store.read(key, None)) is not None:
+                self._compressor.decode(content, target)
+            else:
+                target[...] = self._array.fill_value
         return slab.reshape(-1, *self._array.shape[1:])[: stop - first]
-
-
-def _codecs(metadata: Mapping[str, Any]) -> Iterator[str]:
-    for codec in (metadata.get("compressor"), *(metadata.get("filters") or ())):
-        if codec:
-            yield codec["id"]
-    for codec in (*metadata.get("codecs", ()), *metadata.get("index_codecs", ())):
-        named: dict[str, Any] = {"name": codec} if isinstance(codec, str) else codec
-        configuration = named.get("configuration", {})
-        yield named["name"].removeprefix("numcodecs.")
-        yield from _codecs(configuration)
-        if "id" in configuration:  # numcodecs goes by this, whatever the name says
-            yield configuration["id"]
 
 
 class _Zarr:

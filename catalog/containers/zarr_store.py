@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import math
 from collections.abc import AsyncIterator, Iterable
 
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
@@ -20,7 +21,7 @@ class FilesStore(Store):
         super().__init__(read_only=True)
         self._files, self._folder = files, folder
         self.must_exist = False  # zarr-python reads an absent chunk as the fill value
-        self.is_blosc = False
+        self.most_bytes = math.inf  # of a file that is read whole
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -28,12 +29,11 @@ class FilesStore(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        if key == ".zattrs":
-            return None
-        content = await asyncio.to_thread(self.read, join(self._folder, key), byte_range)
+        content = await asyncio.to_thread(self.read, key, byte_range)
         return None if content is None else prototype.buffer.from_bytes(content)
 
-    def read(self, path: str, byte_range: ByteRequest | None) -> bytes | None:
+    def read(self, key: str, byte_range: ByteRequest | None) -> bytes | None:
+        path = join(self._folder, key)
         info = self._files.stat(path)
         if info is None:
             if not self.must_exist:
@@ -46,11 +46,12 @@ class FilesStore(Store):
         if info.size_bytes < 200 and (cause := stand_in(self._files, path)):
             raise SourceError(f"{self._files.describe(path)}: {cause}")
         if byte_range is None:
-            content = self._files.read(path)
-            # Blosc trusts the length in its header, and reads on past a chunk that is cut off.
-            if self.is_blosc and int.from_bytes(content[12:16], "little") != len(content):
-                raise SourceError(f"{self._files.describe(path)}: cut off; copy the source again")
-            return content
+            if info.size_bytes > self.most_bytes:
+                raise SourceError(
+                    f"{self._files.describe(path)}: far larger than a chunk of this array; "
+                    "check that the array's metadata belongs to its chunks"
+                )
+            return self._files.read(path)
         if isinstance(byte_range, RangeByteRequest):
             start, stop = byte_range.start, byte_range.end
         elif isinstance(byte_range, OffsetByteRequest):

@@ -3,6 +3,7 @@ import pickle
 import shutil
 from collections import Counter
 
+import numcodecs
 import numpy as np
 import pytest
 import zarr
@@ -52,12 +53,14 @@ def test_groups_read_from_folders_and_zip_files(tmp_path, zarr_format, sharded):
 
 def test_consecutive_episodes_decode_each_chunk_once(tmp_path, monkeypatch):
     reads, read_chunk = Counter(), FilesStore.read
-    monkeypatch.setattr(FilesStore, "read", lambda *a: reads.update([a[1]]) or read_chunk(*a))
+    monkeypatch.setattr(
+        FilesStore, "read", lambda *a: reads.update([(a[0]._folder, a[1])]) or read_chunk(*a)
+    )
     with open_container(open_files(write_group(tmp_path)), ".") as group:
         for start, stop in [(0, 7), (7, 9), (9, 9), (9, 23)]:
             for key in ("data/img", "data/mask"):
                 assert_same(joined(group.read(key, start, stop)), ARRAYS[key][start:stop])
-    assert [count for path, count in reads.items() if "img/c/" in path] == [1] * 5
+    assert [count for (at, _), count in reads.items() if at == "data/img"] == [1] * 5
 
 
 def test_a_chunk_longer_than_memory_allows_is_read_in_parts(tmp_path, monkeypatch):
@@ -99,7 +102,7 @@ def test_a_pickle_codec_is_never_run(tmp_path, monkeypatch, place):
         metadata["codecs"][0]["configuration"]["codecs"][1] = {"name": name, "configuration": codec}
     path.write_text(json.dumps(metadata))
     monkeypatch.setattr(pickle, "loads", lambda *args: pytest.fail("unpickled"))
-    with pytest.raises(SourceError, match="data/img: its codec 'pickle' is never run"):
+    with pytest.raises(SourceError, match=r"data/img: its codec 'pickle.*' is never run"):
         read_all(tmp_path, ".")
     assert_same(read(tmp_path, ".", "data/mask"), ARRAYS["data/mask"])
 
@@ -116,6 +119,9 @@ def test_image_codecs_of_replay_buffers_decode(tmp_path):
     chunks = {f"{n}.0.0.0": imagecodecs.jpeg2k_encode(frame) for n, frame in enumerate(frames)}
     write_tree(tmp_path, {".zarray": json.dumps(metadata).encode(), **chunks})
     assert_same(read(tmp_path, "."), frames)
+    (tmp_path / "1.0.0.0").write_bytes(imagecodecs.jpeg2k_encode(np.zeros((900, 900, 3), "u1")))
+    with pytest.raises(SourceError, match="buffer is smaller"):
+        read(tmp_path, ".")
 
 
 @pytest.mark.parametrize("sharded", [False, True])
@@ -135,5 +141,56 @@ def test_a_cut_off_blosc_chunk_raises(tmp_path, zarr_format):
     assert_same(read(tmp_path, "."), noise)
     path = tmp_path / ("0.0" if zarr_format == 2 else "c/0/0")
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(SourceError, match=r"0.0: cut off"):
+    with pytest.raises(SourceError, match=r"not as long as its header says.*cut off"):
         read(tmp_path, ".")
+
+
+def write_array(folder, form, codec, chunk):
+    """One chunk of 4,000 bytes, which is stored as `chunk`."""
+    settings = {key: value for key, value in codec.get_config().items() if key != "id"}
+    codecs = [{"name": "bytes"}, {"name": f"numcodecs.{codec.codec_id}", "configuration": settings}]
+    if form == "sharded":
+        index = [{"name": "bytes", "configuration": {"endian": "little"}}]
+        inner = {"chunk_shape": [4000], "codecs": codecs, "index_codecs": index}
+        codecs = [{"name": "sharding_indexed", "configuration": inner}]
+        chunk += np.array([0, len(chunk)], "<u8").tobytes()
+    zarr.create_array(folder, shape=(4000,), dtype="u1", zarr_format=2 if "v2" in form else 3)
+    path = folder / (".zarray" if "v2" in form else "zarr.json")
+    changes = {
+        "v2": {"compressor": codec.get_config()},
+        "v2 filter": {"compressor": None, "filters": [codec.get_config()]},
+    }
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | changes.get(form, {"codecs": codecs}))
+    )
+    return write_tree(folder, {"0" if "v2" in form else "c/0": chunk})
+
+
+@pytest.mark.parametrize("form", ["v2", "v2 filter", "v3", "sharded"])
+@pytest.mark.parametrize("name", ["blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd"])
+def test_a_chunk_inflates_to_its_size_and_no_further(tmp_path, form, name):
+    codec = numcodecs.get_codec({"id": name})
+    values = np.random.default_rng(0).integers(0, 9, 4000, np.uint8)
+    whole = bytes(codec.encode(values))
+    assert_same(read(write_array(tmp_path / "a", form, codec, whole), "."), values)
+    with pytest.raises(SourceError, match="inflates far past"):
+        read(write_array(tmp_path / "b", form, codec, bytes(codec.encode(bytes(10**6)))), ".")
+    with pytest.raises(SourceError, match="cut off"):
+        read(write_array(tmp_path / "c", form, codec, whole[:-9]), ".")
+
+
+def test_values_that_are_stored_in_a_wider_type(tmp_path):
+    values = np.random.default_rng(0).integers(0, 255, 10**5, np.uint8)
+    filters = [numcodecs.AsType("<f8", "u1")]
+    zarr.create_array(tmp_path, data=values, chunks=values.shape, zarr_format=2, filters=filters)
+    assert_same(read(tmp_path, "."), values)
+
+
+def test_an_absent_blosc_chunk_is_the_fill_value(tmp_path):
+    values = np.array([7, 7, 7, 1, 2], "<i4")
+    blosc = {"id": "blosc"}
+    zarr.create_array(
+        tmp_path, data=values, chunks=(2,), zarr_format=2, compressors=blosc, fill_value=7
+    )
+    assert not (tmp_path / "0").exists()
+    assert_same(read(tmp_path, "."), values)
