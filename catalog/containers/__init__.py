@@ -5,13 +5,14 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.catalog.containers.container import BLOCK_BYTES, Container, Header
+from cliplake.catalog.containers.container import Container, Header
 from cliplake.catalog.files import Files, explained
 from cliplake.errors import SourceError
 
-__all__ = ["BLOCK_BYTES", "Container", "Header", "kind_of", "open_container"]
+__all__ = ["Container", "Header", "kind_of", "open_container", "read_array", "read_headers"]
 
 SUFFIXES = {
     "npy": (".npy",),
@@ -23,7 +24,7 @@ SUFFIXES = {
     "video": (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"),
     "parquet": (".parquet",),
 }
-_PICKLES = (".pkl", ".pickle", ".pyd", ".pt", ".pth", ".ckpt", ".joblib")
+PICKLES = (".pkl", ".pickle", ".pyd", ".pt", ".pth", ".ckpt", ".joblib")
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -43,6 +44,19 @@ def open_container(files: Files, path: str) -> Iterator[Container]:
         yield _Explained(container, files, path)
 
 
+def read_headers(files: Files, path: str) -> Mapping[str, Header]:
+    with open_container(files, path) as container:
+        return container.headers()
+
+
+def read_array(
+    container: Container, key: str = "", start: int | None = None, stop: int | None = None
+) -> NDArray[Any]:
+    """A small array, in one piece."""
+    blocks = list(container.read(key, start, stop))
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
 def _kind(files: Files, path: str) -> str:
     if kind := kind_of(path) or ("images" if "*" in path else None):
         return kind
@@ -57,7 +71,7 @@ def _kind(files: Files, path: str) -> str:
         raise files.absent(path)
     if path.lower().endswith(".zip"):
         return "zarr"
-    if path.lower().endswith(_PICKLES):
+    if path.lower().endswith(PICKLES):
         raise SourceError(
             f"{files.describe(path)}: a pickle, which is never loaded because it could run code; "
             "save its arrays as NPZ"

@@ -16,7 +16,7 @@ BLOCK_BYTES = 2**25
 
 class Header(NamedTuple):
     dtype: np.dtype[Any]
-    shape: tuple[Any, ...]  # ints, but the first is None where only decoding tells (video)
+    shape: tuple[int, ...]
 
 
 class Container(Protocol):
@@ -46,7 +46,7 @@ def look_up(items: Mapping[str, T], key: str, where: str) -> T:
 
 def check_size(header: Header, where: str) -> Header:
     """Refuse an array past the limits, before anything is allocated for it."""
-    sizes = [max(size or 0, 1) for size in header.shape] or [1]
+    sizes = [max(size, 1) for size in header.shape] or [1]
     row_bytes = math.prod(sizes[1:]) * max(header.dtype.itemsize, 1)
     remedy = f"if the shape {header.shape} is right, split the array"
     limits.check_limit(where, "array bytes", sizes[0] * row_bytes, limits.MAX_ARRAY_BYTES, remedy)

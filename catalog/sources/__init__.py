@@ -6,6 +6,7 @@ from typing import Protocol, cast
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.records import Records
+from cliplake.catalog.sources.array_files import UNDECIDED
 from cliplake.errors import RecipeError, SourceError
 
 # Detection tries these in order, so the particular come before the general.
@@ -40,6 +41,17 @@ def source_for(layout: str) -> Source:
 
 
 def detect(files: Files) -> Recipe:
+    """The drafted recipe, provided that it leaves nothing for the user to decide."""
+    recipe = draft(files)
+    for note in (note for note in recipe.notes if note.startswith(UNDECIDED)):
+        raise SourceError(
+            f"{files.location}: {note.removeprefix(UNDECIDED)} `cliplake inspect` prints a recipe "
+            "to edit and pass back"
+        )
+    return recipe
+
+
+def draft(files: Files) -> Recipe:
     for layout in LAYOUTS:
         if recipe := source_for(layout).detect(files):
             return recipe

@@ -1,12 +1,14 @@
 """What Dreamer and DrQ-v2 do differently from other writers of episode NPZ files."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from cliplake.catalog.containers import open_container
+from cliplake.catalog.containers import kind_of, open_container, read_array
 from cliplake.catalog.files import Files
+from cliplake.catalog.recipe import Stream
+from cliplake.catalog.sources.array_files import Probes
 from cliplake.catalog.sources.few import spread
 from cliplake.errors import SourceError
 
@@ -24,21 +26,25 @@ def refuse_replay_chunks(files: Files) -> None:
         )
 
 
-def actions_come_late(files: Files, paths: Sequence[str]) -> tuple[bool, str | None]:
-    """Whether row t holds the action that led *to* frame t, and a note on the finding."""
+def late_actions(
+    files: Files, probes: Probes, where: Stream, notes: list[str]
+) -> dict[str, Stream]:
+    """A stream `action`, where the files show that row t holds the action that led *to* frame t."""
+    paths = [path for path in probes if "action" in probes[path] and kind_of(path) == "npz"]
     evidence = [_evidence(files, path) for path in spread(paths, _PROBES)]
     padded = [has_dummy for has_dummy, _ in evidence]
     if all(padded) and any(acts for _, acts in evidence):
-        return True, (
+        notes.append(
             "Row 0 of action is a dummy, as Dreamer and DrQ-v2 write it, so first_frame = -1 "
             "puts each action on the frame that it leads from."
         )
+        return {"action": replace(where, key="action", first_frame=-1, optional=True)}
     if any(padded):
-        return False, (
+        notes.append(
             "Check: row 0 of action looks like a dummy in some files only, so actions are left "
             "as they are. If row t led to frame t, add a stream action with first_frame = -1."
         )
-    return False, None
+    return {}
 
 
 def _evidence(files: Files, path: str) -> tuple[bool, bool]:
@@ -55,9 +61,7 @@ def _evidence(files: Files, path: str) -> tuple[bool, bool]:
         by_name = bool(named and int(named[1]) in (shape[0], shape[0] - 1))
         if not (by_name or {"discount", "is_first"} & headers.keys()):
             return False, False
-        action, reward = (
-            np.nan_to_num(np.concatenate(list(container.read(key)))) for key in ("action", "reward")
-        )
+        action, reward = (np.nan_to_num(read_array(container, key)) for key in ("action", "reward"))
     has_dummy = not action[0].any() and not reward[0].any()
     if action[0].size == 1 and action.dtype.kind != "f":
         # Action 0 of a discrete space is a real one, so only Dreamer's own keys are evidence.

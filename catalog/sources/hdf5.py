@@ -3,26 +3,24 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from cliplake.catalog.containers import Header, hdf5, kind_of
+from cliplake.catalog.containers import Header, hdf5, kind_of, read_array
 from cliplake.catalog.files import Files, natural_key
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
 from cliplake.catalog.sources.few import listed, spread
-from cliplake.catalog.sources.names import folder_of, split_of
-from cliplake.catalog.sources.sidecars import as_number
-from cliplake.catalog.sources.streams import every_array, video_keys
+from cliplake.catalog.sources.names import chosen_names, folder_of, split_of
+from cliplake.catalog.sources.sidecars import Row, as_number, finished
+from cliplake.catalog.sources.videos import every_array, video_keys
 from cliplake.errors import SourceError
 
-Row = dict[str, Any]
 _PROBED_FILES, _PROBED_EPISODES = 32, 4
 _EPISODE_TABLE = ("ep_len", "ep_offset")
 _HIDDEN = ("h5_file", "h5_group", "first_row", "end_row")
@@ -43,7 +41,7 @@ class _File:
         return sorted(names, key=natural_key)
 
     def whole(self, key: str) -> NDArray[Any]:
-        return np.concatenate([np.ravel(block) for block in self.h5.read(key)])
+        return read_array(self.h5, key).ravel()
 
     def sidecar(self, path: str) -> Row:
         document = read_json(self.files, path) if self.files.stat(path) else None
@@ -66,7 +64,7 @@ class _File:
 def detect(files: Files) -> Recipe | None:
     headers: list[Mapping[str, Header]] = []
     flat: set[bool] = set()
-    for path in spread(_paths(files), _PROBED_FILES):
+    for path in spread(_paths(files.names()), _PROBED_FILES):
         with hdf5.open(files, path) as h5:
             if found := _layout(_File(files, path, h5)):
                 reader, groups = found
@@ -93,8 +91,7 @@ def detect(files: Files) -> Recipe | None:
 
 
 def records(files: Files, recipe: Recipe) -> Records:
-    paths = [name for pattern in recipe.clips.files for name in files.glob(pattern)]
-    paths = paths if recipe.clips.files else _paths(files)
+    paths = _paths(chosen_names(files, recipe))
     rows: list[Row] = []
     notes: list[str] = []
     for path in paths:
@@ -111,13 +108,12 @@ def records(files: Files, recipe: Recipe) -> Records:
                 rows.append({**row, "sample_id": sample_id, "file": path, "h5_file": path})
     if not rows:
         raise SourceError(f"{files.location}: no HDF5 file holds an episode; check the recording")
-    table = from_rows(rows, [files.describe(row["file"]) for row in rows])
-    hidden = tuple(name for name in _HIDDEN if name in table.table.column_names)
-    return Records(table.table, table.locate, hidden, (*table.notes, *notes))
+    origins = [files.describe(row["file"]) for row in rows]
+    return finished(from_rows(rows, origins), hidden=_HIDDEN, notes=notes)
 
 
-def _paths(files: Files) -> list[str]:
-    return [name for name in files.names() if kind_of(name) == "hdf5"]
+def _paths(names: Iterable[str]) -> list[str]:
+    return [name for name in names if kind_of(name) == "hdf5"]
 
 
 def _layout(file: _File) -> tuple[Callable[[_File, list[str]], Iterator[Row]], list[str]] | None:
@@ -133,7 +129,7 @@ def _layout(file: _File) -> tuple[Callable[[_File, list[str]], Iterator[Row]], l
 
 def _frame_count(headers: Mapping[str, Header]) -> int:
     """The rows of the observations, which are one more than the actions' in some layouts."""
-    lengths = {key: header.shape[0] or 0 for key, header in headers.items() if header.shape}
+    lengths = {key: header.shape[0] for key, header in headers.items() if header.shape}
     if not lengths:
         return 0
     steps = lengths.get("actions", Counter(lengths.values()).most_common(1)[0][0])
@@ -200,7 +196,7 @@ def _minari(file: _File, groups: list[str]) -> Iterator[Row]:
 
 def _step_keys(headers: Mapping[str, Header]) -> list[str]:
     """The arrays of a flat file that have a row for each step."""
-    lengths = {key: one.shape[0] or 0 for key, one in headers.items() if one.shape}
+    lengths = {key: one.shape[0] for key, one in headers.items() if one.shape}
     episode_count = lengths.get("ep_len", 0)
     steps = {key: rows for key, rows in lengths.items() if key not in _EPISODE_TABLE}
     longest = max(steps.values(), default=0)
@@ -220,7 +216,7 @@ def _flat(file: _File, groups: list[str]) -> Iterator[Row]:
     step_keys = _step_keys(headers)
     end = int((offsets + lengths).max(initial=0))
     for key in step_keys:
-        if (headers[key].shape[0] or 0) < end:
+        if headers[key].shape[0] < end:
             raise SourceError(
                 f"{where}: {key} has {headers[key].shape[0]} rows, but the episodes end at {end}; "
                 "the recording probably stopped early, so write the file again"

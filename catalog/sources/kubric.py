@@ -23,6 +23,7 @@ from cliplake.catalog.sources.names import (
     split_of,
 )
 from cliplake.catalog.sources.sidecars import Row, finished, merged, read_object, with_event_fields
+from cliplake.catalog.sources.splits import listed_splits
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
@@ -116,12 +117,15 @@ def records(files: Files, recipe: Recipe) -> Records:
     scenes = {folder: scene for folder, scene in scenes.items() if folder in chosen}
     # A worker writes metadata.json after its images. Some workers never write one.
     complete = _holding(files, scenes, "metadata.json") or list(scenes)
-    notes = []
+    notes: list[str] = []
     if unfinished := sorted(scenes.keys() - complete):
         notes.append(f"left out as unfinished, having no metadata.json: {listed(unfinished)}")
+    named = listed_splits(files, [[folder_name(files, folder)] for folder in complete], notes)
+    splits = dict(zip(complete, named or (), strict=False))
 
     def read(folder: str) -> list[Row]:
-        return [dict.fromkeys(hidden) | _scene(files, folder, scenes[folder])]
+        row = dict.fromkeys(hidden) | _scene(files, folder, scenes[folder])
+        return [row | {"split": splits.get(folder) or row["split"]}]
 
     def locate(folder: str, _: int) -> str:
         return files.describe(folder)

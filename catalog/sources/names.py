@@ -46,7 +46,8 @@ def folder_name(files: Files, folder: str) -> str:
 
 def chosen_names(files: Files, recipe: Recipe) -> list[str]:
     """The files that the recipe's `files` match; without any, all of them."""
-    return [name for pattern in recipe.clips.files or ["**"] for name in files.glob(pattern)]
+    matched = (name for pattern in recipe.clips.files for name in files.glob(pattern))
+    return list(dict.fromkeys(matched) if recipe.clips.files else files.names())
 
 
 def has_manifest(files: Files) -> bool:

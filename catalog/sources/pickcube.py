@@ -3,7 +3,7 @@
 import re
 from typing import Any, TypedDict
 
-from cliplake.catalog.containers import open_container
+from cliplake.catalog.containers import read_headers
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, peek_document, read_json
@@ -39,10 +39,10 @@ class _Camera(TypedDict):
 def detect(files: Files) -> Recipe | None:
     if _has_index(files):
         clips = _listed_clips(peek_document(files, _INDEX))
-    elif clips := _named_clips(files):
-        with open_container(files, clips[0]["path"]) as container:
-            if not {"frames", "meta"} <= container.headers().keys():
-                return None
+    else:
+        clips = _named_clips(files)
+        if clips and not {"frames", "meta"} <= read_headers(files, clips[0]["path"]).keys():
+            return None
     if not clips:
         return None
     fields = [clip for clip in clips if isinstance(clip, dict)]

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from cliplake.catalog.containers import open_container
+from cliplake.catalog.containers import open_container, read_array
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows
 from cliplake.catalog.sources.names import split_of
-from cliplake.catalog.sources.streams import every_array, video_keys
+from cliplake.catalog.sources.sidecars import Row, finished
+from cliplake.catalog.sources.videos import every_array, video_keys
 from cliplake.errors import SourceError
 
 _ENDS = re.compile(r"(?:(.*)/)?meta/episode_ends/(?:\.zarray|zarr\.json)")
@@ -40,7 +40,7 @@ def records(files: Files, recipe: Recipe) -> Records:
     buffers = _buffers(files)
     if not buffers:
         raise SourceError(f"{files.location}: has no meta/episode_ends; point at the .zarr folder")
-    rows: list[dict[str, Any]] = []
+    rows: list[Row] = []
     origins: list[str] = []
     notes: list[str] = []
     for buffer in buffers:
@@ -52,10 +52,8 @@ def records(files: Files, recipe: Recipe) -> Records:
                 row.setdefault("split", split_of(stem))
             rows.append(row)
             origins.append(files.describe(buffer))
-    table = from_rows(rows, origins)
-    return Records(
-        table.table, table.locate, ("buffer", "first_row", "end_row"), (*table.notes, *notes)
-    )
+    hidden = ("buffer", "first_row", "end_row")
+    return finished(from_rows(rows, origins), hidden=hidden, notes=notes)
 
 
 def _buffers(files: Files) -> list[str]:
@@ -69,10 +67,10 @@ def _buffers(files: Files) -> list[str]:
     return list(dict.fromkeys(buffers))
 
 
-def _episodes(files: Files, buffer: str, notes: list[str]) -> Iterator[dict[str, Any]]:
+def _episodes(files: Files, buffer: str, notes: list[str]) -> Iterator[Row]:
     where = files.describe(buffer)
     with open_container(files, buffer) as container:
-        ends = np.concatenate([np.ravel(block) for block in container.read("meta/episode_ends")])
+        ends = read_array(container, "meta/episode_ends").ravel()
         if ends.dtype.kind not in "iu" or not len(ends):
             raise SourceError(
                 f"{where}: meta/episode_ends holds no whole numbers; the buffer is probably "
@@ -85,7 +83,7 @@ def _episodes(files: Files, buffer: str, notes: list[str]) -> Iterator[dict[str,
                 "the running total of the lengths"
             )
         for key, header in container.headers("data").items():
-            row_count = (header.shape[0] or 0) if header.shape else 0
+            row_count = header.shape[0] if header.shape else 0
             if row_count < bounds[-1]:
                 raise SourceError(
                     f"{where}: data/{key} has {row_count} rows, but the last episode ends at "
@@ -95,7 +93,7 @@ def _episodes(files: Files, buffer: str, notes: list[str]) -> Iterator[dict[str,
                 extra = row_count - bounds[-1]
                 notes.append(f"{where}: data/{key} has {extra} rows after the last episode.")
         per_episode = {
-            key: np.concatenate(list(container.read(f"meta/{key}"))).tolist()
+            key: read_array(container, f"meta/{key}").tolist()
             for key, header in container.headers("meta").items()
             if key != "episode_ends"
             and header.shape[:1] == ends.shape

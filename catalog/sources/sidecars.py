@@ -5,11 +5,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from cliplake.catalog.containers import Container
 from cliplake.catalog.files import Files
 from cliplake.catalog.records import Records, read_json
 from cliplake.catalog.sqltext import free_name
@@ -17,6 +14,7 @@ from cliplake.errors import SourceError
 
 T = TypeVar("T")
 Row = dict[str, Any]
+FOLDER_DOCUMENTS = ("metadata", "meta", "info", "config")  # the JSON files of a clip's own folder
 
 
 def read_object(files: Files, path: str, required: object = Row) -> Row:
@@ -46,11 +44,6 @@ def set_apart(fields: Mapping[str, T], ours: Collection[str]) -> dict[str, T]:
     return {f"source_{name}" if name in ours else name: value for name, value in fields.items()}
 
 
-def read_array(container: Container, key: str = "") -> NDArray[Any]:
-    blocks = list(container.read(key))
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-
-
 def merged(own: Row, *others: Mapping[str, Any]) -> Row:
     """All the fields. One whose name is taken by another value becomes `source_<name>`."""
     row = dict(own)
@@ -74,4 +67,6 @@ def with_event_fields(records: Records, example: Row) -> Records:
 
 
 def finished(records: Records, *, hidden: Iterable[str], notes: Iterable[str] = ()) -> Records:
-    return replace(records, hidden=tuple(hidden), notes=(*notes, *records.notes))
+    """With the layout's notes, and those of its columns that only the recipe needs."""
+    present = tuple(name for name in hidden if name in records.table.column_names)
+    return replace(records, hidden=present, notes=(*notes, *records.notes))

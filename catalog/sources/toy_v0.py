@@ -7,14 +7,14 @@ from typing import TypedDict
 
 import xxhash
 
-from cliplake.catalog.containers import open_container
+from cliplake.catalog.containers import open_container, read_array
 from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.few import listed
 from cliplake.catalog.sources.names import chosen_names, folder_name, folder_of, has_manifest
-from cliplake.catalog.sources.sidecars import Row, finished, merged, read_array, read_object
+from cliplake.catalog.sources.sidecars import Row, finished, merged, read_object
 from cliplake.errors import SourceError
 
 _ARCHIVE = re.compile(r"(?:.*/)?([^/]+)\.(?:tar\.gz|tgz|tar)")

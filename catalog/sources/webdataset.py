@@ -8,26 +8,24 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from cliplake.catalog.containers import kind_of, open_container
+from cliplake.catalog.containers import PICKLES, kind_of, read_headers
 from cliplake.catalog.files import Files, explained, limits
-from cliplake.catalog.recipe import Recipe, Stream
+from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows
+from cliplake.catalog.sources.array_files import ArrayFiles, Probes
 from cliplake.catalog.sources.few import listed
 from cliplake.catalog.sources.names import folder_of, split_of
-from cliplake.catalog.sources.sidecars import set_apart
-from cliplake.catalog.sources.streams import (
-    every_array,
+from cliplake.catalog.sources.sidecars import Row, finished, set_apart
+from cliplake.catalog.sources.videos import (
     is_colour,
-    is_video,
     main_first,
-    video_keys,
 )
 from cliplake.catalog.sources.webdataset_names import Sample, group_samples
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
 _SHARDS = (".tar", ".tar.gz", ".tgz")
-_PICKLES = {"pkl", "pickle", "pyd", "pt", "pth", "ckpt", "joblib"}
+_PICKLES = {suffix[1:] for suffix in PICKLES}
 _WHOLE_NUMBERS = {"cls", "cls2", "class", "count", "index", "inx", "id"}
 _TEXTS = {"txt", "text", "transcript", "caption"}
 _DOCUMENTS = {"json", "jsn"}
@@ -39,11 +37,12 @@ class _Scan:
     """Every shard, read once: the path of each array, and the value of each small field."""
 
     def __init__(self, files: Files) -> None:
-        self.rows: list[dict[str, Any]] = []
+        self.rows: list[Row] = []
         self.streams: dict[str, Stream] = {}
         self.pickles: dict[str, str] = {}  # one member of each pickled field
         self.unread: set[str] = set()
-        self._drafted: set[str] = set()
+        self.notes: list[str] = []
+        self._probes: dict[str, Probes] = {}  # the first member of each field of arrays
         for shard in _shards(files):
             with files.archive(shard) as members:
                 for key, sample in group_samples(members.names()).items():
@@ -51,9 +50,10 @@ class _Scan:
                     self.rows.append(row | {"key": key, "shard": shard})
                     if split := split_of(re.sub(r"[-_.]", "/", shard)) or split_of(folder_of(key)):
                         self.rows[-1].setdefault("split", split)
+        self._draft_arrays()
 
-    def _row(self, members: Files, shard: str, sample: Sample) -> dict[str, Any]:
-        row: dict[str, Any] = {}
+    def _row(self, members: Files, shard: str, sample: Sample) -> Row:
+        row: Row = {}
         for field, member in sample.items():
             name = field.removesuffix(".gz")
             suffix = name.rpartition(".")[2].lower()
@@ -66,8 +66,7 @@ class _Scan:
                 # As a pattern, one image reads as a sequence: a clip of one frame.
                 row[_column(field)] = f"{member}*" if is_still else member
                 row[_column(field, "shard")] = shard
-                if field not in self._drafted:
-                    self._drafted.add(field)
+                if field not in self.streams:
                     self._draft(members, field, member, suffix)
             else:
                 self.unread.add(field)
@@ -81,13 +80,20 @@ class _Scan:
         elif kind_of(member) in ("images", "video"):
             self.streams[field] = replace(where, access="student" if is_colour(field) else "oracle")
         else:
-            with open_container(members, member) as container:
-                headers = container.headers()
-            if list(headers) == [""]:
-                seen = is_video("" if field == suffix else field, headers[""])
-                self.streams[field] = replace(where, access="student" if seen else "oracle")
-                return
-            for name, stream in every_array(where, video_keys([headers]), field).items():
+            self.streams[field] = where
+            self._probes[field] = {member: read_headers(members, member)}
+
+    def _draft_arrays(self) -> None:
+        has_video = any(stream.access == "student" for stream in self.streams.values())
+        arrays = ArrayFiles(self._probes, self.notes, has_video=has_video)
+        for field in self._probes:
+            where = self.streams[field]
+            own = arrays.streams(field, where)
+            if arrays.keys(field) == [""]:
+                self.streams[field] = replace(own.get("", where), optional=False)
+                continue
+            self.streams[field] = replace(where, key=EVERY_KEY)
+            for name, stream in own.items():
                 self.streams[f"{field}/{name}" if name in self.streams else name] = stream
 
 
@@ -104,7 +110,7 @@ def detect(files: Files) -> Recipe | None:
     if not scan.streams:
         return None
     videos = main_first(name for name, one in scan.streams.items() if one.access == "student")
-    return Recipe(layout="webdataset", video=videos, streams=scan.streams)
+    return Recipe(layout="webdataset", video=videos, streams=scan.streams, notes=tuple(scan.notes))
 
 
 def records(files: Files, recipe: Recipe) -> Records:
@@ -127,11 +133,9 @@ def records(files: Files, recipe: Recipe) -> Records:
         notes.append(
             f"The fields {listed(sorted(scan.unread))} are of no known kind, and are left out."
         )
-    table = from_rows(rows, [files.describe(row["shard"]) for row in rows])
-    hidden = tuple(
-        name for name in table.table.column_names if name.endswith((":member", ":shard"))
-    )
-    return Records(table.table, table.locate, hidden, (*table.notes, *notes))
+    found = from_rows(rows, [files.describe(row["shard"]) for row in rows])
+    hidden = (name for name in found.table.column_names if name.endswith((":member", ":shard")))
+    return finished(found, hidden=hidden, notes=notes)
 
 
 def _shards(files: Files) -> list[str]:
@@ -142,9 +146,9 @@ def _column(field: str, what: str = "member") -> str:
     return f"{field}:{what}"
 
 
-def _joined(rows: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
+def _joined(rows: list[Row]) -> list[Row] | None:
     """One row a key, where shards hold different fields of it; None where they reuse keys."""
-    by_key: dict[str, dict[str, Any]] = {}
+    by_key: dict[str, Row] = {}
     for row in rows:
         held = by_key.setdefault(row["key"], {})
         if (held.keys() & row.keys()) - {"key", "shard", "split"}:

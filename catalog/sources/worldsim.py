@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.catalog.containers import open_container
+from cliplake.catalog.containers import open_container, read_array, read_headers
 from cliplake.catalog.files import Files
 from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import Clips, Recipe, Stream
@@ -18,7 +18,6 @@ from cliplake.catalog.sources.sidecars import (
     Row,
     finished,
     merged,
-    read_array,
     read_object,
     with_event_fields,
 )
@@ -102,9 +101,8 @@ def _is_split(files: Files, folder: str, arrays: dict[str, str]) -> bool:
     return len(_shape(files, arrays["frames"])) == 5
 
 
-def _shape(files: Files, path: str) -> tuple[int | None, ...]:
-    with open_container(files, path) as container:
-        return container.headers()[""].shape
+def _shape(files: Files, path: str) -> tuple[int, ...]:
+    return read_headers(files, path)[""].shape
 
 
 def _load(files: Files, path: str) -> NDArray[Any]:

@@ -1,11 +1,8 @@
 """LeRobot v2.0, v2.1 and v3.0. Where metadata and files disagree, the files win, with a note."""
 
 import re
-from typing import Any
 
-import numpy as np
-
-from cliplake.catalog.containers import Header, parquet
+from cliplake.catalog.containers import Header, parquet, read_array
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_records
@@ -13,8 +10,8 @@ from cliplake.catalog.sources.few import listed
 from cliplake.catalog.sources.lerobot.dataset import INFO, ROWS, Dataset, Episode, Place
 from cliplake.catalog.sources.lerobot.rows import place_rows
 from cliplake.catalog.sources.lerobot.videos import place_videos
-from cliplake.catalog.sources.sidecars import as_number
-from cliplake.catalog.sources.streams import is_colour, main_first, video_keys
+from cliplake.catalog.sources.sidecars import Row, as_number, finished
+from cliplake.catalog.sources.videos import is_colour, is_video, main_first
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
@@ -34,7 +31,7 @@ def detect(files: Files) -> Recipe | None:
     dataset = Dataset(files)
     headers = _first_headers(dataset)
     pictures = [key for key in headers if dataset.feature(key).get("dtype") == "image"]
-    pictures += [key for key in video_keys([headers]) if key not in pictures]
+    pictures += [key for key, one in headers.items() if is_video(key, one)]
     # A camera that has files leads, and alone: `rgb` must not change camera from clip to clip.
     cameras = [key for key in dataset.cameras if dataset.video_files[key]] or dataset.cameras
     streams = {key: _stream(dataset, key, None) for key in dataset.cameras}
@@ -63,11 +60,9 @@ def records(files: Files, recipe: Recipe) -> Records:
     splits = _splits(dataset, ordered)
     tasks = _tasks(dataset)
     rows = [_row(dataset, episode, splits, tasks) for episode in ordered]
-    table = from_rows(rows, [files.describe(episode.places[ROWS].path) for episode in ordered])
-    parts = (ROWS, *dataset.cameras)
-    hidden = tuple(f"{part}:{field}" for part in parts for field in Place._fields)
-    present = tuple(name for name in hidden if name in table.table.column_names)
-    return Records(table.table, table.locate, present, (*table.notes, *dataset.notes))
+    origins = [files.describe(episode.places[ROWS].path) for episode in ordered]
+    hidden = (f"{part}:{field}" for part in (ROWS, *dataset.cameras) for field in Place._fields)
+    return finished(from_rows(rows, origins), hidden=hidden, notes=dataset.notes)
 
 
 def _first_headers(dataset: Dataset) -> dict[str, Header]:
@@ -97,7 +92,7 @@ def _stream(
     )
 
 
-def _component_names(feature: dict[str, Any], header: Header | None) -> tuple[str, ...]:
+def _component_names(feature: Row, header: Header | None) -> tuple[str, ...]:
     names = feature.get("names")
     if isinstance(names, dict) and len(names) == 1:  # {"motors": [...]}
         (names,) = names.values()
@@ -109,7 +104,7 @@ def _component_names(feature: dict[str, Any], header: Header | None) -> tuple[st
 
 def _episodes(dataset: Dataset) -> dict[int, Episode]:
     files = dataset.files
-    described: list[dict[str, Any]] = []
+    described: list[Row] = []
     for path in files.glob("meta/episodes/**/*.parquet"):
         described += parquet.read_rows(files, path, without=("stats/",))
     if not described and files.stat("meta/episodes.jsonl"):
@@ -171,20 +166,19 @@ def _splits(dataset: Dataset, episodes: list[Episode]) -> dict[str, range]:
 
 
 def _tasks(dataset: Dataset) -> dict[int, str]:
-    rows: list[dict[str, Any]] = []
+    rows: list[Row] = []
     if dataset.files.stat("meta/tasks.parquet"):
         rows = parquet.read_rows(dataset.files, "meta/tasks.parquet")
     elif dataset.files.stat("meta/tasks.jsonl"):
         rows = read_records(dataset.files, ["meta/tasks.jsonl"]).table.to_pylist()
     # Most writers keep the text as an unnamed pandas index.
-    return {
-        row.get("task_index", -1): row.get("task", row.get("__index_level_0__", "")) for row in rows
-    }
+    texts = (row.get("task") or row.get("__index_level_0__") or "" for row in rows)
+    return {row.get("task_index", -1): text for row, text in zip(rows, texts, strict=True)}
 
 
 def _row(
     dataset: Dataset, episode: Episode, splits: dict[str, range], tasks: dict[int, str]
-) -> dict[str, Any]:
+) -> Row:
     row = {key: value for key, value in episode.fields.items() if not key.startswith(_BOOKKEEPING)}
     named = row.get("tasks") or _tasks_of_rows(dataset, episode.places[ROWS])
     named = [named] if isinstance(named, str) else [tasks.get(one, str(one)) for one in named]
@@ -211,5 +205,5 @@ def _tasks_of_rows(dataset: Dataset, place: Place) -> list[int]:
     with parquet.open(dataset.files, place.path) as table:
         if "task_index" not in table.headers():
             return []
-        blocks = table.read("task_index", place.start, place.stop)
-        return list(dict.fromkeys(np.concatenate([np.ravel(one) for one in blocks]).tolist()))
+        column = read_array(table, "task_index", place.start, place.stop)
+        return list(dict.fromkeys(column.ravel().tolist()))

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from cliplake.catalog.containers import parquet
+from cliplake.catalog.containers import parquet, read_array
 from cliplake.catalog.sources.lerobot.dataset import ROWS, Dataset, Episode, Place
 from cliplake.errors import SourceError
 
@@ -32,7 +32,7 @@ def _place_shared(dataset: Dataset, episodes: dict[int, Episode]) -> None:
         with parquet.open(dataset.files, path) as table:
             if not table.row_count:
                 continue
-            column = np.concatenate([np.ravel(block) for block in table.read("episode_index")])
+            column = read_array(table, "episode_index").ravel()
         starts = np.flatnonzero(np.diff(column, prepend=column[0] - 1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(column)], strict=True):
             index = int(column[start])

@@ -19,6 +19,7 @@ from cliplake.catalog.sources.manifest.banks import (
     draft_own_banks,
     is_bank_file,
 )
+from cliplake.catalog.sources.manifest.documents import draft_documents, with_documents
 from cliplake.catalog.sources.manifest.fields import Field, completed, fields_of, named
 from cliplake.catalog.sources.manifest.index import draft_index
 from cliplake.catalog.sources.manifest.listings import patterns_of, records_key
@@ -34,6 +35,7 @@ from cliplake.catalog.sources.manifest.streams import (
 )
 from cliplake.catalog.sources.manifest.survey import Survey, survey
 from cliplake.catalog.sources.names import folder_of
+from cliplake.catalog.sources.splits import split_lists
 from cliplake.errors import SourceError
 
 
@@ -47,7 +49,8 @@ def detect(files: Files) -> Recipe | None:
         found = survey(files, places.listing())
     patterns, key = patterns_of(found.clips), records_key(found.clips)
     notes = [f"Clips: {listed(patterns)}.", *found.notes]
-    table = with_file_names(read_records(files, patterns, records=key, keep=True)).table
+    records = with_file_names(read_records(files, patterns, records=key, keep=True))
+    table = records.table
     fields = fields_of(table.drop_columns(["manifest_file", "manifest_files"]))
 
     if {"sample_id", "digest", "npz"} <= set(table.column_names):
@@ -82,10 +85,22 @@ def detect(files: Files) -> Recipe | None:
         notes.append(f"Check: no record names {listed(unlisted)}; they are left out.")
     archive_sql = locator.archives(archive) if archive else None
     streams, videos = draft_streams(places, own, archive_sql, notes)
-    recipe = Recipe(
-        video=videos, clips=Clips(files=patterns, records=key), asset_index=index, streams=streams
+    is_packed = bool(archive or (index and index.archive != "null"))
+    documents = draft_documents(places, table, own, is_packed=is_packed, notes=notes)
+    table = with_documents(files, records, documents).table
+    described = fields_of(table.select(list(documents)))
+    clips = Clips(files=patterns, records=key, documents=documents)
+    recipe = Recipe(video=videos, clips=clips, asset_index=index, streams=streams)
+
+    main, file = (
+        _main_file(table, own),
+        Field(("manifest_file",), "manifest_file", table["manifest_file"]),
     )
-    recipe, roles = _with_roles(recipe, table, fields, own, Settings(found.documents, notes), notes)
+    settings = Settings(found.documents, notes)
+    roles = draft_roles(
+        fields, described, file, main, settings.weights(), split_lists(files), notes
+    )
+    recipe = _with_roles(recipe, [*fields, *described], roles, settings, notes)
 
     futures = []
     if found.banks or len(own) < len(located):
@@ -97,18 +112,14 @@ def detect(files: Files) -> Recipe | None:
     return msgspec.structs.replace(recipe, futures=tuple(futures), notes=tuple(notes))
 
 
-def _with_roles(
-    recipe: Recipe,
-    table: pa.Table,
-    fields: Sequence[Field],
-    locations: Sequence[Location],
-    settings: Settings,
-    notes: list[str],
-) -> tuple[Recipe, Roles]:
+def _main_file(table: pa.Table, locations: Sequence[Location]) -> Field:
     best = max(locations, key=lambda one: (holds_arrays(one), one.field.count, shows_colour(one)))
-    main = Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
-    file = Field(("manifest_file",), "manifest_file", table["manifest_file"])
-    roles = draft_roles(fields, file, main, settings.weights(), notes)
+    return Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
+
+
+def _with_roles(
+    recipe: Recipe, fields: Sequence[Field], roles: Roles, settings: Settings, notes: list[str]
+) -> Recipe:
     factors, columns = draft_factors(fields, roles, settings.names("factors"), notes)
     cohorts = roles.cohort_names
     numbers = [field for field in fields if not field.is_nested and not field.is_text]
@@ -118,13 +129,15 @@ def _with_roles(
     clips = msgspec.structs.replace(
         recipe.clips,
         **roles.sql,
-        n_frames=n_frames.sql if n_frames else settings.frame_count(len(table), cohorts),
+        n_frames=n_frames.sql
+        if n_frames
+        else settings.frame_count(len(roles.sample_id.values), cohorts),
         fps=fps.sql if fps else None,
         columns=columns,
         objects=_listed_rows(fields, "objects"),
         events=None if has_event_files else _listed_rows(fields, "events"),
     )
-    recipe = msgspec.structs.replace(
+    return msgspec.structs.replace(
         recipe,
         fps=None if fps else settings.number(FPS, (), cohorts),
         observed_frames=int(observed) if observed else None,
@@ -132,7 +145,6 @@ def _with_roles(
         clips=clips,
         sampler=settings.sampler(cohorts, factors),
     )
-    return recipe, roles
 
 
 def _listing(files: Files) -> Sequence[str]:

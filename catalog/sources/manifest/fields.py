@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.containers import kind_of
+from cliplake.catalog.mapping import cast, evaluate
 from cliplake.catalog.sources.few import spread
 from cliplake.catalog.sqltext import quote, scratch_cursor
 
@@ -116,6 +117,11 @@ def fields_of(table: pa.Table) -> list[Field]:
     columns = zip(table.column_names, table.columns, strict=True)
     found = [leaf for name, values in columns for leaf in _below((name,), _readable(name), values)]
     return sorted(found, key=lambda field: len(field.keys))
+
+
+def texts_of(table: pa.Table, section: str, sql: str) -> list[str | None]:
+    """The value of one of the recipe's expressions for each record."""
+    return list(evaluate(section, table, {"text": cast(sql)})[0].to_pylist())
 
 
 def named(fields: Iterable[Field], *names: str) -> list[Field]:

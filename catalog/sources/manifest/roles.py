@@ -21,6 +21,7 @@ from cliplake.catalog.sources.manifest.survey import may_name_clips
 from cliplake.catalog.sources.names import split_of
 from cliplake.catalog.sqltext import literal
 
+LISTED_SPLIT = "listed_split"  # a field that the records have where the recipe asks for it
 CLIP_IDS = ("sample_id", "clip_id", "clip_uid", "sample_uid", "render_id", "id", "uid", "uuid")
 FAMILY_WORDS = {"family", "fam"}
 TRAJECTORY_WORDS = {"trajectory", "traj", "rollout"}
@@ -44,17 +45,33 @@ class Roles:
 
 
 def draft_roles(
-    fields: Sequence[Field],
+    own: Sequence[Field],
+    described: Sequence[Field],
     file: Field,
     main: Field,
     weighted: Collection[str],
+    lists: Sequence[str],
     notes: list[str],
 ) -> Roles:
-    """`file` gives each row's manifest, `main` its main file; `weighted` names cohorts."""
+    """The fields `described` come from the clips' own JSON files, and so cannot give the id.
+
+    `file` gives each row's manifest, and `main` its main file. `weighted` names cohorts, and
+    `lists` are the files that may list a split's clips.
+    """
+    fields = [*own, *described]
     labels = [field for field in fields if field.is_label and not field.names_archives]
     split = _split(labels)
     sql = _split_by_name(file, main, notes) if split is None else {"split": split.sql}
-    sample_id, sql["sample_id"] = _sample_id(labels, file, main, split, sql.get("split"), notes)
+    ids = [field for field in labels if field in own]
+    by = (split, sql.get("split")) if split not in described else (None, None)
+    sample_id, sql["sample_id"] = _sample_id(ids, file, main, *by, notes)
+    if lists and split is None:
+        sql["split"] = (
+            f"coalesce({LISTED_SPLIT}, {sql['split']})" if "split" in sql else LISTED_SPLIT
+        )
+        notes.append(f"The lists {listed(lists)} give the split of the clips that they name.")
+    elif "split" not in sql:
+        notes.append("No split was found.")
     others = [field for field in labels if field is not split]
     family = _family(others, split, sample_id, notes)
     trajectory = _by_words(others, TRAJECTORY_WORDS, ("physics_id", "simulation_id", "sim_id"))
@@ -224,7 +241,6 @@ def _split_by_name(file: Field, main: Field, notes: list[str]) -> dict[str, str]
         notes.append("No field gives the split, so it is read from the clips' folders.")
         names = f"lower({main.sql})"
     else:
-        notes.append("No split was found.")
         return {}
     return {"split": f"nullif(regexp_extract({names}, {pattern}, 1), '')"}
 

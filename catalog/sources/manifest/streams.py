@@ -1,15 +1,17 @@
 """The streams that a record's files hold: by their headers if loose, else by their names."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace as changed
 from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from cliplake.catalog.containers import Header, kind_of, open_container
+from cliplake.catalog.containers import kind_of, read_headers
 from cliplake.catalog.recipe import EVERY_KEY, Stream
 from cliplake.catalog.sources import dreamer
+from cliplake.catalog.sources.array_files import NO_VIDEO, UNNAMED_KEYS, ArrayFiles, Probes
 from cliplake.catalog.sources.few import listed
 from cliplake.catalog.sources.manifest.fields import (
     FOLDER_WORDS,
@@ -20,11 +22,12 @@ from cliplake.catalog.sources.manifest.fields import (
 from cliplake.catalog.sources.manifest.paths import Location, Locator, Places
 from cliplake.catalog.sources.manifest.survey import may_name_clips
 from cliplake.catalog.sources.names import folder_of
-from cliplake.catalog.sources.streams import is_colour, main_first, video_keys
+from cliplake.catalog.sources.videos import is_colour, main_first
 from cliplake.errors import SourceError
 
 _COLOUR_WORDS = {"rgb", "rgba", "video", "videos", "frames", "images", "pixels", "color", "render"}
 _VIEW_WORDS = {"views", "multiview", "multiviews", "multicam", "multi", "mv", "rig", "teacher"}
+_CAMERA_WORDS = {"camera", "cameras", "calibration", "poses", "intrinsics"}
 _EVENT_WORDS = {"events", "event", "collisions"}
 _DESCRIPTION_WORDS = {"meta", "metadata", "config", "info", "manifest", "schema"}
 _PREVIEW_WORDS = {"preview", "thumbnail", "thumb", "poster", "gallery"}
@@ -37,7 +40,7 @@ def find_locations(locator: Locator, fields: Sequence[Field], has_index: bool) -
     for field in fields:
         if field.may_name_folders:
             found += locator.other_than(found, locator.folders(field))
-    if len(found) == 1 and has_index and _has_own_folder(found[0]):
+    if len(found) == 1 and has_index and has_own_folder(found[0]):
         folder = rf"regexp_replace({found[0].sql}, '[/\\][^/\\]*$', '')"
         beside = locator.below(found[0].field, folder, folder_of(found[0].examples[0]))
         found += locator.other_than(found, beside)
@@ -65,48 +68,52 @@ def shows_colour(location: Location) -> bool:
     return bool(words & _COLOUR_WORDS or is_video) and is_colour(" ".join(words))
 
 
+def is_description(location: Location) -> bool:
+    return kind_of(location.examples[0]) == "json" and bool(marks(location) & _DESCRIPTION_WORDS)
+
+
 def holds_arrays(location: Location) -> bool:
-    kind, words = kind_of(location.examples[0]), marks(location)
-    is_description = kind == "json" and words & _DESCRIPTION_WORDS
-    return not is_description and not words & _PREVIEW_WORDS
+    return not is_description(location) and not marks(location) & _PREVIEW_WORDS
 
 
 def draft_streams(
     places: Places, locations: Sequence[Location], archive: str | None, notes: list[str]
 ) -> tuple[dict[str, Stream], tuple[str, ...]]:
     """The streams, and the names of those that can be the main video."""
-    if skipped := [one.label for one in locations if not holds_arrays(one)]:
-        notes.append(f"Descriptions and previews are not streams: {listed(skipped)}.")
+    if skipped := [one.label for one in locations if marks(one) & _PREVIEW_WORDS]:
+        notes.append(f"Previews are not streams: {listed(skipped)}.")
     by_name = _by_name([one for one in locations if holds_arrays(one)])
     indexed = places.in_index([path for one in by_name.values() for path in one.examples])
+    parts = {
+        name: _probes(places, [p for p in one.examples if p not in indexed and archive is None])
+        for name, one in by_name.items()
+    }
+    has_video = any(shows_colour(one) and not parts[name] for name, one in by_name.items())
+    arrays = ArrayFiles(parts, notes, has_video=has_video)
     streams: dict[str, Stream] = {}
     videos: list[str] = []
     for name, one in by_name.items():
         where = Stream(path=one.sql, archive=archive, optional=one.optional)
-        loose = [path for path in one.examples if path not in indexed and archive is None]
-        headers = _headers(places, loose)
-        words = marks(one)
-        is_views = words & _VIEW_WORDS and is_colour(" ".join(words)) and "views" not in streams
-        if is_views and not words & {"camera", "cameras", "calibration", "poses", "intrinsics"}:
-            is_views = _has_many_arrays(one) or kind_of(one.examples[0]) == "npy"
-        else:
-            is_views = False
-        if is_views:
-            drafted = {"views": replace(where, time_axis="auto", access="teacher")}
-            notes.append(
-                f"{one.label} is the teacher's `views`. Of its first two axes, the longer is taken "
-                "for time; set time_axis if a clip has more views than frames."
+        if _holds_views(one) and "views" not in streams:
+            axis = arrays.time_axis(name)
+            drafted = {"views": replace(where, time_axis=axis, access="teacher")}
+            guess = (
+                " Of its first two axes, the longer is taken for time; set time_axis if a clip "
+                "has more views than frames."
             )
-        elif words & _EVENT_WORDS and not any(stream.table for stream in streams.values()):
+            notes.append(f"{one.label} is the teacher's `views`." + guess * (axis == "auto"))
+        elif marks(one) & _EVENT_WORDS and not any(stream.table for stream in streams.values()):
             drafted = {name: replace(where, key=EVERY_KEY, table="events")}
-        elif headers and _has_many_arrays(one):
-            keys = video_keys(headers) if is_colour(name) else ()
-            drafted = _seen(places, name, where, keys, headers, loose, notes)
-        elif shows_colour(one) or (len(by_name) == 1 and is_colour(name)):
-            name = "rgb" if not videos and "rgb" not in by_name else name
-            drafted = {name: replace(where, access="student")}
+        elif parts[name] and _has_many_arrays(one):
+            drafted = _seen(arrays, name, where, parts[name])
+            drafted |= dreamer.late_actions(places.files, parts[name], where, notes)
         else:
-            drafted = {name: replace(where, key=EVERY_KEY) if _has_many_arrays(one) else where}
+            where = replace(arrays.streams(name, where).get("", where), optional=one.optional)
+            if shows_colour(one) or (len(by_name) == 1 and is_colour(name)):
+                name = "rgb" if not videos and "rgb" not in by_name else name
+                drafted = {name: replace(where, access="student")}
+            else:
+                drafted = {name: replace(where, key=EVERY_KEY) if _has_many_arrays(one) else where}
         if _has_many_arrays(one) and all(s.key != EVERY_KEY for s in drafted.values()):
             drafted[f"{next(iter(drafted))}_others"] = replace(where, key=EVERY_KEY)
         for key, stream in drafted.items():
@@ -114,59 +121,41 @@ def draft_streams(
                 key = f"{name}_{key}"
             streams[key] = stream
             videos += [key] * (stream.access == "student")
-    if videos:
-        notes.append(f"The main video is {main_first(videos)[0]}; students may read it.")
-    else:
-        notes.append('No video was found; if there is one, give its stream access = "student".')
+    main = (
+        f"The main video is {main_first(videos)[0]}; students may read it." if videos else NO_VIDEO
+    )
+    notes.append(main)
     return streams, main_first(videos)
 
 
-def _seen(
-    places: Places,
-    name: str,
-    where: Stream,
-    videos: Sequence[str],
-    headers: Sequence[Mapping[str, Header]],
-    paths: Sequence[str],
-    notes: list[str],
-) -> dict[str, Stream]:
+def _holds_views(location: Location) -> bool:
+    words = marks(location)
+    is_named = words & _VIEW_WORDS and is_colour(" ".join(words)) and not words & _CAMERA_WORDS
+    return bool(is_named) and kind_of(location.examples[0]) not in ("video", "images")
+
+
+def _seen(arrays: ArrayFiles, name: str, where: Stream, probes: Probes) -> dict[str, Stream]:
     """The streams of a file whose arrays are known."""
-    keys = {key for one in headers for key in one}
-    if keys == {"arr_0"} or keys == {""}:
+    keys, own = arrays.keys(name), arrays.streams(name, where)
+    if len(keys) == 1 and keys[0] in UNNAMED_KEYS:
         return {
-            name: replace(where, key=min(keys) or None, access="student" if videos else "oracle")
+            name: replace(own.get(keys[0], where), key=keys[0] or None, optional=where.optional)
         }
-    streams = {
-        key: replace(
-            where,
-            key=key,
-            access="student",
-            optional=where.optional or len(videos) > 1 or not all(key in one for one in headers),
-        )
-        for key in videos
-    }
-    with_actions = [path for path, one in zip(paths, headers, strict=False) if "action" in one]
-    if with_actions:
-        is_late, note = dreamer.actions_come_late(places.files, with_actions)
-        notes += [note] if note else []
-        if is_late:
-            streams["action"] = replace(where, key="action", first_frame=-1, optional=True)
-    rest = f"{name}_others" if streams or name == "rgb" else name
-    return streams | {rest: replace(where, key=EVERY_KEY)}
+    videos = [key for key, stream in own.items() if stream.access == "student"]
+    if len(videos) == 1 and all(videos[0] in held for held in probes.values()):
+        own[videos[0]] = replace(own[videos[0]], optional=where.optional)
+    rest = f"{name}_others" if own or name == "rgb" else name
+    return own | {rest: replace(where, key=EVERY_KEY)}
 
 
-def _headers(places: Places, paths: list[str]) -> list[Mapping[str, Header]]:
-    """Of those that open; `paths` is cut down to them. Conversion reports the others."""
-    headers = {}
+def _probes(places: Places, paths: Sequence[str]) -> Probes:
+    """Of the files that open. Conversion reports the others."""
+    probes = {}
     for path in paths[:2] if places.files.remote else paths:
-        try:
-            if kind_of(path) in ("npz", "hdf5", "zarr"):
-                with open_container(places.files, path) as container:
-                    headers[path] = container.headers()
-        except SourceError:
-            continue
-    paths[:] = headers
-    return list(headers.values())
+        if kind_of(path) in ("npy", "npz", "hdf5", "zarr"):
+            with suppress(SourceError):
+                probes[path] = read_headers(places.files, path)
+    return probes
 
 
 def _has_many_arrays(location: Location) -> bool:
@@ -202,6 +191,6 @@ def _shared_stem(location: Location) -> str:
     return stems.pop() if len(stems) == 1 and not re.search(r"\d\d", min(stems)) else ""
 
 
-def _has_own_folder(location: Location) -> bool:
+def has_own_folder(location: Location) -> bool:
     folders = {folder_of(path) for path in location.examples}
     return len(folders) == len(set(location.examples)) > 1
