@@ -1,10 +1,12 @@
-"""Every other public call, once, on a small lake and on one of 237,150 clips.
+"""Every public call, once, on a small lake and on one of 237,150 clips.
 
 There are no targets: this is for seeing what is out of proportion. The calls run in order in one
-process, so the first to need a module or a column pays for loading it.
+process, so the first to need a module or a column pays for loading it. `inspect`, `ingest` and
+`fetch_size` are in `benchmarks.commands`.
 """
 
 import os
+import pickle
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -14,9 +16,16 @@ import numpy as np
 import polars as pl
 
 import cliplake
+from benchmarks.analysis import RENDER
 from benchmarks.catalog import filled_lake
 from benchmarks.timing import duration, markdown_table, seconds
 from cliplake.demo import write_toy
+
+
+def add_pictures(clips: cliplake.Selection) -> cliplake.Selection:
+    """The large lake's video is one pixel, which is nothing to draw."""
+    pictures = np.random.default_rng(0).integers(0, 256, (len(clips), 96, 16, 16, 3), np.uint8)
+    return clips.add_stream("picture", pictures)
 
 
 def calls(path: Path, scratch: Path) -> dict[str, Callable[[], object]]:
@@ -24,23 +33,53 @@ def calls(path: Path, scratch: Path) -> dict[str, Callable[[], object]]:
     every = lake.select()
     few, file = every[:64], scratch / "selection.jsonl"
     hits = "select sample_id, frame from frames where frame % 48 < 4 and frame > 8"
-    frames = lake.select(hits)
+    frames, windows, rgb = lake.select(hits), every.windows(8), every["rgb"]
     scores = pl.DataFrame({"sample_id": every.table["sample_id"], "score": 0.5})
+    dataset, sampler = windows.dataset("oracle", streams="rgb"), windows.sampler(6400, weights={})
+    pairs = every.matched(RENDER, "camera")
     return {
+        "`open`": lambda: cliplake.open(path),
+        "`repr` of a lake": lambda: repr(lake),
         "`select` of families": lambda: lake.select("select family_id from families"),
         "`select` with `ORDER BY`": lambda: lake.select("from clips order by geometry"),
+        "`select` from a lent table": lambda: lake.select("from s", tables={"s": scores}),
+        "`select` of a twelfth of the frames": lambda: lake.select(hits),
         "`sql` over `assets`": lambda: lake.sql("select status, count(*) from assets group by 1"),
+        "`repr` of those frames": lambda: repr(frames),
         "`table`": lambda: every.table,
+        "every other item": lambda: every[::2],
+        "every other window": lambda: windows[::2],
         "`where`": lambda: every.where("camera = 'moving'"),
-        "`where` on the starts of windows": lambda: every.windows(16).where("start = 0"),
-        "`having` on windows": lambda: every.windows(16).having("rgb"),
+        "`where` on the starts of windows": lambda: windows.where("start = 0"),
+        "`where` on the times of frames": lambda: frames.where("time > 1"),
+        "`having` on windows": lambda: windows.having("rgb"),
+        "`windows`, padded": lambda: every.windows(16, 2, 2, pad=(3, 3)),
         "`runs`": frames.runs,
         "`around`": lambda: frames.around(4, 3),
         "`sample`": lambda: every.sample(3),
+        "`sample` of clips": lambda: every.sample(3, by="sample_id"),
         "`split`": lambda: every.split({"a": 0.5, "b": 0.5}),
-        "`dataset` of windows": lambda: every.windows(8).dataset("oracle", streams=["rgb"]),
+        "`split` of frames": lambda: frames.split({"a": 0.5, "b": 0.5}),
+        "`read` of every clip": rgb.read,
+        "`read_padded` of every clip": rgb.read_padded,
+        "`to_dask`": rgb.to_dask,
+        "`to_xarray`": rgb.to_xarray,
+        "`dataset` of windows": lambda: windows.dataset("oracle", streams="rgb"),
+        "`dataset` of frames": lambda: frames.dataset("oracle", streams="rgb"),
+        "pickling a dataset, both ways": lambda: pickle.loads(pickle.dumps(dataset)),
+        "`sampler` of windows": lambda: windows.sampler(1, weights={}),
+        "`sampler` of frames": lambda: frames.sampler(1, weights={}),
+        "`probabilities`": sampler.probabilities,
+        "100 `batches` of 64": lambda: list(dataset.batches(64, sampler)),
         "`mean_std` of `rgb`": lambda: every.mean_std("rgb"),
+        "`matched`": lambda: every.matched(RENDER, "camera"),
+        "its `table` and `incomplete`": lambda: (pairs.table, pairs.incomplete),
+        "`coverage`": lambda: every.coverage(["split", "camera"]),
+        "`shortcuts`": lambda: every.shortcuts(["split", "camera"]),
+        "`scores`": lambda: every.scores(scores, "camera"),
+        "`differences`": lambda: pairs.differences(scores),
         "`overlap`": lambda: every[::2].overlap(every[1::2], read_arrays=False),
+        "`audit`": lake.audit,
         "`export`": lambda: every.export(file),
         "`load_selection`": lambda: lake.load_selection(file),
         "`export` of 64 clips to NPZ": lambda: few.export(scratch / "npz", to="npz"),
@@ -48,7 +87,8 @@ def calls(path: Path, scratch: Path) -> dict[str, Callable[[], object]]:
         "`export` of 64 clips to DuckDB": lambda: few.export(scratch / "a.duckdb", to="duckdb"),
         "`fetch` with nothing to do": every.fetch,
         "`add_columns`": lambda: lake.add_columns(scores),
-        "`add_stream` for 64 clips": lambda: few.add_stream("latent", np.ones((64, 8))),
+        "`add_stream` for 64 clips": lambda: add_pictures(few),
+        "`show` of those": lambda: lake.select()[:64].show("picture").html,
         "`map` over 64 clips, to a `frames` column": lambda: few.map(
             lambda rgb: rgb.mean((2, 3, 4)), "brightness"
         ),

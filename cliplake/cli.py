@@ -1,5 +1,6 @@
 """The `cliplake` command. Its modules import nothing heavy until a command runs."""
 
+import io
 import logging
 import sys
 
@@ -39,9 +40,11 @@ for command in (
 
 def main(arguments: list[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # tables have characters that Latin-1 lacks
     try:
         cliplake(arguments, prog_name="cliplake")
-    except CliplakeError as error:
+    except (CliplakeError, OSError) as error:  # the output may lead to a full disk
         click.echo(f"error: {error}", err=True)
         # `audit` and `verify` exit with 1 on a finding, which a script can then tell from this.
         sys.exit(2)

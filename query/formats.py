@@ -1,5 +1,6 @@
 """Tables as text: JSON lines, CSV, and a table for a terminal."""
 
+from collections.abc import Iterator
 from typing import IO, Any
 
 import polars as pl
@@ -14,7 +15,7 @@ def write_json_lines(table: pl.DataFrame, file: IO[bytes]) -> None:
         file.write(rows.write_ndjson().encode())
 
 
-def write_csv(table: pl.DataFrame, file: IO[bytes]) -> None:
+def write_csv(table: pl.DataFrame, file: IO[bytes], *, with_header: bool) -> None:
     """Lists and structs become JSON. Text that a spreadsheet would run gets a leading quote."""
     cells = []
     for position, dtype in enumerate((table := _plain_table(table)).dtypes):
@@ -26,11 +27,15 @@ def write_csv(table: pl.DataFrame, file: IO[bytes]) -> None:
             cell = _inert(cell.dt.to_string() if dtype == pl.Duration else cell.cast(pl.String))
         cells.append(cell.alias(table.columns[position]))
     header = pl.select(_inert(pl.lit(pl.Series(table.columns)))).transpose()
-    for rows in (header, *table.select(cells).iter_slices(_BATCH_ROWS)):
+    for rows in [header] * with_header + [table.select(cells)]:
         file.write(rows.write_csv(include_header=False).encode())
 
 
-def table_text(table: pl.DataFrame) -> str:
+def table_text(batches: Iterator[pl.DataFrame]) -> str:
+    """The first rows. Only as many batches are taken as they need."""
+    table = next(batches)
+    while len(table) <= _MOST_PRINTED_ROWS and (more := next(batches, None)) is not None:
+        table = pl.concat([table, more], how="vertical_relaxed")
     with pl.Config(
         tbl_rows=_MOST_PRINTED_ROWS,
         tbl_cols=-1,
@@ -41,11 +46,12 @@ def table_text(table: pl.DataFrame) -> str:
         tbl_hide_dataframe_shape=True,
         tbl_hide_column_data_types=True,
     ):
-        text = str(table)
+        text = str(table.head(_MOST_PRINTED_ROWS))
     # Control characters in a value must not reach the terminal.
     text = "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
-    cut = "; --format csv or jsonl prints them all" * (len(table) > _MOST_PRINTED_ROWS)
-    return f"{text}\n{len(table):,} row{'s' * (len(table) != 1)}{cut}"
+    if len(table) > _MOST_PRINTED_ROWS:
+        return f"{text}\nthe first {_MOST_PRINTED_ROWS} rows; --format csv or jsonl prints them all"
+    return f"{text}\n{len(table):,} row{'s' * (len(table) != 1)}"
 
 
 def _inert(text: pl.Expr) -> pl.Expr:
@@ -63,9 +69,10 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return value.bin.encode("base64")
     if isinstance(dtype, pl.Decimal):
         return value.cast(pl.Float64 if dtype.scale else pl.Int128)
-    if isinstance(dtype, pl.Map) and dtype.key != pl.String:
-        return value.map.entries()
-    if not any(name in str(dtype) for name in ("Binary", "Decimal", "Map")):
+    if isinstance(dtype, pl.Map) and (dtype.key != pl.String or _needs_change(dtype.value)):
+        entry = pl.Struct({"key": dtype.key, "value": dtype.value})
+        return _plain(value.map.entries(), pl.List(entry))
+    if not _needs_change(dtype):
         return value
     if isinstance(dtype, pl.Struct):
         # By number, since Polars would take a field named `*` as a pattern.
@@ -76,3 +83,7 @@ def _plain(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if isinstance(dtype, pl.List | pl.Array):
         return value.cast(pl.List(dtype.inner)).list.eval(_plain(pl.element(), dtype.inner))  # type: ignore[arg-type]
     return value
+
+
+def _needs_change(dtype: object) -> bool:
+    return any(name in str(dtype) for name in ("Binary", "Decimal", "Map"))

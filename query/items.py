@@ -16,6 +16,10 @@ def repeated(value: int, count: int) -> Integers:
     return np.broadcast_to(np.int64(value), count)
 
 
+def _is_repeated(column: Integers) -> bool:
+    return column.strides == (0,) and len(column) > 0
+
+
 @dataclass(frozen=True)
 class Items:
     """Parallel arrays with an entry for each block, which is normally one item.
@@ -61,6 +65,8 @@ class Items:
         """The items at these positions, one block each."""
         blocks = self.blocks_of(positions)
         taken = replace(self, stride=None, offsets=None).take_blocks(blocks)
+        if self.offsets is None:
+            return taken
         return replace(taken, start=self.starts_of(positions, blocks))
 
     def explicit(self) -> "Items":
@@ -69,8 +75,13 @@ class Items:
 
     def take_blocks(self, blocks: Integers | NDArray[np.bool_]) -> "Items":
         """Whole blocks, by number or mask. Windows stay implicit."""
+        numbers = np.flatnonzero(blocks) if blocks.dtype == bool else blocks
         names = [field.name for field in fields(self) if field.name not in ("kind", "offsets")]
-        taken = {n: column[blocks] for n in names if (column := getattr(self, n)) is not None}
+        taken: dict[str, Any] = {
+            name: repeated(column[0], len(numbers)) if _is_repeated(column) else column[numbers]
+            for name in names
+            if (column := getattr(self, name)) is not None
+        }
         if self.offsets is not None:
             taken["offsets"] = offsets_of(self.block_sizes[blocks])
         return replace(self, **taken)

@@ -2,8 +2,9 @@
 
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import cast
 
 import duckdb
@@ -17,6 +18,7 @@ from cliplake.query.arguments import Params, Tables
 from cliplake.query.statement import Statement, parse, with_tie_breakers
 from cliplake.query.views import table_names, view_sql
 
+_BATCH_ROWS = 50_000
 _LISTS_TABLES = {"show", "information_schema", "duckdb_views", "duckdb_columns", "query_table"}
 
 
@@ -39,6 +41,23 @@ class Database:
         tie_breakers: Sequence[str] = (),
     ) -> tuple[pl.DataFrame, bool]:
         """The result, and whether the query ordered it."""
+        with self._relation(query, params, tables, partial, tie_breakers) as (relation, is_ordered):
+            return _data_frame(relation.to_arrow_table(), relation.types), is_ordered
+
+    def batches(self, query: str, *, partial: bool = False) -> Generator[pl.DataFrame, None, None]:
+        """The result in pieces, at least one, each worked out when it is asked for."""
+        with self._relation(query, None, None, partial, ()) as (relation, _):
+            types, reader = relation.types, relation.to_arrow_reader(_BATCH_ROWS)
+            try:
+                first = next(reader, None) or reader.schema.empty_table()
+                yield from (_data_frame(pa.table(rows), types) for rows in chain([first], reader))
+            except OSError as error:  # how Arrow passes on an error of DuckDB's
+                raise duckdb.Error(str(error)) from error
+
+    @contextmanager
+    def _relation(
+        self, query: str, params: Params, tables: Tables, partial: bool, tie_breakers: Sequence[str]
+    ) -> Iterator[tuple[duckdb.DuckDBPyRelation, bool]]:
         with self._cursor() as cursor:
             statement = parse(cursor, query)
             self._create_views(statement.names)
@@ -53,7 +72,7 @@ class Database:
                     positions = [names.index(name) + 1 for name in tie_breakers if name in names]
                     text = with_tie_breakers(cursor, statement, positions)
                     relation = cursor.sql(text, params=params)
-                return _data_frame(relation), bool(statement.orders)
+                yield relation, bool(statement.orders)
             except (duckdb.BinderException, duckdb.CatalogException) as error:
                 self._explain_absence(statement, error)
                 raise
@@ -66,8 +85,10 @@ class Database:
         try:
             with cursor:
                 yield cursor
-        except duckdb.InterruptException:
-            raise KeyboardInterrupt from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
         except duckdb.PermissionException as error:
             raise QueryError(
                 f"{error}\nA query reads only the lake; lend other data with `tables=`"
@@ -138,10 +159,11 @@ class Database:
             raise self._not_fetched(f"{error}\n`frames`", origin) from error
 
 
-def _data_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
-    table = relation.to_arrow_table()
+def _data_frame(table: pa.Table, sql_types: Sequence[object]) -> pl.DataFrame:
     columns: dict[str, pa.ChunkedArray] = {}
-    for name, column, sql_type in zip(table.column_names, table, relation.types, strict=True):
+    for name, column, sql_type in zip(table.column_names, table, sql_types, strict=True):
+        if isinstance(column.type, pa.OpaqueType):
+            raise QueryError(f"a DataFrame cannot hold {sql_type}; cast {name!r} to VARCHAR")
         if pa.types.is_interval(column.type):
             # Polars has no months, so a month is 30 days, as in DuckDB's own comparisons.
             spans = [
@@ -159,5 +181,5 @@ def _data_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     try:
         return cast(pl.DataFrame, pl.from_arrow(pa.table(columns), rechunk=False))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        types = ", ".join(dict.fromkeys(map(str, relation.types)))
+        types = ", ".join(dict.fromkeys(map(str, sql_types)))
         raise QueryError(f"a DataFrame cannot hold one of {types}; cast it to VARCHAR") from error

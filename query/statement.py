@@ -52,6 +52,8 @@ class Statement:
 def parse(connection: duckdb.DuckDBPyConnection, text: str) -> Statement:
     if not isinstance(text, str):
         raise QueryError(f"a query is SQL text, not {type(text).__name__}")
+    if re.search("[\ud800-\udfff]", text):  # how Python passes on a command line's bad bytes
+        raise QueryError("the query is not valid UTF-8; check the terminal's encoding")
     explain = _EXPLAIN.match(text)
     statements = connection.extract_statements(text[explain.end() :] if explain else text)
     kinds = [statement.type.name for statement in statements]

@@ -1,4 +1,5 @@
 import csv
+import errno
 import io
 import json
 
@@ -52,9 +53,41 @@ def test_formats_keep_text_as_text(run):
     assert rows == [["'@a", *"bcdef"], ["'=1+1", "-2", "-3", 'x,"y"', '[{"k":1}]', ""]]
     line = json.loads(run("sql", "lake", query, "--format", "jsonl"))
     assert line == {"@a": "=1+1", "b": -2, "c": "-3", "d": 'x,"y"', "e": [{"k": 1}], "f": None}
+    line = json.loads(run("sql", "lake", "select map {'k': 'x'::blob} as m", "--format", "jsonl"))
+    assert line == {"m": [{"key": "k", "value": "eA=="}]}
     assert "\x1b" not in run("sql", "lake", "select chr(27) || '[2J'")
+
+
+def test_results_stream(run):
+    run("ingest", "source", "lake", "--recipe", "recipe.toml")
+    many = "select i from range(120_000) t(i)"
+    assert run("sql", "lake", many, "--format", "csv").split() == ["i", *map(str, range(120_000))]
+    assert run("sql", "lake", many, "--format", "jsonl").count("\n") == 120_000
+    endless = run("sql", "lake", "from range(1_000_000_000_000)")
+    assert "199" in endless and "the first 200 rows" in endless
+    assert run("sql", "lake", "from range(200)").endswith("\n200 rows\n")
+    assert run("sql", "lake", f"{many} where i < 0", "--format", "csv") == "i\n"
+    late = "select if(i < 2_000_000, i, error('late')) from range(3_000_000) t(i)"
+    assert "error: " in run("sql", "lake", late, "--format", "csv", status=2)
 
 
 def test_errors_have_no_traceback(run):
     assert run("info", "nowhere", status=2).startswith("error: ")
     assert "nowhere" in run("ingest", "nowhere", "lake", status=2)
+    run("ingest", "source", "lake", "--recipe", "recipe.toml")
+    assert "UTF-8" in run("sql", "lake", "select '\udcff'", status=2)
+    assert "VARCHAR" in run("sql", "lake", "select 1::bignum", "--format", "jsonl", status=2)
+
+
+def test_output_that_cannot_be_written(run, monkeypatch):
+    class FullDisk(io.BytesIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    run("ingest", "source", "lake", "--recipe", "recipe.toml")
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", latin := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+        run("sql", "lake", "select 'é日'")
+        assert b"\xe9?" in latin.buffer.getvalue()
+        patch.setattr("sys.stdout", io.TextIOWrapper(FullDisk()))
+        assert "No space" in run("sql", "lake", "from clips", "--format", "csv", status=2)

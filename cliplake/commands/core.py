@@ -1,6 +1,9 @@
 """The commands of the main job: inspect, ingest, info, sql, select and fetch."""
 
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -71,11 +74,16 @@ def sql(lake: str, query: str, style: str, partial: bool, snapshot: int | None) 
     """Run a query over the catalog and print its result."""
     from cliplake.query.formats import table_text, write_csv, write_json_lines
 
-    result = cliplake.open(lake, snapshot).sql(query, partial=partial)
-    if style == "table":
-        click.echo(table_text(result))
-    else:
-        (write_csv if style == "csv" else write_json_lines)(result, sys.stdout.buffer)
+    database = cliplake.open(lake, snapshot).engine.database
+    with _ended_by_ctrl_c(), closing(database.batches(query, partial=partial)) as batches:
+        if style == "table":
+            click.echo(table_text(batches))
+            return
+        for number, rows in enumerate(batches):
+            if style == "csv":
+                write_csv(rows, sys.stdout.buffer, with_header=not number)
+            else:
+                write_json_lines(rows, sys.stdout.buffer)
 
 
 @click.command()
@@ -132,3 +140,14 @@ def fetch(
     # Digests that were unknown before the fetch can be checked now.
     fetched.lake.load_selection(selection)
     click.echo(f"fetched {len(fetched):,} {fetched.kind} as snapshot {fetched.snapshot}")
+
+
+@contextmanager
+def _ended_by_ctrl_c() -> Iterator[None]:
+    """DuckDB can miss Ctrl-C while it streams, and a query leaves nothing to put in order."""
+    handler = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.SIG_DFL if callable(handler) else handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -75,7 +75,7 @@ def _hashed_groups(
         raise UsageError(f"`by` must be one column or SQL expression, not {by!r}")
     column = block_columns(selection.engine, selection.items, selection.provenance.extras, [by])[by]
     firsts, group = np.unique(next(nested_groups([column])), return_inverse=True)
-    texts = (json.dumps(value, default=str) for value in column.gather(firsts).to_list())
+    texts = map(json.JSONEncoder(default=str).encode, column.gather(firsts).to_list())
     digests = (blake2b(f"{salt}/{text}".encode(), digest_size=8).digest() for text in texts)
     return group, np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
 
