@@ -59,12 +59,11 @@ def _verdicts(engine: Engine, condition: str) -> pl.DataFrame:
     per_frame = {"time", *map(str.lower, engine.snapshot.frame_columns)}
     text = condition.lower().replace('""', '"')
     shared = [n for n in engine.clip_columns if n.lower() in per_frame and n.lower() in text]
-    if not (shared and _is_ambiguous(engine, condition)):
+    if not shared or (name := _ambiguous_name(engine, condition)) is None:
         return _tested(engine, condition)
-    names = " and ".join(map(repr, shared))
     doubt = (
-        f"{names} is a column of both `clips` and `frames`; write clips.{quote(shared[0])} for "
-        f"the clip's value, or frames.{quote(shared[0])} to test every frame"
+        f"{name!r} is a column of both `clips` and `frames`; write clips.{quote(name)} for the "
+        f"clip's value, or frames.{quote(name)} to test every frame"
     )
     without = f"(select * exclude ({', '.join(map(quote, shared))}) from "
     try:
@@ -77,13 +76,14 @@ def _verdicts(engine: Engine, condition: str) -> pl.DataFrame:
     return by_clip.with_columns(by_clip["holds"] | by_frame)
 
 
-def _is_ambiguous(engine: Engine, condition: str) -> bool:
+def _ambiguous_name(engine: Engine, condition: str) -> str | None:
     query = f"select {condition} from frames join clips using (sample_id) limit 0"
     try:
         engine.sql(query, partial=True)
     except QueryError as error:
-        return "Ambiguous reference" in str(error)
-    return False
+        if found := re.search(r'Ambiguous reference to column name "(.+?)" \(', str(error)):
+            return found[1]
+    return None
 
 
 def _tested(

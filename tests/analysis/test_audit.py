@@ -130,7 +130,7 @@ def test_a_name_in_both_clips_and_frames(tmp_path):
     clips["f1_moving"]["speed"][5] = 9
     lake = build(tmp_path, clips)
     for condition in ("speed > 1", "speed > 1 and frame > 2"):
-        with pytest.raises(cliplake.QueryError, match=r"'f1_moving'.*both `clips` and `frames`"):
+        with pytest.raises(cliplake.QueryError, match=r"(?i)'f1_moving': 'speed' is a column of"):
             lake.audit(condition)
     with pytest.raises(cliplake.QueryError, match="both `clips` and `frames`"):
         lake.audit(invariants="clips.speed = speed")
