@@ -21,6 +21,7 @@ from cliplake.errors import SourceError
 # Clips are stored in parts, so that a small fetch rewrites little.
 _MOST_PARTS = 32
 _LEAST_PART_ROWS = 32_768
+_FROM_ARRAYS = ("n_frames", "digest")
 
 
 def write_clips(catalog: Catalog, clips: pa.Table) -> Catalog:
@@ -37,15 +38,20 @@ def write_clips(catalog: Catalog, clips: pa.Table) -> Catalog:
         candidates = [name for name in clips.column_names if name not in left_out]
         varying = _varying(connection, "clips", "family_id", candidates)
         constant = [name for name in candidates if name not in varying and name != "split"]
-        families = connection.sql(f"""
+        families = connection.sql("""
             select family_id, if(min(hash(split)) = max(hash(split)), min(split), null) as split,
                 count(*) as n_clips, count(distinct trajectory_id) as n_trajectories,
-                list_sort(list_distinct(flatten(list(cohorts)))) as any_cohorts {_firsts(constant)}
+                list_sort(list_distinct(flatten(list(cohorts)))) as any_cohorts
             from clips group by family_id order by family_id""").to_arrow_table()
+        names = map(quote, catalog.snapshot.recipe.factors)
+        factors = "".join(f", first({name}) as {name}" for name in names)
         cells = connection.sql(f"""
-            select cell_id {_firsts(catalog.snapshot.recipe.factors)},
-                count(*) as n_clips, count(distinct family_id) as n_families
+            select cell_id {factors}, count(*) as n_clips, count(distinct family_id) as n_families
             from clips group by cell_id order by cell_id""").to_arrow_table()
+    # These stay in Arrow, since some types do not come back from DuckDB as they went in.
+    first_clips = pc.index_in(families["family_id"], clips["family_id"].combine_chunks())
+    for name in constant:
+        families = families.append_column(name, clips[name].take(first_clips))
     catalog = catalog.replaced("families", [families]).replaced("cells", [cells])
     return catalog.changed(varying_columns=varying)
 
@@ -57,12 +63,13 @@ def update_clips(catalog: Catalog, values: pl.DataFrame) -> Catalog:
         rows = values.filter(pl.col("key").is_between(first_key, first_key + file.rows - 1))
         if len(rows):
             old = part = pq.ParquetFile(catalog.path(file)).read()
-            for name in ("n_frames", "digest"):
+            for name in _FROM_ARRAYS:
                 column = pl.Series(part[name]).scatter(rows["key"] - first_key, rows[name])
                 place = part.column_names.index(name)
                 part = part.set_column(place, name, column.to_arrow().cast(part[name].type))
             lengths_changed |= not part["n_frames"].equals(old["n_frames"])
-            file = catalog.write("clips", [part])
+            if not part.select(_FROM_ARRAYS).equals(old.select(_FROM_ARRAYS)):
+                file = catalog.write("clips", [part])
         parts.append(file)
         first_key += file.rows
     catalog = catalog.with_files("clips", parts)
@@ -76,8 +83,8 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
     if not catalog.files("clips"):
         return listed
     old, before = catalog.read("clips"), catalog.snapshot.recipe
-    kept = ["n_frames", "digest", *catalog.snapshot.added_columns]
-    if clash := {n.lower() for n in kept[2:]} & {n.lower() for n in listed.column_names}:
+    added = catalog.snapshot.added_columns
+    if clash := {n.lower() for n in added} & {n.lower() for n in listed.column_names}:
         raise SourceError(
             f"the source now has a field {min(clash)!r}, which is also a column added to the "
             "lake; rename the field, or ingest into a new lake"
@@ -90,7 +97,7 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
         connection.register("listed", listed)
         connection.register("old", old)
         both = "(from listed union all by name from old)"
-        compared = [name for name in shared if name not in (*kept, *remapped)]
+        compared = [name for name in shared if name not in (*_FROM_ARRAYS, *remapped)]
         for column, clip in _varying(connection, both, "sample_id", compared).items():
             raise SourceError(
                 f"clip {clip!r} has changed in the source since it was ingested (its {column!r} "
@@ -103,25 +110,22 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
             for name, group in catalog.snapshot.added_by.items()
             if group != "sample_id" and not _varying(connection, "old", group, [name])
         }
+        is_gone = pc.invert(pc.is_in(old["sample_id"], listed["sample_id"].combine_chunks()))
+        if pc.any(is_gone).as_py():
+            connection.register("gone", old.drop_columns(list(added)).filter(is_gone))
+            listed = connection.sql("from listed union all by name from gone").to_arrow_table()
     old_row = pc.index_in(listed["sample_id"], old["sample_id"].combine_chunks())
-    for name in kept:
+    for name in _FROM_ARRAYS:
+        values = pc.coalesce(old[name].take(old_row), listed[name])
+        listed = listed.set_column(listed.column_names.index(name), name, values)
+    for name in added:
         rows = old_row
         if group := inherited.get(name):
             rows = pc.coalesce(old_row, pc.index_in(listed[group], old[group].combine_chunks()))
-        values = old[name].take(rows)
-        if name in listed.column_names:
-            place = listed.column_names.index(name)
-            listed = listed.set_column(place, name, pc.coalesce(values, listed[name]))
-        else:
-            listed = listed.append_column(name, values)
-    is_gone = pc.invert(pc.is_in(old["sample_id"], listed["sample_id"].combine_chunks()))
-    if pc.any(is_gone).as_py():
-        with scratch_cursor() as connection:
-            connection.register("listed", listed)
-            connection.register("gone", old.filter(is_gone))
-            listed = connection.sql("from listed union all by name from gone").to_arrow_table()
-    keys = pc.index_in(listed["sample_id"], old["sample_id"].combine_chunks())
-    return listed.take(np.argsort(pc.fill_null(keys, len(old)).to_numpy(), kind="stable"))
+        listed = listed.append_column(name, old[name].take(rows))
+    order = pc.fill_null(old_row, len(old)).to_numpy()
+    is_in_order = (order[:-1] <= order[1:]).all()  # as it is for a source that grows at its end
+    return listed if is_in_order else listed.take(np.argsort(order, kind="stable"))
 
 
 def _varying(
@@ -137,7 +141,3 @@ def _varying(
     query = f"select min(columns(*)) from (select {groups} from {table} group by {group})"
     found = zip(columns, connection.sql(query).fetchall()[0], strict=True)
     return {name: example for name, example in found if example is not None}
-
-
-def _firsts(columns: Sequence[str]) -> str:
-    return "".join(f", first({quote(name)}) as {quote(name)}" for name in columns)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -22,6 +22,9 @@ from cliplake.errors import CliplakeError, SourceError
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.store import Store
 from cliplake.storage.writer import ArrayWriter
+
+if TYPE_CHECKING:
+    import polars as pl
 
 PENDING_FOLDER = "pending"
 
@@ -41,6 +44,10 @@ class Asset(NamedTuple):
     position: int | None
     start: int | None
     stop: int | None
+
+    @staticmethod
+    def from_rows(sources: "pl.DataFrame") -> list["Asset"]:
+        return [Asset(*row) for row in sources[:, : len(Asset._fields)].iter_rows()]
 
 
 class Placement(msgspec.Struct, array_like=True):

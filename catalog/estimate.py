@@ -1,4 +1,4 @@
-"""How many bytes a conversion reads and stores, worked out before it starts."""
+"""How many bytes a conversion reads and roughly stores, from files' sizes and suffixes."""
 
 from dataclasses import dataclass
 
@@ -52,8 +52,11 @@ def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
         .with_columns(kind=pl.col("path").str.tail(4).cast(pl.Categorical))
         .collect()
     )
-    archives = parts["archive"].drop_nulls().unique().sort()
-    archive_bytes = pl.DataFrame({"archive": archives, "archive_bytes": _sizes(files, archives)})
+    # An archive that is not there is at least as large as the members that are wanted.
+    archives = parts.filter(~is_loose).group_by("archive").agg(pl.sum("size_bytes")).sort("archive")
+    archive_bytes = archives.select(
+        "archive", archive_bytes=pl.max_horizontal("size_bytes", _sizes(files, archives["archive"]))
+    )
     # A member of unknown size takes an equal part of its archive.
     members = (
         parts.filter(~is_loose)

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cliplake.catalog.locate import locate
+from cliplake.catalog.locate import locate_in_clips
 from cliplake.catalog.mapping import RESERVED_COLUMNS
 from cliplake.catalog.snapshot import FrameColumn, StreamInfo
 from cliplake.catalog.sqltext import free_name
@@ -97,7 +97,8 @@ def _column_dtype(info: StreamInfo) -> str | None:
 def _most_values(catalog: Catalog, stream: str, row_shape: tuple[int | None, ...]) -> int:
     if None not in row_shape:
         return math.prod(filter(None, row_shape))
-    return max(math.prod(form.shape[1:]) for form in locate(catalog, [stream]).forms)
+    shapes = catalog.scan("placements").filter(stream=stream).select(pl.col("shape").list.slice(1))
+    return max(map(math.prod, shapes.unique().collect()["shape"].to_list()))
 
 
 def _components(catalog: Catalog, stream: str, info: StreamInfo) -> list[str]:
@@ -120,7 +121,7 @@ def _components(catalog: Catalog, stream: str, info: StreamInfo) -> list[str]:
 def _frames(catalog: Catalog, clips: pl.DataFrame) -> Iterator[pa.Table]:
     snapshot = catalog.snapshot
     streams = {column.stream for column in snapshot.frame_columns.values()}
-    indexes = {stream: locate(catalog, [stream]) for stream in streams}
+    indexes = locate_in_clips(catalog, streams, clips["key"])
     clips = clips.with_columns(pl.col("n_frames").fill_null(0))
     batch = (pl.col("n_frames").cum_sum() // (2 * ROW_GROUP_ROWS)).alias("batch")
     for part in clips.with_columns(batch).partition_by("batch") or [clips]:
@@ -150,7 +151,8 @@ def _listed_rows(catalog: Catalog, table: str, clips: pl.DataFrame) -> Iterator[
             kinds.setdefault(kind, {})[free_name(name, ["sample_id"])] = stream
     parts = []
     for kind, streams in kinds.items():
-        indexes = {name: locate(catalog, [stream]) for name, stream in streams.items()}
+        located = locate_in_clips(catalog, streams.values(), clips["key"])
+        indexes = {name: located[stream] for name, stream in streams.items()}
         keys = clips["key"].to_numpy()
         clip, row = _expand(np.max([index.rows[keys] for index in indexes.values()], axis=0))
         rows = {"sample_id": clips["sample_id"].to_arrow().take(clip)}

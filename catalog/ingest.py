@@ -68,7 +68,7 @@ def fetch(store: Store, keys: Keys, origins: Collection[str], executor: Executor
     with reporting_faults(store):
         catalog = latest_catalog(store)
         wanted = partial(_needed_by, keys, origins)
-        if catalog.unfetched(wanted(catalog)).select("key").head(1).collect().is_empty():
+        if not catalog.has_unfetched(wanted(catalog)):
             return catalog
     with open_source(catalog) as files:
         return _commit_materialized(store, files, lambda latest: latest, wanted, executor)
@@ -77,8 +77,10 @@ def fetch(store: Store, keys: Keys, origins: Collection[str], executor: Executor
 def estimate_fetch(store: Store, keys: Keys, origins: Collection[str]) -> Estimate:
     with reporting_faults(store):
         catalog = latest_catalog(store)
+    if not catalog.has_unfetched(wanted := _needed_by(keys, origins, catalog)):
+        return Estimate(0, 0)
     with open_source(catalog) as files:
-        return estimate(catalog, files, _needed_by(keys, origins, catalog))
+        return estimate(catalog, files, wanted)
 
 
 def _needed_by(keys: Keys, origins: Collection[str], catalog: Catalog) -> pl.Expr:

@@ -1,6 +1,6 @@
 """From the `placements` and `arrays` tables to the NumPy arrays that reads use."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 import numpy as np
@@ -12,6 +12,8 @@ from cliplake.catalog.stream_index import Form, StreamIndex
 from cliplake.catalog.tables import Catalog
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.reader import Reader
+
+LOCATION_COLUMNS = ("array", "start", "stop", "length")
 
 
 def main_video(snapshot: Snapshot) -> tuple[str, ...]:
@@ -46,12 +48,31 @@ def locate(catalog: Catalog, streams: Sequence[str]) -> StreamIndex:
     return build_index(catalog, name, rows, catalog.row_count(owners))
 
 
-LOCATION_COLUMNS = ("array", "start", "stop", "length")
+def locate_in_clips(
+    catalog: Catalog, streams: Collection[str], keys: pl.Series
+) -> dict[str, StreamIndex]:
+    """An index of each stream in these clips alone, which costs little in a large lake."""
+    if not streams:
+        return {}
+    is_wanted = pl.col("stream").is_in(list(streams)) & pl.col("key").is_in(keys.implode())
+    rows = catalog.scan("placements").filter(is_wanted)
+    placements = rows.select("key", "stream", *LOCATION_COLUMNS).collect()
+    arrays, size = stored_arrays(catalog, placements["array"].unique()), catalog.row_count("clips")
+    return {
+        name: build_index(catalog, name, placements.filter(stream=name), size, arrays)
+        for name in streams
+    }
 
 
-def build_index(catalog: Catalog, name: str, placements: pl.DataFrame, size: int) -> StreamIndex:
+def build_index(
+    catalog: Catalog,
+    name: str,
+    placements: pl.DataFrame,
+    size: int,
+    arrays: Sequence[StoredArray] = (),
+) -> StreamIndex:
     """An index of `size` slots, from placements whose `key` is their slot."""
-    arrays = stored_arrays(catalog, placements["array"].unique())
+    arrays = arrays or stored_arrays(catalog, placements["array"].unique())
     paths = pl.Enum([array.path for array in arrays])
     array = placements["array"].cast(paths).to_physical().to_numpy().astype(np.int32)
     start = placements["start"].to_numpy()

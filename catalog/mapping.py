@@ -37,8 +37,6 @@ def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConn
                 connection.register(name, table)
             yield connection
         release_pages()
-    except duckdb.InterruptException:
-        raise KeyboardInterrupt from None
     except duckdb.Error as error:
         reason = str(error).split("\n\nLINE")[0]
         fields = ", ".join(next(iter(tables.values())).column_names[:40])

@@ -16,8 +16,9 @@ from cliplake.catalog.files import Files
 from cliplake.catalog.futures import streams_by_origin
 from cliplake.catalog.locate import stored_arrays
 from cliplake.catalog.place import Converted, place
-from cliplake.catalog.tables import IS_CLIP, SOURCES, Catalog
+from cliplake.catalog.tables import IS_CLIP, Catalog
 from cliplake.catalog.tasks import progress_bar, run_tasks
+from cliplake.catalog.trial import trial_bytes
 from cliplake.catalog.witness import on_shared_files
 from cliplake.errors import LakeError
 
@@ -59,7 +60,7 @@ def convert_assets(
 
     def tasks() -> Iterator[Task]:
         for rows in _batches(assets, is_remote=files.remote, on_threads=executor is None):
-            batch = [Asset(*row) for row in rows.select(SOURCES.names()[:12]).iter_rows()]
+            batch = Asset.from_rows(rows)
             receipts.append(receipt_path(streams, batch))
             yield Task(files, catalog.store if write else None, streams, batch)
 
@@ -84,15 +85,22 @@ def convert_assets(
     return Converted.concat(parts, receipts if write else [])
 
 
-def estimate(catalog: Catalog, files: Files, wanted: pl.Expr | bool) -> Estimate:
+def estimate(
+    catalog: Catalog, files: Files, wanted: pl.Expr | bool, *, with_trial: bool = True
+) -> Estimate:
+    """The trial on the first wave corrects, for every wave, what sizes and suffixes suggest."""
     lengths = catalog.scan("clips").select("n_frames").collect()["n_frames"]
-    transfer_bytes = store_bytes = 0
+    streams = streams_by_origin(catalog.snapshot.recipe)
+    transfer_bytes, rough_bytes, correction = 0, 0, 1.0
     for _, assets in _waves(catalog, wanted):
         n_frames = lengths.gather(assets.select(pl.when(IS_CLIP).then("key")).to_series())
         part = estimate_bytes(files, assets.with_columns(n_frames, stream="origin"))
+        if with_trial and part.store_bytes and not rough_bytes:
+            tried = trial_bytes(files, streams, assets, part.store_bytes)
+            correction = 1.0 if tried is None else tried / part.store_bytes
         transfer_bytes += part.transfer_bytes
-        store_bytes += part.store_bytes
-    return Estimate(transfer_bytes, store_bytes)
+        rough_bytes += part.store_bytes
+    return Estimate(transfer_bytes, round(rough_bytes * correction))
 
 
 def _waves(catalog: Catalog, wanted: pl.Expr | bool) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -103,21 +111,23 @@ def _waves(catalog: Catalog, wanted: pl.Expr | bool) -> Iterator[tuple[str, pl.D
         return
     del first
     unit = pl.coalesce("archive", (pl.col("key") // 256).cast(pl.String)).alias("unit")
-    units = unfetched.group_by(unit).agg(pl.len(), pl.min("key")).sort("key", "unit").collect()
+    units = unfetched.group_by(unit).agg(pl.len(), first=pl.min("key"), last=pl.max("key"))
+    units = units.sort("first", "unit").collect()
     waves = units.with_columns(wave=pl.col("len").cum_sum() // _ASSETS_A_WAVE).partition_by("wave")
     for number, wave in enumerate(waves, 1):
-        assets = unfetched.filter(unit.is_in(wave["unit"].implode())).collect()
-        yield f" part {number} of {len(waves)}", assets
+        is_near = pl.col("key").is_between(*wave.select(pl.min("first"), pl.max("last")).row(0))
+        assets = catalog.unfetched(is_near & wanted).filter(unit.is_in(wave["unit"].implode()))
+        yield f" part {number} of {len(waves)}", assets.collect()
 
 
 def _require_room(catalog: Catalog, files: Files, wanted: pl.Expr | bool) -> None:
     store = catalog.store
     if store.remote:
         return
-    needed = estimate(catalog, files, wanted).store_bytes
     free = shutil.disk_usage(store.local_root).free
-    if needed <= free:
+    if estimate(catalog, files, wanted, with_trial=False).store_bytes <= free:
         return
+    needed = estimate(catalog, files, wanted).store_bytes
     # An interrupted run has already stored part of it.
     committed = sum(array.shard_bytes for array in stored_arrays(catalog))
     if needed > free + sum(size for _, size in store.sizes("arrays")) - committed:

@@ -63,7 +63,7 @@ def repair_lake(store: Store, executor: Executor | None) -> pl.DataFrame:
             catalog = write_clips(catalog, catalog.read("clips"))
             catalog = place(count_unfetched(catalog), Converted(whole, arrays), keep_timing=True)
             wanted = _to_refetch(old, lost, is_record_lost="placements" in hurt)
-            if not catalog.unfetched(wanted).head(1).collect().is_empty():
+            if catalog.has_unfetched(wanted):
                 catalog, receipts = materialize(catalog, source(), wanted, executor)
             _require_same_content(old, catalog, lost)
         given_up = (*old.snapshot.given_up, *problems)

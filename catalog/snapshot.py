@@ -111,7 +111,8 @@ def read_snapshot(store: Store, number: int) -> Snapshot:
             raise ValueError("its number or format version is wrong")
         return snapshot
     except FileNotFoundError:
-        if not 0 < number <= (latest := latest_number(store)):
+        latest = latest_number(store)
+        if not 0 < number <= latest:
             raise LakeError(
                 f"{store.location} has no snapshot {number}; the latest is {latest}"
             ) from None

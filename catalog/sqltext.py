@@ -1,12 +1,14 @@
 """The one place where names and text enter SQL, and where connections are made."""
 
+import gc
 import glob
 import os
 import re
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     import duckdb
 
 _engine_process: int | None = None
+# A forked child crashes if its garbage collector drops one of the parent's connections.
+os.register_at_fork(after_in_child=gc.freeze)
 
 
 def quote(name: str) -> str:
@@ -78,11 +82,24 @@ def connect(*folders: Path) -> "duckdb.DuckDBPyConnection":
     return connection
 
 
-def scratch_cursor() -> "duckdb.DuckDBPyConnection":
+@contextmanager
+def passing_ctrl_c() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # DuckDB's word for it
+            raise KeyboardInterrupt from None
+        raise
+
+
+@contextmanager
+def scratch_cursor() -> Iterator["duckdb.DuckDBPyConnection"]:
     """For SQL over tables in memory. Starting a database costs far more than most such queries."""
     require_unforked()
     with _scratch_lock:
-        return _scratch_database().cursor()
+        cursor = _scratch_database().cursor()
+    with passing_ctrl_c(), cursor:
+        yield cursor
 
 
 _scratch_lock = threading.Lock()

@@ -59,9 +59,8 @@ def _copy_arrays(catalog: Catalog, placements: pl.DataFrame, store: Store) -> Co
     def blocks(number: int, start: int, stop: int) -> Iterator[NDArray[Any]]:
         count = max(1, _BLOCK_BYTES // max(arrays[number].row_bytes, 1))
         for first in range(start, max(stop, start + 1), count):
-            yield reader.read(np.array([number]), np.arange(first, min(first + count, stop))[None])[
-                0
-            ]
+            rows = np.arange(first, min(first + count, stop))
+            yield reader.read(np.array([number]), rows[None])[0]
 
     rows = placements.to_dicts()
     with ArrayWriter(store) as writer, progress_bar(len(rows), "copying", "array") as bar:

@@ -115,6 +115,9 @@ class Catalog:
         present = self.scan("sources").filter(wanted, ~pl.col("missing"))
         return present.join(done, on=["key", "origin"], how="anti", maintain_order="left")
 
+    def has_unfetched(self, wanted: pl.Expr) -> bool:
+        return not self.unfetched(wanted).select("key").head(1).collect().is_empty()
+
     def sql_source(self, table: str) -> str:
         paths = [path_literal(path) for path in self.paths(self.files(table))]
         # Parquet's statistics leave NaN out, so skipping row groups by them would lose rows.

@@ -1,6 +1,5 @@
 """Running tasks in parallel, on threads or on any executor."""
 
-import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import (
@@ -17,6 +16,7 @@ from typing import Never, TypeVar
 from tqdm import tqdm
 
 from cliplake.errors import ClusterError
+from cliplake.storage.threads import usable_cores
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
@@ -41,8 +41,7 @@ def run_tasks(
     with ExitStack() as stack:
         most_in_flight = _MOST_TASKS_IN_FLIGHT
         if executor is None:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-            threads = min(cores or os.cpu_count() or 1, _MOST_THREADS)
+            threads = min(usable_cores(), _MOST_THREADS)
             executor = stack.enter_context(ThreadPoolExecutor(threads))
             most_in_flight = 2 * threads
         try:

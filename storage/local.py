@@ -1,5 +1,6 @@
 """A lake in a folder."""
 
+import errno
 import fcntl
 import os
 import uuid
@@ -10,7 +11,7 @@ from io import FileIO
 from pathlib import Path
 from weakref import WeakSet
 
-from cliplake.errors import DamageError
+from cliplake.errors import DamageError, LakeError
 
 _held_locks: "WeakSet[FileIO]" = WeakSet()
 
@@ -79,7 +80,8 @@ class LocalStore:
             _sync(draft)
             try:
                 # A link appears whole or not at all, and never replaces another writer's file.
-                target.hardlink_to(draft)
+                with self._needing("hard links"):
+                    target.hardlink_to(draft)
             except FileExistsError:
                 return False
         self._sync_folders(target)
@@ -96,8 +98,21 @@ class LocalStore:
         self.local_root.mkdir(parents=True, exist_ok=True)
         with (self.local_root / "lock").open("ab+", buffering=0) as file:
             _held_locks.add(file)
-            fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            with self._needing("flock"):
+                fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
             yield
+
+    @contextmanager
+    def _needing(self, feature: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.ENOLCK):
+                raise
+            raise LakeError(
+                f"{self.location}: its file system has no {feature} ({error.strerror}), which "
+                "writers need; move the folder to another disk, and run the same command there"
+            ) from error
 
     def _sync_folders(self, target: Path) -> None:
         for folder in target.relative_to(self.local_root).parents:

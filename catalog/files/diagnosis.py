@@ -4,7 +4,7 @@ import errno
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from cliplake.errors import CliplakeError, SourceError
@@ -12,6 +12,7 @@ from cliplake.errors import CliplakeError, SourceError
 if TYPE_CHECKING:
     from cliplake.catalog.files.base import Files
 
+START_BYTES = 200
 _STAND_INS = {
     rb"\Z": "the file is empty, probably from an interrupted download or write; get it again",
     rb"version https://git-lfs": "this is a Git LFS pointer, not the data; run `git lfs pull`",
@@ -40,13 +41,8 @@ def needing_room(where: str) -> Iterator[None]:
         ) from error
 
 
-def stand_in(files: "Files", path: str) -> str | None:
+def stand_in(start: bytes) -> str | None:
     """What a file holds in place of its data, where its first bytes tell."""
-    try:
-        with files.stream(path) as file:
-            start = file.read(200)
-    except Exception:  # the caller has the first error, which says more
-        return None
     return next((cause for sign, cause in _STAND_INS.items() if re.match(sign, start)), None)
 
 
@@ -59,7 +55,9 @@ def explained(files: "Files", path: str) -> Iterator[None]:
     except Exception as error:  # parsers of damaged files raise errors of every type
         if isinstance(error, CliplakeError) and type(error) is not SourceError:
             raise
-        cause = stand_in(files, path)
+        cause = None
+        with suppress(Exception), files.stream(path) as file:  # the first error says more
+            cause = stand_in(file.read(START_BYTES))
         if cause is None and isinstance(error, SourceError):
             raise
         cause = cause or (

@@ -20,7 +20,7 @@ _LABEL = re.compile(
     r"(^|_)(u?u?id|key|name|path|file|dir|folder|version|family|traj|trajectory|episode|clip"
     r"|sample|scene|split|hash|sha256|digest|commit)$"
 )
-_BLANKS = pa.array(["na", "n/a", "#n/a", "null", "none", "<na>", "\\n", "-"])
+_BLANKS = ("na", "n/a", "#n/a", "null", "none", "<na>", "\\n", "-")
 _INTEGER = r"0|-?[1-9]\d*"
 _POINT = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?|nan|inf|infinity)"
 _COMMA = _POINT.replace(r"\.", ",")
@@ -141,7 +141,7 @@ def _without_typography(cells: pa.Array) -> pa.Array:
 
 
 def _is_value(cells: pa.Array) -> pa.Array:
-    return pc.invert(pc.is_in(pc.utf8_lower(cells), _BLANKS))
+    return pc.invert(pc.is_in(pc.utf8_lower(cells), pa.array(_BLANKS)))
 
 
 def _all(cells: pa.Array, pattern: str) -> bool:

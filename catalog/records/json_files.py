@@ -154,7 +154,8 @@ def _open_utf8(files: Files, path: str) -> Iterator[BinaryIO]:
     """Arrow parses UTF-8 bytes, so the usual file is never decoded."""
     with open_bytes(files, path) as file:
         head = file.read(_FIRST_PIECE_BYTES)
-        if json.detect_encoding(head) == "utf-8" and (b"\n" in head or b"\r" not in head):
+        is_utf8 = json.detect_encoding(head).startswith("utf-8")
+        if is_utf8 and (b"\n" in head or b"\r" not in head):
             file.seek(0)
             yield file
             return

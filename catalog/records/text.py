@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, cast
 
 from cliplake.catalog.files import Files
+from cliplake.catalog.files.diagnosis import START_BYTES, stand_in
 from cliplake.errors import SourceError
 
 MAX_LINE_BYTES = 16 * 2**20
@@ -17,15 +18,14 @@ MAX_DOCUMENT_BYTES = 512 * 2**20
 
 @contextmanager
 def open_bytes(files: Files, path: str) -> Iterator[BinaryIO]:
-    """The file's content, inflated if its name ends in .gz."""
+    """The file's content, inflated if it is gzip."""
     with files.open(path) as file:
-        if file.read(40).startswith(b"version https://git-lfs"):
-            raise SourceError(
-                f"{files.describe(path)}: a Git LFS pointer, not the file; run `git lfs pull`"
-            )
+        start = file.read(START_BYTES)
+        if start and (cause := stand_in(start)):
+            raise SourceError(f"{files.describe(path)}: {cause}")
         file.seek(0)
         try:
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip(path) else file
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if start[:2] == b"\x1f\x8b" else file
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise SourceError(
                 f"{files.describe(path)}: damaged or cut-off gzip ({error}); copy it again"
@@ -45,10 +45,6 @@ def open_text(files: Files, path: str) -> Iterator[io.TextIOWrapper]:
                 text.reconfigure(errors="replace")
                 line = next((at for at, line in enumerate(text, 1) if "\ufffd" in line), 1)
                 raise not_text(f"{files.describe(path)}:{line}") from error
-
-
-def is_gzip(path: str) -> bool:
-    return path.lower().endswith(".gz")
 
 
 def not_text(where: str) -> SourceError:

@@ -1,8 +1,12 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import cliplake
+from cliplake.catalog.estimate import Estimate
 from tests.sources import RECIPE, clip_arrays, read_lines, write_source
 
 
@@ -86,8 +90,11 @@ def test_a_failed_fetch_commits_nothing_and_resumes(tmp_path):
     source, path = write_source(tmp_path / "source", clips), tmp_path / "lake"
     sel = cliplake.ingest(source, path, RECIPE, catalog_only=True).select()
     hidden = (source / "c11.npz").rename(tmp_path / "hidden")
-    with pytest.raises(cliplake.SourceError, match=r"'c11'.*c11.npz"):
-        sel.fetch()
+    with (
+        ThreadPoolExecutor(1) as in_order,
+        pytest.raises(cliplake.SourceError, match=r"'c11'.*npz"),
+    ):
+        sel.fetch(executor=in_order)
     assert cliplake.open(path).snapshot == 1
     hidden.rename(source / "c11.npz")
     (source / "c0.npz").unlink()  # already converted, so not needed again
@@ -113,3 +120,24 @@ def test_converting_in_waves_gives_the_same_lake(monkeypatch, toy_source, toy_la
         "from futures",
     ):
         assert waved.sql(f"{query} order by all").equals(toy_lake.sql(f"{query} order by all"))
+
+
+@pytest.mark.parametrize("content", ["signals", "blank video"])
+def test_a_dry_run_tells_what_a_fetch_stores(tmp_path, content):
+    def size_bytes():
+        return sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+
+    rng, source, path = np.random.default_rng(0), tmp_path / "source", tmp_path / "lake"
+    source.mkdir()
+    for number in range(40):
+        video = np.zeros((8, 64, 64, 3), np.uint8)
+        video[:, :4] = rng.integers(0, 256, (8, 4, 64, 3))
+        arrays = {"state": rng.random((200, 20))} if content == "signals" else {"rgb": video}
+        np.savez(source / f"{number}.npz", **arrays)
+    sel = cliplake.ingest(source, path, catalog_only=True).select()
+    before, estimate = size_bytes(), sel.fetch_size()
+    assert size_bytes() == before
+    sel.fetch()
+    assert estimate.store_bytes == pytest.approx(size_bytes() - before, rel=0.25)
+    shutil.rmtree(source)
+    assert sel.fetch_size() == Estimate(0, 0)

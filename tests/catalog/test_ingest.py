@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -262,3 +263,12 @@ def test_an_index_may_repeat_a_row_but_not_contradict_it(source, path):
     (source / "index.csv").write_text("path,archive\nc1.npz,a.tar\nc1.npz,b.tar\n")
     with pytest.raises(cliplake.SourceError, match=r"lists c1\.npz more than once"):
         cliplake.ingest(source, path, recipe, catalog_only=True)
+
+
+def test_an_added_duration_survives_in_families_and_in_clips_that_left(source, path):
+    lake, day = cliplake.ingest(source, path, RECIPE), timedelta(days=1)
+    lake.add_columns({"family_id": ["f0", "f1", "f2"], "took": [day, 2 * day, 3 * day]})
+    write_manifest(source, read_lines(source / "manifest.jsonl")[2:])
+    lake = cliplake.ingest(source, path)
+    assert lake.select().table["took"].to_list() == [n * day for n in (1, 1, 2, 2, 3, 3)]
+    assert "took" in lake.sql("describe families")["column_name"]

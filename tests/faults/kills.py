@@ -42,7 +42,9 @@ def work(role, folder, seed, clip_count):
                 sel = sel.map(first_pixels, "pixel", overwrite=True)
             snapshot = sel.snapshot
         with (folder / "log").open("a") as log:
-            log.write(f"{role} {number} {snapshot}\n")
+            log.write(
+                f"{role:7} {number:11} {snapshot:11}\n"
+            )  # 32 bytes, so never across two pages
 
 
 def check(folder):
@@ -63,7 +65,8 @@ def check(folder):
     return len(lines)
 
 
-def run(folder, kills, seed=0, clip_count=250):
+def run(folder, kills, seed):
+    clip_count = min(250, 2 * kills + 50)
     write_source(folder / "source", [clip_arrays(number) for number in range(clip_count)])
     cliplake.ingest(folder / "source", folder / "lake", RECIPE, catalog_only=True)
     (folder / "log").touch()

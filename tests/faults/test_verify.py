@@ -1,11 +1,13 @@
 import shutil
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
 import cliplake
+from cliplake.catalog.tables import commit
 from cliplake.cli import main
 from tests.sources import RECIPE, clip_arrays, write_source
 
@@ -151,10 +153,6 @@ def test_a_newer_format_is_refused(lake):
 
 
 def test_paths_in_a_snapshot_cannot_leave_the_lake(lake, tmp_path):
-    import msgspec
-
-    from cliplake.catalog.tables import commit
-
     catalog = cliplake.open(lake).engine.catalog
     (file,) = catalog.files("clips")
     shutil.copy(lake / file.path, tmp_path / "outside.parquet")

@@ -155,11 +155,12 @@ class S3Server(_Running):
         from werkzeug.serving import make_server
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        app = create_backend_app("s3")
+        app, one_at_a_time = create_backend_app("s3"), threading.Lock()
 
         def logged(environ, start_response):
             self.requests.append((environ["REQUEST_METHOD"], environ["PATH_INFO"]))
-            return app(environ, start_response)
+            with one_at_a_time:  # moto checks and writes in two steps; S3 does not
+                return app(environ, start_response)
 
         self._start(make_server("127.0.0.1", 0, logged, threaded=True))
         self._client = app.test_client()

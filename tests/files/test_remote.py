@@ -121,8 +121,7 @@ def test_a_download_that_breaks_off_is_resumed(server, source, has_ranges):
     assert len(server.gets("frames.npy")) >= 3
 
 
-def test_a_download_that_never_ends_well_says_so(hub, source, monkeypatch, scratch_files):
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
+def test_a_download_that_never_ends_well_says_so(hub, source, waits, scratch_files):
     hub.fail_next("/content", *["cut"] * 9)
     with pytest.raises(SourceError, match=r"frames\.npy: the download keeps breaking off"):
         open_files(hub.publish(source)).read("frames.npy")
@@ -165,9 +164,7 @@ def test_a_tag_is_resolved_once(hub, source):
 
 
 @pytest.mark.parametrize("request_kind", ["/revision/", "/tree/", "/resolve/"])
-def test_the_hubs_rate_limit_is_waited_out(hub, source, monkeypatch, request_kind):
-    waits = []
-    monkeypatch.setattr("time.sleep", waits.append)
+def test_the_hubs_rate_limit_is_waited_out(hub, source, waits, request_kind):
     hub.retry_after_s = 40
     hub.fault = lambda verb, path: 429 if request_kind in path and len(waits) < 2 else None
     with open_files(hub.publish(source)) as files:
@@ -209,7 +206,7 @@ def test_a_forked_worker_is_refused_and_does_not_hang(web, source):
         ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
         pytest.raises(UsageError, match="spawn"),
     ):
-        pool.submit(files.read, "clips.csv").result(20)
+        pool.submit(files.read, "clips.csv").result()
 
 
 def test_a_workers_downloads_go_with_its_task(web, source, scratch_files):

@@ -73,11 +73,10 @@ def test_a_wrong_hash_names_archive_and_member_and_commits_none_of_it(server, tm
     assert archives_requested(server).count("1.tar") == 1
 
 
-def test_a_fetch_keeps_to_the_commit_and_outlasts_a_rate_limit(hub, tmp_path, monkeypatch):
+def test_a_fetch_keeps_to_the_commit_and_outlasts_a_rate_limit(hub, tmp_path, waits):
     url = hub.publish(write_source(tmp_path / "source"), "v1")
     lake = cliplake.ingest(url, tmp_path / "lake", recipe=RECIPE, revision="v1")
     hub.publish(write_source(tmp_path / "source", ["member"]), "v1")
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
     hub.fail_next("1.tar", 429, 429)
     np.testing.assert_array_equal(lake.select().fetch()["rgb"].read(), CLIPS)
     assert archives_requested(hub) == ["0.tar", "1.tar", "1.tar", "1.tar", "2.tar"]

@@ -156,9 +156,15 @@ def test_json_as_people_save_it(read, content, suffix):
     assert read(content, suffix=suffix).table.to_pylist() == ROWS
 
 
+def test_a_byte_order_mark_does_not_make_a_file_be_decoded_whole(read, small_pieces, monkeypatch):
+    monkeypatch.delattr(json_files, "open_text")
+    assert read((LINES * 20).encode("utf-8-sig")).table.to_pylist() == ROWS * 20
+
+
 def test_gzip(read):
     data = gzip.compress(LINES.encode())
     assert read(data, suffix=".jsonl.gz").table.to_pylist() == ROWS
+    assert read(LINES, suffix=".jsonl.gz").table.to_pylist() == ROWS  # as a browser may save it
     with pytest.raises(SourceError, match="cut-off gzip"):
         read(data[:-12], suffix=".jsonl.gz")
 
@@ -212,6 +218,7 @@ def test_a_bad_line_is_named(read, line, cause):
     ("content", "suffix", "cause"),
     [
         ("version https://git-lfs.github.com/spec/v1\n", ".jsonl", "git lfs pull"),
+        ("<!DOCTYPE html>\n<p>Sign in", ".csv", "a web page"),
         (b"PK\x03\x04", ".csv", "workbook"),
         (b"PAR1 and no more", ".parquet", "not readable as Parquet"),
         ('[\n{"a": 1},\n]', ".json", r"m0\.json:\d: malformed"),

@@ -9,6 +9,7 @@ import pytest
 
 import cliplake
 from cliplake import LakeError, UsageError
+from cliplake.catalog.tables import _remembered_hash
 from cliplake.storage.cache import RangeCache, finish_storing
 from tests.remote.lakes import CLIPS, flip, shards, videos
 
@@ -48,6 +49,7 @@ def test_corrupt_cached_bytes_are_fetched_again_once(web, folder, cache):
         flip(cache / "ranges", offset)
     for table in cache.glob("lakes/*/tables/*"):
         flip(table, 50)
+    _remembered_hash.cache_clear()  # the files' clock may not have ticked since they were checked
     for is_asked in (True, False):
         web.requests.clear()
         read_all(url)

@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import shutil
@@ -6,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,23 @@ from tests.remote.lakes import flip, shards, videos, write_source
 
 # Dask serves HTTP even without a dashboard, and by default on every interface.
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+UNCLOSED_SOCKETS = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore:coroutine .* was never awaited"
+)
 peak = partial(np.max, axis=(2, 3))
+# The first worker to have written a task's arrays is killed before it can report them.
+DIE_ONCE = """
+import contextlib, os, signal
+from cliplake.catalog import convert
+
+def leave_receipt(*arguments, leave=convert.leave_receipt):
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(os.path.join(os.environ["DASK_TEMPORARY_DIRECTORY"], "one has died"))
+        signal.raise_signal(signal.SIGKILL)
+    leave(*arguments)
+
+convert.leave_receipt = leave_receipt
+"""
 
 
 def content(lake):
@@ -40,15 +57,21 @@ def run(capsys):
     return run
 
 
+@pytest.fixture
+def distributed(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 120)
+    yield pytest.importorskip("distributed")
+    gc.collect()  # or the sockets of a client that lost its scheduler warn during a later test
+
+
 def wait_until(condition):
     while not condition():
         time.sleep(0.005)
 
 
 @contextmanager
-def dask_cluster(folder, workers):
+def dask_cluster(distributed, folder, workers):
     """The address of a real scheduler, its process, and its workers' processes."""
-    distributed = pytest.importorskip("distributed")
     file = folder / "scheduler.json"
     with ExitStack() as stack:
 
@@ -60,30 +83,31 @@ def dask_cluster(folder, workers):
             return process
 
         scheduler = start("scheduler", "--port", "0")
-        processes = [start("worker", "--no-nanny", "--nthreads", "1") for _ in range(workers)]
-        with distributed.Client(scheduler_file=str(file), set_as_default=False) as client:
+        options = ["--no-nanny", "--nthreads", "1", "--memory-limit", "0", "--preload", DIE_ONCE]
+        processes = [start("worker", *options) for _ in range(workers)]
+        wait_until(file.exists)
+        with distributed.Client(scheduler_file=file, timeout=120, set_as_default=False) as client:
             client.wait_for_workers(workers)
             address = client.scheduler.address
         yield address, scheduler, processes
 
 
 @pytest.mark.slow
-def test_a_cluster_that_loses_a_worker_makes_the_same_lake(tmp_path, run):
+@UNCLOSED_SOCKETS
+def test_a_cluster_that_loses_a_worker_makes_the_same_lake(distributed, tmp_path, run):
     source, lake = write_source(tmp_path / "source", clips=64), tmp_path / "lake"
     local = cliplake.ingest(source, tmp_path / "local")
     local.select().map(peak, "peak", batch_size=8)
-    with dask_cluster(tmp_path, 2) as (address, scheduler, workers):
-        with ThreadPoolExecutor(1) as pool:
-            ingest = pool.submit(run, "ingest", source, lake, "--scheduler", address)
-            wait_until(lambda: ingest.done() or any(lake.glob("arrays/*")))
-            workers[0].kill()
-            assert not (lake / "snapshots").exists()
-            assert ingest.result()[0] == 0
+    with dask_cluster(distributed, tmp_path, 2) as (address, scheduler, workers):
+        assert run("ingest", source, lake, "--scheduler", address)[0] == 0
+        assert any(name.startswith("arrays/") for name in cliplake.gc(lake)["file"])
 
         with dask_executor(address) as executor:
             made = cliplake.open(lake)
             made.select().map(lambda rgb: peak(rgb), "peak", batch_size=8, executor=executor)
-            assert executor.submit(os.getpid).result() == workers[1].pid
+            survivor = executor.submit(os.getpid).result()
+            (victim,) = (worker for worker in workers if worker.pid != survivor)
+            assert victim.wait() == -signal.SIGKILL
             assert content(made).equals(content(local))
             assert made.sql("from clips").equals(local.sql("from clips"))
             np.testing.assert_array_equal(made.select()["rgb"].read(), videos(clips=64))
@@ -101,15 +125,15 @@ def test_a_cluster_that_loses_a_worker_makes_the_same_lake(tmp_path, run):
         assert "is altered" in run("verify", later.location, "--scheduler", address)[1]
 
         with dask_executor(address) as executor:
-            pending = executor.submit(time.sleep, 60)
+            pending = executor.submit(time.sleep, 600)
             scheduler.kill()
             for outcome in (pending.result, lambda: executor.submit(int).result()):
                 with pytest.raises(ClusterError, match="run the same command again"):
                     outcome()
 
 
-def test_an_address_without_a_scheduler_gives_the_remedy(folder, monkeypatch, run):
-    pytest.importorskip("distributed")
+@UNCLOSED_SOCKETS
+def test_an_address_without_a_scheduler_gives_the_remedy(distributed, folder, monkeypatch, run):
     monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 0.1)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
@@ -128,7 +152,7 @@ def test_processes_ingest_fetch_map_and_verify_in_a_bucket(s3, source, folder):
         np.testing.assert_array_equal(mapped["peak"].read(), peak(videos()[:2]))
         assert cliplake.verify(url, executor=pool).is_empty()
 
-        os.kill(pool.submit(os.getpid).result(), signal.SIGKILL)
+        assert isinstance(pool.submit(os._exit, 1).exception(), BrokenExecutor)
         with pytest.raises(ClusterError, match="worker has died"):
             cliplake.verify(url, executor=pool)
 

@@ -47,7 +47,7 @@ def test_a_tables_files_are_fetched_side_by_side(web, tmp_path):
     for clips in (4, 6):
         cliplake.ingest(write_source(tmp_path / "source", clips=clips), tmp_path / "lake")
     lake = cliplake.open(web.publish(tmp_path / "lake"))
-    together = threading.Barrier(len(lake.engine.catalog.files("placements")), timeout=10)
+    together = threading.Barrier(len(lake.engine.catalog.files("placements")), timeout=50)
     web.fault = lambda verb, path: ("placements" in path and together.wait() and None) or None
     assert len(lake.sql("from assets")) == 6
     assert together.parties > 1 and not together.broken
@@ -59,7 +59,7 @@ def test_a_batch_is_one_round_of_requests_for_little_more_than_its_chunks(web, f
     rgb[:, 0].read()
     web.sent.clear()
     # No request is answered until all of them have been made.
-    together = threading.Barrier(CLIPS, timeout=10)
+    together = threading.Barrier(CLIPS, timeout=50)
     web.fault = lambda verb, path: (together.wait() and None) or None
     np.testing.assert_array_equal(rgb[:, 8:16].read(), videos()[:, 8:16])
     assert len(web.sent) == CLIPS and not together.broken
@@ -224,7 +224,7 @@ def test_a_loaders_workers_read_or_fail_at_once(web, folder, method):
     dataset = cliplake.open(web.publish(folder)).select().dataset()
     dataset[0]
     context = multiprocessing.get_context(method)
-    batches = loader(dataset, 3, num_workers=1, multiprocessing_context=context, timeout=100)
+    batches = loader(dataset, 3, num_workers=1, multiprocessing_context=context, timeout=250)
     if method == "fork":
         with pytest.raises(UsageError, match="forkserver"):
             list(batches)

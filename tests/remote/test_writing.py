@@ -1,6 +1,6 @@
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -65,14 +65,7 @@ def test_ingest_fetch_map_repair_and_gc(url, source, monkeypatch, tmp_path):
 
 
 def test_writers_at_once_lose_no_commit(s3, folder):
-    url, one_at_a_time = s3.publish(folder), threading.Lock()
-    app = s3._server.app
-
-    def atomic(environ, start_response):  # moto checks and writes in two steps; S3 does not
-        with one_at_a_time:
-            return app(environ, start_response)
-
-    s3._server.app = atomic
+    url = s3.publish(folder)
 
     def add(name):
         lake = cliplake.open(url)
@@ -148,16 +141,28 @@ def test_writers_and_gc_wait_for_each_other(url, caplog, first_is_exclusive):
         assert second.result() == "entered"
 
 
-def test_a_heartbeat_keeps_a_lease_past_its_term(url, monkeypatch):
-    monkeypatch.setattr(leases, "LEASE_S", 1.5)
-    monkeypatch.setattr(leases, "_MOST_PAUSE_S", 0.1)
-    store, rival = open_store(url), open_store(url).lock(exclusive=True)
+def test_a_heartbeat_keeps_a_lease_past_its_term(s3, url, monkeypatch, caplog):
+    def with_old_grants(connection, folder):
+        for file in listing(connection, folder):
+            age = timedelta(days=file["path"].endswith(".shared"))
+            yield file | {"last_modified": file["last_modified"] - age}
+
+    def enter():
+        with open_store(url).lock(exclusive=True):
+            pass
+
+    listing, store = Connection.list, open_store(url)
+    monkeypatch.setattr(Connection, "list", with_old_grants)
+    monkeypatch.setattr(leases, "_BEATS_A_LEASE", leases.LEASE_S / 0.05)
     with ThreadPoolExecutor(1) as pool:
         with store.lock():
-            entered = pool.submit(rival.__enter__)
-            time.sleep(2.5)
-            assert store.create("snapshots/1", b"") and not entered.done()
-        pool.submit(rival.__exit__, None, None, None).result()
+            while sum(path.endswith(".beat") for _, path in s3.requests) < 2:
+                time.sleep(0.01)
+            rival = pool.submit(enter)
+            while not (rival.done() or "waiting" in caplog.text):
+                time.sleep(0.01)
+            assert store.create("snapshots/1", b"") and not rival.done()
+        rival.result()
 
 
 def expire_all(monkeypatch):
