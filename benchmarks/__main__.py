@@ -3,7 +3,17 @@
 import subprocess
 import sys
 
-NAMES = ("reads", "ingest", "catalog", "training", "analysis", "display", "calls", "remote")
+NAMES = (
+    "reads",
+    "ingest",
+    "catalog",
+    "training",
+    "analysis",
+    "display",
+    "calls",
+    "commands",
+    "remote",
+)
 
 for name in sys.argv[1:] or NAMES:
     print(f"\n## {name}\n", flush=True)

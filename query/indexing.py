@@ -52,16 +52,19 @@ def narrow(positions: range | NDArray[Any], key: Key) -> Positions:
         if len(key) != size:
             raise IndexingError(f"a mask of {len(key)} values does not fit an axis of size {size}")
         key = np.flatnonzero(key)
-    elif key.size:
-        for extreme in (lowest := int(key.min()), int(key.max())):
+    numbers = key.astype(np.int64)
+    # As unsigned numbers, those that count from the end are past it too.
+    if numbers.size and numbers.view(np.uint64).max() >= size:
+        for extreme in (int(key.min()), int(key.max())):
             if not -size <= extreme < size:
                 raise IndexingError(f"index {extreme} is outside an axis of size {size}")
-        if lowest < 0:
-            key = np.where(key < 0, key.astype(np.int64) + size, key)
-    key = key.astype(np.int64, copy=False)
-    if isinstance(positions, range):
-        return np.asarray(positions.start + positions.step * key)
-    return positions[key]
+        numbers[numbers < 0] += size
+    if not isinstance(positions, range):
+        return positions[numbers]
+    if positions.start or positions.step != 1:
+        numbers *= positions.step
+        numbers += positions.start
+    return numbers
 
 
 def as_array(positions: Positions) -> NDArray[Any]:

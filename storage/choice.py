@@ -29,7 +29,7 @@ _DECODE_NS = {
 # Negative levels of zstd leave literals uncoded.
 _FAST_ZSTD_NS = (0.06, 0.05, 3.0)
 # To take the zstd from around LZ4: for a chunk, and for a stored byte.
-_UNWRAP_NS = (1500, 1.0)
+_UNWRAP_NS = (1500, 0.75)
 _CHUNK_NS = 500
 _INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
 # What a stored byte costs: a disk's time to deliver it.
@@ -122,12 +122,10 @@ class Chooser:
             }
 
         # On flat images, LZ4's optimal parser (from level 10) is no slower than its usual one.
-        sizes = trial("lz4", 10 if flat else 5)
-        if flat and (excess := min(sizes.values()) / (_SIZE_LIMIT * deflated)) > 1:
-            # A deeper search finds the frame before, in three times as long.
-            if near and excess < 1.25:
-                sizes |= trial("lz4", 11)
-            sizes |= trial("lz4+zstd", 10)
+        lz4_level = 10 if flat else 5
+        sizes = trial("lz4", lz4_level)
+        if _SIZE_LIMIT * deflated < min(sizes.values()) and deflated < row_bytes / 6:
+            sizes |= trial("lz4+zstd", lz4_level)
         for codec, level in _other_codecs(width):
             # Fast zstd finds the frame before only where no nearer match distracts it.
             if level >= 0 or deflated > row_bytes / 2:

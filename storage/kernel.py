@@ -64,6 +64,8 @@ NEXT_PIECE, STOP, FAULT, FAULT_KEY, CHUNKS_DECODED, BYTES_DECODED = range(6)
 UNREADABLE, ALTERED = -1, -2
 # Adjacent chunks are fetched together up to this size, which stays in the CPU's cache.
 FETCH_BYTES = 128 << 10
+# For smaller plain frames, a copy from there costs less than a system call each.
+_DIRECT_BYTES = 32 << 10
 # A thread's own words: the open file's path, the part of it that is in memory, zstd's context, and
 # the arguments of `preadv`.
 _FILE, _DESCRIPTOR, _HELD_START, _HELD_STOP, _ZSTD, _CRC, _VECTORS = range(7)
@@ -192,8 +194,8 @@ def _checked_chunk(
 ) -> tuple[int, int]:
     """The address and size of piece `at`'s chunk as stored, once its CRC is right; or a fault.
 
-    Plain frames are read to `target`, if they fill its `room`. Any other chunk brings along those
-    that follow it in the file and are wanted by pieces before `limit`.
+    Large plain frames are read to `target`, if they fill its `room`. Any other chunk brings along
+    those that follow it in the file and are wanted by pieces before `limit`.
     """
     key, bounds, path = pieces[at, CHUNK], load64(array, BOUNDS), load64(array, PATH)
     chunk = key & _IN_ARRAY
@@ -206,7 +208,7 @@ def _checked_chunk(
     if not path:
         source: int = pieces[at, FETCHED]
         crc_at = source + size
-    elif load64(array, CODEC) == RAW and target and size == room and size >= FRAME_BYTES:
+    elif load64(array, CODEC) == RAW and target and size == room and size >= _DIRECT_BYTES:
         source, crc_at = target, state + 8 * _CRC
         store64(state, _VECTORS, source)
         store64(state, _VECTORS + 1, size)
@@ -231,7 +233,7 @@ def _checked_chunk(
         crc_at = source + size
 
     crc = load32(load64(array, CRCS), chunk)
-    if native.crc32c_extend(0, source, size) != crc or load32(crc_at, 0) != crc:
+    if native.crc32c(source, size) != crc or load32(crc_at, 0) != crc:
         return ALTERED, 0
     return source, size
 

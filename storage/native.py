@@ -1,6 +1,6 @@
 """What compiled code needs beyond numba: C functions, raw memory and an atomic counter.
 
-The decoders are those inside the wheels of numcodecs and google-crc32c, which zarr depends on.
+The decoders are those inside numcodecs' wheel, and the CRC is ISA-L's, inside that of isal.
 They are bound by name, not by address, so that compiled code can be cached. Pointers are integers.
 """
 
@@ -63,7 +63,7 @@ def _bind(library: ctypes.CDLL, name: str, signature: Any) -> Callable[..., int]
 
 _libc = ctypes.CDLL(None)
 _codecs = _extension("numcodecs", "blosc")
-_crc = _extension("google_crc32c", "_crc32c")
+_crc = _extension("isal", "igzip_lib")
 
 bind_codec = partial(_bind, _codecs)
 
@@ -72,7 +72,7 @@ close_file = _bind(_libc, "close", _int(_int))
 pread = _bind(_libc, "pread", _word(_int, _word, _word, _word))
 preadv = _bind(_libc, "preadv", _word(_int, _word, _int, _word))
 memcpy = _bind(_libc, "memcpy", _word(_word, _word, _word))
-crc32c_extend = _bind(_crc, "crc32c_extend", types.uint32(types.uint32, _word, _word))
+_crc32_iscsi = _bind(_crc, "crc32_iscsi", types.uint32(_word, _int, types.uint32))
 lz4_decode = bind_codec("LZ4_decompress_safe", _int(_word, _word, _int, _int))
 lz4_start = bind_codec("LZ4_decompress_safe_partial", _int(_word, _word, _int, _int, _int))
 zstd_context = bind_codec("ZSTD_initStaticDCtx", _word(_word, _word))
@@ -84,6 +84,11 @@ zstd_continue = bind_codec("ZSTD_decompressContinue", _word(_word, _word, _word,
 @internal
 def address(array: NDArray[Any]) -> int:
     return numba.int64(array.ctypes.data)  # type: ignore[no-any-return]
+
+
+@internal
+def crc32c(source: int, size: int) -> int:
+    return numba.int64(_crc32_iscsi(source, size, 0xFFFFFFFF)) ^ 0xFFFFFFFF  # type: ignore[no-any-return]
 
 
 @internal

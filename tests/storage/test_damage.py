@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cliplake.errors import DamageError
+from cliplake.storage import encoding
 from cliplake.storage.local import LocalStore
 from cliplake.storage.reader import Reader
 from cliplake.storage.verify import check_array
@@ -106,3 +107,18 @@ def test_a_record_that_does_not_fit_its_shard(tmp_path, codec, change):
     reader = Reader(written.store, [dataclasses.replace(written.arrays[0], **change)])
     with pytest.raises(DamageError):
         written.read([0], range(12), reader)
+
+
+@pytest.mark.parametrize("codec", ["lz4", "lz4+zstd"])
+@pytest.mark.parametrize("position", [16, 20], ids=["offset", "size"])
+def test_a_block_that_points_outside_its_chunk(tmp_path, monkeypatch, codec, position):
+    """The checksums are right here, as they would be after a fault in the writer."""
+    frame = encoding._blosc_frame
+
+    def broken(*arguments):
+        content = frame(*arguments)
+        return content[:position] + b"\xf0\xff\xff\x7f" + content[position + 4 :]
+
+    monkeypatch.setattr(encoding, "_blosc_frame", broken)
+    with pytest.raises(DamageError, match="is altered"):
+        Written(tmp_path, [video(0)], (codec, 5, 1)).clip(0)

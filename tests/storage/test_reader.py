@@ -113,6 +113,23 @@ def test_decoding_stops_at_the_last_frame_needed(tmp_path, codec):
     assert (decoded.chunks, decoded.size_bytes) == (1, 3 * clip[0].nbytes)
 
 
+def test_wrapped_frames_decode_without_their_neighbours(tmp_path):
+    clip = video(0, (96, 64, 64, 3))
+    written = Written(tmp_path, [clip], ("lz4+zstd", 5, 8))
+    with count_decoded() as decoded:
+        assert_same(written.read([0], [46, 42, 46])[0], clip[[46, 42, 46]])
+    assert (decoded.chunks, decoded.size_bytes) == (1, 2 * clip[0].nbytes)
+
+
+@pytest.mark.parametrize("codec", [("lz4", 5, 1), ("lz4+zstd", 5, 2)], ids=str)
+def test_a_crop_of_a_mask(tmp_path, codec):
+    clip = np.zeros((4, 128, 128), "u1")
+    for frame, mask in enumerate(clip):
+        mask[40 : 50 + frame, 30:70] = frame + 1
+    crop = Written(tmp_path, [clip], codec).clip(0, within=(range(45, 60), range(20, 40)))
+    assert_same(crop, clip[:, 45:60, 20:40])
+
+
 def test_decoding_stops_at_the_last_line_of_a_crop(tmp_path):
     clip = video(0, (4, 64, 64, 3))
     with count_decoded() as decoded:
