@@ -14,7 +14,7 @@ from cliplake.query.items import Integers, Items
 IS_PAD = "is_pad"
 
 
-class Names(Protocol):
+class ClipIds(Protocol):
     def __getitem__(self, key: int, /) -> object: ...
 
 
@@ -37,7 +37,7 @@ class StreamItems:
     name: str
     index: StreamIndex
     items: Items
-    names: Names
+    names: ClipIds
     row_axes: int  # how many of an item's leading axes run over stored rows: two in a bank
     # Items differ in dtype or shape where there is more than one view: which view each block has.
     view_numbers: Integers | None

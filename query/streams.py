@@ -14,7 +14,7 @@ from cliplake.catalog.stream_index import Form, StreamIndex
 from cliplake.errors import NotFetchedError, ShapeError, UnknownStreamError
 from cliplake.query.engine import Engine
 from cliplake.query.futures import bank_keys, bank_links
-from cliplake.query.gather import IS_PAD, Names, StreamItems, View
+from cliplake.query.gather import IS_PAD, ClipIds, StreamItems, View
 from cliplake.query.indexing import Positions
 from cliplake.query.items import Integers, Items, repeated
 from cliplake.query.lazy import LazyArray
@@ -166,7 +166,7 @@ def _pad_index(engine: Engine) -> StreamIndex:
     return StreamIndex(IS_PAD, reader, True, 0, forms, zeros, zeros, *[zeros.astype(np.int64)] * 2)
 
 
-def _lazy_array(name: str, index: StreamIndex, items: Items, names: Names) -> LazyArray:
+def _lazy_array(name: str, index: StreamIndex, items: Items, names: ClipIds) -> LazyArray:
     by_frame = index.timed and items.kind != "clips"
     forms = index.forms or (Form(np.dtype(np.uint8), ()),)
     form = index.form[items.key] if len(forms) > 1 else np.zeros(1, int)
