@@ -43,7 +43,7 @@ class FilesStore(Store):
                 "copy the source again or, if it is meant to be blank, save the array "
                 "with write_empty_chunks=True"
             )
-        if info.size_bytes < 200 and (cause := stand_in(self._files, path)):
+        if info.size_bytes < 200 and (cause := stand_in(self._files.read(path))):
             raise SourceError(f"{self._files.describe(path)}: {cause}")
         if byte_range is None:
             if info.size_bytes > self.most_bytes:

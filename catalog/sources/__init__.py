@@ -3,10 +3,12 @@
 from importlib import import_module
 from typing import Protocol, cast
 
+from cliplake.catalog.containers import PICKLES
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.records import Records
 from cliplake.catalog.sources.array_files import UNDECIDED
+from cliplake.catalog.sources.few import listed
 from cliplake.errors import RecipeError, SourceError
 
 # Detection tries these in order, so the particular come before the general.
@@ -55,8 +57,13 @@ def draft(files: Files) -> Recipe:
     for layout in LAYOUTS:
         if recipe := source_for(layout).detect(files):
             return recipe
-    seen = ", ".join(files.names()[:3]) or "no files"
+    names = [name.lower() for name in files.names()]
+    remedy = "point at the dataset's top folder, or write a recipe (docs/recipes.md)"
+    if any(name.endswith(PICKLES) for name in names):
+        remedy = "pickles are never loaded, because they could run code, so save the arrays as NPZ"
+    elif any(name.endswith(".zip") for name in names):
+        remedy = "unpack its ZIP files first"
     raise SourceError(
-        f"{files.location}: not a layout that cliplake recognises (it holds {seen}); "
-        "point at the dataset's top folder, or write a recipe (docs/recipes.md)"
+        f"{files.location}: not a layout that cliplake recognises "
+        f"(it holds {listed(files.names(), 3) or 'no files'}); {remedy}"
     )

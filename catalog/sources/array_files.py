@@ -14,6 +14,16 @@ from cliplake.catalog.sources.videos import has_picture, is_colour, is_video, ma
 UNDECIDED = "Decide: "  # starts a note on what an ingest does not guess
 UNNAMED_KEYS = ("", "arr_0")  # of an NPY file, and of `np.savez(path, array)`
 NO_VIDEO = "No array stands out as the video; to name one, give it a stream and list it in video."
+STACK_INDEX = "stack_index"  # a field of bare files' records, where the recipe asks for it
+_TWO_AXES = (
+    "and no other array tells which axis is time. Give its stream time_axis = 0, or 1 if views "
+    "come first. For a bare stack of clips, give it time_axis = 0, and each stacked stream "
+    f'index = "{STACK_INDEX}".'
+)
+_STILL = (
+    "that of one picture, and there is no video. If each file is one step, save each episode's "
+    "steps as one array; if not, give the picture a stream with timed = false."
+)
 _BARE_PARTS = ("array", "arrays", "npy", "npz")
 _PER_STEP = re.compile(
     r"time|action|reward|state|position|veloc|force|proprio|discount|done|termina|is_first"
@@ -49,21 +59,17 @@ class ArrayFiles:
         stepped = {
             one.header.shape for one in named + self._videos if 0 < len(one.header.shape) < 5
         }
-        self._stacks = [
-            one
-            for one in self._arrays
-            if len(one.header.shape) == 5 and has_picture(one.header.shape[2:])
-        ]
-        leading: dict[tuple[str, str], set[Shape]] = defaultdict(set)
-        for one in self._stacks:
-            leading[one.part, one.key].add(one.header.shape[:2])
-        self._axes = {name: _time_axis(sizes, stepped) for name, sizes in leading.items()}
+        # The first two sizes of each array of pictures that has two axes before them.
+        self._leading: dict[tuple[str, str], set[Shape]] = defaultdict(set)
+        for one in self._arrays:
+            if len(one.header.shape) == 5 and has_picture(one.header.shape[2:]):
+                self._leading[one.part, one.key].add(one.header.shape[:2])
+        self._axes = {name: _time_axis(sizes, stepped) for name, sizes in self._leading.items()}
         self._has_video = has_video or bool(self._videos)
-        if not (self._has_video or self._stacks):
-            lengths = _lengths(stepped)
-            timed = [one for one in seen if not lengths or lengths & set(one.header.shape[:1])]
-            labels = main_grids((one.label, one.header) for one in timed)
-            self._videos = [one for one in timed if one.label in labels]
+        if not (self._has_video or self._axes):
+            self._videos = _main_grids(seen, _lengths(stepped))
+            if not self._videos and (still := next(filter(_is_still, seen), None)):
+                self._leave_to_user(still, _STILL)
 
     def keys(self, part: str) -> list[str]:
         return list(dict.fromkeys(one.key for one in self._arrays if one.part == part))
@@ -81,9 +87,8 @@ class ArrayFiles:
         return axes.pop() if len(axes) == 1 else "auto"
 
     def _with_views(self, part: str, where: Stream) -> dict[str, Stream]:
-        views_first = {
-            one.header.shape[:2] for one in self._stacks if self._axes[one.part, one.key] == 1
-        }
+        swapped = (self._leading[name] for name, axis in self._axes.items() if axis == 1)
+        views_first = set().union(*swapped)
         streams: dict[str, Stream] = {}
         for one in (one for one in self._arrays if one.part == part):
             dtype, shape = one.header
@@ -101,12 +106,27 @@ class ArrayFiles:
                 access="teacher" if is_seen else "oracle",
             )
             if axis == "auto":
-                self._notes.append(
-                    f"{UNDECIDED}{one.key or 'the array'} in {one.path} has the shape {shape}, and "
-                    "no other array tells which axis is time. Give its stream time_axis = 0, or 1 "
-                    "if views come first. If it is a stack of clips, save one clip a file."
-                )
+                self._leave_to_user(one, _TWO_AXES)
         return streams
+
+    def _leave_to_user(self, array: _Array, problem: str) -> None:
+        name, shape = array.key or "the array", array.header.shape
+        self._notes.append(f"{UNDECIDED}{name} in {array.path} has the shape {shape}, {problem}")
+
+
+def _main_grids(arrays: list[_Array], lengths: set[int]) -> list[_Array]:
+    timed = [one for one in arrays if not lengths or lengths & set(one.header.shape[:1])]
+    labels = main_grids((one.label, one.header) for one in timed)
+    return [one for one in timed if one.label in labels]
+
+
+def _is_still(array: _Array) -> bool:
+    dtype, shape = array.header
+    return (
+        dtype == "u1"
+        and shape[2:] in ((3,), (4,))
+        and is_video(array.label, Header(dtype, (1, *shape)))
+    )
 
 
 def _time_axis(leading: Collection[Shape], stepped: Collection[Shape]) -> int | Literal["auto"]:
@@ -130,8 +150,8 @@ def _lengths(stepped: Iterable[Shape]) -> set[int]:
 def _arrays(part: str, probes: Probes) -> Iterator[_Array]:
     for path, headers in probes.items():
         for key, header in headers.items():
+            label = "" if key in UNNAMED_KEYS else key
             # The name of a file says what its only array holds.
-            words = [part] * (len(headers) == 1 and part not in _BARE_PARTS) + [key] * (
-                key not in UNNAMED_KEYS
-            )
-            yield _Array(part, path, key, " ".join(filter(None, words)), header)
+            if len(headers) == 1 and part not in _BARE_PARTS:
+                label = f"{part} {label}".strip()
+            yield _Array(part, path, key, label, header)

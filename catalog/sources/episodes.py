@@ -1,41 +1,31 @@
-"""A bare folder of episodes: NPZ, NPY, HDF5 or video files, with no manifest.
-
-Files that share a stem make one clip. Where files are named for what they hold
-(`ep3/rgb.npy`, `ep3/actions.npy`), each folder makes one.
-"""
+"""A bare folder of episodes: array files, videos or numbered images, with no manifest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from cliplake.catalog.containers import SUFFIXES, read_headers, video
+from cliplake.catalog.containers import kind_of, open_container, read_array, read_headers, video
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
 from cliplake.catalog.sources import dreamer
-from cliplake.catalog.sources.array_files import NO_VIDEO, ArrayFiles, Probes
+from cliplake.catalog.sources.array_files import NO_VIDEO, STACK_INDEX, ArrayFiles, Probes
+from cliplake.catalog.sources.episode_names import PLAIN_PARTS, Clip, group_clips
 from cliplake.catalog.sources.few import spread
-from cliplake.catalog.sources.names import chosen_names, folder_of, is_one_clip_a_folder, split_of
+from cliplake.catalog.sources.names import chosen_names, folder_of, split_of
 from cliplake.catalog.sources.sidecars import FOLDER_DOCUMENTS, Row, finished, merged, set_apart
-from cliplake.catalog.sources.splits import listed_splits
+from cliplake.catalog.sources.splits import listed_splits, split_lists
 from cliplake.catalog.sources.videos import is_colour, main_first
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
-_KINDS = {
-    ".npz": "arrays",
-    ".npy": "array",
-    **dict.fromkeys(SUFFIXES["hdf5"], "datasets"),
-    **dict.fromkeys(SUFFIXES["video"], "video"),
-}
 _LOCAL_PROBES, _REMOTE_PROBES = 256, 8
-
-Clip = dict[str, str]  # the path of each part of a clip
+_LONGEST_SCALAR_BYTES = 1024
 
 
 def detect(files: Files) -> Recipe | None:
-    clips = _clips(files, files.names())
+    clips = group_clips(files, files.names())
     if not clips:
         return None
     paths: dict[str, list[str]] = defaultdict(list)
@@ -43,7 +33,7 @@ def detect(files: Files) -> Recipe | None:
         for part, path in clip.items():
             paths[part].append(path)
     count = _REMOTE_PROBES if files.remote else _LOCAL_PROBES
-    movies = [part for part, held in paths.items() if _kind(held[0]) == "video"]
+    movies = [part for part, held in paths.items() if kind_of(held[0]) in ("video", "images")]
     parts = {
         part: _probes(files, held, count) for part, held in paths.items() if part not in movies
     }
@@ -66,42 +56,68 @@ def detect(files: Files) -> Recipe | None:
     videos = [name for name, stream in streams.items() if stream.access == "student"]
     if not videos:
         notes.append(NO_VIDEO)
-    if files.remote or not movies:
+    if files.remote or not any(kind_of(paths[part][0]) == "video" for part in movies):
         notes.append("No frame rate was read from the files; set fps to give frames a time.")
     return Recipe(layout="episodes", video=main_first(videos), streams=streams, notes=tuple(notes))
 
 
 def records(files: Files, recipe: Recipe) -> Records:
-    clips = _clips(files, chosen_names(files, recipe))
+    clips = group_clips(files, chosen_names(files, recipe))
     if not clips:
         raise SourceError(
-            f"{files.location}: holds no {', '.join(_KINDS)} files; point at the episodes' folder"
+            f"{files.location}: holds no arrays or videos; point at the episodes' folder"
         )
     dreamer.refuse_replay_chunks(files)
+    is_stacked = any(stream.index == STACK_INDEX for stream in recipe.streams.values())
     notes: list[str] = []
-    listed = listed_splits(files, [(name, *clip.values()) for name, clip in clips.items()], notes)
+    listed = listed_splits(
+        files, split_lists(files), [(name, *clip.values()) for name, clip in clips.items()], notes
+    )
     splits = [
-        split or split_of(folder_of(name))
-        for name, split in zip(clips, listed or [None] * len(clips), strict=True)
+        split or split_of(name if is_stacked else folder_of(name))
+        for name, split in zip(clips, listed, strict=True)
     ]
     has_splits, documents = any(splits), _documents(files, clips)
+    hidden = sorted({_column(part) for clip in clips.values() for part in clip})
+    has_scalars = not files.remote and any(
+        _scalars(files, clip) for clip in spread(list(clips.values()), _LOCAL_PROBES // 8)
+    )
     rows = []
     for (sample_id, clip), split in zip(clips.items(), splits, strict=True):
         folder, _, name = sample_id.rpartition("/")
         row: Row = {"sample_id": sample_id, "folder": folder, "name": name}
         if has_splits:
             row["split"] = split
-        movie = next((path for path in clip.values() if _kind(path) == "video"), None)
+        movie = next((path for path in clip.values() if kind_of(path) == "video"), None)
         if movie and recipe.fps is None and not files.remote:
             with video.open(files, movie) as opened:
                 row["fps"] = opened.fps
         held = (read_json(files, path) for path in documents[sample_id])
         fields = merged({}, *(one for one in held if isinstance(one, dict)))
-        row |= set_apart(fields, ("sample_id", "folder", "name"))
-        rows.append(row | {_column(part): path for part, path in clip.items()})
-    origins = [files.describe(min(clip.values())) for clip in clips.values()]
-    hidden = sorted({_column(part) for clip in clips.values() for part in clip})
+        fields = merged(fields, _scalars(files, clip)) if has_scalars else fields
+        row |= set_apart(fields, ("sample_id", "folder", "name", STACK_INDEX, *hidden))
+        row |= {_column(part): path for part, path in clip.items()}
+        rows += _unstacked(files, row, clip) if is_stacked else [row]
+    origins = [files.describe(next(filter(None, map(row.get, hidden)))) for row in rows]
     return finished(from_rows(rows, origins), hidden=hidden, notes=notes)
+
+
+def _scalars(files: Files, clip: Clip) -> Row:
+    """The single numbers and short texts of a clip's NPZ files, such as a mass."""
+    found = {}
+    for path in (path for path in clip.values() if kind_of(path) == "npz"):
+        with open_container(files, path) as container:
+            for key, (dtype, shape) in container.headers().items():
+                if not shape and dtype.kind in "biufU" and dtype.itemsize <= _LONGEST_SCALAR_BYTES:
+                    found[key] = read_array(container, key).item()
+    return found
+
+
+def _unstacked(files: Files, row: Row, clip: Clip) -> list[Row]:
+    """A record for each place on the first axis of the array that has the most axes."""
+    shapes = (one.shape for path in clip.values() for one in read_headers(files, path).values())
+    count = (*max(shapes, key=len, default=()), 0)[0]
+    return [row | {"sample_id": f"{row['sample_id']}/{at}", STACK_INDEX: at} for at in range(count)]
 
 
 def _documents(files: Files, clips: Collection[str]) -> dict[str, list[str]]:
@@ -118,32 +134,12 @@ def _documents(files: Files, clips: Collection[str]) -> dict[str, list[str]]:
     return found
 
 
-def _kind(path: str) -> str | None:
-    return _KINDS.get("." + path.rpartition(".")[2].lower())
-
-
 def _column(part: str) -> str:
     return f"{part}_file"
 
 
 def _where(part: str) -> Stream:
     return Stream(path=quote(_column(part)))
-
-
-def _clips(files: Files, names: Sequence[str]) -> dict[str, Clip]:
-    paths = list(filter(_kind, names))
-    stems = [path.rpartition(".")[0] for path in paths]
-    by_folder = is_one_clip_a_folder(stems)
-    clips: dict[str, Clip] = defaultdict(dict)
-    for path, stem in zip(paths, stems, strict=True):
-        folder, _, name = stem.rpartition("/")
-        sample_id, part = (folder or "episode", name) if by_folder else (stem, str(_kind(path)))
-        if clips[sample_id].setdefault(part, path) != path:
-            raise SourceError(
-                f"{files.describe(path)}: names the same clip and stream as "
-                f"{clips[sample_id][part]}; remove or rename one of them"
-            )
-    return clips
 
 
 def _probes(files: Files, paths: Sequence[str], count: int) -> Probes:
@@ -159,6 +155,6 @@ def _draft(arrays: ArrayFiles, part: str, *, is_movie: bool) -> dict[str, Stream
         return {part: replace(where, access="student" if is_colour(part) else "oracle")}
     keys, own = arrays.keys(part), arrays.streams(part, where)
     # The name of `rgb.npz` says more than the key of its one array, which may be arr_0.
-    if keys == [""] or (len(keys) == 1 and part not in _KINDS.values()):
+    if keys == [""] or (len(keys) == 1 and part not in PLAIN_PARTS.values()):
         return {part: replace(own.get(keys[0], where), key=keys[0] or None, optional=False)}
     return own | {f"all_{part}": replace(where, key=EVERY_KEY)}

@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.containers import Header, hdf5, kind_of, read_array
 from cliplake.catalog.files import Files, natural_key
+from cliplake.catalog.files.paths import join
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.records import Records, from_rows, read_json
 from cliplake.catalog.sources.few import listed, spread
 from cliplake.catalog.sources.names import chosen_names, folder_of, split_of
-from cliplake.catalog.sources.sidecars import Row, as_number, finished
+from cliplake.catalog.sources.sidecars import Row, as_number, as_object, finished
 from cliplake.catalog.sources.videos import every_array, video_keys
 from cliplake.errors import SourceError
 
 _PROBED_FILES, _PROBED_EPISODES = 32, 4
+_EPISODE_WORDS = r"(?i)(?:(?:ep|episode|demo|traj|trajectory|rollout|sim|seq|run|clip)[_-]?)?"
 _EPISODE_TABLE = ("ep_len", "ep_offset")
 _HIDDEN = ("h5_file", "h5_group", "first_row", "end_row")
 
@@ -37,7 +39,7 @@ class _File:
         self.notes.append(f"{self.files.describe(self.path)}: {text}")
 
     def numbered(self, group: str, prefix: str) -> list[str]:
-        names = (name for name in self.h5.children(group) if re.fullmatch(rf"{prefix}_\d+", name))
+        names = (name for name in self.h5.children(group) if re.fullmatch(rf"{prefix}\d+", name))
         return sorted(names, key=natural_key)
 
     def whole(self, key: str) -> NDArray[Any]:
@@ -118,13 +120,20 @@ def _paths(names: Iterable[str]) -> list[str]:
 
 def _layout(file: _File) -> tuple[Callable[[_File, list[str]], Iterator[Row]], list[str]] | None:
     """The reader of the file's layout, and the groups that hold its episodes."""
-    if demos := file.numbered("data", "demo"):
+    if demos := file.numbered("data", "demo_"):
         return _robomimic, [f"data/{name}" for name in demos]
-    if trajectories := file.numbered("", "traj"):
+    if trajectories := file.numbered("", "traj_"):
         return _maniskill, trajectories
-    if episodes := file.numbered("", "episode"):
-        return _minari, episodes
-    return (_flat, [""]) if set(_EPISODE_TABLE) <= set(file.h5.children()) else None
+    if set(_EPISODE_TABLE) <= set(file.h5.children()):
+        return _flat, [""]
+    for parent in ("", "data", "episodes"):
+        if names := file.numbered(parent, _EPISODE_WORDS):
+            groups = [join(parent, name) for name in names]
+            headers = file.h5.headers(groups[0])
+            # Bare numbers may count time steps, whose groups hold single pictures.
+            is_episode = video_keys([headers]) if names[0].isdigit() else headers.keys() - {""}
+            return (_plain, groups) if is_episode else None
+    return None
 
 
 def _frame_count(headers: Mapping[str, Header]) -> int:
@@ -141,10 +150,11 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
     environment: Any = None
     with suppress(ValueError):
         environment = json.loads(str(file.h5.attributes("data").get("env_args")))
-    shared: Row = {}
-    if isinstance(environment, dict):
-        settings = environment.get("env_kwargs") or {}
-        shared = {"env_name": environment.get("env_name"), "fps": settings.get("control_freq")}
+    settings = as_object(as_object(environment).get("env_kwargs"))
+    shared: Row = {
+        "env_name": as_object(environment).get("env_name"),
+        "fps": as_number(settings.get("control_freq"), float),
+    }
     masks: dict[str, list[str]] = defaultdict(list)
     for mask in file.h5.children("mask"):
         for name in dict.fromkeys(file.whole(f"mask/{mask}").tolist()):
@@ -170,20 +180,22 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
 
 def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
     document = file.sidecar(file.path.rpartition(".")[0] + ".json")
-    entries = (one for one in document.get("episodes") or () if isinstance(one, dict))
+    episodes = document.get("episodes")
+    entries = filter(None, map(as_object, episodes if isinstance(episodes, list) else ()))
     described = {f"traj_{as_number(one.get('episode_id'), int)}": one for one in entries}
     if absent := sorted(described.keys() - set(groups), key=natural_key):
         file.note(f"its JSON describes {listed(absent)}, which the file does not hold.")
     if document and (unknown := [group for group in groups if group not in described]):
         file.note(f"its JSON does not describe {listed(unknown)}.")
     shared: Row = {key: document[key] for key in ("source_type", "source_desc") if key in document}
-    if env_id := (document.get("env_info") or {}).get("env_id"):
+    if env_id := as_object(document.get("env_info")).get("env_id"):
         shared["env_id"] = env_id
     for group in groups:
         yield shared | described.get(group, {}) | file.episode(group)
 
 
-def _minari(file: _File, groups: list[str]) -> Iterator[Row]:
+def _plain(file: _File, groups: list[str]) -> Iterator[Row]:
+    """Numbered groups, as Minari and many simulators write them."""
     shared: Row = {}
     if file.path.endswith("main_data.hdf5"):
         document = file.sidecar(f"{folder_of(file.path)}/metadata.json".removeprefix("/"))

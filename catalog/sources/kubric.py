@@ -23,7 +23,7 @@ from cliplake.catalog.sources.names import (
     split_of,
 )
 from cliplake.catalog.sources.sidecars import Row, finished, merged, read_object, with_event_fields
-from cliplake.catalog.sources.splits import listed_splits
+from cliplake.catalog.sources.splits import listed_splits, split_lists
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
@@ -120,12 +120,14 @@ def records(files: Files, recipe: Recipe) -> Records:
     notes: list[str] = []
     if unfinished := sorted(scenes.keys() - complete):
         notes.append(f"left out as unfinished, having no metadata.json: {listed(unfinished)}")
-    named = listed_splits(files, [[folder_name(files, folder)] for folder in complete], notes)
-    splits = dict(zip(complete, named or (), strict=False))
+    named = listed_splits(
+        files, split_lists(files), [[folder_name(files, folder)] for folder in complete], notes
+    )
+    splits = dict(zip(complete, named, strict=True))
 
     def read(folder: str) -> list[Row]:
         row = dict.fromkeys(hidden) | _scene(files, folder, scenes[folder])
-        return [row | {"split": splits.get(folder) or row["split"]}]
+        return [row | {"split": splits[folder] or row["split"]}]
 
     def locate(folder: str, _: int) -> str:
         return files.describe(folder)

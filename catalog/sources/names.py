@@ -8,8 +8,9 @@ from pathlib import PurePosixPath
 from cliplake.catalog.files import Files
 from cliplake.catalog.recipe import Recipe
 
-_STREAM_NAME = re.compile(
-    r"rgb|video|frames|images?|depth|obs|observations?|actions?|states?|rewards?", re.IGNORECASE
+STREAM_NAME = re.compile(
+    r"rgba?|(?:video|frame|image|img|depth|mask|observation|action|state|reward)s?|obs|segmentation",
+    re.IGNORECASE,
 )
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "eval"}
 
@@ -30,7 +31,7 @@ def is_one_clip_a_folder(stems: Sequence[str]) -> bool:
     for stem in stems:
         folder, _, name = stem.rpartition("/")
         names[folder].add(name)
-    named = sum(any(map(_STREAM_NAME.fullmatch, held)) for held in names.values())
+    named = sum(any(map(STREAM_NAME.fullmatch, held)) for held in names.values())
     if not names or 2 * named <= len(names):
         return False
     if len(names) == 1:

@@ -39,6 +39,11 @@ def as_number(value: object, kind: type[T]) -> T | None:
         return None
 
 
+def as_object(value: object) -> Row:
+    """A part of a document that only describes a dataset; empty where it is not an object."""
+    return value if isinstance(value, dict) else {}
+
+
 def set_apart(fields: Mapping[str, T], ours: Collection[str]) -> dict[str, T]:
     """The fields of a source's JSON, renamed where the layout has a column of that name."""
     return {f"source_{name}" if name in ours else name: value for name, value in fields.items()}

@@ -14,7 +14,7 @@ from cliplake.catalog.sources.few import listed
 from cliplake.catalog.sources.names import folder_of, split_of
 from cliplake.errors import SourceError
 
-_SUFFIXES = (".txt", ".lst", ".list", ".json")
+_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".json")
 _FILLER = re.compile(r"(list|split|set|id|file|name|path|clip|episode|video|scene)s?(?![a-z])")
 # A clip's caption, such as train_0001.txt, or what a training run left behind.
 _NOT_A_LIST = re.compile(r"\d{3}|log|loss|result|score|stat|config|meta|info")
@@ -28,23 +28,21 @@ class _Entry(NamedTuple):
     where: str
 
 
-def split_lists(files: Files) -> list[str]:
+def split_lists(files: Files, manifests: Collection[str] = ()) -> list[str]:
     """The files that are named like a list of a split's clips, or of all splits'."""
     paths = [name for name in files.names() if name.lower().endswith(_SUFFIXES)]
-    return [path for path in paths if _split_name(path) is not None]
+    return [path for path in paths if _split_name(path) is not None and path not in manifests]
 
 
 def listed_splits(
-    files: Files, clips: Sequence[Collection[str]], notes: list[str]
-) -> list[str | None] | None:
-    """The split of each clip, given by its ids and paths; None where no list names a clip.
+    files: Files, lists: Sequence[str], clips: Sequence[Collection[str]], notes: list[str]
+) -> list[str | None]:
+    """The split of each clip, given by its ids and paths.
 
     A plain name wins over a longer one, as train_small.txt is a part of train.txt.
     """
-    entries = [entry for path in split_lists(files) for entry in _entries(files, path)]
-    if not entries:
-        return None
-    finder = _Finder(clips)
+    entries = [entry for path in lists for entry in _entries(files, path)]
+    finder = _Finder(clips if entries else ())
     found: dict[int, _Entry] = {}
     unknown: dict[str, list[str]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: not _is_plain(entry.split)):
@@ -60,9 +58,7 @@ def listed_splits(
             )
     for path, texts in unknown.items():
         notes.append(f"{path} names {listed(texts)}, which the source does not hold.")
-    if not found:
-        return None
-    if unlisted := [min(names) for at, names in enumerate(clips) if at not in found]:
+    if found and (unlisted := [min(names) for at, names in enumerate(clips) if at not in found]):
         notes.append(f"No list of a split names {listed(unlisted)}.")
     return [found[at].split if at in found else None for at in range(len(clips))]
 

@@ -1,5 +1,6 @@
 """Which of a clip's arrays are video, for the layouts that do not say."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 
@@ -18,6 +19,7 @@ _NOT_COLOUR = re.compile(
 _NOT_A_GRID = re.compile(r"state|pos|joint|action|contact|adjac|matri|token|embed", re.IGNORECASE)
 _SIDE_VIEW = re.compile(r"wrist|hand|gripper|aux", re.IGNORECASE)
 _SMALLEST_SIDE, _SMALLEST_GRID_SIDE, _LONGEST_ASPECT = 8, 16, 8
+_MOST_CHANNELS = 16
 
 
 def is_colour(name: str) -> bool:
@@ -41,7 +43,7 @@ def is_video(key: str, header: Header) -> bool:
         return False
     channels_last = row[2] in (1, 3, 4) and has_picture(row[:2])
     # Channel-first observations often stack several frames.
-    channels_first = row[0] <= 16 and has_picture(row[1:])
+    channels_first = row[0] <= _MOST_CHANNELS and has_picture(row[1:])
     return channels_last or channels_first
 
 
@@ -59,6 +61,7 @@ def _is_grid(key: str, header: Header) -> bool:
         return False
     short, long = sorted(header.shape[1:])[-2:]
     is_shaped = short >= _SMALLEST_GRID_SIDE and long <= _LONGEST_ASPECT * short
+    is_shaped &= math.prod(header.shape[1:]) <= _MOST_CHANNELS * short * long
     return is_shaped and is_colour(key) and not _NOT_A_GRID.search(key)
 
 

@@ -93,6 +93,16 @@ def test_a_time_axis_that_nothing_tells_is_left_to_the_user(source, ingest, save
     same(stream_of(ingest(source, recipe=recipe), "a", "rgb"), VIEWS)
 
 
+def test_a_stack_of_clips_is_read_by_its_index(source, ingest):
+    stack, actions = VIEWS.swapaxes(0, 1), np.arange(15).reshape(3, 5)
+    write_npz(source / "train.npz", obs=stack, actions=actions)
+    recipe = str(cliplake.inspect(source)).replace('time_axis = "auto"', "")
+    lake = ingest(source, recipe=recipe.replace("\npath =", '\nindex = "stack_index"\npath ='))
+    assert column(lake, "split") == ["train"] * 3
+    same(lake.select().dataset()[2]["rgb"], stack[2])
+    same(stream_of(lake, "train/1", "actions"), actions[1])
+
+
 def test_draws_of_a_future_beside_a_video_stay_whole(source, ingest):
     write_npz(source / "a.npz", rgb=pictures(9), future=VIEWS)
     window = ingest(source).select("select 'a' as sample_id, 0 as start, 2 as stop")

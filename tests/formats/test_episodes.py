@@ -116,6 +116,72 @@ def test_npy_files_are_clips_unless_named_for_what_they_hold(source, ingest):
     same(stream_of(single, "clip1", "rgb"), pictures(8, 1))
 
 
+def write_frames(pattern, frames):
+    pattern.parent.mkdir(parents=True, exist_ok=True)
+    for step, frame in enumerate(frames):
+        pattern.with_name(pattern.name.format(step)).write_bytes(encode_image(frame))
+
+
+@pytest.mark.parametrize(
+    ("video", "actions"),
+    [
+        ("videos/{}.npy", "actions/{}.npy"),
+        ("{}_rgb.npy", "{}_actions.npy"),
+        ("{}.npy", "actions-{}.npy"),
+        ("{}/{{}}.png", "{}/actions.npy"),
+        ("{}/rgb/frame_{{:03}}.png", "{}/actions.npy"),
+        ("images/{}/{{}}.png", "actions/{}.npy"),
+        ("{}/{{}}.png", None),
+        ("{}.zarr", None),
+    ],
+)
+def test_a_clips_files_are_found_by_their_names(source, ingest, video, actions):
+    for number, name in enumerate(["a", "b"]):
+        frames, path = pictures(11, number), source / video.format(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save = {".npy": np.save, ".png": write_frames, ".zarr": zarr.save_array}[path.suffix]
+        save(path, frames)
+        if actions:
+            (source / actions.format(name)).parent.mkdir(exist_ok=True)
+            np.save(source / actions.format(name), np.arange(11) + number)
+    lake = ingest(source)
+    assert column(lake, "sample_id") == ["a", "b"]
+    same(lake.select().dataset()[1]["rgb"], pictures(11, 1))
+    if actions:
+        same(stream_of(lake, "b", "actions"), np.arange(11) + 1)
+
+
+def test_plots_and_previews_are_not_clips_or_streams(source):
+    write_npz(source / "a/rgb.npz", rgb=pictures(9))
+    write_npz(source / "b/rgb.npz", rgb=pictures(9))
+    write_frames(source / "plots/{}.png", pictures(2))
+    write_frames(source / "a/frame_{}0.png", pictures(2))
+    assert list(cliplake.inspect(source).streams) == ["rgb"]
+
+
+def test_single_values_are_columns(source, ingest):
+    write_npz(source / "a.npz", rgb=pictures(6), mass=0.85, fps=12, name="ball")
+    write_npz(source / "b.npz", rgb=pictures(6), mass=2)
+    found = ingest(source).sql("select name, source_name, mass, fps from clips")
+    assert found.rows() == [("a", "ball", 0.85, 12), ("b", None, 2, None)]
+
+
+def test_a_file_for_each_step_is_refused(source, ingest):
+    for step, frame in enumerate(pictures(3)):
+        write_npz(source / f"{step}.npz", rgb=frame, action=np.ones(7))
+    with pytest.raises(SourceError, match=r"rgb in 0\.npz .* that of one picture"):
+        ingest(source)
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("a.pt", "as NPZ"), ("a.zip", "unpack"), ("a", "top")]
+)
+def test_an_unknown_layout_gets_a_remedy(source, ingest, name, remedy):
+    (source / name).write_bytes(b"?")
+    with pytest.raises(SourceError, match=f"not a layout.*{remedy}"):
+        ingest(source)
+
+
 def test_one_hdf5_file_an_episode(source, ingest):
     for number in range(2):
         with h5py.File(source / f"episode_{number}.hdf5", "w") as file:

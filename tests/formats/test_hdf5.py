@@ -102,6 +102,29 @@ def test_minari_decodes_both_forms_of_jpeg(source, ingest):
     assert stream_of(lake, "episode_1", "observations/mission").tolist() == ["go left"] * 8
 
 
+@pytest.mark.parametrize("name", ["{:04}", "demo_{}", "data/Episode{}"])
+def test_numbered_groups_are_episodes(source, ingest, name):
+    fields = np.random.default_rng(0).random((2, 7, 16, 16, 1), np.float32)
+    with h5py.File(source / "a.h5", "w") as file:
+        for number, field in enumerate(fields):
+            file[f"{name.format(number)}/data"] = field
+    same(ingest(source).select()["rgb"].read(), fields)
+
+
+def test_numbered_cameras_are_one_episode(source, ingest):
+    with h5py.File(source / "a.h5", "w") as file:
+        file["cam_0/rgb"], file["cam_1/rgb"] = pictures(6), pictures(6, 1)
+    same(stream_of(ingest(source), "a", "cam_1/rgb"), pictures(6, 1))
+
+
+def test_descriptions_of_another_form_are_passed_over(source, ingest):
+    with h5py.File(source / "a.h5", "w") as first, h5py.File(source / "b.h5", "w") as second:
+        first["traj_0/actions"] = second["data/demo_0/actions"] = np.ones((6, 2))
+        second["data"].attrs["env_args"] = '{"env_kwargs": "none"}'
+    (source / "a.json").write_text('{"env_info": "none", "episodes": 1}')
+    assert column(ingest(source), "sample_id") == ["a/traj_0", "b/demo_0"]
+
+
 def write_flat(path, lengths):
     action = np.arange(40, dtype="f4").reshape(20, 2)
     action[[7, 19]] = np.nan

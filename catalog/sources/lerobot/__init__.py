@@ -10,7 +10,7 @@ from cliplake.catalog.sources.few import listed
 from cliplake.catalog.sources.lerobot.dataset import INFO, ROWS, Dataset, Episode, Place
 from cliplake.catalog.sources.lerobot.rows import place_rows
 from cliplake.catalog.sources.lerobot.videos import place_videos
-from cliplake.catalog.sources.sidecars import Row, as_number, finished
+from cliplake.catalog.sources.sidecars import Row, as_number, as_object, finished
 from cliplake.catalog.sources.videos import is_colour, is_video, main_first
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
@@ -150,8 +150,7 @@ def _check_totals(dataset: Dataset, episodes: list[Episode]) -> None:
 
 def _splits(dataset: Dataset, episodes: list[Episode]) -> dict[str, range]:
     splits = {}
-    declared = dataset.info.get("splits")
-    for name, text in declared.items() if isinstance(declared, dict) else ():
+    for name, text in as_object(dataset.info.get("splits")).items():
         if not (bounds := re.fullmatch(r"\s*(\d*)\s*:\s*(\d*)\s*", str(text))):
             dataset.notes.append(f"{INFO}: split {name} is {text!r}, which is not start:stop.")
             continue

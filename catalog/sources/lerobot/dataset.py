@@ -11,7 +11,7 @@ from cliplake.catalog.containers import kind_of
 from cliplake.catalog.files import Files
 from cliplake.catalog.records import read_json
 from cliplake.catalog.sources.few import listed
-from cliplake.catalog.sources.sidecars import as_number
+from cliplake.catalog.sources.sidecars import as_number, as_object
 from cliplake.errors import SourceError
 
 INFO = "meta/info.json"
@@ -41,8 +41,8 @@ class Dataset:
         self.notes: list[str] = []
         self.info: dict[str, Any] = read_json(files, INFO)
         version = str(self.info.get("codebase_version"))
-        self.features = self.info.get("features")
-        if not re.match(r"v?[23]\b", version) or not isinstance(self.features, dict):
+        self.features = as_object(self.info.get("features"))
+        if not re.match(r"v?[23]\b", version) or not self.features:
             raise SourceError(
                 f"{files.describe(INFO)}: LeRobot {version} is not read, or it lists no features; "
                 "convert the dataset to v2.0, v2.1 or v3.0 with LeRobot's own scripts"
@@ -68,8 +68,7 @@ class Dataset:
         return isinstance(info, dict) and "codebase_version" in info
 
     def feature(self, key: str) -> dict[str, Any]:
-        described = (self.features or {}).get(key)
-        return described if isinstance(described, dict) else {}
+        return as_object(self.features.get(key))
 
     def note(self, what: str, episodes: Sequence[int]) -> None:
         if episodes:
@@ -142,7 +141,7 @@ class Dataset:
         return _SLOT.sub(lambda slot: str(slots.get(slot[1])).zfill(int(slot[2] or 0)), str(text))
 
     def _find_videos(self) -> dict[str, list[str]]:
-        declared = [key for key in self.features or () if self.feature(key).get("dtype") == "video"]
+        declared = [key for key in self.features if self.feature(key).get("dtype") == "video"]
         found: dict[str, list[str]] = {key: [] for key in declared}
         for path in self.files.names():
             if kind_of(path) != "video" or not (

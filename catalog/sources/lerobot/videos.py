@@ -7,7 +7,7 @@ import numpy as np
 
 from cliplake.catalog.containers import video
 from cliplake.catalog.sources.lerobot.dataset import INFO, Dataset, Episode, Place
-from cliplake.catalog.sources.sidecars import as_number
+from cliplake.catalog.sources.sidecars import as_number, as_object
 from cliplake.errors import SourceError
 
 _ENCODERS = {"h264": ("libx264", "avc1"), "hevc": ("libx265", "h265"), "av1": ("libsvtav1",)}
@@ -30,7 +30,7 @@ def place_videos(dataset: Dataset, camera: str, episodes: list[Episode]) -> None
 
 def _check_description(dataset: Dataset, camera: str, path: str) -> None:
     feature = dataset.feature(camera)
-    declared = (feature.get("info") or feature.get("video_info") or {}).get("video.codec")
+    declared = as_object(feature.get("info") or feature.get("video_info")).get("video.codec")
     with video.open(dataset.files, path) as movie:
         dataset.check_shape(camera, movie.frame_shape)
         if declared and declared not in (movie.codec, *_ENCODERS.get(movie.codec, ())):

@@ -98,7 +98,13 @@ def detect(files: Files) -> Recipe | None:
     )
     settings = Settings(found.documents, notes)
     roles = draft_roles(
-        fields, described, file, main, settings.weights(), split_lists(files), notes
+        fields,
+        described,
+        file,
+        main,
+        settings.weights(),
+        split_lists(files, dict(records.counts)),
+        notes,
     )
     recipe = _with_roles(recipe, [*fields, *described], roles, settings, notes)
 

@@ -14,7 +14,7 @@ from cliplake.catalog.sources.manifest.documents import with_documents
 from cliplake.catalog.sources.manifest.fields import texts_of
 from cliplake.catalog.sources.manifest.repeats import merge_repeats, with_file_names
 from cliplake.catalog.sources.manifest.roles import LISTED_SPLIT
-from cliplake.catalog.sources.splits import listed_splits
+from cliplake.catalog.sources.splits import listed_splits, split_lists
 from cliplake.errors import RecipeError
 
 
@@ -40,8 +40,9 @@ def _with_listed_splits(files: Files, found: Records, recipe: Recipe) -> Records
     naming = [recipe.clips.sample_id, *dict.fromkeys(one.path for one in recipe.streams.values())]
     names = zip(*(texts_of(found.table, "clips", sql) for sql in naming), strict=True)
     notes = list(found.notes)
-    splits = listed_splits(files, [list(filter(None, own)) for own in names], notes)
-    column = pa.array(splits or [None] * len(found.table), pa.string())
+    lists = split_lists(files, dict(found.counts))
+    splits = listed_splits(files, lists, [list(filter(None, own)) for own in names], notes)
+    column = pa.array(splits, pa.string())
     table = found.table.append_column(LISTED_SPLIT, column)
     return replace(found, table=table, hidden=(*found.hidden, LISTED_SPLIT), notes=tuple(notes))
 
