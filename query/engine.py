@@ -76,12 +76,12 @@ class Engine:
     def _id_table(self) -> IdTable:
         return IdTable(self.clips(["sample_id"]).to_series())
 
-    def stream_names(self, stream: str) -> tuple[str, ...]:
+    def stored_streams(self, stream: str) -> tuple[str, ...]:
         """The stored streams that a name stands for: itself, or for `rgb` the main videos."""
         return (stream == "rgb" and main_video(self.snapshot)) or (stream,)
 
     def index(self, stream: str) -> StreamIndex:
-        names = self.stream_names(stream)
+        names = self.stored_streams(stream)
         if names not in self._indexes:
             self._indexes[names] = locate(self.catalog, names)
         return self._indexes[names]

@@ -110,11 +110,8 @@ def _stored_part(lazy: LazyArray, position: int) -> LazyArray | None:
     stream = lazy.parts[0]
     if not stream.by_frame or stream.name == IS_PAD:
         return lazy[position]
-    item, index = stream.items.take(np.array([position])), stream.index
-    frames = item.start[0] + item.step[0] * np.arange(item.count[0])
-    if item.low is not None and item.high is not None:
-        frames = frames.clip(item.low[0], item.high[0])
-    has_row = (frames >= index.first_frame) & (frames < index.first_frame + index.rows[item.key[0]])
+    rows = stream.items.frames_of(position) - stream.index.first_frame
+    has_row = (rows >= 0) & (rows < stream.index.rows[stream.items.key[position]])
     if has_row.all():
         return lazy[position]
     return lazy[position][has_row] if has_row.any() else None

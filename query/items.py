@@ -69,6 +69,12 @@ class Items:
             return taken
         return replace(taken, start=self.starts_of(positions, blocks))
 
+    def frames_of(self, position: int) -> Integers:
+        """The clip's frames that one item covers. Padding repeats an edge."""
+        item = self.take(np.array([position]))
+        frames = item.start + item.step * np.arange(item.count[0])
+        return np.asarray(frames if item.low is None else frames.clip(item.low, item.high))
+
     def explicit(self) -> "Items":
         """The same items, one block each."""
         return self if self.offsets is None else self.take(np.arange(len(self)))

@@ -11,7 +11,7 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
-from cliplake.catalog.sqltext import connect, require_unforked
+from cliplake.catalog.sqltext import connect, passing_ctrl_c, require_unforked
 from cliplake.catalog.tables import Catalog
 from cliplake.errors import NotFetchedError, QueryError
 from cliplake.query.arguments import Params, Tables
@@ -83,12 +83,8 @@ class Database:
         with self._lock:
             cursor = self._connection.cursor()
         try:
-            with cursor:
+            with passing_ctrl_c(), cursor:
                 yield cursor
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
-                raise KeyboardInterrupt from None
-            raise
         except duckdb.PermissionException as error:
             raise QueryError(
                 f"{error}\nA query reads only the lake; lend other data with `tables=`"

@@ -38,7 +38,7 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
     if stream.startswith(FUTURES_PREFIX):
         return set(bank_links(engine, stream.removeprefix(FUTURES_PREFIX))["origin"].unique())
     snapshot, origins = engine.snapshot, set()
-    for name in engine.stream_names(stream):
+    for name in engine.stored_streams(stream):
         if name in snapshot.streams:
             origins.add(snapshot.streams[name].origin)
         elif name in snapshot.recipe.streams:

@@ -107,7 +107,7 @@ def _by_digest(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _content(engine: Engine, sides: pl.DataFrame) -> tuple[Check, pl.DataFrame]:
     """Compares the main video or, for a clip without one, all of the source's arrays together."""
-    catalog, names = engine.catalog, list(engine.stream_names("rgb"))
+    catalog, names = engine.catalog, list(engine.stored_streams("rgb"))
     placed = catalog.scan("placements").filter(pl.col("stream").is_in(names))
     placed = placed.sort(pl.col("stream").cast(pl.Enum(names)), maintain_order=True)
     videos = placed.select("key", value="digest").unique("key", keep="first").collect()

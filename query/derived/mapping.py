@@ -92,7 +92,7 @@ def _inputs_digest(selection: "Selection", streams: Sequence[str]) -> str:
     for numbers in (items.key, items.start, items.step, items.count, items.low, items.high):
         hasher.update(b"" if numbers is None else numbers.astype(np.int64).tobytes())
     is_selected = pl.col("key").is_in(pl.Series(items.key, dtype=pl.Int32).unique().implode())
-    for name in (name for stream in streams for name in engine.stream_names(stream)):
+    for name in (name for stream in streams for name in engine.stored_streams(stream)):
         is_read = is_selected | name.startswith(FUTURES_PREFIX)  # a bank has a key of its own
         placed = engine.catalog.scan("placements").filter(is_read, stream=name)
         digests = placed.sort("key", "item").select(pl.col("digest").str.join()).collect().item()

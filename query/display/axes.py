@@ -2,11 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from cliplake.query.gather import StreamItems, View
 from cliplake.query.indexing import Positions
-from cliplake.query.items import Integers, Items
 
 _MOST_COLOUR_CHANNELS = 4
 _MOST_VIEWS = 8
@@ -26,13 +23,6 @@ def item_axes(stream: StreamItems, view: View) -> list[Axis]:
     if "time" not in roles and last_view >= 0 and view.full_shape[last_view] > _MOST_VIEWS:
         roles[last_view] = "time"
     return [Axis(*pair) for pair in zip(roles, view.axes, strict=False)]
-
-
-def frame_numbers(items: Items, position: int) -> Integers:
-    """The clip's frames that an item covers. Padding repeats an edge."""
-    item = items.take(np.array([position]))
-    frames = item.start + item.step * np.arange(item.count[0])
-    return np.asarray(frames if item.low is None else frames.clip(item.low, item.high))
 
 
 def _image_roles(shape: tuple[int, ...]) -> list[str]:

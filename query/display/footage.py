@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from cliplake.errors import ShapeError
-from cliplake.query.display.axes import frame_numbers, item_axes
+from cliplake.query.display.axes import item_axes
 from cliplake.query.display.colours import Style, Values, channel_groups, painter, style_of
 from cliplake.query.display.scene import Panel
 from cliplake.query.indexing import as_array
@@ -45,7 +45,7 @@ class Footage:
         for times in (as_array(axis.positions) for axis in axes if axis.role == "time"):
             self.frames = times + stream.index.first_frame
             if stream.by_frame:
-                self.frames = frame_numbers(stream.items, position)[times]
+                self.frames = stream.items.frames_of(position)[times]
         self.unit = "frame" if stream.index.timed and stream.row_axes < 2 else "step"
         self.delay = 0  # how many frames after its item's other streams this one begins
 

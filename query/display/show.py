@@ -9,7 +9,6 @@ import numpy as np
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import columns_of
 from cliplake.query.arguments import Names, as_names
-from cliplake.query.display.axes import frame_numbers
 from cliplake.query.display.colours import Style
 from cliplake.query.display.curves import read_curves
 from cliplake.query.display.document import counted, plain
@@ -118,7 +117,7 @@ def _show_items(
     table = columns_of(selection[positions], as_names(["sample_id", "fps", *labels]))
     if options.labels is None and len(footage) > 1:
         labels = [name for name in labels if table[name].n_unique() > 1]
-    frames = [frame_numbers(items, position) for position in range(len(items))]
+    frames = [items.frames_of(position) for position in range(len(items))]
     curves = read_curves(engine, as_names(options.curves), table["sample_id"].to_list(), frames)
 
     groups = []
@@ -153,7 +152,7 @@ def _align(footage: Sequence[Footage], item: "Selection") -> None:
             continue
         if item.kind == "clips":
             one.delay = int(one.frames[0])
-        elif len(frames := frame_numbers(item.items, 0)) == one.length:
+        elif len(frames := item.items.frames_of(0)) == one.length:
             one.frames = frames
 
 

@@ -51,7 +51,7 @@ def require_input(engine: Engine, mode: Access, stream: str) -> None:
         return
     require_no_bank(mode, stream)
     snapshot = engine.snapshot
-    for name in engine.stream_names(stream):
+    for name in engine.stored_streams(stream):
         access, info = _access(snapshot, name), snapshot.streams.get(name)
         if info and info.table == "events":
             access = "oracle"  # its rows are not frames, so the future ones cannot be cut off
