@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage.encoding import Encoder, Encoding
+from cliplake.storage.encoding import EDGE_LEVEL, Encoder, Encoding
 from cliplake.storage.layout import FRAME_BYTES
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
@@ -104,7 +104,7 @@ class Chooser:
         deflated = scale * _deflated(sample[0][:1])
         if _SIZE_LIMIT * deflated > row_bytes + _INDEX_BYTES and ratio > 0.75:
             return _RAW  # No codec would save enough to pay for its decoding.
-        flat = deflated < row_bytes / 12
+        flat = deflated < row_bytes / 8
         if near or flat:
             # An NPZ is one stream: it reaches a small frame from the next, and spreads the cost of
             # its code tables over flat ones.
@@ -121,11 +121,9 @@ class Chooser:
                 if n <= (most_rows if shared else 1)
             }
 
-        # On flat images, LZ4's optimal parser (from level 10) is no slower than its usual one.
-        lz4_level = 10 if flat else 5
-        sizes = trial("lz4", lz4_level)
-        if _SIZE_LIMIT * deflated < min(sizes.values()) and deflated < row_bytes / 6:
-            sizes |= trial("lz4+zstd", lz4_level)
+        sizes = trial("lz4", EDGE_LEVEL if flat else 5)
+        if flat:
+            sizes |= trial("lz4+zstd", EDGE_LEVEL)
         for codec, level in _other_codecs(width):
             # Fast zstd finds the frame before only where no nearer match distracts it.
             if level >= 0 or deflated > row_bytes / 2:

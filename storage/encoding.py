@@ -18,6 +18,8 @@ from cliplake.storage.layout import FRAME_BYTES, WRAPPING_LEVEL
 _BLOSC_HEADER = struct.Struct("<4B3i")
 _BLOSC_SHUFFLED, _BLOSC_UNSPLIT, _BLOSC_LZ4, _BLOSC_ZSTD = 0x01, 0x10, 0x20, 0x80
 BLOSC_HEADER_BYTES = _BLOSC_HEADER.size
+# The level of LZ4 that `edges` writes. Any other is one of LZ4HC.
+EDGE_LEVEL = 1
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,10 @@ def _blosc_frame(
 
 
 def _lz4(level: int, block: memoryview) -> bytes:
+    if level == EDGE_LEVEL:
+        from cliplake.storage import edges  # numba is slow to import.
+
+        return edges.compress(np.asarray(block))
     stored: bytes = lz4.block.compress(
         block, mode="high_compression", compression=level, store_size=False
     )

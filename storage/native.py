@@ -138,3 +138,13 @@ def _fetch_add(context: Any, address: Any, index: Any, amount: Any) -> Any:
 
 
 fetch_add: Callable[[int, int, int], int] = intrinsic(_fetch_add)
+
+
+def _trailing_zeros(context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return _word(_word), generate
+
+
+trailing_zeros: Callable[[int], int] = intrinsic(_trailing_zeros)

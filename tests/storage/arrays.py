@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from cliplake.storage import writer
-from cliplake.storage.encoding import Encoding
+from cliplake.storage.encoding import EDGE_LEVEL, Encoding
 from cliplake.storage.local import LocalStore
 from cliplake.storage.reader import Reader
 
@@ -15,7 +15,7 @@ CODECS = [
     ("lz4", 4),
     ("zstd", 7),
     ("zstd", -1),
-    ("lz4+zstd", 10),
+    ("lz4+zstd", EDGE_LEVEL),
     ("shuffle-lz4", 4),
     ("shuffle-zstd", 3),
 ]
