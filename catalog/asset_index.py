@@ -6,7 +6,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cliplake.catalog.files import Files
-from cliplake.catalog.mapping import SLICE_ROWS, cast, cast_path, evaluate
+from cliplake.catalog.mapping import SLICE_ROWS, cast, cast_path, evaluate, spans_records
 from cliplake.catalog.recipe import AssetIndex
 from cliplake.catalog.records import read_records
 from cliplake.errors import SourceError
@@ -28,6 +28,9 @@ class IndexLookup:
             "archive_sha256": f"lower({cast(index.archive_sha256)})",
             "size_bytes": cast(index.size_bytes, "bigint"),
         }
+        if spans_records(*self._expressions.values()):
+            self._records = evaluate("asset_index", self._records, self._expressions)
+            self._expressions, path = {name: name for name in self._expressions}, "path"
         hashes = np.empty(len(self._records), np.uint64)
         for first in range(0, len(hashes), SLICE_ROWS):
             paths = evaluate("asset_index", self._records.slice(first, SLICE_ROWS), {"path": path})

@@ -8,7 +8,7 @@ import xxhash
 
 from cliplake.catalog.asset_index import IndexLookup
 from cliplake.catalog.files import Files
-from cliplake.catalog.mapping import SLICE_ROWS, cast, cast_path, evaluate
+from cliplake.catalog.mapping import SLICE_ROWS, cast, cast_path, evaluate, spans_records
 from cliplake.catalog.recipe import AssetIndex, Stream
 from cliplake.catalog.records import Records
 from cliplake.catalog.tables import SOURCES
@@ -31,10 +31,11 @@ class AssetFinder:
         expressions = {name: cast_path(getattr(stream, name)) for name in ("path", "archive")}
         expressions["group"] = cast(stream.group)
         expressions |= {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
-        for first in range(0, max(len(owners), 1), SLICE_ROWS):
-            part = records.table.slice(first, SLICE_ROWS)
+        step = len(owners) + 1 if spans_records(*expressions.values()) else SLICE_ROWS
+        for first in range(0, max(len(owners), 1), step):
+            part = records.table.slice(first, step)
             located = pl.DataFrame(evaluate(f"streams.{origin}", part, expressions))
-            rows = owners.slice(first, SLICE_ROWS).hstack(located).with_row_index("record", first)
+            rows = owners.slice(first, step).hstack(located).with_row_index("record", first)
             rows = self._with_stamps(self._through_index(rows.drop_nulls("path")), stream)
             if self._require_files and not stream.optional:
                 self._require_present(rows, records, origin)

@@ -51,9 +51,11 @@ def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
     listed_ids = listing.clips["sample_id"]
     _require_same_source(base, listing)
     for name, info in base.snapshot.streams.items():
-        if info.derived and name in recipe.streams:
+        if name in recipe.streams and (info.derived or info.origin != name):
+            other = "added to it" if info.derived else f"read through [streams.{info.origin}]"
             raise RecipeError(
-                f"recipe [streams.{name}]: the lake has added a stream of that name; rename it"
+                f"recipe [streams.{name}]: the lake has another stream of that name, {other}; "
+                "rename this one, or ingest into a new lake"
             )
     clips = merge_clips(base, listing.clips, recipe)
     keys = pc.index_in(listed_ids, clips["sample_id"].combine_chunks())

@@ -10,24 +10,25 @@ from itertools import islice
 import polars as pl
 
 from cliplake.catalog.convert import PENDING_FOLDER
+from cliplake.catalog.edits import require_unchanged, under_new_recipe, with_arrays_handed_over
 from cliplake.catalog.estimate import Estimate
 from cliplake.catalog.files import Files, open_files
-from cliplake.catalog.frames import Keys, derive_tables, placed_keys
-from cliplake.catalog.futures import streams_by_origin
+from cliplake.catalog.frames import Keys
 from cliplake.catalog.index import index, list_source
-from cliplake.catalog.materialize import convert_assets, estimate, materialize
+from cliplake.catalog.materialize import estimate, materialize
 from cliplake.catalog.recipe import FUTURES_PREFIX, RecipeLike, load_recipe
 from cliplake.catalog.sources import detect
-from cliplake.catalog.streams import with_spec
 from cliplake.catalog.tables import (
     IS_CLIP,
     Catalog,
     commit,
     latest_catalog,
+    open_catalog,
     reporting_faults,
+    require_same_lake,
     writing_to,
 )
-from cliplake.errors import LakeError, SourceError
+from cliplake.errors import LakeError
 from cliplake.storage.store import Store
 
 log = logging.getLogger("cliplake")
@@ -57,15 +58,20 @@ def ingest(
             log.warning("%s", note)
 
         def indexed(base: Catalog) -> Catalog:
-            catalog = index(base, listing, require_files=convert_now)
-            _require_unchanged(base, catalog, files, executor)
-            return _under_new_recipe(base, catalog).changed(recipe_given=given is not None)
+            handed_over = with_arrays_handed_over(base, listing.recipe)
+            catalog = index(handed_over, listing, require_files=convert_now)
+            require_unchanged(handed_over, catalog, files, executor)
+            return under_new_recipe(base, catalog).changed(recipe_given=given is not None)
 
         return _commit_materialized(store, files, indexed, lambda _: convert_now, executor)
 
 
-def fetch(store: Store, keys: Keys, origins: Collection[str], executor: Executor | None) -> Catalog:
-    with reporting_faults(store):
+def fetch(
+    seen: Catalog, keys: Keys, origins: Collection[str], executor: Executor | None
+) -> Catalog:
+    """`keys` are those of the snapshot `seen`, and hold in every later one."""
+    require_same_lake(seen)
+    with reporting_faults(store := seen.store):
         catalog = latest_catalog(store)
         wanted = partial(_needed_by, keys, origins)
         if not catalog.has_unfetched(wanted(catalog)):
@@ -74,9 +80,9 @@ def fetch(store: Store, keys: Keys, origins: Collection[str], executor: Executor
         return _commit_materialized(store, files, lambda latest: latest, wanted, executor)
 
 
-def estimate_fetch(store: Store, keys: Keys, origins: Collection[str]) -> Estimate:
-    with reporting_faults(store):
-        catalog = latest_catalog(store)
+def estimate_fetch(seen: Catalog, keys: Keys, origins: Collection[str]) -> Estimate:
+    require_same_lake(seen)
+    catalog = open_catalog(seen.store)
     if not catalog.has_unfetched(wanted := _needed_by(keys, origins, catalog)):
         return Estimate(0, 0)
     with open_source(catalog) as files:
@@ -126,6 +132,8 @@ def require_free(store: Store) -> None:
     ours = ("arrays", "tables", "snapshots", "lock", PENDING_FOLDER, ".DS_Store")
     if store.remote:
         names = {name.partition("/")[0] for name, _ in islice(store.sizes(""), 1000)} - {""}
+    elif store.local_root.is_file():
+        raise LakeError(f"{store.location} is a file; name a new or empty folder for the lake")
     else:
         names = {path.name for path in store.local_root.glob("*")}
     for other in sorted(names - set(ours)):
@@ -133,61 +141,3 @@ def require_free(store: Store) -> None:
             f"{store.location} is not a lake, and holds other files, such as {other}; "
             "name a new or empty folder"
         )
-
-
-def _require_unchanged(
-    base: Catalog, catalog: Catalog, files: Files, executor: Executor | None
-) -> None:
-    """Read again each converted asset whose file or location differs, and compare its content."""
-    if not base.files("placements"):
-        return
-    before, after = (streams_by_origin(c.snapshot.recipe) for c in (base, catalog))
-    read_alike = [
-        name
-        for name, stream in after.items()
-        if name in before
-        and (before[name].key, before[name].time_axis) == (stream.key, stream.time_axis)
-    ]
-    # A hash for each row keeps the join small beside millions of paths.
-    where = pl.struct(
-        "key", "origin", "path", "sha256", "version", "group", "index", "start", "stop"
-    )
-    as_before = base.scan("sources").filter(pl.col("origin").is_in(read_alike))
-    placements = base.scan("placements")
-    suspects = (
-        catalog.scan("sources")
-        .filter(~pl.col("missing"))
-        .join(
-            as_before.select(where=where.hash()), left_on=where.hash(), right_on="where", how="anti"
-        )
-        .join(placements.select("key", "origin"), on=["key", "origin"], how="semi")
-        .collect()
-    )
-    now = convert_assets(
-        catalog, files, suspects, executor, label="comparing", write=False
-    ).placements
-    then = placements.join(suspects.lazy(), on=["key", "origin"], how="semi").collect()
-    content = ["id", "origin", "source_key", "digest"]
-    changed = pl.concat([now, then]).select(content).filter(pl.struct(content).is_unique())
-    if len(changed):
-        clip, origin = changed.sort("id").row(0)[:2]
-        raise SourceError(
-            f"clip {clip!r} has changed in the source since it was ingested (stream {origin!r}; "
-            f"{changed['id'].n_unique()} clips in all); restore it, give it a new id, or ingest "
-            "into a new lake"
-        )
-
-
-def _under_new_recipe(base: Catalog, catalog: Catalog) -> Catalog:
-    """An edited recipe restates access, alignment and timing without converting anything again."""
-    old, new = base.snapshot.recipe, catalog.snapshot.recipe
-    specs = streams_by_origin(new)
-    streams = {
-        name: with_spec(info, specs[info.origin]) if info.origin in specs else info
-        for name, info in catalog.snapshot.streams.items()
-    }
-    timings = [(recipe.fps, recipe.clips.fps, recipe.timestamps) for recipe in (old, new)]
-    if not streams or (streams == base.snapshot.streams and timings[0] == timings[1]):
-        return catalog
-    keys = placed_keys(catalog)
-    return derive_tables(catalog.changed(streams=streams), keys, revisited=keys)

@@ -26,6 +26,7 @@ RESERVED_COLUMNS = (
 )
 SLICE_ROWS = 122_880  # of a large table, mapped at once
 _SLICE_BYTES = 16 << 20
+_ROW = "__cliplake_row"
 
 
 @contextmanager
@@ -39,7 +40,8 @@ def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConn
         release_pages()
     except duckdb.Error as error:
         reason = str(error).split("\n\nLINE")[0]
-        fields = ", ".join(next(iter(tables.values())).column_names[:40])
+        names = next(iter(tables.values())).column_names
+        fields = ", ".join([name for name in names if not name.startswith("__")][:40])
         raise RecipeError(
             f"recipe [{section}]: {reason}\nCorrect the expression; the fields are: {fields}"
         ) from error
@@ -47,13 +49,21 @@ def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConn
 
 def evaluate(section: str, table: pa.Table, expressions: Mapping[str, str]) -> pa.Table:
     """One column an expression, and one row a record, in order."""
-    with recipe_sql(section, records=table) as connection:
+    numbers = np.arange(len(table))
+    with recipe_sql(section, records=table.append_column(_ROW, pa.array(numbers))) as connection:
         columns = ", ".join(f"{sql} as {quote(name)}" for name, sql in expressions.items())
         # A projection, unlike a statement, cannot be ended early by the expression's own text.
-        result = connection.table("records").project(columns).to_arrow_table()
+        result = connection.table("records").project(f"{_ROW}, {columns}").to_arrow_table()
     if len(result) != len(table):
         raise RecipeError(f"recipe [{section}]: each expression must give one value a record")
-    return result
+    rows, result = result[0].to_numpy(), result.remove_column(0)
+    # Window functions and subqueries leave the rows in an order of their own.
+    return result if np.array_equal(rows, numbers) else result.take(np.argsort(rows))
+
+
+def spans_records(*expressions: str) -> bool:
+    """Whether a value may depend on other records, so that a slice would give another."""
+    return any(re.search(r"\b(over|records)\b", sql, re.IGNORECASE) for sql in expressions)
 
 
 def cast(expression: str | None, sql_type: str = "varchar") -> str:
@@ -80,14 +90,16 @@ def map_clips(records: Records, recipe: Recipe) -> pa.Table:
     given = {n: core_expression(recipe, table, n) for n in CORE_COLUMNS if n != "cell_id"}
     sample_id = cast(given["sample_id"])
     trajectory_id = f"coalesce({cast(given['trajectory_id'])}, {sample_id})"
+    n_frames, fps = cast(given["n_frames"], "bigint"), cast(given["fps"], "double")
     core = {
         "sample_id": sample_id,
         "family_id": f"coalesce({cast(given['family_id'])}, {trajectory_id})",
         "trajectory_id": trajectory_id,
         "split": cast(given["split"]),
         "cohorts": _cohorts(table, given["cohorts"]),
-        "n_frames": cast(given["n_frames"], "bigint"),
-        "fps": f"coalesce({cast(given['fps'], 'double')}, {recipe.fps or 'null'})",
+        # Recorders write -1 for a length, and 0 or NaN for a rate, that they do not know.
+        "n_frames": f"if({n_frames} >= 0, {n_frames}, null)",
+        "fps": f"if({fps} > 0 and isfinite({fps}), {fps}, {recipe.fps or 'null'})",
     }
     for name in recipe.clips.columns:
         if free_name(name, (*CORE_COLUMNS, *RESERVED_COLUMNS)) != name:
@@ -126,6 +138,7 @@ def map_listed_rows(
 ) -> Iterator[pa.Table]:
     """`objects` or `events`: one row for each struct in each clip's list, a few clips at a time."""
     step = max(1, len(table) * _SLICE_BYTES // max(1, table.nbytes))
+    step = len(table) if spans_records(sql) else step
     for first in range(0, len(table), step):
         lists = evaluate("clips", table.slice(first, step), {name: f"({sql})"})[0].combine_chunks()
         if not pa.types.is_list(lists.type):

@@ -111,8 +111,8 @@ def _waves(catalog: Catalog, wanted: pl.Expr | bool) -> Iterator[tuple[str, pl.D
         return
     del first
     unit = pl.coalesce("archive", (pl.col("key") // 256).cast(pl.String)).alias("unit")
-    units = unfetched.group_by(unit).agg(pl.len(), first=pl.min("key"), last=pl.max("key"))
-    units = units.sort("first", "unit").collect()
+    counted = unfetched.group_by(unit).agg(pl.len(), first=pl.min("key"), last=pl.max("key"))
+    units = counted.sort("first", "unit").collect()
     waves = units.with_columns(wave=pl.col("len").cum_sum() // _ASSETS_A_WAVE).partition_by("wave")
     for number, wave in enumerate(waves, 1):
         is_near = pl.col("key").is_between(*wave.select(pl.min("first"), pl.max("last")).row(0))

@@ -92,7 +92,7 @@ class Sampling(_Section, frozen=True, kw_only=True):
 
 class Recipe(_Section, frozen=True, kw_only=True):
     layout: str = "manifest"  # the Source that yields the records
-    fps: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    fps: Annotated[float, msgspec.Meta(gt=0, le=1e300)] | None = None
     observed_frames: Annotated[int, msgspec.Meta(gt=0)] | None = None
     factors: tuple[str, ...] = ()
     video: tuple[str, ...] = ()  # `rgb` names the first of these that a clip has
@@ -126,8 +126,10 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     where = recipe if is_file else "recipe"
     try:
         if not isinstance(recipe, dict):
-            text = Path(recipe).read_text(encoding="utf-8-sig") if is_file else str(recipe)
-            recipe = tomllib.loads(text)
+            text = str(recipe)
+            recipe = tomllib.loads(
+                Path(text).expanduser().read_text("utf-8-sig") if is_file else text
+            )
         return msgspec.convert(recipe, Recipe)
     except OSError as error:
         raise RecipeError(f"{where}: {error.strerror}; check the recipe's path") from error

@@ -24,9 +24,10 @@ from cliplake.catalog.snapshot import (
     latest_number,
     publish_snapshot,
     read_snapshot,
+    snapshot_path,
 )
 from cliplake.catalog.sqltext import path_literal, require_unforked
-from cliplake.errors import DamageError, LakeError
+from cliplake.errors import DamageError, LakeError, RecipeError
 from cliplake.storage.store import Store
 
 ROW_GROUP_ROWS = 122_880
@@ -188,6 +189,18 @@ def latest_catalog(store: Store) -> Catalog:
     return Catalog(store, read_snapshot(store, number) if number else Snapshot())
 
 
+def require_same_lake(seen: Catalog) -> None:
+    """Call before writing by a snapshot's keys, which mean nothing in a lake made anew."""
+    store, number = seen.store, seen.snapshot.number
+    with reporting_faults(store), suppress(DamageError):  # a repair leaves a damaged one behind
+        is_there = store.exists(snapshot_path(number)) or latest_number(store) >= number
+        if not is_there or read_snapshot(store, number).tables != seen.snapshot.tables:
+            raise LakeError(
+                f"{store.location} has been removed or made anew since it was opened; "
+                "open it again, and select again"
+            )
+
+
 def commit(store: Store, change: Callable[[Catalog], Catalog]) -> Catalog:
     """Apply `change` to the latest snapshot, and again whenever another writer gets there first.
 
@@ -242,7 +255,14 @@ def _remembered_hash(path: Path, inode: int, changed_ns: int) -> str:
 
 def _write_parts(path: Path, parts: Iterator[pa.Table]) -> None:
     part = next(parts)
-    with pq.ParquetWriter(path, part.schema, compression="zstd") as writer:
+    try:
+        writer = pq.ParquetWriter(path, part.schema, compression="zstd")
+    except pa.ArrowNotImplementedError as error:
+        raise RecipeError(
+            f"recipe [clips]: an expression has a type that Parquet cannot hold ({error}); "
+            "cast it to a number or to text"
+        ) from error
+    with writer:
         while part is not None:
             # The same rows then give the same bytes, which is how a change is told from none.
             writer.write_table(part.combine_chunks(), row_group_size=ROW_GROUP_ROWS)

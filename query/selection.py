@@ -176,8 +176,8 @@ class Selection:
         from cliplake.query.fetching import origins_to_fetch
 
         origins = origins_to_fetch(self.engine, streams, mode, references=references)
-        store, keys = self.engine.catalog.store, np.unique(self.items.key)
-        return self.on_catalog(fetch(store, keys, origins, executor))
+        keys = np.unique(self.items.key)
+        return self.on_catalog(fetch(self.engine.catalog, keys, origins, executor))
 
     def fetch_size(
         self, streams: Names | None = None, *, mode: Access | None = None, references: bool = False
@@ -187,7 +187,7 @@ class Selection:
         from cliplake.query.fetching import origins_to_fetch
 
         origins = origins_to_fetch(self.engine, streams, mode, references=references)
-        return estimate_fetch(self.engine.catalog.store, np.unique(self.items.key), origins)
+        return estimate_fetch(self.engine.catalog, np.unique(self.items.key), origins)
 
     def sample(self, n: int, by: str = "family_id", seed: int = 0) -> "Selection":
         """`n` whole groups, chosen by a stable hash."""
