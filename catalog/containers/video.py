@@ -19,6 +19,7 @@ from cliplake.catalog.containers.container import (
     look_up,
     row_range,
 )
+from cliplake.catalog.containers.video_length import is_cut_off
 from cliplake.catalog.files import Files, explained
 from cliplake.errors import SourceError, import_extra
 
@@ -49,11 +50,11 @@ _timelines_lock = Lock()
 class Video:
     """One array, (frames, height, width, 3) of RGB; grey video of over 8 bits keeps its depth."""
 
-    def __init__(self, media: "InputContainer", where: str, version: str) -> None:
+    def __init__(self, media: "InputContainer", where: str, version: str, *, is_cut: bool) -> None:
         if not media.streams.video or media.streams.video[0].codec_context is None:
             raise SourceError(f"{where}: has no video track that FFmpeg decodes; re-encode it")
         self._media, self._where, self._version = media, where, version
-        self._stream = media.streams.video[0]
+        self._stream, self._is_cut = media.streams.video[0], is_cut
         self._frames: Iterator[VideoFrame] | None = None
         self._next = 0  # the frame that `_frames` yields next
         self._reformatter = import_extra("av", extra="video").video.reformatter.VideoReformatter()
@@ -120,13 +121,8 @@ class Video:
         ticks: list[int] = []
         key_ticks: list[int] = []
         exact, whole = self._media.format.name != "avi", 0
-        end_s = 0.0
-        for packet in self._media.demux():
-            if packet.pts is not None and packet.time_base:
-                # A header may count a sound encoder's delay, of up to two packets, as duration.
-                span = (packet.duration or 0) * (3 if packet.stream.type == "audio" else 1)
-                end_s = max(end_s, (packet.pts + span) * float(packet.time_base))
-            if not packet.size or packet.stream_index != self._stream.index:
+        for packet in self._media.demux(self._stream):
+            if not packet.size:
                 continue
             whole += not packet.is_corrupt
             exact &= packet.pts is not None
@@ -135,21 +131,14 @@ class Video:
                 key_ticks.append(tick)
             if not packet.is_discard:  # An edit list hides the frames before a trim.
                 ticks.append(tick)
-        if not ticks or whole < len(ticks) or self._ends_early(whole, end_s):
+        indexed = len(self._stream.index_entries) if "mov" in self._media.format.name else 0
+        if self._is_cut or not ticks or whole < max(len(ticks), indexed):
             raise SourceError(
                 f"{self._where}: the video ends after {whole} frames, before its header says; "
                 "it was probably cut off in a download or copy, so fetch it again"
             )
         exact &= len(set(ticks)) == len(ticks)
         return _Timeline(np.sort(np.array(ticks)), np.sort(np.array(key_ticks, np.int64)), exact)
-
-    def _ends_early(self, packet_count: int, end_s: float) -> bool:
-        if "mov" in self._media.format.name:
-            return packet_count < len(self._stream.index_entries)
-        if "matroska" not in self._media.format.name or not self._media.duration:
-            return False
-        # Matroska states no count, only the duration of its longest track.
-        return end_s + max(2 / (self.fps or 1), 0.1) < self._media.duration / 1e6
 
     def _decode(self, row: int) -> "VideoFrame":
         timeline = self._timeline
@@ -218,8 +207,10 @@ def open(files: Files, path: str) -> Iterator[Video]:
     with files.local_path(path).open("rb") if files.remote else files.open(path) as file:
         info = files.stat(path)
         with explained(files, path), _explained(where):
+            is_cut = is_cut_off(file)
+            file.seek(0)
             # PyAV 18 would fail on a tag that is not UTF-8, and 19 has dropped the option.
             lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
             media = av.open(file, mode="r", options=_OPTIONS, **lenient)
         with closing(media):
-            yield Video(media, where, info.version if info else "")
+            yield Video(media, where, info.version if info else "", is_cut=is_cut)

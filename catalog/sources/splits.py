@@ -56,6 +56,8 @@ def listed_splits(
                 f"{entry.where}: puts {entry.text} in {entry.split}, but {first.where} puts it in "
                 f"{first.split}; a clip has one split, so correct one list, or move it away"
             )
+    if empty := [path for path in lists if (info := files.stat(path)) and not info.size_bytes]:
+        notes.append(f"These lists of a split's clips are empty: {listed(empty)}.")
     for path, texts in unknown.items():
         notes.append(f"{path} names {listed(texts)}, which the source does not hold.")
     if found and (unlisted := [min(names) for at, names in enumerate(clips) if at not in found]):

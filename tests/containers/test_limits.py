@@ -1,7 +1,6 @@
 import io
 import json
 import random
-import shutil
 import struct
 import subprocess
 import sys
@@ -23,12 +22,14 @@ from tests.files.builders import npy_bytes, npz_bytes, tar_bytes, write_tree
 ROUNDS = 150
 UNDER_A_MEMORY_CAP = """
 import resource, sys
-import zarr, tifffile
+import psutil, zarr, tifffile
 from cliplake.catalog.containers import open_container
 from cliplake.catalog.files import open_files
 from cliplake.errors import SourceError
 
-resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+# Libraries reserve memory for each core as they load.
+cap = 2**30 + getattr(psutil.Process().memory_info(), "data", 0)
+resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 for path in sys.argv[2:]:
     try:
         with open_container(open_files(sys.argv[1]), path) as container:
@@ -100,7 +101,10 @@ def samples(tmp_path_factory):
     Image.fromarray(pixels).save(folder / "x.jpg")
     tifffile.imwrite(folder / "x.tiff", pixels)
     zarr.create_array(folder / "z", data=pixels, chunks=(2, 5, 3))
-    shutil.make_archive(folder / "x.zarr", "zip", folder / "z")
+    with zipfile.ZipFile(folder / "x.zarr.zip", "w") as archive:  # the same bytes on every run
+        for path in sorted(path for path in (folder / "z").rglob("*") if path.is_file()):
+            member = zipfile.ZipInfo(path.relative_to(folder / "z").as_posix())
+            archive.writestr(member, path.read_bytes(), zipfile.ZIP_DEFLATED)
     npz = npz_bytes(rgb=pixels, meta=text)
     return {path.name: path.read_bytes() for path in folder.glob("x.*")} | {
         "x.npy": npy_bytes(np.asfortranarray(pixels)),

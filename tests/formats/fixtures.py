@@ -36,6 +36,7 @@ def write_video(path, frames, codec="libx264", fps=30, options=None, muxer=None,
         stream = media.add_stream(codec, rate=Fraction(fps), options=options or {"g": "6"})
         picture = stream.codec_context
         picture.height, picture.width, picture.pix_fmt = *frames[0].shape[:2], pixels
+        picture.thread_count = 1  # or the bytes would depend on the number of cores
         given = "rgb24" if frames[0].ndim == 3 else pixels
         for frame in frames:
             media.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format=given)))

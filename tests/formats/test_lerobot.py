@@ -83,7 +83,7 @@ def test_v2_believes_its_files(source, ingest, caplog):
     (source / "videos").rename(source / "video")
     lines = [
         {"episode_index": 0.0, "length": 70},
-        {"episode_index": 1},
+        {"episode_index": 1, "tasks": 1},
         {"episode_index": 5, "length": 4},
     ]
     (source / "meta/episodes.jsonl").write_text("\n".join(map(json.dumps, lines)))

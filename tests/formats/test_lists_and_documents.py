@@ -46,7 +46,9 @@ def test_lists_give_the_split(clips, ingest, caplog, lists):
 
 def test_what_lists_and_clips_do_not_share_is_reported(clips, ingest, caplog):
     write_texts(clips, {"train.txt": "007\ngone", "test_ood.txt": "b c", "train_log.txt": "b c"})
+    write_texts(clips, {"val.txt": ""})
     assert column(ingest(clips), "split") == ["train", "test_ood", None]
+    assert "are empty: val.txt" in caplog.text
     assert "train.txt names gone" in caplog.text
     assert "No list of a split names" in caplog.text
 

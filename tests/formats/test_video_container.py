@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from cliplake.catalog.containers import open_container
+from cliplake.catalog.containers.video import Video
 from cliplake.catalog.files import open_files
 from cliplake.errors import SourceError
 from tests.formats.fixtures import decode_video, drifting, pictures, read, same, write_video
@@ -35,8 +36,6 @@ def test_ranges_in_any_order_equal_a_plain_decode(source, name, codec, options):
 
 
 def test_consecutive_ranges_seek_once_and_far_ones_skip_the_frames_between(source, monkeypatch):
-    from cliplake.catalog.containers.video import Video
-
     write_video(source / "a.mp4", drifting(120), options={"g": "10"})
     calls, decoded, original = [], [], Video._frames_towards
 
@@ -77,6 +76,30 @@ def test_a_cut_off_video_is_refused(source, name, muxer, kept):
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
     with pytest.raises(SourceError, match=rf"{name}.*cut off"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "muxer"),
+    [("a.mp4", FAST_START), ("a.mp4", {"movflags": "frag_keyframe"}), ("a.mkv", {}), ("a.avi", {})],
+)
+def test_a_video_that_lacks_only_its_last_frame_is_refused(source, name, muxer):
+    path = write_video(source / name, pictures(20), muxer=muxer)
+    with av.open(str(path)) as media:
+        last = max(packet.pos for packet in media.demux() if packet.size)
+    path.write_bytes(path.read_bytes()[: last - 8])
+    with pytest.raises(SourceError, match="cut off"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "muxer", "trailer"),
+    [("a.mkv", {"live": "1"}, b""), ("a.mp4", {}, b"a camera's notes"), ("a.avi", {}, bytes(99))],
+)
+def test_a_live_recording_or_a_trailer_is_not_a_cut(source, name, muxer, trailer):
+    path = write_video(source / name, pictures(20), muxer=muxer)
+    expected = decode_video(path)
+    path.write_bytes(path.read_bytes() + trailer)
+    same(read(path), expected)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])

@@ -180,7 +180,8 @@ def _row(
 ) -> Row:
     row = {key: value for key, value in episode.fields.items() if not key.startswith(_BOOKKEEPING)}
     named = row.get("tasks") or _tasks_of_rows(dataset, episode.places[ROWS])
-    named = [named] if isinstance(named, str) else [tasks.get(one, str(one)) for one in named]
+    named = named if isinstance(named, list) else [named]
+    named = [tasks.get(one, str(one)) if isinstance(one, int) else str(one) for one in named]
     holders = [name for name, held in splits.items() if episode.index in held]
     row |= {
         "sample_id": f"episode_{episode.index:06d}",
