@@ -82,27 +82,17 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
     """The lake's clips in their order, then those that the source has gained."""
     if not catalog.files("clips"):
         return listed
-    old, before = catalog.read("clips"), catalog.snapshot.recipe
     added = catalog.snapshot.added_columns
     if clash := {n.lower() for n in added} & {n.lower() for n in listed.column_names}:
         raise SourceError(
             f"the source now has a field {min(clash)!r}, which is also a column added to the "
             "lake; rename the field, or ingest into a new lake"
         )
-    remapped = {"cell_id"}
-    if (before.clips, before.fps) != (recipe.clips, recipe.fps):
-        remapped |= {*CORE_COLUMNS, *before.clips.columns, *recipe.clips.columns}
-    shared = [n for n in listed.column_names if n in old.column_names]
+    old = catalog.read("clips", [*CORE_COLUMNS, "digest", *added])
+    listed_row = pc.index_in(old["sample_id"], listed["sample_id"].combine_chunks())
+    _require_same_fields(catalog, listed, listed_row, recipe)
     with scratch_cursor() as connection:
-        connection.register("listed", listed)
         connection.register("old", old)
-        both = "(from listed union all by name from old)"
-        compared = [name for name in shared if name not in (*_FROM_ARRAYS, *remapped)]
-        for column, clip in _varying(connection, both, "sample_id", compared).items():
-            raise SourceError(
-                f"clip {clip!r} has changed in the source since it was ingested (its {column!r} "
-                "differs); restore it, give it a new id, or ingest into a new lake"
-            )
         # A value that was given for a whole group holds for the clips that join the group, unless
         # an edited recipe has regrouped the clips since.
         inherited = {
@@ -110,9 +100,10 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
             for name, group in catalog.snapshot.added_by.items()
             if group != "sample_id" and not _varying(connection, "old", group, [name])
         }
-        is_gone = pc.invert(pc.is_in(old["sample_id"], listed["sample_id"].combine_chunks()))
-        if pc.any(is_gone).as_py():
-            connection.register("gone", old.drop_columns(list(added)).filter(is_gone))
+        if listed_row.null_count:
+            gone = catalog.read("clips").drop_columns(list(added)).filter(listed_row.is_null())
+            connection.register("listed", listed)
+            connection.register("gone", gone)
             listed = connection.sql("from listed union all by name from gone").to_arrow_table()
     old_row = pc.index_in(listed["sample_id"], old["sample_id"].combine_chunks())
     for name in _FROM_ARRAYS:
@@ -126,6 +117,38 @@ def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
     order = pc.fill_null(old_row, len(old)).to_numpy()
     is_in_order = (order[:-1] <= order[1:]).all()  # as it is for a source that grows at its end
     return listed if is_in_order else listed.take(np.argsort(order, kind="stable"))
+
+
+def holds_clips(catalog: Catalog, clips: pa.Table) -> bool:
+    """Whether `clips` is stored as it is, going by one part at a time."""
+    first = 0
+    for file in catalog.files("clips"):
+        if pq.ParquetFile(catalog.path(file)).read() != clips.slice(first, file.rows):
+            return False
+        first += file.rows
+    return first == len(clips)
+
+
+def _require_same_fields(
+    catalog: Catalog, listed: pa.Table, listed_row: pa.ChunkedArray, recipe: Recipe
+) -> None:
+    before, may_differ = catalog.snapshot.recipe, {"sample_id", "cell_id", *_FROM_ARRAYS}
+    if (before.clips, before.fps) != (recipe.clips, recipe.fps):
+        may_differ |= {*CORE_COLUMNS, *before.clips.columns, *recipe.clips.columns}
+    stored = pq.read_schema(catalog.path(catalog.files("clips")[0])).names
+    for name in (n for n in listed.column_names if n in stored and n not in may_differ):
+        if catalog.read("clips", [name])[0] == listed[name].take(listed_row):
+            continue
+        # New clips may have widened the column's type, which SQL sees through.
+        with scratch_cursor() as connection:
+            connection.register("listed", listed)
+            connection.register("old", catalog.read("clips", ["sample_id", name]))
+            both = "(from listed union all by name from old)"
+            for clip in _varying(connection, both, "sample_id", [name]).values():
+                raise SourceError(
+                    f"clip {clip!r} has changed in the source since it was ingested (its {name!r} "
+                    "differs); restore it, give it a new id, or ingest into a new lake"
+                )
 
 
 def _varying(

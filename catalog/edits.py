@@ -12,7 +12,7 @@ from cliplake.catalog.materialize import convert_assets
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.snapshot import StreamInfo
 from cliplake.catalog.streams import with_spec
-from cliplake.catalog.tables import Catalog
+from cliplake.catalog.tables import SOURCES, Catalog
 from cliplake.errors import SourceError
 
 
@@ -67,27 +67,18 @@ def require_unchanged(
     if not base.files("placements"):
         return
     before, after = (streams_by_origin(c.snapshot.recipe) for c in (base, catalog))
-    read_alike = [
-        name
-        for name, stream in after.items()
-        if name in before
-        and (before[name].key, before[name].time_axis) == (stream.key, stream.time_axis)
-    ]
-    # A hash for each row keeps the join small beside millions of paths.
-    where = pl.struct(
-        "key", "origin", "path", "sha256", "version", "group", "index", "start", "stop"
-    )
-    as_before = base.scan("sources").filter(pl.col("origin").is_in(read_alike))
-    placements = base.scan("placements")
-    suspects = (
-        catalog.scan("sources")
-        .filter(~pl.col("missing"))
-        .join(
-            as_before.select(where=where.hash()), left_on=where.hash(), right_on="where", how="anti"
-        )
-        .join(placements.select("key", "origin"), on=["key", "origin"], how="semi")
-        .collect()
-    )
+    where = ["key", "path", "sha256", "version", "group", "index", "start", "stop"]
+    placements, parts = base.scan("placements"), [pl.DataFrame(schema=SOURCES)]
+    for name, stream in after.items():  # one at a time, which bounds the joins
+        rows = catalog.scan("sources").filter(~pl.col("missing"), origin=name)
+        was = before.get(name)
+        if was and (was.key, was.time_axis) == (stream.key, stream.time_axis):
+            if base.files("sources") == catalog.files("sources"):
+                continue
+            same = base.scan("sources").filter(origin=name).select(where)
+            rows = rows.join(same, on=where, how="anti", nulls_equal=True)
+        parts.append(rows.join(placements.filter(origin=name), on="key", how="semi").collect())
+    suspects = pl.concat(parts)
     now = convert_assets(
         catalog, files, suspects, executor, label="comparing", write=False
     ).placements

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.assets import AssetFinder
-from cliplake.catalog.clips import merge_clips, write_clips
+from cliplake.catalog.clips import holds_clips, merge_clips, write_clips
 from cliplake.catalog.files import Files
 from cliplake.catalog.futures import (
     bank_origin,
@@ -68,7 +68,7 @@ def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
         lists_lengths=core_expression(recipe, records.table, "n_frames") is not None,
         has_families=core_expression(recipe, records.table, "family_id") is not None,
     )
-    if not (base.files("clips") and recipe == base.snapshot.recipe and clips == base.read("clips")):
+    if not (recipe == base.snapshot.recipe and holds_clips(base, clips)):
         catalog = write_clips(catalog, clips)
 
     for name, sql in (("objects", recipe.clips.objects), ("events", recipe.clips.events)):
