@@ -214,3 +214,8 @@ def open(files: Files, path: str) -> Iterator[Video]:
             media = av.open(file, mode="r", options=_OPTIONS, **lenient)
         with closing(media):
             yield Video(media, where, info.version if info else "", is_cut=is_cut)
+
+
+def frame_rate(files: Files, path: str) -> float | None:
+    with open(files, path) as opened:
+        return opened.fps

@@ -90,8 +90,7 @@ def records(files: Files, recipe: Recipe) -> Records:
             row["split"] = split
         movie = next((path for path in clip.values() if kind_of(path) == "video"), None)
         if movie and recipe.fps is None and not files.remote:
-            with video.open(files, movie) as opened:
-                row["fps"] = opened.fps
+            row["fps"] = video.frame_rate(files, movie)
         held = (read_json(files, path) for path in documents[sample_id])
         fields = merged({}, *(one for one in held if isinstance(one, dict)))
         fields = merged(fields, _scalars(files, clip)) if has_scalars else fields

@@ -12,7 +12,12 @@ STREAM_NAME = re.compile(
     r"rgba?|(?:video|frame|image|img|depth|mask|observation|action|state|reward)s?|obs|segmentation",
     re.IGNORECASE,
 )
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "eval"}
+SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing", "eval")
+
+
+def slashed(path: str) -> str:
+    """A path from a user's table, as the source lists it."""
+    return path.replace("\\", "/").removeprefix("./")
 
 
 def folder_of(path: str) -> str:
@@ -22,7 +27,7 @@ def folder_of(path: str) -> str:
 def split_of(folder: str) -> str | None:
     """The outermost folder that is named like a split."""
     parts = (part.lower().removesuffix("_eps") for part in PurePosixPath(folder).parts)
-    return next((part for part in parts if part in _SPLITS), None)
+    return next((part for part in parts if part in SPLITS), None)
 
 
 def is_one_clip_a_folder(stems: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from cliplake.catalog.files.paths import join
 from cliplake.catalog.records import peek_document
 from cliplake.catalog.records.text import open_text
 from cliplake.catalog.sources.few import listed
-from cliplake.catalog.sources.names import folder_of, split_of
+from cliplake.catalog.sources.names import folder_of, slashed, split_of
 from cliplake.errors import SourceError
 
 _SUFFIXES = (".txt", ".lst", ".list", ".csv", ".json")
@@ -134,7 +134,7 @@ def _entries(files: Files, path: str) -> Iterator[_Entry]:
 
 
 def _stem(path: str) -> str:
-    path = path.replace("\\", "/").removeprefix("./").rstrip("/")
+    path = slashed(path).rstrip("/")
     return path.rpartition(".")[0] if kind_of(path) else path
 
 

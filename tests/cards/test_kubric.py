@@ -106,6 +106,12 @@ def test_an_unfinished_scene_is_reported(source, ingest, caplog):
     assert "unfinished, having no metadata.json: scene_0001" in caplog.text
 
 
+def test_a_list_gives_a_scenes_split(source, ingest):
+    (source / "val.txt").write_text("scene_0001\n")
+    splits = ingest(source, catalog_only=True).sql("select split from clips")
+    assert splits.rows() == [(None,), ("val",)]
+
+
 def test_a_lost_first_image_does_not_shift_the_rest(source, ingest):
     (source / "scene_0001/depth_00000.tiff").unlink()
     with pytest.raises(SourceError, match=r"scene_0001/depth_.*23 images.*24 frames"):

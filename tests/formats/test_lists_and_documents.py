@@ -108,6 +108,13 @@ def test_a_records_json_is_a_struct_column(source, ingest, array, document, head
     assert found.rows() == [("a", "f", 0.5, None), ("b", "f", 2**40, 1)]
 
 
+def test_json_that_a_record_names_as_arrays_is_no_column(source):
+    write_described(source, "{}.npz", "{}.json")
+    write_texts(source, {"m.csv": "id,path,forces\na,0.npz,0.json\nb,1.npz,1.json\n"})
+    recipe = cliplake.inspect(source)
+    assert "forces" in recipe.streams and not recipe.clips.documents
+
+
 def test_a_records_json_may_be_absent_but_not_broken(source, ingest, caplog):
     write_described(source, "{}.npz", "{}.json")
     write_texts(source, {"m.csv": "id,path,meta\na,0.npz,0.json\nb,1.npz,1.json\n", "1.json": "{"})

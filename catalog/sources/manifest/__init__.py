@@ -1,8 +1,8 @@
 """Any dataset that lists its clips in JSONL, JSON, CSV or Parquet files.
 
-`detection` runs the other modules in this order: `listings` and `survey` find the tables, `index`
-and `paths` the files that their `fields` name, and `streams`, `roles`, `settings` and `banks`
-each draft a part of the recipe.
+`detection` drafts the recipe: `listings` and `survey` find the tables, `index` and `paths` the
+files that their `fields` name, and the other modules each draft the part that they are named for.
+`reading` and `repeats` then yield the records.
 """
 
 from cliplake.catalog.sources.manifest.detection import detect

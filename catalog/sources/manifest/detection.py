@@ -13,19 +13,20 @@ from cliplake.catalog.mapping import cast, evaluate
 from cliplake.catalog.recipe import Clips, Recipe
 from cliplake.catalog.records import read_records
 from cliplake.catalog.sources.few import listed
+from cliplake.catalog.sources.manifest.bank_rules import clip_side
 from cliplake.catalog.sources.manifest.banks import (
-    clip_side,
     draft_banks,
     draft_own_banks,
     is_bank_file,
 )
 from cliplake.catalog.sources.manifest.documents import draft_documents, with_documents
+from cliplake.catalog.sources.manifest.factors import draft_factors
 from cliplake.catalog.sources.manifest.fields import Field, completed, fields_of, named
 from cliplake.catalog.sources.manifest.index import draft_index
 from cliplake.catalog.sources.manifest.listings import patterns_of, records_key
 from cliplake.catalog.sources.manifest.paths import Location, Locator, Places
 from cliplake.catalog.sources.manifest.repeats import with_file_names
-from cliplake.catalog.sources.manifest.roles import Roles, draft_factors, draft_roles
+from cliplake.catalog.sources.manifest.roles import Roles, draft_roles
 from cliplake.catalog.sources.manifest.settings import FPS, FRAME_COUNT, OBSERVED, Settings
 from cliplake.catalog.sources.manifest.streams import (
     draft_streams,
@@ -34,7 +35,7 @@ from cliplake.catalog.sources.manifest.streams import (
     shows_colour,
 )
 from cliplake.catalog.sources.manifest.survey import Survey, survey
-from cliplake.catalog.sources.names import folder_of
+from cliplake.catalog.sources.names import folder_of, slashed
 from cliplake.catalog.sources.splits import split_lists
 from cliplake.errors import SourceError
 
@@ -178,7 +179,7 @@ def _unlisted_files(files: Files, table: pa.Table, own: Sequence[Location]) -> l
     """Files that lie beside those of the clips, are of their kind, and belong to no clip."""
     columns = evaluate("streams", table, {str(at): cast(one.sql) for at, one in enumerate(own)})
     paths = (path for column in columns for path in column.to_pylist() if path)
-    known = {path.replace("\\", "/").removeprefix("./") for path in paths}
+    known = set(map(slashed, paths))
     places = {(folder_of(path), kind_of(path)) for path in known if kind_of(path) != "json"}
     if any("*" in path for path in known):
         return []

@@ -36,7 +36,9 @@ def draft_documents(
     """The path of each, by the name of its field. The catalog is made without opening archives."""
     found = [one for one in locations if is_description(one)]
     if not found and not is_packed:
-        found = list(_beside(places, next(filter(holds_arrays, locations))))
+        known = {path for one in locations for path in one.examples}
+        known |= set(table["manifest_file"].unique().to_pylist())
+        found = list(_beside(places, next(filter(holds_arrays, locations)), known))
     labels = listed([one.label for one in found])
     if found and is_packed:
         notes.append(
@@ -60,14 +62,14 @@ def draft_documents(
     return documents
 
 
-def _beside(places: Places, main: Location) -> Iterator[Location]:
+def _beside(places: Places, main: Location, known: set[str]) -> Iterator[Location]:
     """Those that no record names: in a clip's own folder, or named after its file."""
     changes = [("metadata", r"\.\w+$", ".json")]
     if has_own_folder(main):
         changes += [(name, r"[^/\\]+$", f"{name}.json") for name in FOLDER_DOCUMENTS]
     for label, old, new in changes:
         paths = (re.sub(old, new, path) for path in main.examples)
-        held = tuple(path for path in paths if path not in main.examples and places.is_loose(path))
+        held = tuple(path for path in paths if path not in known and places.is_loose(path))
         if 2 * len(held) > len(main.examples):
             sql = f"regexp_replace({main.sql}, {literal(old)}, {literal(new)})"
             yield Location(main.field, sql, held, label)

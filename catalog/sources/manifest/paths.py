@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.containers import kind_of
 from cliplake.catalog.files import Files
+from cliplake.catalog.files.paths import normal_form
 from cliplake.catalog.mapping import cast, evaluate, recipe_sql
 from cliplake.catalog.sources.manifest.fields import Field
-from cliplake.catalog.sources.names import folder_of, split_of
+from cliplake.catalog.sources.names import folder_of, slashed, split_of
 from cliplake.catalog.sqltext import literal
 
 _MAX_HITS = 2000
@@ -70,8 +71,7 @@ class Places:
         return set(self.indexed.filter(pc.is_in(self.indexed, wanted)).to_pylist())
 
     def is_loose(self, path: str) -> bool:
-        is_safe = not re.search(r"^/|^\w+:/|(^|/)\.\.(/|$)|\0", path)
-        return is_safe and self.files.stat(path) is not None
+        return normal_form(path) is not None and self.files.stat(path) is not None
 
 
 class Locator:
@@ -87,7 +87,7 @@ class Locator:
 
     def files(self, fields: Sequence[Field]) -> list[Location]:
         """Of fields whose values are file names."""
-        samples = {field: tuple(map(_normal, field.texts)) for field in fields}
+        samples = {field: tuple(map(slashed, field.texts)) for field in fields}
         indexed = self._places.in_index([path for paths in samples.values() for path in paths])
         found = []
         for field, paths in samples.items():
@@ -146,13 +146,13 @@ class Locator:
         rows = sorted({row for one in found for row in one.field.sample})
         columns = {str(at): cast(one.sql) for at, one in enumerate([*found, *more])}
         table = evaluate("streams", self._table.take(rows), columns)
-        paths = [{_normal(path) for path in column.to_pylist() if path} for column in table]
+        paths = [{slashed(path) for path in column.to_pylist() if path} for column in table]
         named = set().union(*paths[: len(found)])
         return [one for one, own in zip(more, paths[len(found) :], strict=True) if not own & named]
 
     def _bases(self, field: Field) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Each expression that leads from a field's values to known paths, with some of them."""
-        values = {row: _normal(str(value)).rstrip("/") for row, value in field.sample.items()}
+        values = {row: slashed(str(value)).rstrip("/") for row, value in field.sample.items()}
         depth = min((value.count("/") for value in values.values()), default=-1)
         # A path written on another machine fits once its first folders are dropped.
         for dropped in range(depth + 1):
@@ -211,7 +211,3 @@ class Locator:
             for folder in prefix.split("/")[:-1]
         ]
         yield from islice(product(*choices), 64)
-
-
-def _normal(path: str) -> str:
-    return path.replace("\\", "/").removeprefix("./")

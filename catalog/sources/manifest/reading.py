@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from cliplake.catalog.containers import kind_of, video
-from cliplake.catalog.files import Files, explained
+from cliplake.catalog.files import Files
 from cliplake.catalog.mapping import core_expression
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.records import Records, read_records
@@ -54,11 +54,8 @@ def _with_video_rates(files: Files, found: Records, recipe: Recipe) -> Records:
     if is_stated or main is None or main.archive or files.remote:
         return found
     paths = texts_of(found.table, "streams", main.path)
-    rates = {}
-    for path in dict.fromkeys(filter(None, paths)):
-        if kind_of(path) == "video" and files.stat(path):
-            with explained(files, path), video.open(files, path) as opened:
-                rates[path] = opened.fps
+    movies = (path for path in dict.fromkeys(paths) if path and kind_of(path) == "video")
+    rates = {path: video.frame_rate(files, path) for path in movies if files.stat(path)}
     if not rates:
         return found
     column = pa.array([rates.get(path or "") for path in paths], pa.float64())

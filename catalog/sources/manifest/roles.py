@@ -1,4 +1,4 @@
-"""Which fields are the id, family, trajectory, split, cohorts and factors."""
+"""Which fields are the id, family, trajectory, split and cohorts."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.mapping import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.catalog.sources.few import listed
 from cliplake.catalog.sources.manifest.fields import (
     ID_WORDS,
@@ -18,7 +17,7 @@ from cliplake.catalog.sources.manifest.fields import (
     named,
 )
 from cliplake.catalog.sources.manifest.survey import may_name_clips
-from cliplake.catalog.sources.names import split_of
+from cliplake.catalog.sources.names import SPLITS, split_of
 from cliplake.catalog.sqltext import literal
 
 LISTED_SPLIT = "listed_split"  # a field that the records have where the recipe asks for it
@@ -26,11 +25,8 @@ CLIP_IDS = ("sample_id", "clip_id", "clip_uid", "sample_uid", "render_id", "id",
 FAMILY_WORDS = {"family", "fam"}
 TRAJECTORY_WORDS = {"trajectory", "traj", "rollout"}
 _SPLIT_NAMES = ("split", "partition", "subset", "data_split", "fold")
-_SPLIT_IN_NAME = r"(?:^|[^a-z])(train(?:ing)?|val(?:id|idation)?|test(?:ing)?|eval)(?:[^a-z]|$)"
+_SPLIT_IN_NAME = rf"(?:^|[^a-z])({'|'.join(SPLITS)})(?:[^a-z]|$)"
 _COHORT_NAMES = ("cohorts", "cohort", "memberships", "cohort_memberships", "groups", "tags")
-_NOT_FACTORS = ID_WORDS | {"seed", "version", "frames", "fps", "bytes", "size", "hash", "width"}
-_MAX_LEVELS = 12
-_MAX_FACTORS = 12
 
 
 @dataclass(frozen=True)
@@ -101,42 +97,6 @@ def draft_roles(
         names = set()
         notes.append("No cohorts were found.")
     return Roles(sample_id, family, trajectory, split, cohorts, names, sql)
-
-
-def draft_factors(
-    fields: Sequence[Field], roles: Roles, stated: Sequence[str], notes: list[str]
-) -> tuple[dict[str, Field], dict[str, str]]:
-    """The factors by their names in `clips`, and the columns that nested ones need."""
-    taken = (roles.sample_id, roles.family, roles.trajectory, roles.cohorts)
-    free = [f for f in fields if not f.is_nested and all(not t or t.keys != f.keys for t in taken)]
-    free = [f for f in free if not roles.cohorts or f.keys[0] != roles.cohorts.keys[0]]
-    chosen = [found[0] for name in stated if (found := named(free, name))]
-    if chosen:
-        notes.append("The factors are those that the release lists.")
-    else:
-        chosen = [field for field in free if field.keys[0].lower() in ("factors", "factor")]
-        chosen = (chosen or list(filter(_varies_by_design, free)))[:_MAX_FACTORS]
-        notes.append(
-            "The factors are guessed: fields with a few repeated values. Cells follow from them."
-            if chosen
-            else "No factors were found, so all clips are one cell."
-        )
-    used = {field.keys[0].lower() for field in fields} | {*CORE_COLUMNS, *RESERVED_COLUMNS}
-    factors, columns = {}, {}
-    for field in chosen:
-        name = field.keys[-1]
-        if roles.split and field.keys == roles.split.keys:
-            name = "split"
-        elif len(field.keys) > 1:
-            name = name if name.lower() not in used else "_".join(field.keys)
-            if name.lower() in used:
-                continue
-            columns[name] = field.sql
-        elif name.lower() in (*CORE_COLUMNS, *RESERVED_COLUMNS):
-            continue
-        used.add(name.lower())
-        factors[name] = field
-    return factors, columns
 
 
 def _sample_id(
@@ -277,18 +237,6 @@ def _cohorts_sql(field: Field) -> str:
         for child in field.values.type
     )
     return f"[name for name in [{', '.join(flags)}] if name is not null]"
-
-
-def _varies_by_design(field: Field) -> bool:
-    if field.words & _NOT_FACTORS or (field.is_text and not field.is_label):
-        return False
-    if field.names_archives or field.may_name_folders:
-        return False
-    if len(pc.unique(field.values.slice(0, 5000))) > _MAX_LEVELS + 1:
-        return False
-    # A measurement in a short manifest also has few values, but they seldom repeat.
-    rows_a_level = 1.5 if field.is_text or pa.types.is_boolean(field.values.type) else 3
-    return 2 <= len(field.distinct) <= min(_MAX_LEVELS, field.count / rows_a_level)
 
 
 def _stem(path: str) -> str:
