@@ -36,6 +36,7 @@ from cliplake.catalog.locate import stored_arrays
 from cliplake.catalog.tables import latest_catalog
 from cliplake.storage.encoding import Encoder, Encoding
 from cliplake.storage.locations import open_store
+from cliplake.storage.rows import RowType
 from tests.formats.fixtures import FRONT, encode_image, write_lerobot_v3, write_tar
 
 FRAMES, SIDE = 96, 256
@@ -185,9 +186,9 @@ def check(name: str, source: Path, lake: Path) -> Encoding:
 def floor(name: str, source: Path, clips: range, encoding: Encoding) -> None:
     encoder = Encoder()
     for clip in FORMATS[name].decode(source, clips):
-        rows = clip.reshape(FRAMES, -1)
+        rows, row_type = clip.reshape(FRAMES, -1), RowType(clip.dtype, clip.shape[1:])
         for start in range(0, FRAMES, encoding.chunk_rows):
-            encoder.encode(rows[start : start + encoding.chunk_rows], encoding, 1)
+            encoder.encode(rows[start : start + encoding.chunk_rows], encoding, row_type)
 
 
 def peak_bytes() -> int:

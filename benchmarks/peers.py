@@ -135,6 +135,24 @@ class Hdf5(Peer):
         return out
 
 
+@dataclass(frozen=True)
+class _Strips:
+    """A codec for Blosc frames end to end, each with one part of the same rows."""
+
+    array: peers_data.Array
+    row_bytes: int
+
+    def decode(self, blob: Any, out: Values | None = None) -> Values:
+        rows, blob = self.array.chunk_rows, memoryview(blob)
+        out = np.empty(rows * self.row_bytes, np.uint8) if out is None else out
+        parts = out.reshape(-1).view(np.uint8).reshape(rows, self.array.strips, -1)
+        for strip in range(self.array.strips):
+            size = int.from_bytes(blob[12:16], "little")
+            plain = numcodecs.blosc.decompress(blob[:size])
+            parts[:, strip], blob = np.frombuffer(plain, np.uint8).reshape(rows, -1), blob[size:]
+        return out
+
+
 class Lance(Peer):
     """One blob a chunk: one `take`, and then a decoding thread a core."""
 
@@ -147,6 +165,9 @@ class Lance(Peer):
         numcodecs.blosc.use_threads = False
         codecs = {"blosc": numcodecs.Blosc(), "zstd": numcodecs.Zstd()}
         self._codecs = [[codecs[s] for s in peers_data.stages(a.codec)] for a in self.setup.arrays]
+        for number, array in enumerate(self.setup.arrays):
+            if array.strips > 1:
+                self._codecs[number] = [_Strips(array, self.source[0, 0].nbytes)]
         self._chunk_rows = np.array([array.chunk_rows for array in self.setup.arrays])
         counts = -(-np.array([array.rows for array in self.setup.arrays]) // self._chunk_rows)
         self._first_blob = counts.cumsum() - counts

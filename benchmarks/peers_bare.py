@@ -17,7 +17,8 @@ from cliplake.storage.encoding import BLOSC_HEADER_BYTES
 from cliplake.storage.layout import stored_limit
 
 _Bytes = NDArray[np.uint8]
-_COPY, _LZ4, _ZSTD, _LZ4_IN_ZSTD = range(4)
+_COPY, _BLOSC, _ZSTD, _BLOSC_IN_ZSTD = range(4)
+_KINDS = {"raw": _COPY, "zstd": _ZSTD, "lz4+zstd": _BLOSC_IN_ZSTD}
 _zstd_decode = native.bind_codec("ZSTD_decompressDCtx", numba.int64(*[numba.int64] * 5))
 
 
@@ -29,17 +30,10 @@ class BareCodec(Peer):
         for array in self.setup.arrays:
             firsts.append(len(table))
             plain_bytes = array.chunk_rows * self.source[0, 0].nbytes
-            for chunk in by_path[array.path]:
-                block, codec = chunk, _ZSTD if array.codec.endswith("zstd") else _LZ4
-                if peers_data.stages(array.codec) == ["blosc"]:
-                    block = chunk[BLOSC_HEADER_BYTES + 8 :]  # and its one block's offset and size
-                if array.codec == "lz4+zstd":
-                    codec = _LZ4_IN_ZSTD
-                elif len(block) == plain_bytes and array.codec != "zstd":
-                    codec = _COPY
-                table.append((codec, offset, len(block), plain_bytes))
-                blocks.append(block)
-                offset += len(block)
+            for blob in peers_data.blobs_of(array, list(by_path[array.path])):
+                table.append((_KINDS.get(array.codec, _BLOSC), offset, len(blob), plain_bytes))
+                blocks.append(blob)
+                offset += len(blob)
         self._stored = np.frombuffer(b"".join(blocks), np.uint8)
         self._table, self._firsts = np.array(table), np.array(firsts)
         self._chunk_rows = np.array([array.chunk_rows for array in self.setup.arrays])
@@ -76,16 +70,31 @@ def _decode(
         source, target = native.address(stored) + offset, native.address(out) + at
         if codec == _ZSTD:
             assert _zstd_decode(context, target, plain, source, size) == plain
-        elif codec == _LZ4:
-            assert native.lz4_decode(source, target, size, plain) == plain
-        elif codec == _LZ4_IN_ZSTD:
-            blosc = native.address(halfway)
-            assert _zstd_decode(context, blosc, len(halfway), source, size) > 0
-            each = native.load32(blosc, 2)
-            for number in range(plain // each):
-                block = blosc + native.load32(blosc + BLOSC_HEADER_BYTES, number)
-                into = target + number * each
-                assert native.lz4_decode(block + 4, into, native.load32(block, 0), each) == each
-        else:
+        elif codec == _COPY:
             native.memcpy(target, source, size)
+        else:
+            if codec == _BLOSC_IN_ZSTD:
+                size = _zstd_decode(context, native.address(halfway), len(halfway), source, size)
+                source = native.address(halfway)
+            assert _unblosc(source, size, target, context) == plain
         at += plain
+
+
+@numba.njit
+def _unblosc(source: int, size: int, target: int, context: int) -> int:
+    """Decode Blosc frames that lie end to end, and say how many bytes they gave."""
+    end, made = source + size, 0
+    while source < end:
+        each, is_zstd = native.load32(source, 2), native.load8(source, 2) & 0x80
+        for number in range(native.load32(source, 1) // each):
+            block = source + native.load32(source + BLOSC_HEADER_BYTES, number) + 4
+            stored = native.load32(block, -1)
+            if stored == each:
+                native.memcpy(target + made, block, each)
+                made += each
+            elif is_zstd:
+                made += _zstd_decode(context, target + made, each, block, stored)
+            else:
+                made += native.lz4_decode(block, target + made, stored, each)
+        source += native.load32(source, 3)
+    return made

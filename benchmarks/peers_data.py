@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from cliplake.catalog.locate import stored_arrays
 from cliplake.catalog.tables import latest_catalog
 from cliplake.storage import layout
 from cliplake.storage.locations import open_store
+from cliplake.storage.rows import RowType
 
 STREAM = "values"
 USUAL, OURS = ("lz4hc", "zstd3"), "ours"
@@ -38,6 +40,7 @@ class Array(NamedTuple):
     codec: str
     rows: int
     chunk_rows: int
+    strips: int = 1
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ def _write_ours(place: Path) -> None:
     lake = cliplake.ingest(place.parent / "source" / "npz", place / "lake")
     assets = lake.sql(f"select * from assets where stream = '{STREAM}' order by sample_id")
     arrays = [
-        Array(f"{OURS}/lake/{array.path}", array.codec, array.rows, array.chunk_rows)
+        Array(f"{OURS}/lake/{array.path}", array.codec, array.rows, array.chunk_rows, array.strips)
         for array in stored_arrays(latest_catalog(open_store(place / "lake")))
     ]
     numbers = {array.path: number for number, array in enumerate(arrays)}
@@ -151,6 +154,11 @@ def _write_usual(place: Path) -> None:
     _write_peers(place, [array], [0] * len(clips), list(range(0, len(rows), FRAMES)), [chunks])
 
 
+def blobs_of(array: Array, chunks: list[bytes]) -> list[bytes]:
+    """The strips of the same rows, end to end."""
+    return [b"".join(chunks[at : at + array.strips]) for at in range(0, len(chunks), array.strips)]
+
+
 def stages(codec: str) -> list[str]:
     """The compressors that one of the lake's codecs consists of, in the order of writing."""
     return {"raw": [], "zstd": ["zstd"], "lz4+zstd": ["blosc", "zstd"]}.get(codec, ["blosc"])
@@ -176,17 +184,20 @@ def _write_peers(
     row = clips[0, 0]
     with h5py.File(place / "hdf5", "w") as file:
         for number, array in enumerate(arrays):
+            part = RowType(row.dtype, row.shape).strip_shape if array.strips > 1 else row.shape
+            shape = (len(chunks[number]) // array.strips * array.chunk_rows, *row.shape)
+            chunk_shape = (array.chunk_rows, *part)
             dataset = file.create_dataset(
-                str(number),
-                (len(chunks[number]) * array.chunk_rows, *row.shape),
-                row.dtype,
-                chunks=(array.chunk_rows, *row.shape),
-                dcpl=_hdf5_filters(array.codec),
+                str(number), shape, row.dtype, chunks=chunk_shape, dcpl=_hdf5_filters(array.codec)
             )
-            for position, chunk in enumerate(chunks[number]):
-                dataset.id.write_direct_chunk((position * array.chunk_rows, *[0] * row.ndim), chunk)
+            corners = product(*map(range, repeat(0), shape, chunk_shape))
+            for corner, chunk in zip(corners, chunks[number], strict=True):
+                dataset.id.write_direct_chunk(corner, chunk)
     if holds_plain_rows(place.name, row):
         column = pa.FixedSizeListArray.from_arrays(pa.array(clips.reshape(-1)), row.size)
     else:
-        column = pa.array([chunk for array in chunks for chunk in array], pa.large_binary())
+        blobs = [
+            blob for array, own in zip(arrays, chunks, strict=True) for blob in blobs_of(array, own)
+        ]
+        column = pa.array(blobs, pa.large_binary())
     lance.write_dataset(pa.table({STREAM: column}), place / "lance")

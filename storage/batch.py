@@ -88,7 +88,7 @@ class Batch:
 
         threads = min(self._work // THREAD_WORK, len(pieces))
         if threads > 1:
-            run_together(work, lambda: shared.put(kernel.STOP, 1), threads)
+            run_together(work, lambda: shared.put(kernel.HALT, 1), threads)
         else:
             work()
         _, _, fault, key, chunks, size_bytes = shared.tolist()

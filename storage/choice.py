@@ -12,34 +12,19 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
+from cliplake.storage.cost import window_ns
 from cliplake.storage.encoding import EDGE_LEVEL, Encoder, Encoding
 from cliplake.storage.layout import FRAME_BYTES
+from cliplake.storage.rows import LZ4_REACH_BYTES, RowType
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
 _SIZE_LIMIT = 1.3
-# Nanoseconds to decode a plain byte, a stored byte of literals and a stored byte of matches, as
-# measured on renders, video and depth maps.
-_DECODE_NS = {
-    "raw": (0.0, 0.08, 0.08),
-    "lz4": (0.04, 0.1, 0.9),
-    "zstd": (0.06, 0.6, 2.2),
-    "shuffle-lz4": (0.07, 0.1, 0.9),
-    "shuffle-zstd": (0.13, 0.6, 1.7),
-}
-# Negative levels of zstd leave literals uncoded.
-_FAST_ZSTD_NS = (0.06, 0.05, 3.0)
-# To take the zstd from around LZ4: for a chunk, and for a stored byte.
-_UNWRAP_NS = (1500, 0.75)
-_CHUNK_NS = 500
 _INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
-# What a stored byte costs: a disk's time to deliver it.
-_KEEP_NS = 1.5
-# The read to be good at: a training window.
-_WINDOW_ROWS = 8
 
 _RAW = Encoding("raw", 0, 1)
 _CHUNK_ROWS = (1, 2, 4, 8, 16, 32)
-_LZ4_REACH_BYTES = 64 << 10
+# In a smaller strip, LZ4 has too little to match.
+_LEAST_STRIP_BYTES = 8 << 10
 _MAX_CHUNK_BYTES = 32 << 20
 _SMALL_CHUNK_BYTES = (8 << 10, 32 << 10, 128 << 10)
 # Rows over the first size are sampled in part; over the second, they do not share a chunk.
@@ -60,25 +45,25 @@ class Chooser:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._chosen: dict[tuple[int, ...], Encoding] = {}
+        self._chosen: dict[tuple[object, ...], Encoding] = {}
 
-    def choose(self, rows: _Rows, width: int) -> Encoding:
-        """The encoding for these first (rows, bytes), whose elements are `width` bytes each."""
+    def choose(self, rows: _Rows, row_type: RowType) -> Encoding:
+        """The encoding for these first (rows, bytes)."""
         if not len(rows):
             return _RAW
         if rows.shape[1] < FRAME_BYTES:
-            return self._for_small_rows(rows, width)
+            return self._for_small_rows(rows, row_type)
         sample = _stretches(rows)
         # Clips look alike if a frame, and the change to the next, compress about equally well.
-        first, later = _sizes(self._size("zstd", 1, width), [sample[0][:2]], shared=True)
+        first, later = _sizes(self._size("zstd", 1, row_type), [sample[0][:2]], shared=True)
         most_rows = min(1 << (len(rows).bit_length() - 1), sample_rows(rows.shape[1]))
-        look = (rows.shape[1], width, most_rows, *(round(2 * math.log2(n)) for n in (first, later)))
+        look = (row_type, most_rows, *(round(2 * math.log2(n)) for n in (first, later)))
         if look not in self._chosen:
             ratio = min(first, later) / sample[0].shape[1]
-            self._chosen[look] = self._for_frames(sample, rows.shape[1], most_rows, width, ratio)
+            self._chosen[look] = self._for_frames(sample, row_type, most_rows, ratio)
         return self._chosen[look]
 
-    def _for_small_rows(self, rows: _Rows, width: int) -> Encoding:
+    def _for_small_rows(self, rows: _Rows, row_type: RowType) -> Encoding:
         row_bytes = rows.shape[1]
         sample = rows[: sample_rows(row_bytes)]
         deflated = _deflated(sample) / len(sample)
@@ -88,19 +73,20 @@ class Chooser:
             # Not a longer chunk than the rows at hand can fill.
             count = min(chunk_bytes // row_bytes, max(len(rows), 16))
             chunks = [sample[at : at + count] for at in range(0, len(sample), count)]
-            for codec, level in [("lz4", 5), *_other_codecs(width)]:
-                size = sum(map(self._size(codec, level, width), chunks))
+            for codec, level in [("lz4", 5), *_other_codecs(row_type)]:
+                size = sum(map(self._size(codec, level, row_type), chunks))
                 sizes[Encoding(codec, level, count)] = size / len(sample) + _INDEX_BYTES / count
             if min(sizes.values()) <= _SIZE_LIMIT * deflated or count >= len(sample):
                 break
         return _best(sizes, row_bytes, deflated)
 
     def _for_frames(
-        self, sample: list[_Rows], row_bytes: int, most_rows: int, width: int, ratio: float
+        self, sample: list[_Rows], row_type: RowType, most_rows: int, ratio: float
     ) -> Encoding:
         """`ratio` is a quick estimate of what a frame shrinks to, given the frame before."""
+        row_bytes = row_type.size_bytes
         scale = row_bytes / sample[0].shape[1]
-        near = row_bytes < _LZ4_REACH_BYTES
+        near = row_bytes < LZ4_REACH_BYTES
         deflated = scale * _deflated(sample[0][:1])
         if _SIZE_LIMIT * deflated > row_bytes + _INDEX_BYTES and ratio > 0.75:
             return _RAW  # No codec would save enough to pay for its decoding.
@@ -112,9 +98,9 @@ class Chooser:
 
         def trial(codec: str, level: int) -> dict[Encoding, float]:
             shared = row_bytes <= _LONE_ROW_BYTES and (
-                codec in ("zstd", "lz4+zstd") or (codec == "lz4" and near)
+                codec in ("zstd", "lz4+zstd", "lz4-strips") or (codec == "lz4" and near)
             )
-            first, later = _sizes(self._size(codec, level, width), sample, shared=shared)
+            first, later = _sizes(self._size(codec, level, row_type), sample, shared=shared)
             return {
                 Encoding(codec, level, n): (scale * (first + (n - 1) * later) + _INDEX_BYTES) / n
                 for n in _CHUNK_ROWS
@@ -124,27 +110,36 @@ class Chooser:
         sizes = trial("lz4", EDGE_LEVEL if flat else 5)
         if flat:
             sizes |= trial("lz4+zstd", EDGE_LEVEL)
-        for codec, level in _other_codecs(width):
+        elif (
+            not near
+            and ratio * row_bytes < deflated / 2
+            and row_type.strip_bytes >= _LEAST_STRIP_BYTES
+        ):
+            sizes |= trial("lz4-strips", 5)
+        for codec, level in _other_codecs(row_type):
             # Fast zstd finds the frame before only where no nearer match distracts it.
             if level >= 0 or deflated > row_bytes / 2:
                 sizes |= trial(codec, level)
         return _best(sizes, row_bytes, deflated)
 
-    def _size(self, codec: str, level: int, width: int) -> Callable[[_Rows], int]:
-        return lambda rows: len(self._encoder.encode(rows, Encoding(codec, level, 1), width))
+    def _size(self, codec: str, level: int, row_type: RowType) -> Callable[[_Rows], int]:
+        encoding = Encoding(codec, level, 1)
+        return lambda rows: sum(map(len, self._encoder.encode(rows, encoding, row_type)))
 
 
-def _other_codecs(width: int) -> list[tuple[str, int]]:
+def _other_codecs(row_type: RowType) -> list[tuple[str, int]]:
     """What is tried beside LZ4."""
     plain = [("raw", 0), ("zstd", -1), ("zstd", 7)]
-    return plain if width == 1 else [*plain, ("shuffle-lz4", 5), ("shuffle-zstd", 1)]
+    return (
+        plain if row_type.shuffle_width == 1 else [*plain, ("shuffle-lz4", 5), ("shuffle-zstd", 1)]
+    )
 
 
 def _stretches(rows: _Rows) -> list[_Rows]:
     """A few short runs of rows, spread out, as a clip often starts or ends at rest."""
     row_bytes = rows.shape[1]
-    if row_bytes <= _LZ4_REACH_BYTES:
-        count, length = (4, 4) if row_bytes <= _LZ4_REACH_BYTES / 4 else (2, 3)
+    if row_bytes <= LZ4_REACH_BYTES:
+        count, length = (4, 4) if row_bytes <= LZ4_REACH_BYTES / 4 else (2, 3)
     else:
         count, length = 2, 1 if row_bytes > _LONE_ROW_BYTES else 2
     count = max(1, min(count, len(rows) // length))
@@ -171,26 +166,5 @@ def _deflated(rows: _Rows) -> int:
 def _best(sizes: dict[Encoding, float], row_bytes: int, deflated: float) -> Encoding:
     """The cheapest of the encodings, each with its stored bytes a row, that are small enough."""
     limit = max(_SIZE_LIMIT * deflated, 1.05 * min(sizes.values()))
-    literal_share = min(1.0, deflated / row_bytes / 0.9)
-
-    def row_ns(encoding: Encoding) -> tuple[float, float]:
-        """To decode a row's plain bytes, and its stored ones."""
-        plain_ns, literal_ns, match_ns = (
-            _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
-        )
-        stored_ns = literal_share * literal_ns + (1 - literal_share) * match_ns
-        return row_bytes * plain_ns, sizes[encoding] * stored_ns
-
-    def cost_ns(encoding: Encoding) -> float:
-        rows, size = encoding.chunk_rows, sizes[encoding]
-        chunks = 1 + (_WINDOW_ROWS - 1) / rows
-        if encoding.codec == "lz4+zstd":
-            reading = _WINDOW_ROWS * sum(row_ns(Encoding("lz4", encoding.level, 1)))
-            reading += chunks * (_UNWRAP_NS[0] + rows * size * _UNWRAP_NS[1])
-        else:
-            # A window starts anywhere in its first chunk, which is decoded from its beginning.
-            plain_ns, stored_ns = row_ns(encoding)
-            reading = (_WINDOW_ROWS + (rows - 1) / 2) * plain_ns + chunks * rows * stored_ns
-        return reading + chunks * _CHUNK_NS + _WINDOW_ROWS * size * _KEEP_NS
-
-    return min((encoding for encoding, size in sizes.items() if size <= limit), key=cost_ns)
+    small_enough = (encoding for encoding, size in sizes.items() if size <= limit)
+    return min(small_enough, key=lambda encoding: window_ns(encoding, sizes, row_bytes, deflated))

@@ -11,13 +11,16 @@ from numpy.typing import NDArray
 from cliplake.errors import IndexingError
 
 AxisIndex = int | range | NDArray[Any]
+# The head of `Crop.offsets`: a run's size, the first byte kept and the end of the last, and the
+# number of outer offsets.
+RUN_BYTES, START, STOP, OUTER_COUNT, HEAD_LENGTH = range(5)
 
 
 class Crop(NamedTuple):
-    """A run of `run_bytes` at every sum of an outer and an inner offset, in that order.
+    """A run of bytes at every sum of an outer and an inner offset, in that order.
 
-    `offsets` holds: run_bytes, the end of the last byte kept, the number of outer offsets, the
-    outer offsets, the inner offsets. Two short lists stand for one as long as their product.
+    `offsets` holds a head, the outer offsets and the inner offsets. Two short lists stand for one
+    as long as their product.
     """
 
     shape: tuple[int, ...]
@@ -47,7 +50,7 @@ def _plan(row_shape: tuple[int, ...], item_bytes: int, within: tuple[AxisIndex, 
         axes.append(np.where(positions < 0, positions + size, positions) * stride)
     shape += row_shape[len(within) :]
     if 0 in shape:
-        return Crop(tuple(shape), np.zeros(3, np.int64))
+        return Crop(tuple(shape), np.zeros(HEAD_LENGTH, np.int64))
 
     run_bytes, first = item_bytes * math.prod(row_shape[len(within) :]), 0
     while axes and (np.diff(axes[-1]) == run_bytes).all():
@@ -59,7 +62,7 @@ def _plan(row_shape: tuple[int, ...], item_bytes: int, within: tuple[AxisIndex, 
     )
     outer = reduce(np.add.outer, axes[:split], np.array([first])).reshape(-1)
     inner = reduce(np.add.outer, axes[split:], np.array([0])).reshape(-1)
-    head = [run_bytes, outer.max() + inner.max() + run_bytes, len(outer)]
+    head = [run_bytes, outer.min() + inner.min(), outer.max() + inner.max() + run_bytes, len(outer)]
     return Crop(tuple(shape), np.concatenate([head, outer, inner]))
 
 

@@ -12,6 +12,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from cliplake.storage.layout import FRAME_BYTES, WRAPPING_LEVEL
+from cliplake.storage.rows import RowType
 
 # Versions, flags, type size, and plain, block and stored bytes. The offset of each block follows,
 # and each block starts with its size.
@@ -38,9 +39,17 @@ class Encoder:
         wrapping = zstandard.ZstdCompressionParameters.from_level(WRAPPING_LEVEL, min_match=7)
         self._wrapper = zstandard.ZstdCompressor(compression_params=wrapping)
 
-    def encode(self, rows: NDArray[np.uint8], encoding: Encoding, width: int) -> bytes:
-        """One chunk, without its CRC, from contiguous (rows, bytes) of `width`-byte elements."""
-        codec, level = encoding.codec, encoding.level
+    def encode(self, rows: NDArray[np.uint8], encoding: Encoding, row_type: RowType) -> list[bytes]:
+        """The chunk of contiguous (rows, bytes), or one for each strip, without CRCs."""
+        if encoding.codec != "lz4-strips":
+            return [self._chunk(rows, encoding.codec, encoding.level, row_type.shuffle_width)]
+        size = row_type.strip_bytes
+        strips = (
+            np.ascontiguousarray(rows[:, at : at + size]) for at in range(0, rows.shape[1], size)
+        )
+        return [self._chunk(strip, "lz4", encoding.level, 1) for strip in strips]
+
+    def _chunk(self, rows: NDArray[np.uint8], codec: str, level: int, width: int) -> bytes:
         if codec == "raw":
             return rows.tobytes()
         if codec == "zstd":

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.storage import native
+from cliplake.storage.crop import HEAD_LENGTH, OUTER_COUNT, RUN_BYTES, START, STOP
 from cliplake.storage.encoding import BLOSC_HEADER_BYTES
 from cliplake.storage.layout import CRC_BYTES, FRAME_BYTES
 from cliplake.storage.native import (
@@ -53,6 +54,7 @@ from cliplake.storage.shards import (
     PATH,
     RAW,
     ROW_BYTES,
+    STRIPS,
     WIDTH,
     ZSTD,
 )
@@ -60,7 +62,7 @@ from cliplake.storage.shards import (
 Bytes = NDArray[np.uint8]
 
 # What the threads of one read share. FAULT_KEY is the chunk that FAULT speaks of.
-NEXT_PIECE, STOP, FAULT, FAULT_KEY, CHUNKS_DECODED, BYTES_DECODED = range(6)
+NEXT_PIECE, HALT, FAULT, FAULT_KEY, CHUNKS_DECODED, BYTES_DECODED = range(6)
 UNREADABLE, ALTERED = -1, -2
 # Adjacent chunks are fetched together up to this size, which stays in the CPU's cache.
 FETCH_BYTES = 128 << 10
@@ -97,11 +99,11 @@ def decode(
     plain = state + STATE_BYTES + part_bytes
     halfway = plain + part_bytes
     store64(state, _FILE, 0)
-    kept_bytes = crop[0] * crop[2] * (len(crop) - 3 - crop[2])
+    kept_bytes = crop[RUN_BYTES] * crop[OUTER_COUNT] * (len(crop) - HEAD_LENGTH - crop[OUTER_COUNT])
     at = limit = chunks = decoded = turn = source = size = 0
     chunk = -1
 
-    while at < limit or (turn < _TURN_BYTES and not fetch_add(counters, STOP, 0)):
+    while at < limit or (turn < _TURN_BYTES and not fetch_add(counters, HALT, 0)):
         if at >= limit:
             at = fetch_add(counters, NEXT_PIECE, grain)
             if at >= len(pieces):
@@ -123,10 +125,10 @@ def decode(
             if stop_row < pieces[end, FIRST] + pieces[end, COUNT]:
                 stop_row = pieces[end, FIRST] + pieces[end, COUNT]
             end += 1
-        low, high = first_row * row_bytes, (stop_row - 1) * row_bytes + crop[1]
+        low, high = first_row * row_bytes, (stop_row - 1) * row_bytes + crop[STOP]
 
         # Bytes `low:high` go straight to the output if one piece wants just those.
-        target, whole_rows = plain + low, crop[0] == row_bytes == kept_bytes
+        target, whole_rows = plain + low, crop[RUN_BYTES] == row_bytes == kept_bytes
         if whole_rows and _can_decode_just(array, low, high):
             for piece in range(at, end):
                 if pieces[piece, COUNT] == stop_row - first_row:
@@ -140,12 +142,15 @@ def decode(
                 size = _unzstd(state, source, size, halfway, 0, halfway, part_bytes, part_bytes)
                 source = halfway
         found, made = source, 0
-        if source > 0:
+        if source > 0 and load64(array, STRIPS) > 1:
+            made = _decode_strips(array, chunk, source, first_row, stop_row, crop, target, halfway)
+            found = target if made >= 0 else ALTERED
+        elif source > 0:
             found, made = _decode_block(
                 state, array, block, source, size, low, high, target, plain, halfway
             )
         if found < 0:
-            if not fetch_add(counters, STOP, 1):
+            if not fetch_add(counters, HALT, 1):
                 shared[FAULT], shared[FAULT_KEY] = found, chunk
             break
 
@@ -173,6 +178,7 @@ def _can_decode_just(array: int, low: int, high: int) -> bool:
     return (
         high - low == load64(array, BLOCK_ROWS) * row_bytes
         or load64(array, WIDTH) > 1
+        or load64(array, STRIPS) > 1
         or (codec == LZ4 and low == 0)
         or (codec == ZSTD and row_bytes >= FRAME_BYTES)
     )
@@ -198,16 +204,16 @@ def _checked_chunk(
     those that follow it in the file and are wanted by pieces before `limit`.
     """
     key, bounds, path = pieces[at, CHUNK], load64(array, BOUNDS), load64(array, PATH)
-    chunk = key & _IN_ARRAY
-    start, stop = load64(bounds, chunk), load64(bounds, chunk + 1)
+    chunk, strips = key & _IN_ARRAY, load64(array, STRIPS)
+    start, stop = load64(bounds, chunk * strips), load64(bounds, (chunk + 1) * strips)
     size = stop - start - CRC_BYTES
     if path != load64(state, _FILE):
         _switch_file(state, path)
     descriptor, held = load64(state, _DESCRIPTOR), state + STATE_BYTES
 
+    crc_at = 0  # where the CRC is, if not after its chunk
     if not path:
         source: int = pieces[at, FETCHED]
-        crc_at = source + size
     elif load64(array, CODEC) == RAW and target and size == room and size >= _DIRECT_BYTES:
         source, crc_at = target, state + 8 * _CRC
         store64(state, _VECTORS, source)
@@ -221,20 +227,21 @@ def _checked_chunk(
             last = chunk
             for piece in range(at + 1, limit):
                 ahead = pieces[piece, CHUNK] - key + chunk
-                if ahead > last + 1 or load64(bounds, ahead + 1) > start + FETCH_BYTES:
+                if ahead > last + 1 or load64(bounds, (ahead + 1) * strips) > start + FETCH_BYTES:
                     break
                 last = ahead
-            got = native.pread(descriptor, held, load64(bounds, last + 1) - start, start)
+            got = native.pread(descriptor, held, load64(bounds, (last + 1) * strips) - start, start)
             if got < stop - start:
                 return UNREADABLE, 0
             store64(state, _HELD_START, start)
             store64(state, _HELD_STOP, start + got)
         source = held + start - load64(state, _HELD_START)
-        crc_at = source + size
 
-    crc = load32(load64(array, CRCS), chunk)
-    if native.crc32c(source, size) != crc or load32(crc_at, 0) != crc:
-        return ALTERED, 0
+    for strip in range(chunk * strips, (chunk + 1) * strips):
+        crc, begin = load32(load64(array, CRCS), strip), source + load64(bounds, strip) - start
+        end = source + load64(bounds, strip + 1) - start - CRC_BYTES
+        if native.crc32c(begin, end - begin) != crc or load32(crc_at or end, 0) != crc:
+            return ALTERED, 0
     return source, size
 
 
@@ -268,21 +275,62 @@ def _decode_block(
     into, needed = (planes, block_bytes) if width > 1 else (target - low, high)
     if size == block_bytes:
         into, made = source, needed
-    elif codec == RAW or size <= 0:
+    elif codec == RAW:
         made = -1
     elif codec == BLOSC_ZSTD:
         made = _unzstd(state, source, size, into, 0, into, needed, needed)
-    elif needed == block_bytes or (rows == 1 and into == plain and size < block_bytes >> 6):
-        # The partial decoder copies its final run byte by byte, and in masks that run is long.
-        made = native.lz4_decode(source, into, size, block_bytes)
+    elif rows == 1 and into == plain and size < block_bytes >> 6:
+        # A mask ends in a long run, which is slow to stop in.
+        made = _unlz4(source, size, into, block_bytes, block_bytes)
     else:
-        made = native.lz4_start(source, into, size, needed, needed)
+        made = _unlz4(source, size, into, needed, block_bytes)
     if made < needed:
         return ALTERED, 0
     if width == 1:
         return into + low, made
     _unshuffle(into, block_bytes, width, low, high, target)
     return target, made
+
+
+@internal
+def _decode_strips(
+    array: int,
+    chunk: int,
+    source: int,
+    first: int,
+    stop: int,
+    crop: Integers,
+    target: int,
+    part: int,
+) -> int:
+    """Put rows `first:stop` together at `target`, from those strips that the crop needs.
+
+    Gives the number of bytes decoded, or -1. Each strip passes through `part`.
+    """
+    strips, row_bytes = load64(array, STRIPS), load64(array, ROW_BYTES)
+    strip_bytes, decoded = row_bytes // strips, 0
+    block_bytes = load64(array, CHUNK_ROWS) * strip_bytes
+    bounds = load64(array, BOUNDS) + 8 * (chunk & _IN_ARRAY) * strips
+    for strip in range(crop[START] // strip_bytes, (crop[STOP] - 1) // strip_bytes + 1):
+        start, end = load64(bounds, strip), load64(bounds, strip + 1) - CRC_BYTES
+        rows, size = _blosc_block(source + start - load64(bounds, 0), end - start, 0)
+        if size != block_bytes:
+            if _unlz4(rows, size, part, stop * strip_bytes, block_bytes) < stop * strip_bytes:
+                return -1
+            rows = part
+        for row in range(first, stop):
+            place = target + (row - first) * row_bytes + strip * strip_bytes
+            memcpy(place, rows + row * strip_bytes, strip_bytes)
+        decoded += stop * strip_bytes
+    return decoded
+
+
+@internal
+def _unlz4(source: int, size: int, target: int, needed: int, block_bytes: int) -> int:
+    if needed == block_bytes:
+        # The partial decoder would copy a final run byte by byte.
+        return native.lz4_decode(source, target, size, needed)
+    return native.lz4_start(source, target, size, needed, needed)
 
 
 @internal
@@ -351,8 +399,8 @@ def _unshuffle(planes: int, size: int, width: int, low: int, high: int, target: 
 @internal
 def _gather(row: int, target: int, crop: Integers) -> None:
     """Copy the runs of one row that a `Crop` keeps."""
-    run, inner_start = crop[0], 3 + crop[2]
-    for outer in range(3, inner_start):
+    run, inner_start = crop[RUN_BYTES], HEAD_LENGTH + crop[OUTER_COUNT]
+    for outer in range(HEAD_LENGTH, inner_start):
         base = row + crop[outer]
         for inner in range(inner_start, len(crop)):
             source = base + crop[inner]

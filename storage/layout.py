@@ -4,9 +4,9 @@ A shard holds its chunks back to back, then a table of their CRC32Cs, then Zarr'
 readers skip the table. The catalog's checksum covers table and index, and so every chunk's content.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import google_crc32c
@@ -14,7 +14,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from cliplake.errors import DamageError, SourceError
+from cliplake.errors import DamageError
+from cliplake.storage.rows import RowType
 
 CRC_BYTES = 4
 # Rows of this size are frames: a clip of them starts on a chunk boundary, and a zstd block ends
@@ -35,14 +36,25 @@ class StoredArray:
     row_shape: tuple[int, ...]
     rows: int  # with the zero rows that bring each clip of frames to a chunk boundary
     chunk_rows: int
-    codec: str  # raw, lz4, zstd, lz4+zstd, shuffle-lz4 or shuffle-zstd
+    codec: str  # raw, lz4, lz4-strips, lz4+zstd, zstd, shuffle-lz4 or shuffle-zstd
     level: int
     shard_bytes: int
     checksum: str
 
     @property
+    def row_type(self) -> RowType:
+        return _row_type(self.dtype, tuple(self.row_shape))
+
+    @property
     def row_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize * math.prod(self.row_shape)
+        return self.row_type.size_bytes
+
+    @property
+    def strips(self) -> int:
+        """How many adjacent chunks share the same rows, each with a part of them."""
+        if self.codec != "lz4-strips" or not self.row_bytes:
+            return 1
+        return self.row_bytes // self.row_type.strip_bytes
 
     @property
     def block_rows(self) -> int:
@@ -51,7 +63,7 @@ class StoredArray:
 
     @property
     def chunk_count(self) -> int:
-        return -(-self.rows // self.chunk_rows) if self.row_bytes else 0
+        return -(-self.rows // self.chunk_rows) * self.strips if self.row_bytes else 0
 
     @property
     def metadata_file(self) -> str:
@@ -59,7 +71,7 @@ class StoredArray:
 
     @property
     def shard_file(self) -> str:
-        return shard_name(self.path, np.dtype(self.dtype), self.row_shape)
+        return shard_name(self.path, self.row_type)
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -71,35 +83,19 @@ class StoredArray:
         return self.shard_bytes - (CRC_BYTES + 16) * self.chunk_count - CRC_BYTES
 
 
-def stored_type(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """The little-endian number that Zarr holds for a dtype, and the axis that text adds."""
-    if dtype.kind in "mM":
-        return np.dtype("<i8"), ()
-    if dtype.kind == "S":
-        return np.dtype("u1"), (dtype.itemsize,)
-    if dtype.kind == "U":
-        return np.dtype("<u4"), (dtype.itemsize // 4,)
-    if dtype.kind in "biufc" and dtype.char not in "gG":
-        return dtype.newbyteorder("<"), ()
-    raise SourceError(
-        f"values of dtype {dtype} cannot be stored; save plain numbers of up to 64 bits, booleans, "
-        "fixed-width text or dates, with one array for each field of a record"
-    )
+@lru_cache(maxsize=256)
+def _row_type(dtype: str, shape: tuple[int, ...]) -> RowType:
+    return RowType(np.dtype(dtype), shape)
 
 
-def shuffle_width(dtype: np.dtype[Any]) -> int:
-    """The size of the elements whose bytes a shuffling codec separates."""
-    return min(stored_type(dtype)[0].itemsize, 8)
-
-
-def shard_name(path: str, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> str:
-    return f"{path}/c" + ".0" * (1 + len(row_shape) + len(stored_type(dtype)[1]))
+def shard_name(path: str, row_type: RowType) -> str:
+    return f"{path}/c" + ".0" * (1 + len(row_type.stored_shape))
 
 
 def zarr_metadata(array: StoredArray) -> dict[str, Any]:
-    number, text_axis = stored_type(np.dtype(array.dtype))
-    row_shape = [*array.row_shape, *text_axis]
-    chunk_row_shape = [max(size, 1) for size in row_shape]
+    number, row_shape = array.row_type.number, array.row_type.stored_shape
+    shard_row_shape = [max(size, 1) for size in row_shape]
+    chunk_row_shape = array.row_type.strip_shape if array.strips > 1 else shard_row_shape
     shard_rows = max(-(-array.rows // array.chunk_rows), 1) * array.chunk_rows
     little_endian = {"name": "bytes", "configuration": {"endian": "little"}}
     sharding = {
@@ -115,7 +111,7 @@ def zarr_metadata(array: StoredArray) -> dict[str, Any]:
         "data_type": number.name,
         "chunk_grid": {
             "name": "regular",
-            "configuration": {"chunk_shape": [shard_rows, *chunk_row_shape]},
+            "configuration": {"chunk_shape": [shard_rows, *shard_row_shape]},
         },
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "fill_value": {"b": False, "c": [0, 0]}.get(number.kind, 0),
@@ -137,8 +133,8 @@ def _compressors(array: StoredArray) -> list[dict[str, Any]]:
         "cname": "zstd" if array.codec == "shuffle-zstd" else "lz4hc",
         "clevel": min(array.level, 9),
         "shuffle": "shuffle" if shuffled else "noshuffle",
-        "typesize": shuffle_width(np.dtype(array.dtype)) if shuffled else 1,
-        "blocksize": array.block_rows * array.row_bytes,
+        "typesize": array.row_type.shuffle_width if shuffled else 1,
+        "blocksize": array.block_rows * array.row_bytes // array.strips,
     }
     blosc = {"name": "blosc", "configuration": options}
     return [blosc, zstd(WRAPPING_LEVEL)] if array.codec == "lz4+zstd" else [blosc]
@@ -171,8 +167,8 @@ def unpack_index(
     starts = np.frombuffer(packed, "<i8", 2 * count, CRC_BYTES * count)[::2]
     bounds = np.append(starts, array.index_start)
     # The decoder sizes its buffers on these limits.
-    sizes = np.diff(bounds)
-    if sizes.min() <= CRC_BYTES or sizes.max() > stored_limit(array.chunk_rows * array.row_bytes):
+    least, most = np.diff(bounds).min(), np.diff(bounds[:: array.strips]).max()
+    if least <= CRC_BYTES or most > stored_limit(array.chunk_rows * array.row_bytes):
         raise damage(location, array.shard_file, "does not hold what the catalog describes")
     return bounds, np.frombuffer(packed, "<u4", count).copy()
 

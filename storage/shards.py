@@ -14,11 +14,13 @@ from cliplake.storage.store import Store
 
 # The table's columns. ROW_TYPE numbers each dtype and row shape from 1, and is 0 until the array
 # is loaded. PATH, BOUNDS and CRCS are addresses; PATH is 0 in a remote store.
-ROW_TYPE, ROWS, ROW_BYTES, CHUNK_ROWS, BLOCK_ROWS, CODEC, WIDTH, PATH, BOUNDS, CRCS = range(10)
+ROW_TYPE, ROWS, ROW_BYTES, CHUNK_ROWS, BLOCK_ROWS, STRIPS, CODEC, WIDTH = range(8)
+PATH, BOUNDS, CRCS = range(8, 11)
 RAW, LZ4, ZSTD, BLOSC_ZSTD, LZ4_IN_ZSTD = range(5)
 _CODECS = {
     "raw": RAW,
     "lz4": LZ4,
+    "lz4-strips": LZ4,
     "zstd": ZSTD,
     "lz4+zstd": LZ4_IN_ZSTD,
     "shuffle-lz4": LZ4,
@@ -42,8 +44,11 @@ class Shards:
         return self._loaded[number][0][:-1].tobytes()
 
     def bounds(self, number: int) -> NDArray[np.int64]:
-        """Where each chunk of a loaded array starts, and the last one ends."""
-        return self._loaded[number][1]
+        """Where each chunk of a loaded array starts, and the last one ends.
+
+        To a reader, the strips of the same rows are one chunk.
+        """
+        return self._loaded[number][1][:: self.table.item(number, STRIPS)]
 
     def load(self, numbers: NDArray[np.int64]) -> None:
         """Read the indices that are not here yet, in one request."""
@@ -67,8 +72,9 @@ class Shards:
                 array.row_bytes,
                 array.chunk_rows,
                 array.block_rows,
+                array.strips,
                 _CODECS[array.codec],
-                layout.shuffle_width(np.dtype(array.dtype)) if shuffled else 1,
+                array.row_type.shuffle_width if shuffled else 1,
                 0 if self.store.remote else parts[0].ctypes.data,
                 parts[1].ctypes.data,
                 parts[2].ctypes.data,

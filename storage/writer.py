@@ -1,11 +1,9 @@
 """Appends clips to arrays, streaming each shard to its file."""
 
 import json
-import math
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,6 +16,7 @@ from cliplake.storage import layout
 from cliplake.storage.choice import Chooser, sample_rows
 from cliplake.storage.encoding import Encoder, Encoding
 from cliplake.storage.layout import StoredArray
+from cliplake.storage.rows import RowType
 from cliplake.storage.store import Store
 
 # An array is sealed after the clip that takes it past either.
@@ -37,16 +36,6 @@ class Placed(NamedTuple):
     stop: int
 
 
-@dataclass(frozen=True)
-class _RowType:
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-    @property
-    def size_bytes(self) -> int:
-        return self.dtype.itemsize * math.prod(self.shape)
-
-
 class ArrayWriter:
     """Writes new, uniquely named arrays, so writers need no coordination. One for each thread.
 
@@ -57,7 +46,7 @@ class ArrayWriter:
         self._store = store
         self._encoder = Encoder()
         self._chooser = Chooser(self._encoder)
-        self._open: dict[tuple[str, _RowType, Encoding | None], _OpenArray] = {}
+        self._open: dict[tuple[str, RowType, Encoding | None], _OpenArray] = {}
         self._sealed: list[StoredArray] = []
 
     def __enter__(self) -> Self:
@@ -73,7 +62,7 @@ class ArrayWriter:
         encoding = None
         if row_type.size_bytes >= layout.FRAME_BYTES:
             sample, parts = _peek(parts, sample_rows(row_type.size_bytes))
-            encoding = self._chooser.choose(sample, layout.shuffle_width(row_type.dtype))
+            encoding = self._chooser.choose(sample, row_type)
             del sample
 
         key = (stream, row_type, encoding)
@@ -100,7 +89,7 @@ class ArrayWriter:
             self._seal(key)
         return list(self._sealed)
 
-    def _seal(self, key: tuple[str, _RowType, Encoding | None]) -> None:
+    def _seal(self, key: tuple[str, RowType, Encoding | None]) -> None:
         self._sealed.append(self._open[key].seal())
         del self._open[key]
 
@@ -109,12 +98,11 @@ class _OpenArray:
     """An array being written. It holds no descriptor, as there may be hundreds."""
 
     def __init__(
-        self, store: Store, encoder: Encoder, row_type: _RowType, encoding: Encoding | None
+        self, store: Store, encoder: Encoder, row_type: RowType, encoding: Encoding | None
     ) -> None:
         self.path = f"arrays/{uuid.uuid4().hex}"
         self.rows = 0
         self._store, self._encoder, self._row_type = store, encoder, row_type
-        self._width = layout.shuffle_width(row_type.dtype)
         # Small rows come without an encoding: it takes several clips to make a fair sample.
         self._encoding = encoding
         self._pending = bytearray()
@@ -195,7 +183,7 @@ class _OpenArray:
 
     def _write_pending(self) -> None:
         rows = np.frombuffer(self._pending, np.uint8).reshape(-1, self._row_type.size_bytes)
-        self._encoding = self._encoding or Chooser(self._encoder).choose(rows, self._width)
+        self._encoding = self._encoding or Chooser(self._encoder).choose(rows, self._row_type)
         self._write_chunks(rows)
 
     def _write_chunks(self, rows: _Rows) -> None:
@@ -206,12 +194,13 @@ class _OpenArray:
         batch: list[bytes] = []
         batch_bytes = 0
         for start in range(0, whole, step):
-            chunk = self._encoder.encode(rows[start : start + step], self._encoding, self._width)
-            crc = layout.crc32c(chunk)
-            self._chunk_sizes.append(len(chunk) + len(crc))
-            self._crcs += crc
-            batch += [chunk, crc]
-            batch_bytes += len(chunk)
+            part = rows[start : start + step]
+            for chunk in self._encoder.encode(part, self._encoding, self._row_type):
+                crc = layout.crc32c(chunk)
+                self._chunk_sizes.append(len(chunk) + len(crc))
+                self._crcs += crc
+                batch += [chunk, crc]
+                batch_bytes += len(chunk)
             if batch_bytes >= _WRITE_BYTES or start + step == whole:
                 self._write(*batch)
                 batch, batch_bytes = [], 0
@@ -219,19 +208,19 @@ class _OpenArray:
 
     def _write(self, *parts: bytes) -> None:
         if self._draft is None:
-            name = layout.shard_name(self.path, self._row_type.dtype, self._row_type.shape)
+            name = layout.shard_name(self.path, self._row_type)
             self._draft = self._publishing.enter_context(self._store.writing(name))
         with self._draft.open("ab") as file:
             self._shard_bytes += file.write(b"".join(parts))
 
 
-def _as_rows(stream: str, blocks: Iterator[NDArray[Any]]) -> tuple[_RowType, Iterator[_Rows]]:
+def _as_rows(stream: str, blocks: Iterator[NDArray[Any]]) -> tuple[RowType, Iterator[_Rows]]:
     first = next(blocks, None)
     if first is None or first.ndim == 0:
         raise UsageError(f"stream {stream!r}: give at least one block, with an axis of rows")
-    row_type = _RowType(first.dtype, first.shape[1:])
+    row_type = RowType(first.dtype, first.shape[1:])
     try:
-        layout.stored_type(first.dtype)
+        _ = row_type.number
     except SourceError as error:
         raise SourceError(f"stream {stream!r}: {error}") from None
     if row_type.size_bytes > layout.MAX_ROW_BYTES:
@@ -241,7 +230,7 @@ def _as_rows(stream: str, blocks: Iterator[NDArray[Any]]) -> tuple[_RowType, Ite
         )
 
     def convert(block: NDArray[Any]) -> _Rows:
-        if block.ndim == 0 or _RowType(block.dtype, block.shape[1:]) != row_type:
+        if block.ndim == 0 or RowType(block.dtype, block.shape[1:]) != row_type:
             raise ShapeError(
                 f"stream {stream!r}: rows of {row_type.dtype} {row_type.shape} are followed by "
                 f"{block.dtype} {block.shape[1:]}; a clip's rows must all be alike"

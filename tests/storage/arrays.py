@@ -13,6 +13,7 @@ from cliplake.storage.reader import Reader
 CODECS = [
     ("raw", 0),
     ("lz4", 4),
+    ("lz4-strips", 5),
     ("zstd", 7),
     ("zstd", -1),
     ("lz4+zstd", EDGE_LEVEL),

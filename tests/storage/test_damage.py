@@ -55,6 +55,16 @@ def test_damage_after_the_index_was_cached(tmp_path, codec, damage):
     assert_reported(written)
 
 
+@pytest.mark.parametrize("strip", range(3))
+def test_each_strip_is_checked(tmp_path, strip):
+    noise = np.random.default_rng(0).integers(256, size=(2, 3, 50_000), dtype="u1")
+    written = Written(tmp_path, [noise], ("lz4-strips", 5, 2))
+    content = bytearray(written.shard().read_bytes())
+    content[100_000 * strip + 50_000] ^= 1
+    written.shard().write_bytes(content)
+    assert_reported(written)
+
+
 def test_black_frames_read_but_lost_ones_do_not(tmp_path):
     black = np.zeros((3, 64, 64), "u1")
     written = Written(tmp_path, [black])

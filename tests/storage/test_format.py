@@ -25,7 +25,14 @@ def assert_everyone_reads(written, as_stored=lambda clip: clip):
 @pytest.mark.parametrize("codec", CODECS, ids=str)
 @pytest.mark.parametrize(
     ("dtype", "row_shape", "chunk_rows"),
-    [("u1", (48, 40, 3), 1), ("u2", (50, 51), 4), ("f4", (3,), 16), ("c16", (300,), 3)],
+    [
+        ("u1", (48, 40, 3), 1),
+        ("u2", (50, 51), 4),
+        ("f4", (3,), 16),
+        ("c16", (300,), 3),
+        ("u2", (3, 100, 400), 2),
+        ("u2", (150, 99, 3), 4),
+    ],
 )
 def test_every_codec_is_standard(tmp_path, codec, dtype, row_shape, chunk_rows):
     clips = [video(length, (length, *row_shape), dtype) for length in (9, 1, 22)]

@@ -13,7 +13,7 @@ from cliplake.storage import batch, reader
 from cliplake.storage.reader import Reader, count_decoded
 from tests.storage.arrays import CODECS, RangeStore, Written, assert_same, video
 
-# The last has rows of more than one zstd block.
+# The last has rows of more than one zstd block, and of several strips.
 ROW_TYPES = [("u1", (48, 40, 3)), ("f4", (5, 3)), (">u2", (60, 7, 6)), ("f8", (130, 131))]
 LENGTH = 13
 
@@ -135,6 +135,14 @@ def test_decoding_stops_at_the_last_line_of_a_crop(tmp_path):
     with count_decoded() as decoded:
         Written(tmp_path, [clip], ("lz4", 5, 1)).read([0], [2], within=(range(8, 16),))
     assert decoded.size_bytes == clip[0, :16].nbytes
+
+
+def test_a_crop_decodes_only_its_strips(tmp_path):
+    clip = video(0, (8, 256, 256, 3))
+    written = Written(tmp_path, [clip], ("lz4-strips", 5, 8))
+    with count_decoded() as decoded:
+        assert_same(written.read([0], [1, 2], within=(range(70, 190),))[0], clip[1:3, 70:190])
+    assert decoded.size_bytes == clip[:3, 64:192].nbytes
 
 
 def test_a_remote_batch_is_one_call_for_just_its_chunks(tmp_path):
