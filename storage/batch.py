@@ -1,6 +1,5 @@
 """One read: its plan, and the threads and memory that carry it out."""
 
-import threading
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from cliplake.errors import CliplakeError, IndexingError, LakeError, ShapeError
 from cliplake.storage import kernel, layout, readahead
+from cliplake.storage.chunks import ALTERED
 from cliplake.storage.crop import Crop
 from cliplake.storage.pieces import (
     ARRAY_SHIFT,
@@ -22,6 +22,7 @@ from cliplake.storage.pieces import (
     Integers,
     plan_pieces,
 )
+from cliplake.storage.scratch import scratch_for
 from cliplake.storage.shards import ROW_BYTES, Shards, read_ranges
 from cliplake.storage.threads import run_together
 
@@ -31,8 +32,6 @@ _CHUNK_WORK = 8 << 10
 THREAD_WORK = 1 << 20
 _GRAIN_WORK = 256 << 10
 _READAHEAD_PIECES = 8
-_KEPT_SCRATCH_BYTES = 64 << 20
-_thread = threading.local()
 
 
 class Batch:
@@ -82,7 +81,7 @@ class Batch:
         grain = max(1, len(pieces) * _GRAIN_WORK // self._work)
 
         def work() -> None:
-            scratch = _scratch(self._chunk_bytes)
+            scratch = scratch_for(self._chunk_bytes)
             while kernel.decode(table, pieces, crop.offsets, output, scratch, shared, grain):
                 pass
 
@@ -128,7 +127,7 @@ class Batch:
     def _damage(self, fault: int, key: int) -> CliplakeError:
         store = self._shards.store
         name, start, stop = self._range(key)
-        if fault == kernel.ALTERED:
+        if fault == ALTERED:
             return layout.damage(store.location, name, f"is altered in bytes {start:,} to {stop:,}")
         # Compiled code does not see errno, so fail again here to learn the cause.
         if len(read_ranges(store, [(name, start, stop)])[0]) < stop - start:
@@ -149,14 +148,3 @@ class Batch:
             f"{other.path} holds {other.dtype} {other.row_shape} and {array.path} holds "
             f"{array.dtype} {array.row_shape}; read them separately"
         )
-
-
-def _scratch(chunk_bytes: int) -> NDArray[np.uint8]:
-    part_bytes = max(layout.stored_limit(chunk_bytes), kernel.FETCH_BYTES) // 64 * 64 + 64
-    size = kernel.STATE_BYTES + 3 * part_bytes
-    scratch: NDArray[np.uint8] | None = getattr(_thread, "scratch", None)
-    if scratch is None or len(scratch) < size:
-        scratch = np.zeros(size, np.uint8)
-        if size <= _KEPT_SCRATCH_BYTES:
-            _thread.scratch = scratch
-    return scratch

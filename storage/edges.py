@@ -3,8 +3,6 @@
 LZ4HC indexes every byte, and in flat colour nearly all of its candidates lie inside one run. Only
 where the colour changes is there anything to tell two places apart. Indexing those edges alone
 gives about the same size in a fifth of the time.
-
-numba's cache watches this file alone: touch it after changing what it takes from `native`.
 """
 
 import numpy as np

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from functools import partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
+import xxhash
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -22,10 +24,15 @@ from cliplake.errors import MissingExtraError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _int, _word = types.int32, types.int64
+_SOURCES_HASH = xxhash.xxh3_64_hexdigest(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+)
 
 
 def compiled(function: _Function) -> _Function:
     """Compile a function that Python calls: without the GIL, and cached on disk if possible."""
+    # numba watches only the function's own file, but its name is part of the cache's key.
+    function.__qualname__ += f"_{_SOURCES_HASH}"
     try:
         return cast(_Function, numba.njit(function, cache=True, nogil=True, **_LEAN))
     except RuntimeError:  # Neither the installation nor the user's cache folder is writable.

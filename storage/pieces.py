@@ -12,6 +12,7 @@ Integers = NDArray[np.int64]
 # its first row in the output; and the address of its chunk where that is already in memory.
 BLOCK, CHUNK, FIRST, COUNT, TARGET, FETCHED = range(6)
 ARRAY_SHIFT = 36
+IN_ARRAY = (1 << ARRAY_SHIFT) - 1
 # Why there is no plan.
 NOT_LOADED, UNKNOWN_ARRAY, UNLIKE_ROWS, OUT_OF_RANGE = -1, -2, -3, -4
 
