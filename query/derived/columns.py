@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from cliplake.catalog.derived import with_columns
-from cliplake.catalog.tables import Catalog, commit, writing_to
+from cliplake.catalog.tables import Catalog, commit, require_same_lake, writing_to
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import as_data_frame, is_copy, require_known
 from cliplake.query.engine import Engine
@@ -20,6 +20,7 @@ _STORED_TYPES: dict[Any, Any] = {
 
 
 def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
+    require_same_lake(engine.catalog)
     table = as_data_frame(columns, "columns")
     key = next((name for name in ("sample_id", *GROUPS) if name in table.columns), None)
     if key is None or table.width < 2:

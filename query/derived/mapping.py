@@ -9,12 +9,10 @@ import polars as pl
 import xxhash
 from numpy.typing import ArrayLike
 
-from cliplake.catalog.convert import (
-    receipt_path,
-)
+from cliplake.catalog.convert import receipt_path
 from cliplake.catalog.place import Converted
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
-from cliplake.catalog.tables import Catalog, writing_to
+from cliplake.catalog.tables import Catalog, require_same_lake, writing_to
 from cliplake.catalog.tasks import progress_bar, run_tasks
 from cliplake.catalog.witness import on_shared_files
 from cliplake.errors import UsageError
@@ -49,6 +47,7 @@ def map_stream(
         raise UsageError('map takes a function, a name and streams, as in map(encode, "z", "rgb")')
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size, 1)
+    require_same_lake(selection.engine.catalog)
     with writing_to(store):
         info, owners = plan_stream(selection, name, access, overwrite=overwrite)
         inputs = [selection[stream] for stream in streams]

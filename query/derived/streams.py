@@ -7,14 +7,12 @@ import msgspec
 import polars as pl
 from numpy.typing import ArrayLike
 
-from cliplake.catalog.convert import (
-    Receipt,
-)
+from cliplake.catalog.convert import Receipt
 from cliplake.catalog.derived import kept_placements, with_stream
 from cliplake.catalog.place import Converted
 from cliplake.catalog.recipe import Access
 from cliplake.catalog.snapshot import StreamInfo
-from cliplake.catalog.tables import Catalog, commit, latest_catalog, writing_to
+from cliplake.catalog.tables import Catalog, commit, latest_catalog, require_same_lake, writing_to
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.analysis.batches import read_batches
 from cliplake.query.derived.writing import store_arrays
@@ -38,6 +36,7 @@ def add_stream(
     overwrite: bool,
 ) -> Catalog:
     store = selection.engine.catalog.store
+    require_same_lake(selection.engine.catalog)
     with writing_to(store):
         info, owners = plan_stream(selection, name, access, overwrite=overwrite)
         if isinstance(arrays, LazyArray) and arrays.ndim:

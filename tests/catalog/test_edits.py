@@ -90,15 +90,25 @@ def test_a_column_that_parquet_cannot_hold_is_refused(source, path):
         cliplake.ingest(source, path, RECIPE + '[clips.columns]\ntook = "interval 1 day"')
 
 
-def test_a_selection_fetches_nothing_into_a_lake_made_anew(source, path):
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda sel: sel.fetch(),
+        lambda sel: sel.add_stream("z", [[1]], timed=False),
+        lambda sel: sel.map(len, "z", "rgb"),
+        lambda sel: sel.lake.add_columns({"sample_id": ["c0"], "score": [1]}),
+    ],
+    ids=["fetch", "add_stream", "map", "add_columns"],
+)
+def test_a_selection_writes_nothing_into_a_lake_made_anew(source, path, write):
     sel = cliplake.ingest(source, path, RECIPE, catalog_only=True).select()[:1]
     shutil.rmtree(path)
     with pytest.raises(cliplake.LakeError, match="removed or made anew"):
-        sel.fetch()
+        write(sel)
     write_manifest(source, read_lines(source / "manifest.jsonl")[::-1])
     cliplake.ingest(source, path, RECIPE, catalog_only=True)
     with pytest.raises(cliplake.LakeError, match="removed or made anew"):
-        sel.fetch()
+        write(sel)
 
 
 def test_a_file_cannot_become_a_lake(source):
