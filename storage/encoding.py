@@ -11,7 +11,7 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from cliplake.storage.layout import FRAME_BYTES, WRAPPING_LEVEL
+from cliplake.storage.layout import FRAME_BYTES, WRAPPING_LEVEL, block_rows
 from cliplake.storage.rows import RowType
 
 # Versions, flags, type size, and plain, block and stored bytes. The offset of each block follows,
@@ -42,23 +42,25 @@ class Encoder:
     def encode(self, rows: NDArray[np.uint8], encoding: Encoding, row_type: RowType) -> list[bytes]:
         """The chunk of contiguous (rows, bytes), or one for each strip, without CRCs."""
         if encoding.codec != "lz4-strips":
-            return [self._chunk(rows, encoding.codec, encoding.level, row_type.shuffle_width)]
+            return [self._chunk(rows, encoding.codec, encoding.level, row_type)]
         size = row_type.strip_bytes
         strips = (
             np.ascontiguousarray(rows[:, at : at + size]) for at in range(0, rows.shape[1], size)
         )
-        return [self._chunk(strip, "lz4", encoding.level, 1) for strip in strips]
+        return [self._chunk(strip, "lz4", encoding.level, row_type) for strip in strips]
 
-    def _chunk(self, rows: NDArray[np.uint8], codec: str, level: int, width: int) -> bytes:
+    def _chunk(self, rows: NDArray[np.uint8], codec: str, level: int, row_type: RowType) -> bytes:
         if codec == "raw":
             return rows.tobytes()
         if codec == "zstd":
             return self._zstd_frame(rows, level)
-        if codec == "lz4+zstd":
-            return self._wrapper.compress(_blosc_frame(rows, partial(_lz4, level), _BLOSC_LZ4))
-        # One block lets a frame borrow from the frame before.
-        if codec == "lz4":
-            return _blosc_frame(rows.reshape(1, -1), partial(_lz4, level), _BLOSC_LZ4)
+        if codec in ("lz4", "lz4+zstd"):
+            blocks = rows.reshape(
+                -1, block_rows(codec, len(rows), row_type.size_bytes) * rows.shape[1]
+            )
+            frame = _blosc_frame(blocks, partial(_lz4, level), _BLOSC_LZ4)
+            return frame if codec == "lz4" else self._wrapper.compress(frame)
+        width = row_type.shuffle_width
         planes = np.ascontiguousarray(rows.reshape(-1, width).T).reshape(1, -1)
         if codec == "shuffle-lz4":
             return _blosc_frame(planes, partial(_lz4, level), _BLOSC_LZ4 | _BLOSC_SHUFFLED, width)

@@ -15,7 +15,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from cliplake.errors import DamageError
-from cliplake.storage.rows import RowType
+from cliplake.storage.rows import LZ4_REACH_BYTES, RowType
 
 CRC_BYTES = 4
 # Rows of this size are frames: a clip of them starts on a chunk boundary, and a zstd block ends
@@ -58,8 +58,7 @@ class StoredArray:
 
     @property
     def block_rows(self) -> int:
-        """A block is the least of a chunk that can be decoded by itself."""
-        return 1 if self.codec == "lz4+zstd" else self.chunk_rows
+        return block_rows(self.codec, self.chunk_rows, self.row_bytes)
 
     @property
     def chunk_count(self) -> int:
@@ -81,6 +80,14 @@ class StoredArray:
     def index_start(self) -> int:
         """Where the chunks end, and the table of their CRCs begins."""
         return self.shard_bytes - (CRC_BYTES + 16) * self.chunk_count - CRC_BYTES
+
+
+def block_rows(codec: str, chunk_rows: int, row_bytes: int) -> int:
+    """A block is the least of a chunk that can be decoded by itself.
+
+    Frames share one, so that each can borrow from the one before, unless LZ4 cannot reach that.
+    """
+    return 1 if codec == "lz4+zstd" and row_bytes >= LZ4_REACH_BYTES else chunk_rows
 
 
 @lru_cache(maxsize=256)

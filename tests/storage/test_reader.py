@@ -104,7 +104,7 @@ def test_threads_give_the_same_result_and_decode_each_chunk_once(lakes, monkeypa
             assert decoded.chunks == len(chunks)
 
 
-@pytest.mark.parametrize("codec", [("lz4", 5), ("zstd", 7)], ids=str)
+@pytest.mark.parametrize("codec", [("lz4", 5), ("lz4+zstd", 5), ("zstd", 7)], ids=str)
 def test_decoding_stops_at_the_last_frame_needed(tmp_path, codec):
     clip = video(0, (96, 64, 64, 3))
     written = Written(tmp_path, [clip], (*codec, 8))
@@ -114,7 +114,7 @@ def test_decoding_stops_at_the_last_frame_needed(tmp_path, codec):
 
 
 def test_wrapped_frames_decode_without_their_neighbours(tmp_path):
-    clip = video(0, (96, 64, 64, 3))
+    clip = video(0, (48, 160, 160, 3))
     written = Written(tmp_path, [clip], ("lz4+zstd", 5, 8))
     with count_decoded() as decoded:
         assert_same(written.read([0], [46, 42, 46])[0], clip[[46, 42, 46]])
