@@ -49,8 +49,10 @@ class Database:
         with self._relation(query, None, None, partial, ()) as (relation, _):
             types, reader = relation.types, relation.to_arrow_reader(_BATCH_ROWS)
             try:
-                first = next(reader, None) or reader.schema.empty_table()
-                yield from (_data_frame(pa.table(rows), types) for rows in chain([first], reader))
+                # `pa.table` and `empty_table` would import pandas.
+                tables = (pa.Table.from_batches([rows]) for rows in reader)
+                first = next(tables, None) or pa.Table.from_batches([], reader.schema)
+                yield from (_data_frame(table, types) for table in chain([first], tables))
             except OSError as error:  # how Arrow passes on an error of DuckDB's
                 raise duckdb.Error(str(error)) from error
 
