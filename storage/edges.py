@@ -8,6 +8,7 @@ gives about the same size in a fifth of the time.
 import numpy as np
 from numpy.typing import NDArray
 
+from cliplake.storage import buffers
 from cliplake.storage.native import (
     compiled,
     internal,
@@ -40,8 +41,8 @@ _LONG_RUN, _RUN_STRIDE = 384, 96
 
 def compress(block: NDArray[np.uint8]) -> bytes:
     """One block from contiguous bytes, of any content."""
-    out = np.empty(len(block) + len(block) // 255 + 16, np.uint8)
-    indices = np.empty((_INDICES, _INDEX_BYTES), np.uint8)
+    out = buffers.empty((len(block) + len(block) // 255 + 16,), np.uint8)
+    indices = buffers.empty((_INDICES, _INDEX_BYTES), np.uint8)
     indices[:, :_LATEST_BYTES] = 0
     size = _compress(block.ctypes.data, len(block), out.ctypes.data, indices.ctypes.data)
     return out[:size].tobytes()
