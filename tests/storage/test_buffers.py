@@ -1,5 +1,6 @@
 """Memory is recycled, but never while anything can still see it."""
 
+import gc
 import tracemalloc
 
 import numpy as np
@@ -11,6 +12,7 @@ SHAPE = (512, 1024)
 
 
 def test_memory_that_was_let_go_is_used_again():
+    gc.collect()  # or another test's arrays might be let go in between
     first = buffers.empty(SHAPE, "u1")
     first[:] = 7
     del first
