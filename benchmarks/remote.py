@@ -73,7 +73,7 @@ class Cliplake(peers.Cliplake):
             [index] = catalog.store.read_ranges(
                 [(array.shard_file, array.index_start, array.shard_bytes)]
             )
-            sizes = np.diff(layout.unpack_index("", array, index)[0])
+            sizes = np.diff(layout.unpack_index("", array, index)[0][:: array.strips])
             total += sizes[np.unique(rows[numbers == number] // array.chunk_rows)].sum()
         return int(total)
 
