@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral, Real
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cliplake.errors import UsageError
+from cliplake.storage.locations import is_address
 
 Names = str | Sequence[str]
 Location = str | os.PathLike[str]
@@ -33,7 +33,7 @@ def as_location(location: Location) -> str:
 
 
 def local_path(location: Location) -> Path:
-    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", text := as_location(location)):
+    if is_address(text := as_location(location)):
         raise UsageError(f"{text} is an address; name a path on this machine, and copy the file")
     return Path(text).expanduser()
 

@@ -11,7 +11,8 @@ from io import FileIO
 from pathlib import Path
 from weakref import WeakSet
 
-from cliplake.errors import DamageError, LakeError
+from cliplake.errors import LakeError
+from cliplake.storage.store import inside_lake
 
 _held_locks: "WeakSet[FileIO]" = WeakSet()
 
@@ -35,9 +36,7 @@ class LocalStore:
         return str(self.local_root)
 
     def local_path(self, name: str) -> Path:
-        if name.startswith("/") or ".." in name.split("/"):
-            raise DamageError(f"{self.location}: the path {name!r} leaves the lake")
-        return self.local_root / name
+        return self.local_root / inside_lake(self.location, name)
 
     def uncached(self) -> "LocalStore":
         return self

@@ -16,10 +16,14 @@ def open_store(location: str | os.PathLike[str]) -> Store:
         from cliplake.storage.remote import RemoteStore
 
         return RemoteStore(text.rstrip("/"))
-    # `Path` drops the second slash of a URL, which would then name a folder here.
-    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", text):
+    if is_address(text):
         raise UsageError(
             f"{text}: a lake is a folder, or a URL that is given as a string and starts with "
             f"{', '.join(SCHEMES)}; reach other object stores through their S3 endpoint"
         )
     return LocalStore(Path(text).expanduser().resolve())
+
+
+def is_address(text: str) -> bool:
+    """`Path` drops the second slash of a URL, which would then name a folder here."""
+    return bool(re.match(r"[A-Za-z][A-Za-z0-9+]+:/", text))

@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cliplake.errors import DamageError, LakeError
+from cliplake.errors import LakeError
 from cliplake.storage.cache import RangeCache
 from cliplake.storage.connection import Connection, DeniedError, at_once, connect
 from cliplake.storage.leases import Lease
 from cliplake.storage.merging import Range, merge_ranges
 from cliplake.storage.mirror import Mirror, mirror_of
+from cliplake.storage.store import inside_lake
 
 _MOST_CONFLICTS = 10
 
@@ -134,9 +135,7 @@ class RemoteStore:
         return mirror_of(self.location)
 
     def _checked(self, name: str) -> str:
-        if name.startswith("/") or ".." in name.split("/"):
-            raise DamageError(f"{self.location}: the path {name!r} leaves the lake")
-        return name
+        return inside_lake(self.location, name)
 
     def _bucket(self) -> Connection:
         connection = connect(self.location)

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
+from cliplake.errors import DamageError
+
 
 class Store(Protocol):
     """Write-once files, named by relative POSIX paths. Thread-safe, and pickles as plain data.
@@ -54,3 +56,10 @@ class Store(Protocol):
 
     def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
         """Shared by writers from their first file to their commit; `gc` holds it alone."""
+
+
+def inside_lake(location: str, name: str) -> str:
+    """The name, provided that it stays under the root."""
+    if name.startswith("/") or ".." in name.split("/"):
+        raise DamageError(f"{location}: the path {name!r} leaves the lake")
+    return name
