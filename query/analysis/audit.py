@@ -1,6 +1,5 @@
 """The audit of a lake: every check, and what each found."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from cliplake.query.analysis.cameras import reprojection_check
 from cliplake.query.analysis.conditions import holdout_check, invariant_check
 from cliplake.query.analysis.leaks import split_checks
 from cliplake.query.analysis.physics import futures_check, physics_check
-from cliplake.query.arguments import Names, as_names
+from cliplake.query.arguments import Location, Names, as_names, local_path
 from cliplake.query.output import replacing
 
 if TYPE_CHECKING:
@@ -35,9 +34,9 @@ class Audit:
     def __bool__(self) -> bool:
         return self.ok
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: Location) -> Path:
         """Write a self-contained HTML report."""
-        target, page = Path(path).expanduser(), report.page(self)
+        target, page = local_path(path), report.page(self)
         with replacing(target) as file:
             file.write(page.encode())
         return target

@@ -1,12 +1,12 @@
 """What `show()` returns."""
 
-import os
 from functools import cached_property
 from pathlib import Path
 
 from PIL import Image
 
 from cliplake.errors import UsageError
+from cliplake.query.arguments import Location, local_path
 from cliplake.query.display.document import plain
 from cliplake.query.display.player import player_html
 from cliplake.query.display.scene import Scene
@@ -31,9 +31,9 @@ class Figure:
         """The player and the sheet, as a fragment that needs no other file."""
         return player_html(self.scene)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: Location) -> Path:
         """Write the sheet as .png, the animation as .gif, or the player as .html."""
-        suffix = suffix_of(target := Path(path).expanduser())
+        suffix = suffix_of(target := local_path(path))
         with replacing(target) as file:
             if suffix == ".png":
                 self.sheet().save(file, "PNG")

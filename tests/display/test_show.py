@@ -232,6 +232,14 @@ for what, path in zip([audit, figure, figure, figure], sys.argv[2:]):
 """
 
 
+def test_a_save_to_an_address_makes_no_folder(lake, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for result in (lake.select()[:1].show(), lake.audit()):
+        with pytest.raises(UsageError, match="is an address"):
+            result.save("s3://bucket/page.html")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_save_that_runs_out_of_room_keeps_the_older_file(lake, tmp_path):
     paths = [tmp_path / name for name in ("audit.html", "a.html", "a.png", "a.gif")]
     for path in paths:
