@@ -12,7 +12,7 @@ from cliplake.storage.reader import Reader
 from tests.storage.arrays import Written, assert_same, video
 
 PRELUDE = """
-import os, pickle, resource, signal, sys, threading
+import os, pickle, resource, signal, sys, threading, time
 import numpy as np
 reader, clip = pickle.load(sys.stdin.buffer)
 def read(array, **options):
@@ -80,16 +80,22 @@ def test_ctrl_c_stops_a_long_read(tmp_path):
     script = """
 read([0])
 out = np.zeros((1000, 64), "u1")
-def interrupt():
-    while not out.any():
-        pass
-    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+from cliplake.storage import kernel
+decode = kernel.decode
+def one_turn(table, pieces, crop, out, scratch, shared, grain):
+    # Ctrl-C comes in the caller's first turn, and no helper gets further until it is told.
+    has_more = decode(table, pieces, crop, out, scratch, shared, grain)
+    if threading.current_thread() is threading.main_thread():
+        signal.raise_signal(signal.SIGINT)
+    while not shared[kernel.HALT]:
+        time.sleep(0.001)
+    return has_more
+kernel.decode = one_turn
 signal.signal(signal.SIGINT, signal.default_int_handler)
-threading.Thread(target=interrupt).start()
 try:
     read(np.arange(1000), within=(511, 511), out=out)
 except KeyboardInterrupt:
-    done = out.sum()
+    done, kernel.decode = out.sum(), decode
     print(done < out.size, (read([0]) == clip).all(), out.sum() == done)
 """
     reader = copies(Written(tmp_path, [clip], ("zstd", 7, 1)), 1000)
