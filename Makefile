@@ -16,7 +16,7 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/types && mkdir -p build/types/cliplake
-	cd build/types/cliplake && ln -s ../../../cliplake/* ../../../catalog ../../../query ../../../storage .
+	cd build/types/cliplake && ln -s ../../../front/* ../../../catalog ../../../query ../../../storage .
 	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p cliplake
 
 bench: $(VENV)/has-bench

@@ -13,10 +13,10 @@ from benchmarks.catalog import big_lake, filled_lake
 from benchmarks.timing import duration, markdown_table, median_seconds, verdict
 from cliplake.demo import render_clip
 from cliplake.demo.camera import room_camera
-from cliplake.query.analysis.cameras import reprojection_check
-from cliplake.query.analysis.leaks import split_checks
-from cliplake.query.analysis.physics import futures_check, physics_check
-from cliplake.query.engine import Engine
+from cliplake.query.analysis.audit.cameras import reprojection_check
+from cliplake.query.analysis.audit.leaks import split_checks
+from cliplake.query.analysis.audit.physics import futures_check, physics_check
+from cliplake.query.select.engine import Engine
 
 RENDER = ["trajectory_id", "appearance", "renderer", "panel", "camera_ood"]
 CELL = ["split", "geometry", "regime", "camera"]

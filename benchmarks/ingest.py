@@ -32,12 +32,12 @@ from PIL import Image
 
 import cliplake
 from benchmarks.timing import compare, duration, markdown_table, verdict
-from cliplake.catalog.locate import stored_arrays
-from cliplake.catalog.tables import latest_catalog
-from cliplake.storage.encoding import Encoder, Encoding
-from cliplake.storage.locations import open_store
+from cliplake.catalog.tables.catalog import latest_catalog
+from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage.rows import RowType
-from tests.formats.fixtures import FRONT, encode_image, write_lerobot_v3, write_tar
+from cliplake.storage.stores.locations import open_store
+from cliplake.storage.write.encoding import Encoder, Encoding
+from tests.catalog.sources.layouts.fixtures import FRONT, encode_image, write_lerobot_v3, write_tar
 
 FRAMES, SIDE = 96, 256
 CLIPS_A_FILE = 8

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from benchmarks import peers_data
 from benchmarks.peers import Peer, Request
 from cliplake.storage import native
-from cliplake.storage.encoding import BLOSC_HEADER_BYTES
 from cliplake.storage.layout import stored_limit
+from cliplake.storage.write.encoding import BLOSC_HEADER_BYTES
 
 _Bytes = NDArray[np.uint8]
 _COPY, _BLOSC, _ZSTD, _BLOSC_IN_ZSTD = range(4)

@@ -24,11 +24,11 @@ from numpy.typing import NDArray
 
 import cliplake
 from benchmarks.contents import CONTENTS, FRAMES
-from cliplake.catalog.locate import stored_arrays
-from cliplake.catalog.tables import latest_catalog
+from cliplake.catalog.tables.catalog import latest_catalog
+from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage import layout
-from cliplake.storage.locations import open_store
 from cliplake.storage.rows import RowType
+from cliplake.storage.stores.locations import open_store
 
 STREAM = "values"
 USUAL, OURS = ("lz4hc", "zstd3"), "ours"

@@ -31,11 +31,11 @@ from benchmarks.peers import Peer, Request
 from benchmarks.peers_data import OURS, STREAM, USUAL
 from benchmarks.remote_server import BUCKET, KEY, REGION, Dials, proxy, seaweedfs, use_endpoint
 from benchmarks.timing import duration, markdown_table, seconds, verdict
-from cliplake.catalog.locate import stored_arrays
+from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage import layout
-from cliplake.storage.cache import FOLDER_VARIABLE, cache_folder, finish_storing
-from cliplake.storage.clients import object_store
-from cliplake.storage.connection import at_once
+from cliplake.storage.stores.clients import object_store
+from cliplake.storage.stores.connection import at_once
+from cliplake.storage.stores.range_cache import FOLDER_VARIABLE, cache_folder, finish_storing
 from cliplake.storage.threads import usable_cores
 
 CONTENTS = ("flat-moving-256", "textured-moving-128", "noisy-static-64")

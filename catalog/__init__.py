@@ -1,0 +1,1 @@
+"""What a lake holds, and how data gets into it."""

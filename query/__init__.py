@@ -1,0 +1,1 @@
+"""From SQL to selections, arrays, batches, scores and pictures."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cliplake.errors import UsageError
-from cliplake.storage.locations import is_address
+from cliplake.storage.stores.locations import is_address
 
 Names = str | Sequence[str]
 Location = str | os.PathLike[str]

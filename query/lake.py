@@ -8,18 +8,18 @@ import numpy as np
 import polars as pl
 
 from cliplake.catalog.recipe import Recipe
-from cliplake.catalog.tables import Catalog
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.errors import UsageError
 from cliplake.query.arguments import Location, Names, Params, Tables, local_path, plain_params
-from cliplake.query.engine import Engine
-from cliplake.query.items import Items
-from cliplake.query.resolve import ADDRESS_COLUMNS, GROUPS, Provenance, resolve
+from cliplake.query.arrays.lookup import stream_names
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Items
+from cliplake.query.select.resolve import ADDRESS_COLUMNS, GROUPS, Provenance, resolve
 from cliplake.query.selection import Selection
-from cliplake.query.streams import stream_names
-from cliplake.query.views import table_names
+from cliplake.query.sql.views import table_names
 
 if TYPE_CHECKING:
-    from cliplake.query.analysis.audit import Audit
+    from cliplake.query.analysis.audit.audit import Audit
 
 
 class Lake:
@@ -81,7 +81,7 @@ class Lake:
 
     def load_selection(self, path: Location) -> Selection:
         """The items of a `selection.jsonl`, in its order."""
-        from cliplake.query.selection_file import read_selection
+        from cliplake.query.export.selection_file import read_selection
 
         return Selection(self, self.engine, *read_selection(self.engine, local_path(path)))
 
@@ -93,13 +93,13 @@ class Lake:
         read_arrays: bool = True,
     ) -> "Audit":
         """Check the experiment: leaks between splits, holdouts, matched physics, cameras."""
-        from cliplake.query.analysis.audit import audit
+        from cliplake.query.analysis.audit.audit import audit
 
         return audit(self, holdout, invariants, read_arrays=read_arrays)
 
     def add_columns(self, columns: Any, *, overwrite: bool = False) -> "Lake":
         """Add a DataFrame's columns to `clips`, by its sample_id, trajectory_id or family_id."""
-        from cliplake.query.derived.columns import add_columns
+        from cliplake.query.derived.add_columns import add_columns
 
         catalog = add_columns(self.engine, columns, overwrite=overwrite)
         self.follow(catalog)

@@ -15,19 +15,20 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
-from cliplake.catalog.tables import Catalog
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.errors import IndexingError
-from cliplake.query import ranges, streams, table
 from cliplake.query.arguments import Location, Names, Params, as_names, local_path
-from cliplake.query.engine import Engine
-from cliplake.query.futures import bank_streams
-from cliplake.query.indexing import as_array, narrow, one_key_an_axis
-from cliplake.query.items import Items, Kind
-from cliplake.query.lazy import LazyArray
-from cliplake.query.resolve import Provenance, require_inside, require_lengths
+from cliplake.query.arrays import lookup as streams
+from cliplake.query.arrays.banks import bank_streams
+from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
+from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.select import ranges, table
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Items, Kind
+from cliplake.query.select.resolve import Provenance, require_inside, require_lengths
 
 if TYPE_CHECKING:
-    from cliplake.catalog.estimate import Estimate
+    from cliplake.catalog.ingest.estimate import Estimate
     from cliplake.query.analysis.matched import Matched, Vary
     from cliplake.query.analysis.scores import Scores
     from cliplake.query.display.figure import Figure
@@ -155,7 +156,7 @@ class Selection:
         streams: Names | None = None,
     ) -> Path:
         """Write `selection.jsonl` and its `.meta.json`; or NPZ files, a lake, or a DuckDB file."""
-        from cliplake.query.exports import export
+        from cliplake.query.export.exports import export
 
         export(self, target := local_path(path), to, streams)
         return target
@@ -172,8 +173,8 @@ class Selection:
 
         `references` adds their future banks. Gives the selection on the new snapshot.
         """
-        from cliplake.catalog.ingest import fetch
-        from cliplake.query.fetching import origins_to_fetch
+        from cliplake.catalog.ingest.ingesting import fetch
+        from cliplake.query.arrays.fetching import origins_to_fetch
 
         origins = origins_to_fetch(self.engine, streams, mode, references=references)
         keys = np.unique(self.items.key)
@@ -183,15 +184,15 @@ class Selection:
         self, streams: Names | None = None, *, mode: Access | None = None, references: bool = False
     ) -> "Estimate":
         """The bytes that the same `fetch` would transfer and store. It converts nothing."""
-        from cliplake.catalog.ingest import estimate_fetch
-        from cliplake.query.fetching import origins_to_fetch
+        from cliplake.catalog.ingest.ingesting import estimate_fetch
+        from cliplake.query.arrays.fetching import origins_to_fetch
 
         origins = origins_to_fetch(self.engine, streams, mode, references=references)
         return estimate_fetch(self.engine.catalog, np.unique(self.items.key), origins)
 
     def sample(self, n: int, by: str = "family_id", seed: int = 0) -> "Selection":
         """`n` whole groups, chosen by a stable hash."""
-        from cliplake.query.training.groups import sample
+        from cliplake.query.select.groups import sample
 
         return self.with_items(sample(self, n, by, seed), f"sample({n}, {by=}, {seed=})")
 
@@ -207,7 +208,7 @@ class Selection:
 
         A group keeps its part whatever else is selected; `exact` gives that up for exact shares.
         """
-        from cliplake.query.training.groups import split
+        from cliplake.query.select.groups import split
 
         step = f"split({shares!r}, {by=}, {seed=}, {exact=})"
         parts = split(self, shares, by, seed, exact)
@@ -226,7 +227,7 @@ class Selection:
         allow_future_inputs: bool = False,
     ) -> "Dataset":
         """A picklable map-style dataset of dicts of arrays; see docs/training.md."""
-        from cliplake.query.training.access import build_dataset
+        from cliplake.query.training.build import build_dataset
 
         return build_dataset(
             self,
@@ -300,7 +301,7 @@ class Selection:
 
     def overlap(self, other: "Selection", *, read_arrays: bool = True) -> pl.DataFrame:
         """What two selections share: families, trajectories, frames, content, observed history."""
-        from cliplake.query.analysis.leaks import overlap
+        from cliplake.query.analysis.audit.leaks import overlap
 
         return overlap(self, other, read_arrays=read_arrays)
 
@@ -314,7 +315,7 @@ class Selection:
         overwrite: bool = False,
     ) -> "Selection":
         """Store one array an item as a new stream. Gives the selection on the new snapshot."""
-        from cliplake.query.derived.streams import add_stream
+        from cliplake.query.derived.add_stream import add_stream
 
         return self.on_catalog(
             add_stream(self, name, arrays, access=access, timed=timed, overwrite=overwrite)
@@ -333,7 +334,7 @@ class Selection:
         executor: Executor | None = None,
     ) -> "Selection":
         """Store `function(batch of each stream)` as a new stream; an interrupted call resumes."""
-        from cliplake.query.derived.mapping import map_stream
+        from cliplake.query.derived.map_stream import map_stream
 
         catalog = map_stream(
             self,

@@ -1,0 +1,1 @@
+"""Arrays, and where their bytes live. It knows no clips and no SQL."""

@@ -25,7 +25,7 @@ from cliplake.errors import MissingExtraError
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _int, _word = types.int32, types.int64
 _SOURCES_HASH = xxhash.xxh3_64_hexdigest(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 )
 
 

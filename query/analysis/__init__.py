@@ -1,0 +1,1 @@
+"""Matched sets, coverage and scores."""

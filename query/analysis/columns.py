@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 
 from cliplake.errors import UsageError
-from cliplake.query.engine import Engine
-from cliplake.query.items import Integers
-from cliplake.query.table import FRAME_COLUMNS, block_columns, column_names
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Integers
+from cliplake.query.select.table import FRAME_COLUMNS, block_columns, column_names
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from cliplake.errors import TooLargeError, UsageError
 from cliplake.query.analysis.columns import beside, by_cohort, columns_of, number_rows
 from cliplake.query.arguments import Names, as_names
-from cliplake.query.items import Integers
-from cliplake.query.table import column_names
+from cliplake.query.select.items import Integers
+from cliplake.query.select.table import column_names
 from cliplake.query.training.identity import fingerprint
 
 if TYPE_CHECKING:

@@ -22,9 +22,9 @@ from cliplake.query.analysis.columns import (
     require_known,
 )
 from cliplake.query.arguments import Names, as_names, whole_number
-from cliplake.query.items import Integers
 from cliplake.query.memory import require_memory
-from cliplake.query.table import FRAME_COLUMNS
+from cliplake.query.select.items import Integers
+from cliplake.query.select.table import FRAME_COLUMNS
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection

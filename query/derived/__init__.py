@@ -1,0 +1,1 @@
+"""Storing users' own streams and columns."""

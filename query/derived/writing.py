@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cliplake.catalog.convert import (
+from cliplake.catalog.ingest.convert import (
     Placement,
     Receipt,
     adopt_receipt,
@@ -15,10 +15,10 @@ from cliplake.catalog.convert import (
     store_array,
 )
 from cliplake.errors import ShapeError, UsageError
-from cliplake.query.analysis.batches import read_batches
-from cliplake.query.lazy import LazyArray
-from cliplake.storage.store import Store
-from cliplake.storage.writer import ArrayWriter
+from cliplake.query.arrays.batches import read_batches
+from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.storage.stores.store import Store
+from cliplake.storage.write.writer import ArrayWriter
 
 Owner = tuple[int, str, str]  # an item's clip key, sample_id and label
 

@@ -1,0 +1,1 @@
+"""Reprs, contact sheets and the player."""

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cliplake.query.gather import StreamItems, View
-from cliplake.query.indexing import Positions
+from cliplake.query.arrays.indexing import Positions
+from cliplake.query.arrays.item_rows import StreamItems, View
 
 _MOST_COLOUR_CHANNELS = 4
 _MOST_VIEWS = 8

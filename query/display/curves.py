@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import UsageError
-from cliplake.query.engine import Engine
-from cliplake.query.items import Integers
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Integers
 
 _MOST_COMPONENTS = 16
 

@@ -9,18 +9,18 @@ import numpy as np
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import columns_of
 from cliplake.query.arguments import Names, as_names
+from cliplake.query.arrays.indexing import shape_of
 from cliplake.query.display.colours import Style
 from cliplake.query.display.curves import read_curves
 from cliplake.query.display.document import counted, plain
 from cliplake.query.display.figure import Figure
-from cliplake.query.display.footage import Footage, film, stride_for
+from cliplake.query.display.pictures import Footage, film, stride_for
 from cliplake.query.display.scene import Group, Line, Scene
 from cliplake.query.display.summaries import factors_of
-from cliplake.query.indexing import shape_of
 
 if TYPE_CHECKING:
     from cliplake.query.analysis.matched import Matched
-    from cliplake.query.lazy import LazyArray
+    from cliplake.query.arrays.stream_array import LazyArray
     from cliplake.query.selection import Selection
 
 _USUAL_GROUPS = 16

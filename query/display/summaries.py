@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from cliplake.catalog.locate import main_video
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
-from cliplake.catalog.snapshot import Snapshot
+from cliplake.catalog.tables.locate import main_video
+from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.errors import ShapeError
 from cliplake.query.display.document import Balance, Grid, Share, Summary, counted, plain
-from cliplake.query.engine import Engine
-from cliplake.query.items import UNKNOWN, Integers
 from cliplake.query.memory import size_text
-from cliplake.query.table import item_table
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import UNKNOWN, Integers
+from cliplake.query.select.table import item_table
 
 if TYPE_CHECKING:
     from cliplake.query.analysis.matched import Matched
+    from cliplake.query.arrays.stream_array import LazyArray
     from cliplake.query.lake import Lake
-    from cliplake.query.lazy import LazyArray
     from cliplake.query.selection import Selection
 
 _MOST_FACTORS = 8

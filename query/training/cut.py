@@ -6,9 +6,9 @@ import numpy as np
 
 from cliplake.errors import UsageError
 from cliplake.query.arguments import frame_count
-from cliplake.query.engine import Engine
-from cliplake.query.items import Integers, Items, repeated
-from cliplake.query.resolve import describe_item
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Integers, Items, repeated
+from cliplake.query.select.resolve import describe_item
 
 
 @dataclass(frozen=True)

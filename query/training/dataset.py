@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cliplake.errors import IndexingError, UsageError
 from cliplake.query.arguments import whole_number
-from cliplake.query.indexing import as_array, narrow
+from cliplake.query.arrays.indexing import as_array, narrow
 from cliplake.query.training.fields import MASK_SUFFIX, Batch, Part
 from cliplake.query.training.identity import require_same_selection
 from cliplake.storage.threads import share_cores

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.query.items import Integers, Items
-from cliplake.query.lazy import LazyArray
+from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.select.items import Integers, Items
 
 Batch = dict[str, NDArray[Any]]
 MASK_SUFFIX = "_mask"

@@ -6,10 +6,10 @@ import numpy as np
 import xxhash
 
 from cliplake.errors import UsageError
-from cliplake.query.items import Items
+from cliplake.query.select.items import Items
 
 if TYPE_CHECKING:
-    from cliplake.query.engine import Engine
+    from cliplake.query.select.engine import Engine
 
 
 def fingerprint(engine: "Engine", items: Items) -> str:

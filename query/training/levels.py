@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
 from cliplake.query.arguments import as_names, normalised
-from cliplake.query.items import Integers
-from cliplake.query.table import block_columns
-from cliplake.query.training.groups import nested_groups
+from cliplake.query.select.groups import nested_groups
+from cliplake.query.select.items import Integers
+from cliplake.query.select.table import block_columns
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.sampler import Sampler
 

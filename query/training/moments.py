@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
-from cliplake.query.lazy import LazyArray
-from cliplake.query.streams import is_timed
+from cliplake.query.arrays.lookup import is_timed
+from cliplake.query.arrays.stream_array import LazyArray
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection

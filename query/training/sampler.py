@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
 from cliplake.query.arguments import whole_number
-from cliplake.query.items import Integers
 from cliplake.query.memory import require_memory
+from cliplake.query.select.items import Integers
 from cliplake.query.training.identity import MarkedIndex
 
 _DRAWS_AT_ONCE = 1 << 14

@@ -5,10 +5,10 @@ from unittest import mock
 
 import numpy as np
 
-from cliplake.storage import writer
-from cliplake.storage.encoding import EDGE_LEVEL, Encoding
-from cliplake.storage.local import LocalStore
-from cliplake.storage.reader import Reader
+from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.stores.local import LocalStore
+from cliplake.storage.write import writer
+from cliplake.storage.write.encoding import EDGE_LEVEL, Encoding
 
 CODECS = [
     ("raw", 0),

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from cliplake.errors import DamageError
-from cliplake.storage import encoding
-from cliplake.storage.local import LocalStore
-from cliplake.storage.reader import Reader
-from cliplake.storage.verify import check_array
+from cliplake.storage.read.verify import check_array
+from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.stores.local import LocalStore
+from cliplake.storage.write import encoding
 from tests.storage.arrays import CODECS, RangeStore, Written, assert_same, video
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cliplake.demo import render_clip
-from cliplake.storage import edges
+from cliplake.storage.write import flat_lz4 as edges
 
 
 def stored_size(block):
@@ -61,7 +61,7 @@ def test_nothing_beside_the_block_is_read():
     """A block lies against a page that cannot be read, on either side."""
     script = f"""
 import ctypes, mmap, numpy as np
-from cliplake.storage import edges
+from cliplake.storage.write import flat_lz4 as edges
 page = {mmap.PAGESIZE}
 memory = np.frombuffer(mmap.mmap(-1, 3 * page), "u1")
 for guard in (0, 2 * page):

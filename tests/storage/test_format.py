@@ -5,7 +5,7 @@ import pytest
 import tensorstore
 import zarr
 
-from cliplake.storage.verify import check_array
+from cliplake.storage.read.verify import check_array
 from tests.storage.arrays import CODECS, Written, assert_same, video
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from cliplake.storage.reader import Reader
+from cliplake.storage.read.zarr_reader import Reader
 from tests.storage.arrays import Written, assert_same, video
 
 PRELUDE = """
@@ -80,7 +80,7 @@ def test_ctrl_c_stops_a_long_read(tmp_path):
     script = """
 read([0])
 out = np.zeros((1000, 64), "u1")
-from cliplake.storage import kernel
+from cliplake.storage.read.kernel import loop as kernel
 decode = kernel.decode
 def one_turn(table, pieces, crop, out, scratch, shared, grain):
     # Ctrl-C comes in the caller's first turn, and no helper gets further until it is told.

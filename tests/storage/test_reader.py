@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cliplake.errors import IndexingError, ShapeError, UsageError
-from cliplake.storage import batch, reader
-from cliplake.storage.reader import Reader, count_decoded
+from cliplake.storage.read import batch
+from cliplake.storage.read import zarr_reader as reader
+from cliplake.storage.read.zarr_reader import Reader, count_decoded
 from tests.storage.arrays import CODECS, RangeStore, Written, assert_same, video
 
 # The last has rows of more than one zstd block, and of several strips.

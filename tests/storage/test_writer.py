@@ -8,10 +8,11 @@ import pytest
 
 from cliplake.demo import render_clip
 from cliplake.errors import ShapeError, SourceError, UsageError
-from cliplake.storage import layout, writer
-from cliplake.storage.local import LocalStore
-from cliplake.storage.reader import Reader
-from cliplake.storage.writer import ArrayWriter
+from cliplake.storage import layout
+from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.stores.local import LocalStore
+from cliplake.storage.write import writer
+from cliplake.storage.write.writer import ArrayWriter
 from tests.storage.arrays import Written, assert_same, video
 
 

@@ -1,0 +1,130 @@
+"""Finding where in the source each clip, or bank, keeps each stream."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+
+import polars as pl
+import xxhash
+
+from cliplake.catalog.ingest.asset_index import IndexLookup
+from cliplake.catalog.recipe import AssetIndex, Stream
+from cliplake.catalog.sources.expressions import (
+    SLICE_ROWS,
+    cast,
+    cast_path,
+    evaluate,
+    spans_records,
+)
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.records import Records
+from cliplake.catalog.tables.catalog import SOURCES
+from cliplake.errors import SourceError
+
+
+class AssetFinder:
+    """Makes the rows of `sources`, a slice of one stream at a time. It opens no archive."""
+
+    def __init__(self, files: Files, index: AssetIndex | None, *, require_files: bool) -> None:
+        self._files = files
+        self._require_files = require_files
+        self._index = None if index is None else IndexLookup(files, index)
+        self._stamp = lru_cache(SLICE_ROWS)(partial(_stamp, files))  # streams often share a file
+
+    def find(
+        self, records: Records, owners: pl.DataFrame, origin: str, stream: Stream
+    ) -> Iterator[pl.DataFrame]:
+        """`owners` has the `key` and `id` of each record."""
+        expressions = {name: cast_path(getattr(stream, name)) for name in ("path", "archive")}
+        expressions["group"] = cast(stream.group)
+        expressions |= {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
+        step = len(owners) + 1 if spans_records(*expressions.values()) else SLICE_ROWS
+        for first in range(0, max(len(owners), 1), step):
+            part = records.table.slice(first, step)
+            located = pl.DataFrame(evaluate(f"streams.{origin}", part, expressions))
+            rows = owners.slice(first, step).hstack(located).with_row_index("record", first)
+            rows = self._with_stamps(self._through_index(rows.drop_nulls("path")), stream)
+            if self._require_files and not stream.optional:
+                self._require_present(rows, records, origin)
+            is_missing = pl.col("missing") & stream.optional
+            rows = rows.with_columns(origin=pl.lit(origin), missing=is_missing)
+            yield rows.select(SOURCES.names()).cast(SOURCES).sort("key")
+
+    def _require_present(self, rows: pl.DataFrame, records: Records, origin: str) -> None:
+        absent = rows.filter("missing")
+        for row in absent.head(1).rows(named=True):
+            lookup = "" if self._index is None or row["archive"] else ", nor in the asset index"
+            others = f" (nor are the files of {len(absent) - 1:,} more clips)" * (len(absent) > 1)
+            raise SourceError(
+                f"{records.locate(row['record'])}: clip {row['id']!r} needs "
+                f"{row['archive'] or row['path']} for stream {origin!r}, which is not in "
+                f"{self._files.location}{lookup}{others}; restore it, give the stream "
+                "`optional = true` in the recipe, or use --catalog-only and fetch"
+            )
+
+    def _through_index(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self._index is None:
+            unknown = ("sha256", "archive_sha256", "size_bytes")
+            return rows.with_columns(pl.lit(None, SOURCES[name]).alias(name) for name in unknown)
+        listed = self._preferring_extracted(self._index.rows(rows["path"]))
+        return rows.join(listed, on="path", how="left", maintain_order="left").with_columns(
+            archive=pl.coalesce("archive_right", "archive"), path=pl.coalesce("member", "path")
+        )
+
+    def _preferring_extracted(self, wanted: pl.DataFrame) -> pl.DataFrame:
+        """A downloader leaves members at their paths, and no archive; hashes vouch for them."""
+        if self._files.remote:
+            return wanted
+        absent = [name for name in wanted["archive"].unique() if name and not self._stamp(name)]
+        if not absent:
+            return wanted
+        is_extracted = pl.col("archive").is_in(absent) & pl.col("sha256").is_not_null()
+        is_extracted &= pl.col("path").is_in(list(self._files.names()))
+        return wanted.with_columns(
+            pl.when(~is_extracted).then(name).alias(name)
+            for name in ("archive", "member", "archive_sha256")
+        )
+
+    def _with_stamps(self, rows: pl.DataFrame, stream: Stream) -> pl.DataFrame:
+        """Adds `missing`, and a `version` that changes whenever the content may have."""
+        file = pl.coalesce("archive", "path")
+        if not self._require_files:
+            # A web server has no listing, so each look would be a request.
+            is_cheap = stream.optional or not self._files.location.startswith("http")
+            file = pl.when(pl.col("archive").is_null() & is_cheap).then("path")
+        rows = rows.with_columns(file=file)
+        names = rows["file"].drop_nulls().unique()
+        stamps = pl.DataFrame(
+            [(name, *(self._stamp(name) or (None, None))) for name in names],
+            schema={"file": pl.String, "file_bytes": pl.Int64, "stamp": pl.String},
+            orient="row",
+        )
+        return rows.join(stamps, on="file", how="left", maintain_order="left").with_columns(
+            missing=pl.col("file").is_not_null() & pl.col("stamp").is_null(),
+            version=pl.when(pl.col("sha256").is_null()).then("stamp"),
+            size_bytes=pl.when(pl.col("archive").is_null())
+            .then("file_bytes")
+            .otherwise("size_bytes"),
+        )
+
+
+def require_as_indexed(files: Files, assets: pl.DataFrame) -> None:
+    """A later fetch must not join arrays of a rewritten file to those fetched before."""
+    stamped = assets.drop_nulls("version").select(
+        "id", "version", file=pl.coalesce("archive", "path")
+    )
+    for clip, version, file in stamped.unique("file", maintain_order=True).iter_rows():
+        if (stamp := _stamp(files, file)) and stamp[1] != version:
+            raise SourceError(
+                f"clip {clip!r}: {files.describe(file)} has been rewritten since it was indexed; "
+                "run the ingest again (with --catalog-only), which checks what has changed"
+            )
+
+
+def _stamp(files: Files, path: str) -> tuple[int, str] | None:
+    """The size and version of a file, an image sequence or a Zarr folder."""
+    if path != "." and "*" not in path and (info := files.stat(path)):
+        return info.size_bytes, info.version
+    pattern = path if "*" in path else f"{path}/**".removeprefix("./")
+    infos = [info for name in files.glob(pattern) if (info := files.stat(name))]
+    versions = xxhash.xxh3_64_hexdigest(" ".join(info.version for info in infos).encode())
+    return (sum(info.size_bytes for info in infos), versions) if infos else None

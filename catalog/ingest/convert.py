@@ -1,0 +1,286 @@
+"""The one converter: a task reads some assets from the source, and writes its own arrays.
+
+It runs on any executor, so it takes and gives plain data, and uses no DuckDB or Polars.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain, groupby
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
+from cliplake.catalog.sources.arrays import Container, Header, open_container
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.files.diagnosis import TransferError
+from cliplake.errors import CliplakeError, SourceError
+from cliplake.storage.layout import StoredArray
+from cliplake.storage.stores.store import Store
+from cliplake.storage.write.writer import ArrayWriter
+
+if TYPE_CHECKING:
+    import polars as pl
+
+PENDING_FOLDER = "pending"
+
+
+class Asset(NamedTuple):
+    """A row of `sources`."""
+
+    key: int
+    id: str
+    origin: str
+    path: str
+    archive: str | None
+    sha256: str | None
+    archive_sha256: str | None
+    group: str | None
+    version: str | None
+    position: int | None
+    start: int | None
+    stop: int | None
+
+    @staticmethod
+    def from_rows(sources: "pl.DataFrame") -> list["Asset"]:
+        return [Asset(*row) for row in sources[:, : len(Asset._fields)].iter_rows()]
+
+
+class Placement(msgspec.Struct, array_like=True):
+    """A row of `placements`, before its stream has a name."""
+
+    key: int
+    id: str
+    origin: str
+    item: str = ""
+    source_key: str = ""
+    array: str | None = None
+    start: int | None = None
+    stop: int | None = None
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    digest: str | None = None
+
+
+class Receipt(msgspec.Struct):
+    placements: list[Placement]
+    arrays: list[StoredArray]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Assets in the order (archive, path, origin, key). Without a store, they are only hashed."""
+
+    files: Files
+    store: Store | None
+    streams: Mapping[str, Stream]
+    assets: Sequence[Asset]
+
+
+def convert(task: Task, advance: Callable[[], object] = lambda: None) -> Receipt:
+    """Run a task, unless an interrupted run has left its receipt."""
+    if task.store is None:
+        return Receipt(list(_convert_assets(task, None, advance)), [])
+    path = receipt_path(task.streams, task.assets)
+    if receipt := adopt_receipt(task.store, path):
+        return receipt
+    with ArrayWriter(task.store) as writer:
+        receipt = Receipt(list(_convert_assets(task, writer, advance)), writer.close())
+    leave_receipt(task.store, path, receipt)
+    return receipt
+
+
+def receipt_path(*work: object) -> str:
+    """The same work gets the same name, which is how a repeated command finds what is done."""
+    return f"{PENDING_FOLDER}/{xxhash.xxh3_128_hexdigest(msgspec.json.encode(work))}.json"
+
+
+def leave_receipt(store: Store, path: str, receipt: Receipt) -> None:
+    with store.writing(path) as draft:
+        draft.write_bytes(msgspec.json.encode(receipt))
+
+
+def adopt_receipt(store: Store, path: str) -> Receipt | None:
+    try:
+        receipt = msgspec.json.decode(store.read(path), type=Receipt)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    names = [name for array in receipt.arrays for name in array.files]
+    return receipt if all(store.which_exist(names)) else None
+
+
+def store_array(
+    writer: ArrayWriter | None, placement: Placement, blocks: Iterable[NDArray[Any]]
+) -> Placement:
+    """Write one array, given in blocks along its first axis, and fill in its placement."""
+    hasher, shapes = xxhash.xxh3_128(), []
+
+    def rows() -> Iterator[NDArray[Any]]:
+        for block in blocks:
+            placement.dtype = block.dtype.str
+            shapes.append(block.shape)
+            block = np.ascontiguousarray(block)
+            if placement.origin.startswith(FUTURES_PREFIX) and block.ndim > 1:
+                # A row is one frame of one draw, so that a read can slice both.
+                block = block.reshape(block.shape[0] * block.shape[1], *block.shape[2:])
+            yield block
+            # The writer has by now refused the dtypes that have no plain bytes.
+            hasher.update(block.reshape(-1).view(np.uint8).data if block.nbytes else b"")
+
+    if writer is None:
+        for _ in rows():
+            pass
+    else:
+        placed = writer.append(f"{placement.origin}/{placement.source_key}", rows())
+        placement.array, placement.start, placement.stop = placed.path, placed.start, placed.stop
+    placement.shape = (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes[0] else ()
+    hasher.update(f"{placement.dtype}{placement.shape}".encode())
+    placement.digest = hasher.hexdigest()
+    return placement
+
+
+def _convert_assets(
+    task: Task, writer: ArrayWriter | None, advance: Callable[[], object]
+) -> Iterator[Placement]:
+    for _, in_archive in groupby(task.assets, lambda asset: asset.archive):
+        assets = list(in_archive)
+        with _holder(task.files, assets) as files:
+            for path, in_file in groupby(assets, lambda asset: asset.path):
+                first = next(in_file)
+                with ExitStack() as stack:
+                    with _naming(first):
+                        is_optional = task.streams[first.origin].optional
+                        if is_optional and first.archive and not files.glob(path):
+                            container = None
+                        else:
+                            if first.sha256:
+                                files.check(path, first.sha256)
+                            container = stack.enter_context(open_container(files, path))
+                    for asset in chain([first], in_file):
+                        with _naming(asset):
+                            where = files.describe(path)
+                            yield from _convert_asset(task.streams, asset, container, where, writer)
+                        advance()
+
+
+@contextmanager
+def _holder(files: Files, assets: Sequence[Asset]) -> Iterator[Files]:
+    """The assets' archive, or the source itself where they are loose."""
+    archive, sha256 = assets[0].archive, assets[0].archive_sha256
+    with ExitStack() as stack:
+        if archive is not None:
+            try:
+                with _naming(assets[0]):
+                    files = stack.enter_context(files.archive(archive, sha256=sha256))
+            except SourceError as error:
+                if sha256 and not isinstance(error, TransferError):
+                    _name_altered_member(files, archive, assets)
+                raise
+        yield files
+
+
+def _name_altered_member(files: Files, archive: str, assets: Sequence[Asset]) -> None:
+    """Where an archive's hash is wrong, the member whose hash is wrong is the better report."""
+    with ExitStack() as stack:
+        try:
+            members = stack.enter_context(files.archive(archive))
+        except SourceError:
+            return
+        for asset in assets:
+            if asset.sha256:
+                with _naming(asset):
+                    members.check(asset.path, asset.sha256)
+
+
+@contextmanager
+def _naming(asset: Asset) -> Iterator[None]:
+    try:
+        yield
+    except CliplakeError as error:
+        member = f", member {asset.path}" * (asset.path not in str(error) and bool(asset.archive))
+        error.args = (f"clip {asset.id!r}, stream {asset.origin!r}{member}: {error}",)
+        raise
+
+
+def _convert_asset(
+    streams: Mapping[str, Stream],
+    asset: Asset,
+    container: Container | None,
+    where: str,
+    writer: ArrayWriter | None,
+) -> Iterator[Placement]:
+    stream = streams[asset.origin]
+    headers = container.headers(asset.group or "") if container else {}
+    keys = _keys(streams, asset.origin, headers)
+    if not keys and not stream.optional and stream.key != EVERY_KEY:
+        wanted = "no single main array" if stream.key is None else f"no array {stream.key!r}"
+        raise SourceError(
+            f"{where} has {wanted} (it has {', '.join(headers) or 'none'}); set the stream's "
+            "`key` in the recipe, or `optional = true` if only some clips have it"
+        )
+    if container is None or not keys:
+        yield Placement(asset.key, asset.id, asset.origin)
+        return
+    for key in keys:
+        placement = Placement(asset.key, asset.id, asset.origin)
+        placement.source_key = key if stream.key == EVERY_KEY else ""
+        full_key = "/".join(filter(None, (asset.group, key)))
+        time_axis = _time_axis(stream, headers[key].shape[asset.position is not None :], where)
+        yield store_array(writer, placement, _blocks(container, full_key, asset, time_axis))
+
+
+def _time_axis(stream: Stream, shape: tuple[int | None, ...], where: str) -> int:
+    if stream.time_axis != "auto":
+        return stream.time_axis
+    if len(shape) != 5 or shape[0] == shape[1]:
+        raise SourceError(
+            f"{where}: in an array of shape {shape}, time cannot be told from views; "
+            "set the stream's `time_axis` in the recipe"
+        )
+    return int((shape[1] or 0) > (shape[0] or 0))
+
+
+def _keys(streams: Mapping[str, Stream], origin: str, headers: Mapping[str, Header]) -> list[str]:
+    """The arrays of a file that a stream of the recipe takes."""
+    stream = streams[origin]
+    if stream.key == EVERY_KEY:
+        claimed = {
+            key
+            for name, other in streams.items()
+            if other.key != EVERY_KEY and _file_of(name, other) == _file_of(origin, stream)
+            for key in _keys(streams, name, headers)
+        }
+        return [key for key in headers if key not in claimed]
+    for key in (stream.key or origin, stream.key or origin.rpartition("/")[2], ""):
+        if key in headers:
+            return [key]
+    if stream.key is not None or not headers:
+        return []
+    most_axes = max(len(header.shape) for header in headers.values())
+    main = [key for key, header in headers.items() if len(header.shape) == most_axes]
+    return main if len(main) == 1 else []
+
+
+def _file_of(origin: str, stream: Stream) -> tuple[str | None, ...]:
+    """Equal for streams in one file. Clips and each kind of bank have records of their own."""
+    bank_kind = origin.split("/")[1] if origin.startswith(FUTURES_PREFIX) else None
+    return bank_kind, stream.archive, stream.path, stream.group
+
+
+def _blocks(container: Container, key: str, asset: Asset, time_axis: int) -> Iterable[NDArray[Any]]:
+    blocks: Iterable[NDArray[Any]]
+    if asset.position is None:
+        blocks = container.read(key, asset.start, asset.stop)
+    else:
+        stacked = container.read(key, asset.position, asset.position + 1)
+        blocks = [next(iter(stacked))[0, ...]]
+    if not time_axis:
+        return blocks
+    whole = list(blocks)
+    if time_axis >= whole[0].ndim:
+        raise SourceError(f"an array of shape {whole[0].shape} has no time_axis {time_axis}")
+    return [np.concatenate([np.moveaxis(block, time_axis, 0) for block in whole], axis=1)]

@@ -1,0 +1,140 @@
+"""How many bytes a conversion reads and roughly stores, from files' sizes and suffixes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import zstandard
+
+from cliplake.catalog.sources.arrays import kind_of, video
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.sampling import spread
+from cliplake.errors import SourceError
+
+# Stored bytes for each byte of source, where nothing is probed.
+_VIDEO_RATIO = 40.0
+_RATIOS = {"jpg": 12.0, "jpeg": 12.0, "png": 2.0, "npy": 1.0, "h5": 1.0, "hdf5": 1.0}
+_OTHER_RATIO = 1.35
+_PROBED_FRAMES = 8
+_SIZED_LOCAL, _SIZED_REMOTE = 4096, 64
+
+
+@dataclass(frozen=True)
+class Estimate:
+    transfer_bytes: int  # read from the source, or downloaded
+    store_bytes: int  # added to the lake
+
+
+def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
+    """Estimate the conversion of `assets`, with no download and without opening an archive.
+
+    `assets` has a row an array, with the nullable columns stream, path (the member's name where
+    archive is set), archive, size_bytes (of the file at path), group, index, start, stop and
+    n_frames. Past a few thousand files of unknown size, a sample stands for the rest.
+    """
+    is_loose = pl.col("archive").is_null()
+    parts = (
+        assets.lazy()
+        .filter(pl.col("path").is_not_null())
+        .cast({"stream": pl.String, "path": pl.String, "archive": pl.String})
+        .cast(dict.fromkeys(("size_bytes", "index", "start", "stop", "n_frames"), pl.Float64))
+        .with_columns(rows=pl.col("stop") - pl.col("start").fill_null(0))
+        .with_columns(pl.col("stream").cast(pl.Categorical))
+        # Hashes group several times faster than millions of paths do.
+        .group_by(file=pl.col("path").hash() ^ pl.col("archive").hash(1), maintain_order=True)
+        .agg(
+            pl.col("archive", "path", "stream").first(),
+            pl.col("size_bytes", "stop", "index").max(),
+            pl.col("rows", "n_frames").sum(),
+            pl.col("stream").n_unique().alias("streams"),
+            pl.len(),
+        )
+        .with_columns(kind=pl.col("path").str.tail(4).cast(pl.Categorical))
+        .collect()
+    )
+    # An archive that is not there is at least as large as the members that are wanted.
+    archives = parts.filter(~is_loose).group_by("archive").agg(pl.sum("size_bytes")).sort("archive")
+    archive_bytes = archives.select(
+        "archive", archive_bytes=pl.max_horizontal("size_bytes", _sizes(files, archives["archive"]))
+    )
+    # A member of unknown size takes an equal part of its archive.
+    members = (
+        parts.filter(~is_loose)
+        .join(archive_bytes, on="archive")
+        .with_columns(
+            pl.col("size_bytes").fill_null(pl.col("archive_bytes") / pl.len().over("archive"))
+        )
+        .drop("archive_bytes")
+    )
+    loose = [_sized(files, part) for part in parts.filter(is_loose).partition_by("stream")]
+    sizes = [archive_bytes["archive_bytes"], *(part["size_bytes"] for part in loose)]
+    transfer = sum(float(size.sum()) for size in sizes)
+    by_kind = pl.concat([members, *loose]).partition_by("stream", "kind")
+    return Estimate(round(transfer), round(sum(_store_bytes(files, part) for part in by_kind)))
+
+
+def _sized(files: Files, loose: pl.DataFrame) -> pl.DataFrame:
+    unknown = loose.filter(pl.col("size_bytes").is_null())
+    known = loose.filter(pl.col("size_bytes").is_not_null())
+    return pl.concat([known, unknown.with_columns(size_bytes=_sizes(files, unknown["path"]))])
+
+
+def _sizes(files: Files, paths: pl.Series) -> pl.Series:
+    sizes = np.zeros(len(paths))
+    count = _SIZED_REMOTE if files.remote else _SIZED_LOCAL
+    if len(paths) and "*" in paths[0]:
+        count = _PROBED_FRAMES
+    if chosen := spread(range(len(paths)), count):
+        measured = [_size(files, paths[position]) for position in chosen]
+        sizes[:] = np.mean(measured)
+        sizes[chosen] = measured
+    return pl.Series(sizes)
+
+
+def _size(files: Files, path: str) -> float:
+    """The bytes of a file, an image sequence or a Zarr folder; 0 where there is none."""
+    if "*" not in path and path != "." and (info := files.stat(path)):
+        return info.size_bytes
+    if "*" not in path and path != "." and "." in path.removesuffix(".zarr").rpartition("/")[2]:
+        return 0
+    names = files.glob(path if "*" in path else f"{path}/**/*".removeprefix("./"))
+    infos = [files.stat(name) for name in spread(names, _SIZED_REMOTE)]
+    return sum(info.size_bytes for info in infos if info) * len(names) / max(len(infos), 1)
+
+
+def _store_bytes(files: Files, part: pl.DataFrame) -> float:
+    """The stored size of the files of one stream and kind."""
+    # The last row or position asked for is all that is known of a shared file's length.
+    share = pl.coalesce(pl.col("rows") / pl.col("stop"), pl.col("len") / (pl.col("index") + 1))
+    share = (share / pl.col("streams")).fill_nan(0).fill_null(1).clip(0, 1)
+    part = part.with_columns(used_bytes=pl.col("size_bytes") * share)
+    kind = part["kind"][0].rpartition(".")[2].lower()
+    if kind_of(f".{kind}") != "video":
+        return float(part["used_bytes"].sum()) * _RATIOS.get(kind, _OTHER_RATIO)
+    present = part.filter(pl.col("size_bytes") > 0)
+    probed = _probe(files, present)
+    if probed is None:
+        return float(part["used_bytes"].sum()) * _VIDEO_RATIO
+    frame_bytes, ratio = probed
+    frames = pl.max_horizontal("rows", "n_frames")
+    stored = pl.when(frames > 0).then(frames * frame_bytes).otherwise(pl.col("used_bytes") * ratio)
+    return float(present.select(stored.sum()).item())
+
+
+def _probe(files: Files, part: pl.DataFrame) -> tuple[float, float] | None:
+    """Stored bytes for each frame and for each source byte, from one local video."""
+    paths = part.filter(pl.col("archive").is_null())["path"]
+    for path in [] if files.remote else spread(paths.to_list(), 3):
+        try:
+            with video.open(files, path) as movie:
+                total = len(movie.times_s())
+                count = min(total, _PROBED_FRAMES)
+                first = (total - count) // 2
+                blocks = movie.read("", first, first + count)
+                frame_bytes = (
+                    sum(len(zstandard.compress(block.data, 1)) for block in blocks) / count
+                )
+        except SourceError:
+            continue  # The conversion reports it, unless the stream is optional.
+        return frame_bytes, frame_bytes * total / _size(files, path)
+    return None

@@ -1,0 +1,73 @@
+"""A new lake that holds some clips of another."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
+from cliplake.catalog.ingest.indexing import count_unfetched
+from cliplake.catalog.tables.catalog import IS_CLIP, PLACEMENTS, Catalog, commit, writing_to
+from cliplake.catalog.tables.clips import write_clips
+from cliplake.catalog.tables.frames import Keys
+from cliplake.catalog.tables.locate import stored_arrays
+from cliplake.catalog.tasks import progress_bar
+from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.stores.store import Store
+from cliplake.storage.write.writer import ArrayWriter
+
+_BLOCK_BYTES = 32 << 20
+
+
+def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: Store) -> Catalog:
+    """Copy these clips' arrays of these streams, and their fetched banks. The rest is unfetched."""
+    clips = catalog.read("clips").take(keys)
+    new_key = pl.col("key").replace_strict(keys, np.arange(len(keys)), default=None).cast(pl.Int32)
+    is_kept = pl.col("key").is_in(pl.Series(keys, dtype=pl.Int32).implode())
+    links = catalog.scan("futures").filter(is_kept).collect() if catalog.files("futures") else None
+    is_kept_bank = False if links is None else pl.col("key").is_in(links["bank_key"].implode())
+
+    def rows_of(table: str) -> pl.LazyFrame:
+        rows = catalog.scan(table).filter((IS_CLIP & is_kept) | (~IS_CLIP & is_kept_bank))
+        return rows.with_columns(key=pl.when(IS_CLIP).then(new_key).otherwise("key"))
+
+    placements = rows_of("placements").filter(~IS_CLIP | pl.col("origin").is_in(list(origins)))
+    with writing_to(store):
+        converted = _copy_arrays(catalog, placements.sort("key").collect(), store)
+        subset = Catalog(store, catalog.snapshot).changed(
+            number=0, tables={}, oldest_kept=1, given_up=()
+        )
+        subset = unplaced(subset, converted.placements)
+        subset = write_clips(subset, clips).replaced("sources", rows_of("sources"))
+        if links is not None:
+            subset = subset.replaced("futures", links.lazy().with_columns(key=new_key))
+            subset = subset.replaced("banks", catalog.scan("banks"))
+        is_listed = pl.col("sample_id").is_in(pl.Series(clips["sample_id"]).implode())
+        for table in ("objects", "events"):
+            if getattr(catalog.snapshot.recipe.clips, table) is not None:
+                subset = subset.replaced(table, catalog.scan(table).filter(is_listed))
+        subset = place(count_unfetched(subset), converted, keep_timing=True)
+        return commit(store, lambda _: subset)
+
+
+def _copy_arrays(catalog: Catalog, placements: pl.DataFrame, store: Store) -> Converted:
+    arrays = stored_arrays(catalog, placements["array"].drop_nulls())
+    reader, numbers = Reader(catalog.store, arrays), {a.path: n for n, a in enumerate(arrays)}
+
+    def blocks(number: int, start: int, stop: int) -> Iterator[NDArray[Any]]:
+        count = max(1, _BLOCK_BYTES // max(arrays[number].row_bytes, 1))
+        for first in range(start, max(stop, start + 1), count):
+            rows = np.arange(first, min(first + count, stop))
+            yield reader.read(np.array([number]), rows[None])[0]
+
+    rows = placements.to_dicts()
+    with ArrayWriter(store) as writer, progress_bar(len(rows), "copying", "array") as bar:
+        for row in rows:
+            if row["array"] is not None:
+                old = blocks(numbers[row["array"]], row["start"], row["stop"])
+                new = writer.append(row["stream"], old)
+                row.update(array=new.path, start=new.start, stop=new.stop)
+            bar.update()
+        return Converted(pl.DataFrame(rows, schema=PLACEMENTS), writer.close())

@@ -1,0 +1,97 @@
+"""Arrays by file kind. Each kind is a module with `open(files, path)`, imported on first use."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.catalog.sources.arrays.container import Container, Header
+from cliplake.catalog.sources.files import Files, explained
+from cliplake.errors import SourceError
+
+__all__ = ["Container", "Header", "kind_of", "open_container", "read_array", "read_headers"]
+
+SUFFIXES = {
+    "npy": (".npy",),
+    "npz": (".npz",),
+    "json": (".json",),
+    "zarr": (".zarr", ".zarr.zip"),
+    "images": (".png", ".jpg", ".jpeg", ".tif", ".tiff"),
+    "hdf5": (".h5", ".hdf5", ".hdf"),
+    "video": (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"),
+    "parquet": (".parquet",),
+}
+PICKLES = (".pkl", ".pickle", ".pyd", ".pt", ".pth", ".ckpt", ".joblib")
+_ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
+
+
+def kind_of(path: str) -> str | None:
+    """The key of `SUFFIXES` that a path's name gives."""
+    name = path.lower().rstrip("/")
+    return next((kind for kind, suffixes in SUFFIXES.items() if name.endswith(suffixes)), None)
+
+
+@contextmanager
+def open_container(files: Files, path: str) -> Iterator[Container]:
+    """The arrays of a file, a Zarr folder ("." is the root), or the images that `*` matches."""
+    module = import_module(f"{__name__}.{_kind(files, path)}")
+    with ExitStack() as stack:
+        with explained(files, path):
+            container = stack.enter_context(module.open(files, path))
+        yield _Explained(container, files, path)
+
+
+def read_headers(files: Files, path: str) -> Mapping[str, Header]:
+    with open_container(files, path) as container:
+        return container.headers()
+
+
+def read_array(
+    container: Container, key: str = "", start: int | None = None, stop: int | None = None
+) -> NDArray[Any]:
+    """A small array, in one piece."""
+    blocks = list(container.read(key, start, stop))
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def _kind(files: Files, path: str) -> str:
+    if kind := kind_of(path) or ("images" if "*" in path else None):
+        return kind
+    if files.stat(path) is None:
+        if any(files.stat(f"{path or '.'}/{name}") for name in _ZARR_METADATA):
+            return "zarr"
+        if inside := files.glob(f"{path or '.'}/*"):
+            raise SourceError(
+                f"{files.describe(path)}: a folder, but not of Zarr; name a file in it, such as "
+                f"{inside[0]}, or a sequence of images with `*`"
+            )
+        raise files.absent(path)
+    if path.lower().endswith(".zip"):
+        return "zarr"
+    if path.lower().endswith(PICKLES):
+        raise SourceError(
+            f"{files.describe(path)}: a pickle, which is never loaded because it could run code; "
+            "save its arrays as NPZ"
+        )
+    known = " ".join(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
+    raise SourceError(f"{files.describe(path)}: not a known kind of array file; use one of {known}")
+
+
+class _Explained:
+    """A container whose every error names the file and the likely cause."""
+
+    def __init__(self, container: Container, files: Files, path: str) -> None:
+        self._container, self._files, self._path = container, files, path
+
+    def headers(self, group: str = "") -> Mapping[str, Header]:
+        with explained(self._files, self._path):
+            return self._container.headers(group)
+
+    def read(
+        self, key: str, start: int | None = None, stop: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        with explained(self._files, self._path):
+            yield from self._container.read(key, start, stop)

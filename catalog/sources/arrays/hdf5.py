@@ -1,0 +1,202 @@
+"""HDF5 files, read by h5py."""
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.catalog.sources.arrays.container import Header, blocks_of, check_size, row_range
+from cliplake.catalog.sources.arrays.encoded import decode_images, image_header
+from cliplake.catalog.sources.arrays.hdf5_chunks import filters_of, read_rows
+from cliplake.catalog.sources.files import Files, explained
+from cliplake.errors import MissingExtraError, SourceError, import_extra
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_MAX_LINKS, _MAX_DEPTH = 16, 32
+_BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}
+
+
+class Hdf5:
+    """Keys are dataset paths. Text reads as str, and rows that are JPEG or PNG files as pixels."""
+
+    def __init__(self, files: Files, path: str, stack: ExitStack) -> None:
+        self._h5py = import_extra("h5py", extra="hdf5")
+        self._files, self._stack, self._where = files, stack, files.describe(path)
+        self._roots: dict[str, Any] = {}
+        self._path = path
+        self._root(path)
+        self._group: str | None = None
+        self._datasets: dict[str, tuple[Any, Header]] = {}  # those of `_group`
+
+    def children(self, group: str = "") -> list[str]:
+        """The names in a group; none where there is no such group."""
+        with self._explained(group):
+            node = self._find(group)
+            return list(node) if isinstance(node, self._h5py.Group) else []
+
+    def attributes(self, key: str = "", *, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+        """The attributes of a group or dataset, as plain Python values."""
+        with self._explained(key):
+            stored = self._find(key).attrs
+            values = {name: np.asarray(stored[name]) for name in stored if name not in skip}
+        return {
+            name: (_text(value) if value.dtype.kind == "S" else value).tolist()
+            for name, value in values.items()
+            if value.dtype.kind in "biufSU"
+        }
+
+    def headers(self, group: str = "") -> Mapping[str, Header]:
+        group = group.strip("/")
+        if group != self._group:
+            with self._explained(group):
+                found = self._locate(group)
+                datasets = dict(self._walk(*found, group, ())) if found else {}
+            self._group, self._datasets = group, datasets
+        skip = len(group) + bool(group)
+        return {key[skip:]: header for key, (_, header) in self._datasets.items()}
+
+    def read(
+        self, key: str, start: int | None = None, stop: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        where = f"{self._where}: {key}"
+        with self._explained(key):
+            dataset, header = self._datasets.get(key) or self._dataset(key)
+            rows = row_range(check_size(header, where), start, stop, where)
+            for run in blocks_of(rows, header):
+                part = slice(run.start, run.stop) if header.shape else ()
+                if len(header.shape) > len(dataset.shape):
+                    yield decode_images([row.tobytes() for row in dataset[part]], header, where)
+                elif header.dtype.kind == "U":
+                    yield np.asarray(_text(dataset[part]), header.dtype)
+                else:
+                    yield read_rows(dataset, run) if header.shape else np.asarray(dataset[()])
+
+    def _dataset(self, key: str) -> tuple[Any, Header]:
+        node = self._find(key)
+        header = self._header(node, key) if isinstance(node, self._h5py.Dataset) else None
+        if header is None:
+            raise SourceError(f"{self._where}: has no array {key!r}; check the recipe's key")
+        return node, header
+
+    def _header(self, dataset: Any, key: str) -> Header | None:
+        """None for what is not a plain array: compounds, references and ragged rows."""
+        creation = dataset.id.get_create_plist()
+        if creation.get_external_count() or creation.get_layout() == self._h5py.h5d.VIRTUAL:
+            raise SourceError(
+                f"{self._where}: {key} keeps its values in other files (external or virtual "
+                "storage), which are not followed; copy it into one file with "
+                "`h5repack -l CONTI`"
+            )
+        if set(filters_of(dataset)) - _BUILT_IN_FILTERS:
+            with suppress(MissingExtraError):  # Without it, reading names the missing filter.
+                import_extra("hdf5plugin", extra="hdf5")
+        dtype, shape = dataset.dtype, dataset.shape
+        if shape is None:
+            return None
+        where = f"{self._where}: {key}"
+        check_size(Header(dtype, shape), where)
+        if self._h5py.check_string_dtype(dtype):
+            return Header(_text(dataset[()]).dtype, shape)  # The longest text sets the width.
+        is_ragged_bytes = len(shape) == 1 and self._h5py.check_vlen_dtype(dtype) == np.uint8
+        if (is_ragged_bytes or (len(shape) == 2 and dtype == np.uint8)) and all(shape):
+            encoded = image_header(dataset[0].tobytes(), shape[0], where)
+            if encoded:
+                return encoded
+        return Header(np.dtype(dtype.str), shape) if dtype.kind in "biufc" else None
+
+    def _walk(
+        self, path: str, node: Any, key: str, above: tuple[Any, ...]
+    ) -> Iterator[tuple[str, tuple[Any, Header]]]:
+        if isinstance(node, self._h5py.Dataset):
+            if header := self._header(node, key):
+                yield key, (node, header)
+        elif isinstance(node, self._h5py.Group) and node not in above:
+            if len(above) > _MAX_DEPTH:
+                raise SourceError(f"{self._where}: {key} nests too deeply; flatten its groups")
+            for name in node:
+                if found := self._follow(path, node, name, 0):
+                    yield from self._walk(*found, posixpath.join(key, name), (*above, node))
+
+    def _find(self, key: str) -> Any:
+        found = self._locate(key)
+        return found[1] if found else None
+
+    def _locate(self, key: str) -> tuple[str, Any] | None:
+        return self._follow(self._path, self._root(self._path), key, 0)
+
+    def _follow(self, path: str, node: Any, key: str, links: int) -> tuple[str, Any] | None:
+        """The file and object at `key`. HDF5 itself would follow a link to any file at all."""
+        if links > _MAX_LINKS:
+            raise SourceError(f"{self._where}: the links at {key} form a loop; remove one")
+        node = self._root(path) if key.startswith("/") else node
+        for name in (part for part in key.split("/") if part not in ("", ".")):
+            if not isinstance(node, self._h5py.Group) or not node.id.links.exists(name.encode()):
+                return None
+            kind = node.id.links.get_info(name.encode()).type
+            if kind == self._h5py.h5l.TYPE_HARD:
+                node = node[name]
+                continue
+            link = node.get(name, getlink=True)
+            if kind == self._h5py.h5l.TYPE_EXTERNAL:
+                target = posixpath.normpath(posixpath.join(posixpath.dirname(path), link.filename))
+                if target.startswith(("/", "../")) or not self._files.stat(target):
+                    raise SourceError(
+                        f"{self._where}: {name} links to {link.filename}, which is not a file "
+                        "inside the source; ingest the folder that holds both files, "
+                        "with a relative link"
+                    )
+                path, node = target, self._root(target)
+            found = self._follow(path, node, link.path, links + 1)
+            if found is None:
+                return None
+            path, node = found
+        return path, node
+
+    def _root(self, path: str) -> Any:
+        if path not in self._roots:
+            file = self._stack.enter_context(self._files.open(path))
+            try:
+                opened = self._h5py.File(file, "r", rdcc_nbytes=32 << 20)
+            except OSError as error:
+                raise SourceError(
+                    f"{self._files.describe(path)}: does not open as HDF5; {_cause(file, error)}"
+                ) from error
+            self._roots[path] = self._stack.enter_context(opened)
+        return self._roots[path]
+
+    @contextmanager
+    def _explained(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, KeyError, RuntimeError) as error:
+            raise SourceError(
+                f"{self._where}: {key or '/'} does not read ({error}); its writer probably never "
+                "closed the file, or it is damaged, so fetch or record it again"
+            ) from error
+
+
+def _text(values: Any) -> NDArray[np.str_]:
+    return np.strings.decode(np.asarray(values, np.bytes_), "utf-8", "backslashreplace")
+
+
+def _cause(file: Any, error: OSError) -> str:
+    file.seek(0)
+    if file.read(len(_SIGNATURE)) != _SIGNATURE:
+        return "it does not start as an HDF5 file does, so check what wrote or downloaded it"
+    if "truncated" in str(error):
+        return "it is shorter than its header says, so it was probably cut off; fetch it again"
+    return (
+        "its writer is still running, or stopped without closing it; "
+        f"`h5clear -s` may recover it, or else record it again ({error})"
+    )
+
+
+@contextmanager
+def open(files: Files, path: str) -> Iterator[Hdf5]:
+    with ExitStack() as stack:
+        with explained(files, path):
+            container = Hdf5(files, path, stack)
+        yield container

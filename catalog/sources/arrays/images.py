@@ -1,0 +1,163 @@
+"""PNG, JPEG and TIFF images, single or in a numbered sequence, with their stored values."""
+
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ImageMode, JpegImagePlugin, PngImagePlugin
+
+from cliplake.catalog.sources.arrays.container import (
+    Container,
+    Header,
+    below,
+    blocks_of,
+    check_size,
+    look_up,
+    row_range,
+    rows_in_memory,
+)
+from cliplake.catalog.sources.files import Files, explained, limits, natural_key
+from cliplake.catalog.sources.files.paths import normal_form, pattern_regex
+from cliplake.errors import SourceError, import_extra
+
+Parsed = tuple[Header, Callable[[], NDArray[Any]]]
+_DEEP_PNG_CHANNELS = {b"\x10\2": 3, b"\x10\4": 2, b"\x10\6": 4}  # by bit depth and colour type
+
+
+def parse_image(content: bytes) -> Parsed:
+    """The header, and a function that decodes the image. Content decides, not the suffix."""
+    if content.startswith((b"II", b"MM")):
+        series = import_extra("tifffile", extra="images").TiffFile(io.BytesIO(content)).series[0]
+        return Header(np.dtype(series.dtype), series.shape), lambda: _decode_tiff(series, content)
+    is_png = content.startswith(b"\x89PNG")
+    decoder = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
+    image = decoder(io.BytesIO(content))
+    if getattr(image, "n_frames", 1) > 1:
+        raise ValueError("an animation, of which only one frame would be read")
+    # Pillow keeps only the high byte of 16-bit colour.
+    channels = _DEEP_PNG_CHANNELS.get(content[24:26]) if is_png else None
+
+    def decode() -> NDArray[Any]:
+        if channels:
+            decoded = import_extra("imagecodecs", extra="images").png_decode(content)
+            return np.ascontiguousarray(decoded[..., :channels])
+        decoder(io.BytesIO(content)).verify()  # decoding alone skips PNG's checksums
+        return np.asarray(image.convert("L")) > 0 if image.mode == "1" else np.asarray(image)
+
+    if channels:
+        return Header(np.dtype(np.uint16), (image.height, image.width, channels)), decode
+    mode = ImageMode.getmode(image.mode)
+    bands = (len(mode.bands),) if len(mode.bands) > 1 else ()
+    return Header(np.dtype(mode.typestr), (image.height, image.width, *bands)), decode
+
+
+def _decode_tiff(series: Any, content: bytes) -> NDArray[Any]:
+    # tifffile fills in zeros for what is absent.
+    for page in series.pages:
+        parts = zip(page.dataoffsets, page.databytecounts, strict=True)
+        if not all(count and 0 < offset <= len(content) - count for offset, count in parts):
+            raise ValueError("some of its pixels are absent")
+    return np.asarray(series.asarray(maxworkers=1))
+
+
+def _load(files: Files, path: str) -> Parsed:
+    header, decode = parse_image(files.read(path))
+    size_bytes = math.prod(header.shape) * header.dtype.itemsize
+    remedy = f"if the shape {header.shape} is right, cut it into tiles"
+    limits.check_limit(
+        files.describe(path), "image bytes", size_bytes, limits.MAX_ROW_BYTES, remedy
+    )
+    return header, decode
+
+
+class _Image:
+    def __init__(self, files: Files, path: str) -> None:
+        self._where = files.describe(path)
+        self._header, self._decode = _load(files, path)
+
+    def headers(self, group: str = "") -> Mapping[str, Header]:
+        return below({"": self._header}, group)
+
+    def read(
+        self, key: str, start: int | None = None, stop: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        look_up(self.headers(), key, self._where)
+        return rows_in_memory(self._decode(), start, stop, self._where)
+
+
+class _Sequence:
+    def __init__(self, files: Files, pattern: str) -> None:
+        self._files, self._where = files, files.describe(pattern)
+        self._paths = _frames(files, pattern)
+        if not self._paths:
+            raise files.absent(pattern)
+        _check_numbering(self._paths, self._where)
+        with explained(files, self._paths[0]):
+            self._frame, _ = _load(files, self._paths[0])
+
+    def headers(self, group: str = "") -> Mapping[str, Header]:
+        return below({"": Header(self._frame.dtype, (len(self._paths), *self._frame.shape))}, group)
+
+    def read(
+        self, key: str, start: int | None = None, stop: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        header = check_size(look_up(self.headers(), key, self._where), self._where)
+        for run in blocks_of(row_range(header, start, stop, self._where), header):
+            block = np.empty((len(run), *self._frame.shape), header.dtype)
+            for frame, path in zip(block, self._paths[run.start : run.stop], strict=True):
+                frame[...] = self._decode(path)
+            yield block
+
+    def _decode(self, path: str) -> NDArray[Any]:
+        with explained(self._files, path):
+            header, decode = _load(self._files, path)
+            if header != self._frame:
+                raise SourceError(
+                    f"{self._files.describe(path)}: {header.dtype} {header.shape}, but "
+                    f"{self._paths[0]} is {self._frame.dtype} {self._frame.shape}; "
+                    "save every frame of a sequence at one size and depth"
+                )
+            return decode()
+
+
+def _frames(files: Files, pattern: str) -> list[str]:
+    """Among several sequences, the one in which the last `*` is a number alone."""
+    paths = files.glob(pattern)
+    if len({tuple(natural_key(path)[0][::2]) for path in paths}) < 2:
+        return paths
+    matches = map(pattern_regex(normal_form(pattern) or "").fullmatch, paths)
+    return [match[0] for match in matches if match and match.groups()[-1].isdecimal()] or paths
+
+
+def _check_numbering(paths: Sequence[str], where: str) -> None:
+    """A lost frame would shift every later one, so some number in the names must count by one."""
+    keys = [natural_key(path.lower().rpartition(".")[0])[0] for path in paths]
+    numbers = [key[1::2] for key in keys]
+    if len(paths) == 1 or not any(numbers):
+        return
+    for path, key in zip(paths, keys, strict=True):
+        if key[::2] != keys[0][::2]:
+            raise SourceError(
+                f"{where}: matches both {paths[0]} and {path}, which are not of one sequence; "
+                "narrow the pattern"
+            )
+    breaks = [
+        [row for row, (a, b) in enumerate(pairwise(counter)) if int(b) - int(a) != 1]
+        for counter in zip(*numbers, strict=True)
+    ]
+    if fewest := min(breaks, key=len):
+        before, after = paths[fewest[0] : fewest[0] + 2]
+        raise SourceError(
+            f"{where}: a gap in the numbers, as {after} follows {before}; "
+            "restore the missing frames, or number the files consecutively"
+        )
+
+
+@contextmanager
+def open(files: Files, path: str) -> Iterator[Container]:
+    yield _Sequence(files, path) if "*" in path else _Image(files, path)

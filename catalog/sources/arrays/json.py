@@ -1,0 +1,119 @@
+"""JSON as arrays: objects nest by "/", and lists of objects are transposed."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.catalog.sources.arrays.container import (
+    Container,
+    Header,
+    below,
+    look_up,
+    rows_in_memory,
+)
+from cliplake.catalog.sources.files import Files, limits
+from cliplake.catalog.sources.files.paths import join
+from cliplake.errors import SourceError
+
+Arrays = dict[str, NDArray[Any]]
+_MAX_AXES = 32
+
+
+def check_length(size_bytes: int, where: str) -> None:
+    remedy = "save the arrays as NPZ"
+    limits.check_limit(where, "bytes of JSON", size_bytes, limits.MAX_JSON_BYTES, remedy)
+
+
+def embedded_arrays(text: str | bytes, key: str, where: str) -> Arrays:
+    """The arrays of a text value that holds a JSON object or list; other text has none."""
+    if text.lstrip()[:1] not in ("{", "[", b"{", b"["):
+        return {}
+    try:
+        return _arrays(text, key, where)
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        return {}
+
+
+def _arrays(text: str | bytes, key: str, where: str) -> Arrays:
+    try:
+        return dict(_columns([json.loads(text)], (), key, 0, where))
+    except RecursionError:
+        raise SourceError(
+            f"{where}: JSON nested past the limit of {limits.MAX_JSON_DEPTH} levels "
+            "(docs/limits.md); flatten it"
+        ) from None
+
+
+def _columns(
+    values: list[Any], shape: tuple[int, ...], key: str, depth: int, where: str
+) -> Iterator[tuple[str, NDArray[Any]]]:
+    """`values` are the cells of a grid of `shape`, flattened."""
+    kinds = set(map(type, values))
+    if depth >= limits.MAX_JSON_DEPTH and kinds & {list, dict}:
+        raise RecursionError
+    if kinds == {dict}:
+        for name in values[0]:
+            if all(name in value for value in values):
+                cells = [value[name] for value in values]
+                yield from _columns(cells, shape, join(key, name), depth + 1, where)
+    elif kinds == {list}:
+        if len(set(map(len, values))) == 1:
+            cells = list(chain.from_iterable(values))
+            yield from _columns(cells, (*shape, len(values[0])), key, depth + 1, where)
+    elif len(shape) <= _MAX_AXES and (array := _exact(values, kinds, where)) is not None:
+        yield key, array.reshape(shape)
+
+
+def _exact(values: list[Any], kinds: set[type], where: str) -> NDArray[Any] | None:
+    """The values as one array, where a dtype holds them all unchanged."""
+    if kinds == {bool}:
+        return np.array(values, bool)
+    if kinds == {str}:
+        size_bytes = 4 * len(values) * max(map(len, values))
+        remedy = "shorten the longest text"
+        limits.check_limit(where, "bytes of padded text", size_bytes, limits.MAX_ROW_BYTES, remedy)
+        return np.array(values, str)
+    if kinds == {int}:
+        low, high = min(values), max(values)
+        if low >= -(2**63) and high < 2**63:
+            return np.array(values, np.int64)
+        return np.array(values, np.uint64) if low >= 0 and high < 2**64 else None
+    # Strict JSON has no NaN, so its writers put null.
+    is_numbers = kinds <= {int, float, NoneType} and kinds != {NoneType}
+    if is_numbers and all(abs(v) <= 2**53 for v in values if type(v) is int):
+        return np.array(values, np.float64)
+    return None
+
+
+class _Json:
+    def __init__(self, arrays: Arrays, where: str) -> None:
+        self._arrays, self._where = arrays, where
+
+    def headers(self, group: str = "") -> Mapping[str, Header]:
+        return {key: Header(a.dtype, a.shape) for key, a in below(self._arrays, group).items()}
+
+    def read(
+        self, key: str, start: int | None = None, stop: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        array = look_up(self._arrays, key, self._where)
+        return rows_in_memory(array, start, stop, f"{self._where}, array {key!r}")
+
+
+@contextmanager
+def open(files: Files, path: str) -> Iterator[Container]:
+    where = files.describe(path)
+    with files.open(path) as file:
+        check_length(file.seek(0, 2), where)
+        file.seek(0)
+        text = file.read()
+    try:
+        arrays = _arrays(text, "", where)
+    except json.JSONDecodeError as error:
+        raise SourceError(f"{where}: not valid JSON ({error}); correct it there") from error
+    yield _Json(arrays, where)

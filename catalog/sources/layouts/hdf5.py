@@ -1,0 +1,245 @@
+"""HDF5 files of many episodes: robomimic and Isaac Lab, ManiSkill, Minari, stable-worldmodel."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from cliplake.catalog.recipe import Recipe, Stream
+from cliplake.catalog.sources.arrays import Header, hdf5, kind_of, read_array
+from cliplake.catalog.sources.files import Files, natural_key
+from cliplake.catalog.sources.files.paths import join
+from cliplake.catalog.sources.layouts.names import chosen_names, folder_of, split_of
+from cliplake.catalog.sources.layouts.sidecars import Row, as_number, as_object, finished
+from cliplake.catalog.sources.layouts.videos import every_array, video_keys
+from cliplake.catalog.sources.records import Records, from_rows, read_json
+from cliplake.catalog.sources.sampling import listed, spread
+from cliplake.errors import SourceError
+
+_PROBED_FILES, _PROBED_EPISODES = 32, 4
+_EPISODE_WORDS = r"(?i)(?:(?:ep|episode|demo|traj|trajectory|rollout|sim|seq|run|clip)[_-]?)?"
+_EPISODE_TABLE = ("ep_len", "ep_offset")
+_HIDDEN = ("h5_file", "h5_group", "first_row", "end_row")
+
+
+@dataclass
+class _File:
+    files: Files
+    path: str
+    h5: hdf5.Hdf5
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.files.describe(self.path)}: {text}")
+
+    def numbered(self, group: str, prefix: str) -> list[str]:
+        names = (name for name in self.h5.children(group) if re.fullmatch(rf"{prefix}\d+", name))
+        return sorted(names, key=natural_key)
+
+    def whole(self, key: str) -> NDArray[Any]:
+        return read_array(self.h5, key).ravel()
+
+    def sidecar(self, path: str) -> Row:
+        document = read_json(self.files, path) if self.files.stat(path) else None
+        if not isinstance(document, dict):
+            self.note(f"{path} is absent or holds no object, so clips have none of its fields.")
+            return {}
+        return document
+
+    def episode(self, group: str) -> Row:
+        """The fields of an episode that has a group to itself."""
+        frame_count = _frame_count(self.h5.headers(group))
+        if not frame_count:
+            self.note(f"{group} holds no steps, and is left out.")
+        name = group.rpartition("/")[2]
+        # robomimic's model_file is a whole MuJoCo scene, tens of kilobytes for each episode.
+        own = self.h5.attributes(group, skip=("model_file",))
+        return {**own, "episode": name, "h5_group": group, "n_frames": frame_count}
+
+
+def detect(files: Files) -> Recipe | None:
+    headers: list[Mapping[str, Header]] = []
+    flat: set[bool] = set()
+    for path in spread(_paths(files.names()), _PROBED_FILES):
+        with hdf5.open(files, path) as h5:
+            if found := _layout(_File(files, path, h5)):
+                reader, groups = found
+                flat.add(reader is _flat)
+                headers += [h5.headers(group) for group in spread(groups, _PROBED_EPISODES)]
+    if not headers:
+        return None
+    if len(flat) > 1:
+        raise SourceError(
+            f"{files.location}: some HDF5 files have a group for each episode and others are "
+            "flat; ingest each kind from a folder of its own"
+        )
+    videos = video_keys(headers)
+    if True in flat:
+        rows = Stream(path="h5_file", start="first_row", stop="end_row", timed=True, optional=True)
+        streams = {
+            key: replace(rows, key=key, access="student" if key in videos else "oracle")
+            for one in headers
+            for key in _step_keys(one)
+        }
+    else:
+        streams = every_array(Stream(path="h5_file", group="h5_group"), videos)
+    return Recipe(layout="hdf5", video=videos, streams=streams)
+
+
+def records(files: Files, recipe: Recipe) -> Records:
+    paths = _paths(chosen_names(files, recipe))
+    rows: list[Row] = []
+    notes: list[str] = []
+    for path in paths:
+        with hdf5.open(files, path) as h5:
+            file = _File(files, path, h5, notes)
+            if not (found := _layout(file)):
+                file.note("holds no episodes in a known layout, and is left out.")
+                continue
+            stem = path.rpartition(".")[0]
+            for row in (row for row in found[0](file, found[1]) if row["n_frames"]):
+                sample_id = f"{stem}/{row['episode']}" if len(paths) > 1 else row["episode"]
+                if split := split_of(stem):
+                    row["split"] = row.get("split") or split
+                rows.append({**row, "sample_id": sample_id, "file": path, "h5_file": path})
+    if not rows:
+        raise SourceError(f"{files.location}: no HDF5 file holds an episode; check the recording")
+    origins = [files.describe(row["file"]) for row in rows]
+    return finished(from_rows(rows, origins), hidden=_HIDDEN, notes=notes)
+
+
+def _paths(names: Iterable[str]) -> list[str]:
+    return [name for name in names if kind_of(name) == "hdf5"]
+
+
+def _layout(file: _File) -> tuple[Callable[[_File, list[str]], Iterator[Row]], list[str]] | None:
+    """The reader of the file's layout, and the groups that hold its episodes."""
+    if demos := file.numbered("data", "demo_"):
+        return _robomimic, [f"data/{name}" for name in demos]
+    if trajectories := file.numbered("", "traj_"):
+        return _maniskill, trajectories
+    if set(_EPISODE_TABLE) <= set(file.h5.children()):
+        return _flat, [""]
+    for parent in ("", "data", "episodes"):
+        if names := file.numbered(parent, _EPISODE_WORDS):
+            groups = [join(parent, name) for name in names]
+            headers = file.h5.headers(groups[0])
+            # Bare numbers may count time steps, whose groups hold single pictures.
+            is_episode = video_keys([headers]) if names[0].isdigit() else headers.keys() - {""}
+            return (_plain, groups) if is_episode else None
+    return None
+
+
+def _frame_count(headers: Mapping[str, Header]) -> int:
+    """The rows of the observations, which are one more than the actions' in some layouts."""
+    lengths = {key: header.shape[0] for key, header in headers.items() if header.shape}
+    if not lengths:
+        return 0
+    steps = lengths.get("actions", Counter(lengths.values()).most_common(1)[0][0])
+    observed = (rows for key, rows in lengths.items() if key.startswith(("obs", "env_states")))
+    return steps + (steps > 0 and steps + 1 in observed)
+
+
+def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
+    environment: Any = None
+    with suppress(ValueError):
+        environment = json.loads(str(file.h5.attributes("data").get("env_args")))
+    settings = as_object(as_object(environment).get("env_kwargs"))
+    shared: Row = {
+        "env_name": as_object(environment).get("env_name"),
+        "fps": as_number(settings.get("control_freq"), float),
+    }
+    masks: dict[str, list[str]] = defaultdict(list)
+    for mask in file.h5.children("mask"):
+        for name in dict.fromkeys(file.whole(f"mask/{mask}").tolist()):
+            masks[str(name)].append(mask)
+    if absent := sorted(masks.keys() - set(file.h5.children("data")), key=natural_key):
+        file.note(f"masks name {listed(absent)}, which the file does not hold.")
+    miscounted, in_two_splits = [], []
+    for group in groups:
+        row = {key: value for key, value in shared.items() if value} | file.episode(group)
+        if row.get("num_samples", row["n_frames"]) != row["n_frames"]:
+            miscounted.append(row["episode"])
+        if masks:
+            row["cohorts"] = masks[row["episode"]]
+            splits = [mask for mask in row["cohorts"] if split_of(mask)]
+            row["split"] = splits[0] if len(splits) == 1 else None
+            in_two_splits += [row["episode"]] * (len(splits) > 1)
+        yield row
+    if miscounted:
+        file.note(f"num_samples differs from the rows of {listed(miscounted)}; the rows count.")
+    if in_two_splits:
+        file.note(f"the masks put {listed(in_two_splits)} in two splits, so split is NULL there.")
+
+
+def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
+    document = file.sidecar(file.path.rpartition(".")[0] + ".json")
+    episodes = document.get("episodes")
+    entries = filter(None, map(as_object, episodes if isinstance(episodes, list) else ()))
+    described = {f"traj_{as_number(one.get('episode_id'), int)}": one for one in entries}
+    if absent := sorted(described.keys() - set(groups), key=natural_key):
+        file.note(f"its JSON describes {listed(absent)}, which the file does not hold.")
+    if document and (unknown := [group for group in groups if group not in described]):
+        file.note(f"its JSON does not describe {listed(unknown)}.")
+    shared: Row = {key: document[key] for key in ("source_type", "source_desc") if key in document}
+    if env_id := as_object(document.get("env_info")).get("env_id"):
+        shared["env_id"] = env_id
+    for group in groups:
+        yield shared | described.get(group, {}) | file.episode(group)
+
+
+def _plain(file: _File, groups: list[str]) -> Iterator[Row]:
+    """Numbered groups, as Minari and many simulators write them."""
+    shared: Row = {}
+    if file.path.endswith("main_data.hdf5"):
+        document = file.sidecar(f"{folder_of(file.path)}/metadata.json".removeprefix("/"))
+        shared = {key: document[key] for key in ("dataset_id", "algorithm_name") if key in document}
+        if (total := document.get("total_episodes", len(groups))) != len(groups):
+            file.note(f"metadata.json counts {total} episodes, and the file holds {len(groups)}.")
+    for group in groups:
+        yield shared | file.episode(group)
+
+
+def _step_keys(headers: Mapping[str, Header]) -> list[str]:
+    """The arrays of a flat file that have a row for each step."""
+    lengths = {key: one.shape[0] for key, one in headers.items() if one.shape}
+    episode_count = lengths.get("ep_len", 0)
+    steps = {key: rows for key, rows in lengths.items() if key not in _EPISODE_TABLE}
+    longest = max(steps.values(), default=0)
+    return [key for key, rows in steps.items() if rows > episode_count or rows == longest]
+
+
+def _flat(file: _File, groups: list[str]) -> Iterator[Row]:
+    lengths, offsets = (file.whole(key) for key in _EPISODE_TABLE)
+    where = file.files.describe(file.path)
+    is_whole = lengths.dtype.kind in "iu" and offsets.dtype.kind in "iu"
+    if not is_whole or len(lengths) != len(offsets) or (lengths < 0).any() or (offsets < 0).any():
+        raise SourceError(
+            f"{where}: ep_len and ep_offset must each hold one count for each episode; "
+            "write the file again"
+        )
+    headers = file.h5.headers()
+    step_keys = _step_keys(headers)
+    end = int((offsets + lengths).max(initial=0))
+    for key in step_keys:
+        if headers[key].shape[0] < end:
+            raise SourceError(
+                f"{where}: {key} has {headers[key].shape[0]} rows, but the episodes end at {end}; "
+                "the recording probably stopped early, so write the file again"
+            )
+    others = [key for key in headers if key not in (*step_keys, *_EPISODE_TABLE)]
+    columns = {
+        key: file.whole(key).tolist() for key in others if headers[key].shape == lengths.shape
+    }
+    if unused := [key for key in others if key not in columns]:
+        file.note(f"{listed(unused)}: neither a row a step nor a value an episode, so left out.")
+    for index, (first, length) in enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True)):
+        own = {key: values[index] for key, values in columns.items()}
+        rows = {"first_row": first, "end_row": first + length, "n_frames": length}
+        yield {**own, "episode": f"episode_{index}", **rows}

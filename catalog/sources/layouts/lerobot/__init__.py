@@ -1,0 +1,209 @@
+"""LeRobot v2.0, v2.1 and v3.0. Where metadata and files disagree, the files win, with a note."""
+
+import re
+
+from cliplake.catalog.recipe import Recipe, Stream
+from cliplake.catalog.sources.arrays import Header, parquet, read_array
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, ROWS, Dataset, Episode, Place
+from cliplake.catalog.sources.layouts.lerobot.rows import place_rows
+from cliplake.catalog.sources.layouts.lerobot.videos import place_videos
+from cliplake.catalog.sources.layouts.sidecars import Row, as_number, as_object, finished
+from cliplake.catalog.sources.layouts.videos import is_colour, is_video, main_first
+from cliplake.catalog.sources.records import Records, from_rows, read_records
+from cliplake.catalog.sources.sampling import listed
+from cliplake.catalog.sqltext import quote
+from cliplake.errors import SourceError
+
+_SEEN_BY_POLICIES = ("observation.state", "action")
+_BOOKKEEPING = ("stats/", "data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index")
+
+
+def detect(files: Files) -> Recipe | None:
+    if not Dataset.is_at(files, INFO):
+        nested = (name for name in files.names() if name.endswith(f"/{INFO}"))
+        if inner := [name[: -len(INFO)] for name in nested if Dataset.is_at(files, name)]:
+            raise SourceError(
+                f"{files.location}: holds LeRobot datasets further down ({listed(inner)}); "
+                "point at one of them"
+            )
+        return None
+    dataset = Dataset(files)
+    headers = _first_headers(dataset)
+    pictures = [key for key in headers if dataset.feature(key).get("dtype") == "image"]
+    pictures += [key for key, one in headers.items() if is_video(key, one)]
+    # A camera that has files leads, and alone: `rgb` must not change camera from clip to clip.
+    cameras = [key for key in dataset.cameras if dataset.video_files[key]] or dataset.cameras
+    streams = {key: _stream(dataset, key, None) for key in dataset.cameras}
+    for key, header in headers.items():
+        streams[key] = _stream(dataset, key, header, is_picture=key in pictures)
+    return Recipe(
+        layout="lerobot",
+        fps=dataset.fps,
+        video=main_first(filter(is_colour, [*cameras, *pictures]))[:1],
+        timestamps="timestamp",
+        streams=streams,
+    )
+
+
+def records(files: Files, recipe: Recipe) -> Records:
+    dataset = Dataset(files)
+    episodes = _episodes(dataset)
+    place_rows(dataset, episodes)
+    if not episodes:
+        raise SourceError(f"{files.location}: this LeRobot dataset has no episodes; record some")
+    ordered = [episodes[index] for index in sorted(episodes)]
+    for camera in dataset.cameras:
+        place_videos(dataset, camera, ordered)
+    _check_features(dataset)
+    _check_totals(dataset, ordered)
+    splits = _splits(dataset, ordered)
+    tasks = _tasks(dataset)
+    rows = [_row(dataset, episode, splits, tasks) for episode in ordered]
+    origins = [files.describe(episode.places[ROWS].path) for episode in ordered]
+    hidden = (f"{part}:{field}" for part in (ROWS, *dataset.cameras) for field in Place._fields)
+    return finished(from_rows(rows, origins), hidden=hidden, notes=dataset.notes)
+
+
+def _first_headers(dataset: Dataset) -> dict[str, Header]:
+    if not dataset.data_files:
+        raise SourceError(
+            f"{dataset.files.location}: has LeRobot's meta folder but no Parquet files of frames; "
+            "download its data folder too"
+        )
+    with parquet.open(dataset.files, dataset.data_files[0]) as table:
+        return {key: one for key, one in table.headers().items() if key not in dataset.cameras}
+
+
+def _stream(
+    dataset: Dataset, key: str, header: Header | None, *, is_picture: bool = False
+) -> Stream:
+    part = ROWS if header else key
+    is_seen = key in _SEEN_BY_POLICIES or ((is_picture or not header) and is_colour(key))
+    return Stream(
+        path=quote(f"{part}:path"),
+        key=key if header else None,
+        start=quote(f"{part}:start") if dataset.shares_files else None,
+        stop=quote(f"{part}:stop") if dataset.shares_files else None,
+        timed=True,
+        columns=_component_names(dataset.feature(key), header),
+        access="student" if is_seen else "oracle",
+        optional=True,
+    )
+
+
+def _component_names(feature: Row, header: Header | None) -> tuple[str, ...]:
+    names = feature.get("names")
+    if isinstance(names, dict) and len(names) == 1:  # {"motors": [...]}
+        (names,) = names.values()
+    if not header or not isinstance(names, list) or not all(isinstance(n, str) for n in names):
+        return ()
+    fits = header.shape[1:] == (len(names),) and len(set(names)) == len(names) > 1
+    return tuple(names) if fits else ()
+
+
+def _episodes(dataset: Dataset) -> dict[int, Episode]:
+    files = dataset.files
+    described: list[Row] = []
+    for path in files.glob("meta/episodes/**/*.parquet"):
+        described += parquet.read_rows(files, path, without=("stats/",))
+    if not described and files.stat("meta/episodes.jsonl"):
+        described = read_records(files, ["meta/episodes.jsonl"]).table.to_pylist()
+    episodes: dict[int, Episode] = {}
+    for fields in described:
+        index = as_number(fields.get("episode_index"), int)
+        if index is None or (index in episodes and episodes[index].fields != fields):
+            raise SourceError(
+                f"{files.describe('meta')}: episode_index {fields.get('episode_index')!r} is not "
+                "a whole number, or two different episodes have it; correct the list of episodes"
+            )
+        episodes[index] = Episode(index, fields, as_number(fields.get("length"), int))
+    return episodes
+
+
+def _check_features(dataset: Dataset) -> None:
+    headers = _first_headers(dataset)
+    with parquet.open(dataset.files, dataset.data_files[0]) as table:
+        if unread := [name for name in table.column_names if name not in headers]:
+            dataset.notes.append(
+                f"The columns {listed(unread)} have empty or unequal values, and are left out."
+            )
+        absent = [
+            key for key in dataset.features if key not in (*table.column_names, *dataset.cameras)
+        ]
+    if absent:
+        dataset.notes.append(f"{INFO} declares {listed(absent)}, which the Parquet files lack.")
+    for key, header in headers.items():
+        dataset.check_shape(key, header.shape[1:])
+
+
+def _check_totals(dataset: Dataset, episodes: list[Episode]) -> None:
+    found = {
+        "total_episodes": len(episodes),
+        "total_frames": sum(episode.length or 0 for episode in episodes),
+        "total_videos": sum(map(len, dataset.video_files.values())),
+    }
+    for name, count in found.items():
+        if as_number(dataset.info.get(name, count), int) != count:
+            dataset.notes.append(f"{INFO} says {name} is {dataset.info[name]}; there are {count}.")
+
+
+def _splits(dataset: Dataset, episodes: list[Episode]) -> dict[str, range]:
+    splits = {}
+    for name, text in as_object(dataset.info.get("splits")).items():
+        if not (bounds := re.fullmatch(r"\s*(\d*)\s*:\s*(\d*)\s*", str(text))):
+            dataset.notes.append(f"{INFO}: split {name} is {text!r}, which is not start:stop.")
+            continue
+        end = episodes[-1].index + 1
+        splits[name] = range(int(bounds[1] or 0), int(bounds[2] or end))
+        if splits[name].stop > end:
+            dataset.notes.append(f"{INFO}: split {name} is {text}, but the episodes end at {end}.")
+    holders = {one.index: sum(one.index in held for held in splits.values()) for one in episodes}
+    odd = [index for index, count in holders.items() if count != 1]
+    dataset.note("are in no split or in several, so their split is NULL", odd if splits else [])
+    return splits
+
+
+def _tasks(dataset: Dataset) -> dict[int, str]:
+    rows: list[Row] = []
+    if dataset.files.stat("meta/tasks.parquet"):
+        rows = parquet.read_rows(dataset.files, "meta/tasks.parquet")
+    elif dataset.files.stat("meta/tasks.jsonl"):
+        rows = read_records(dataset.files, ["meta/tasks.jsonl"]).table.to_pylist()
+    # Most writers keep the text as an unnamed pandas index.
+    texts = (row.get("task") or row.get("__index_level_0__") or "" for row in rows)
+    return {row.get("task_index", -1): text for row, text in zip(rows, texts, strict=True)}
+
+
+def _row(
+    dataset: Dataset, episode: Episode, splits: dict[str, range], tasks: dict[int, str]
+) -> Row:
+    row = {key: value for key, value in episode.fields.items() if not key.startswith(_BOOKKEEPING)}
+    named = row.get("tasks") or _tasks_of_rows(dataset, episode.places[ROWS])
+    named = named if isinstance(named, list) else [named]
+    named = [tasks.get(one, str(one)) if isinstance(one, int) else str(one) for one in named]
+    holders = [name for name, held in splits.items() if episode.index in held]
+    row |= {
+        "sample_id": f"episode_{episode.index:06d}",
+        "episode_index": episode.index,
+        "length": episode.length,
+        "n_frames": episode.length,
+        "tasks": named,
+    }
+    row.setdefault("task", named[0] if named else None)
+    row.setdefault("split", holders[0] if len(holders) == 1 else None)
+    row.setdefault("robot_type", dataset.info.get("robot_type"))
+    for part, place in episode.places.items():
+        fields = Place._fields if dataset.shares_files else ("path",)
+        row |= {f"{part}:{field}": getattr(place, field) for field in fields}
+    return row
+
+
+def _tasks_of_rows(dataset: Dataset, place: Place) -> list[int]:
+    if dataset.files.remote or not dataset.files.stat(place.path):
+        return []
+    with parquet.open(dataset.files, place.path) as table:
+        if "task_index" not in table.headers():
+            return []
+        column = read_array(table, "task_index", place.start, place.stop)
+        return list(dict.fromkeys(column.ravel().tolist()))

@@ -1,0 +1,140 @@
+"""Drafting banks of reference futures.
+
+Where the records leave open which renders a bank applies to, its rule is `false`, with a note.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow.compute as pc
+
+from cliplake.catalog.recipe import EVERY_KEY, Clips, Futures, Stream
+from cliplake.catalog.sources.expressions import evaluate
+from cliplake.catalog.sources.layouts.manifest.bank_rules import (
+    BANK_IDS,
+    CANONICAL,
+    SHARED_PAST,
+    ClipSide,
+    canonical_rule,
+    joining_rule,
+    same_id,
+)
+from cliplake.catalog.sources.layouts.manifest.fields import (
+    BANK_WORDS,
+    fields_of,
+    named,
+    words_of,
+)
+from cliplake.catalog.sources.layouts.manifest.listings import Listing, patterns_of
+from cliplake.catalog.sources.layouts.manifest.paths import Location, Locator, Places
+from cliplake.catalog.sources.layouts.manifest.streams import (
+    find_locations,
+    holds_arrays,
+    marks,
+    shows_colour,
+    stream_name,
+)
+from cliplake.catalog.sources.records import read_records
+from cliplake.catalog.sources.sampling import listed
+
+_STATE_WORDS = {"state", "states", "physics", "position", "positions", "trajectories", "poses"}
+
+
+def is_bank_file(location: Location, locations: Sequence[Location]) -> bool:
+    """Whether a file that a clip's own record names holds futures."""
+    words = marks(location) | location.field.words
+    if words & BANK_WORDS:
+        return True
+    most = max(one.field.count for one in locations)
+    is_rare = location.optional or 2 * location.field.count < most
+    return is_rare and bool({*words, *words_of(location.examples[0])} & {"reference", *BANK_WORDS})
+
+
+def draft_banks(
+    places: Places, listing: Listing, clips: ClipSide, notes: list[str]
+) -> Iterator[Futures]:
+    patterns = patterns_of([listing])
+    table = read_records(places.files, patterns, records=listing.records, keep=True).table
+    fields = fields_of(table)
+    located = find_locations(Locator(places, table, fields, notes), fields, True)
+    pasts = [one for one in located if holds_arrays(one) and marks(one) & SHARED_PAST]
+    locations = [one for one in located if holds_arrays(one) and one not in pasts]
+    if not locations:
+        notes.append(f"Check: {listed(patterns)} seems to list future banks, but names no arrays.")
+        return
+    labels = [field for field in fields if field.is_label]
+    unique = [f for f in named(labels, *BANK_IDS) if len(f.distinct) == len(table)]
+    bank_id = unique[0].sql if unique else max(locations, key=lambda one: one.field.count).sql
+    seen = [one.field for one in locations if _is_rendered(one)]
+    rendered = " or ".join(dict.fromkeys(f"{field.sql} is not null" for field in seen)) or "false"
+    is_rendered = evaluate("futures", table, {"r": rendered})["r"]
+    for kind in pc.unique(is_rendered).to_pylist():
+        banks = table.filter(pc.equal(is_rendered, kind))
+        where = None if len(banks) == len(table) else rendered if kind else f"not ({rendered})"
+        rule, reason = joining_rule(banks, clips, is_rendered=kind)
+        what = f"{len(banks):,} {'rendered' if kind else 'state-only'} banks in {listed(patterns)}"
+        notes.append(
+            f"Check: the {what} apply to {reason}."
+            if rule
+            else f"Check: the {what} are attached to no clip, as {reason}; write their applies_to."
+        )
+        streams = _streams([one for one in locations if kind or one.field not in seen])
+        for one in [one for one in pasts if kind and not marks(one) & _STATE_WORDS][:1]:
+            streams["observation"] = Stream(path=one.sql, optional=True)
+        yield Futures(
+            files=patterns,
+            records=listing.records,
+            where=where,
+            bank_id=bank_id,
+            applies_to=rule or "false",
+            streams=streams,
+        )
+
+
+def draft_own_banks(
+    manifests: Clips, locations: Sequence[Location], clips: ClipSide, notes: list[str]
+) -> Iterator[Futures]:
+    """Banks whose files the clips' own records name."""
+    sample_id = clips.roles.sample_id
+    for one in filter(holds_arrays, locations):
+        rule: str | None = same_id("sample_id", sample_id)
+        reason = "the clips that name them"
+        canonical = canonical_rule(clips.fields)
+        if _is_rendered(one) and (canonical or len(one.field.distinct) < one.field.count):
+            rule = canonical and f"{rule} and {canonical}"
+            reason = f"the clips that name them and have {CANONICAL}"
+        is_plain = clips.roles.sql["sample_id"] == sample_id.sql and "manifest_" not in one.sql
+        if not is_plain or "(" in sample_id.sql or len(sample_id.distinct) < sample_id.count:
+            notes.append(f"Check: {one.label} seems to hold futures; add a [[futures]] for it.")
+            continue
+        notes.append(
+            f"Check: the futures in {one.label} apply to {reason}."
+            if rule
+            else f"Check: several renders name the same {one.label}, so it is attached to none; "
+            "write its applies_to."
+        )
+        yield Futures(
+            files=manifests.files,
+            records=manifests.records,
+            where=f"({one.sql}) is not null",
+            bank_id=sample_id.sql,
+            applies_to=rule or "false",
+            streams=_streams([one]),
+        )
+
+
+def _is_rendered(location: Location) -> bool:
+    """Physical states are the same in every render; anything else may show just one."""
+    return shows_colour(location) or not marks(location) & _STATE_WORDS
+
+
+def _streams(locations: Sequence[Location]) -> dict[str, Stream]:
+    streams: dict[str, Stream] = {}
+    for one in locations:
+        is_video = shows_colour(one) and "rgb" not in streams
+        name = "rgb" if is_video else stream_name(one)
+        while name in streams:
+            name += "_"
+        streams[name] = Stream(
+            path=one.sql, key=None if is_video else EVERY_KEY, optional=one.optional
+        )
+    return streams

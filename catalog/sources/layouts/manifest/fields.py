@@ -1,0 +1,192 @@
+"""The fields of a table of records, nested ones too, as detection looks at them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.expressions import cast, evaluate
+from cliplake.catalog.sources.sampling import spread
+from cliplake.catalog.sqltext import quote, scratch_cursor
+
+ID_WORDS = {"id", "uid", "uuid", "key", "name", "index", "idx", "number"}
+PATH_WORDS = {"path", "paths", "relpath", "file", "files", "filename", "filepath", "uri", "npz"}
+FOLDER_WORDS = {"dir", "directory", "folder", "prefix", "root"}
+BANK_WORDS = {"future", "futures", "bank", "banks", "draws", "references", "evaluator"}
+
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
+_SHA256 = re.compile(r"(sha256:)?[0-9a-f]{64}", re.IGNORECASE)
+_SAMPLE_ROWS = 12
+_MAX_LISTED_FILES = 8
+
+
+def words_of(text: str) -> list[str]:
+    """`sampleID`, `Sample ID` and `sample_id` have the same words."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower())
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    keys: tuple[str, ...]  # from the column down
+    sql: str
+    values: pa.ChunkedArray
+
+    def __str__(self) -> str:
+        return ".".join(self.keys)
+
+    @cached_property
+    def name(self) -> str:
+        """Its own key in snake case; a bare `id` or `path` takes its parent's key too."""
+        own = words_of(self.keys[-1])
+        is_bare = set(own) <= ID_WORDS | PATH_WORDS | {"sha256"}
+        return "_".join(words_of("_".join(self.keys[-2:])) if is_bare else own)
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(words_of(str(self)))
+
+    @property
+    def is_text(self) -> bool:
+        return bool(pa.types.is_string(self.values.type))
+
+    @property
+    def is_integer(self) -> bool:
+        return bool(pa.types.is_integer(self.values.type))
+
+    @property
+    def is_label(self) -> bool:
+        """Whether its values can name things."""
+        return self.is_integer or (self.is_text and not self.names_files and not self.is_sha256)
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(pa.types.is_nested(self.values.type))
+
+    @property
+    def count(self) -> int:
+        return int(len(self.values) - self.values.null_count)
+
+    @cached_property
+    def distinct(self) -> pa.Array:
+        return pc.unique(self.values).drop_null()
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        return np.asarray(self.values.is_valid())
+
+    @cached_property
+    def sample(self) -> dict[int, Any]:
+        """Some values from all over the table, by row."""
+        rows = np.flatnonzero(self.present)[spread(range(self.count), _SAMPLE_ROWS)].tolist()
+        found = {row: self.values[row].as_py() for row in rows}
+        return {row: value for row, value in found.items() if value != ""}
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return list(self.sample.values()) if self.is_text else []
+
+    @cached_property
+    def names_files(self) -> bool:
+        return 2 * sum(kind_of(text) is not None for text in self.texts) > len(self.texts)
+
+    @property
+    def names_archives(self) -> bool:
+        endings = [text.lower().endswith(_ARCHIVES) and not kind_of(text) for text in self.texts]
+        return bool(endings) and all(endings)
+
+    @property
+    def is_sha256(self) -> bool:
+        return bool(self.texts) and all(map(_SHA256.fullmatch, self.texts))
+
+    @property
+    def may_name_folders(self) -> bool:
+        has_slash = all(re.search(r"[/\\]", text) and "://" not in text for text in self.texts)
+        is_named = bool(self.words & (PATH_WORDS | FOLDER_WORDS))
+        is_file = self.names_files or self.names_archives or self.is_sha256
+        return bool(self.texts) and not is_file and (has_slash or is_named)
+
+
+def fields_of(table: pa.Table) -> list[Field]:
+    """Every column and every field inside one, outermost first. Empty ones are left out."""
+    columns = zip(table.column_names, table.columns, strict=True)
+    found = [leaf for name, values in columns for leaf in _below((name,), _readable(name), values)]
+    return sorted(found, key=lambda field: len(field.keys))
+
+
+def texts_of(table: pa.Table, section: str, sql: str) -> list[str | None]:
+    """The value of one of the recipe's expressions for each record."""
+    return list(evaluate(section, table, {"text": cast(sql)})[0].to_pylist())
+
+
+def named(fields: Iterable[Field], *names: str) -> list[Field]:
+    """The fields with these names, in the names' order."""
+    fields = list(fields)
+    return [field for name in names for field in fields if field.name == name]
+
+
+def completed(fields: Sequence[Field]) -> Field | None:
+    """The first field, filled in from the others that only its empty rows have.
+
+    Two manifests of one dataset may each have their own name for the same thing.
+    """
+    if not fields:
+        return None
+    whole = fields[0]
+    for field in fields[1:]:
+        if field.values.type == whole.values.type and not (whole.present & field.present).any():
+            values = pc.coalesce(whole.values, field.values)
+            whole = Field(whole.keys, f"coalesce({whole.sql}, {field.sql})", values)
+    return whole
+
+
+def count_distinct(*fields: Field) -> int:
+    """Of the fields' combinations, in the rows that have them all."""
+    table = pa.table({str(at): field.values for at, field in enumerate(fields)}).drop_null()
+    return len(table.group_by(table.column_names).aggregate([]))
+
+
+def determines(first: Field, second: Field) -> bool:
+    """Whether rows that agree in the first field agree in the second."""
+    both = pa.array(first.present & second.present)
+    return bool(
+        count_distinct(first, second) == pc.count_distinct(first.values.filter(both)).as_py()
+    )
+
+
+def _readable(name: str) -> str:
+    """Quoted only where SQL needs it, since people edit the recipe."""
+    is_plain = re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name) and name.lower() not in _keywords()
+    return name if is_plain else quote(name)
+
+
+@cache
+def _keywords() -> set[str]:
+    query = "select keyword_name from duckdb_keywords() where keyword_category <> 'unreserved'"
+    with scratch_cursor() as connection:
+        return {word for (word,) in connection.sql(query).fetchall()}
+
+
+def _below(keys: tuple[str, ...], sql: str, values: pa.ChunkedArray) -> Iterator[Field]:
+    if values.null_count == len(values):
+        return
+    field = Field(keys, sql, values)
+    yield field
+    if pa.types.is_struct(values.type):
+        for child, column in zip(values.type, values.flatten(), strict=True):
+            yield from _below((*keys, child.name), f"{sql}.{_readable(child.name)}", column)
+    elif values.type == pa.list_(pa.string()):
+        paths = [path for listed in field.sample.values() for path in listed]
+        longest = pc.max(pc.list_value_length(values)).as_py()
+        if paths and all(path and kind_of(path) for path in paths) and longest <= _MAX_LISTED_FILES:
+            for at in range(longest):
+                long_enough = pc.if_else(pc.greater(pc.list_value_length(values), at), values, None)
+                items = pc.list_flatten(pc.list_slice(long_enough, at, at + 1))
+                places = pc.subtract(pc.cumulative_sum(long_enough.is_valid().cast("int64")), 1)
+                column = items.take(pc.if_else(long_enough.is_valid(), places, None))
+                yield Field((*keys[:-1], f"{keys[-1]}_{at + 1}"), f"{sql}[{at + 1}]", column)

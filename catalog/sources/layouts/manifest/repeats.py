@@ -1,0 +1,87 @@
+"""One record a clip, where several manifests list the same clips."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cliplake.catalog.recipe import Clips
+from cliplake.catalog.sources.expressions import cast, evaluate, require_unique
+from cliplake.catalog.sources.records import Records
+from cliplake.catalog.sqltext import quote
+from cliplake.errors import SourceError
+
+_HIDDEN = ("manifest_file", "manifest_files")
+
+
+def with_file_names(records: Records) -> Records:
+    """Adds `manifest_file`, and `manifest_files`: every manifest that lists the clip."""
+    table = records.table.drop_columns([n for n in _HIDDEN if n in records.table.column_names])
+    if table.num_columns < records.table.num_columns:
+        renamed = [f"source_{n}" if n in _HIDDEN else n for n in records.table.column_names]
+        table = records.table.rename_columns(renamed)
+    if not len(table):
+        return records
+    paths, counts = zip(*records.counts, strict=True)
+    file = pa.array(paths).take(np.repeat(np.arange(len(paths)), counts))
+    lists = pa.ListArray.from_arrays(np.arange(len(file) + 1, dtype=np.int32), file)
+    table = table.append_column(_HIDDEN[0], file).append_column(_HIDDEN[1], lists)
+    return replace(records, table=table, hidden=_HIDDEN)
+
+
+def merge_repeats(records: Records, clips: Clips) -> Records:
+    """Each field takes the value that some manifest gives it. Cohorts add up."""
+    table = records.table
+    if len(records.counts) < 2 or not len(table):
+        return records
+    ids = evaluate("clips", table, {"id": cast(clips.sample_id)})[0]
+    encoded = pc.dictionary_encode(ids.combine_chunks())
+    if len(encoded.dictionary) == len(ids):
+        return records
+    start = 0
+    for _, count in records.counts:
+        own = replace(records, locate=_from(records, start))
+        require_unique(ids.slice(start, count), own, "sample_id")
+        start += count
+    clip = encoded.indices.to_numpy()
+    hashes = evaluate("clips", table, {n: f"hash({quote(n)})" for n in table.column_names})
+    cohorts = (clips.cohorts or "cohorts").strip('"').lower()
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name.lower() in (cohorts, _HIDDEN[1]) and not pa.types.is_struct(column.type):
+            columns[name] = _gathered(column, clip)
+            continue
+        filled = np.flatnonzero(column.is_valid())
+        first = np.full(len(encoded.dictionary), -1)
+        first[clip[filled[::-1]]] = filled[::-1]
+        hashed = hashes[name].to_numpy()
+        differing = filled[hashed[filled] != hashed[first[clip[filled]]]]
+        if len(differing) and name != _HIDDEN[0]:
+            row = int(differing[0])
+            raise SourceError(
+                f"{records.locate(row)}: duplicate sample_id {ids[row].as_py()!r}, with another "
+                f"{name!r} than at {records.locate(int(first[clip[row]]))}; correct one, leave "
+                "a stale manifest out of the recipe's `files`, or map sample_id to a unique value"
+            )
+        columns[name] = column.take(pa.array(first, mask=first < 0))
+    rows = np.unique(clip, return_index=True)[1]
+    return replace(
+        records, table=pa.table(columns), locate=lambda row: records.locate(int(rows[row]))
+    )
+
+
+def _from(records: Records, start: int) -> Callable[[int], str]:
+    return lambda row: records.locate(start + row)
+
+
+def _gathered(column: pa.ChunkedArray, clip: np.ndarray) -> pa.Array:
+    names = pl.Series(column)
+    if not names.dtype.is_nested():
+        names = names.cast(pl.String).str.extract_all(r"[^,;|\s]([^,;|]*[^,;|\s])?")
+    rows = pl.DataFrame({"clip": clip, "name": names}).explode("name")
+    lists = rows.group_by("clip").agg(pl.col("name").drop_nulls().unique(maintain_order=True))
+    every = pl.DataFrame({"clip": np.unique(clip)}).join(lists, "clip", "left").sort("clip")
+    return every["name"].to_arrow().cast(pa.list_(pa.string()))

@@ -1,0 +1,144 @@
+"""Splits from the lists beside a dataset's clips: train.txt, splits/val.json, splits.json."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.files.paths import join
+from cliplake.catalog.sources.layouts.names import folder_of, slashed, split_of
+from cliplake.catalog.sources.records import peek_document
+from cliplake.catalog.sources.records.text import open_text
+from cliplake.catalog.sources.sampling import listed
+from cliplake.errors import SourceError
+
+_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".json")
+_FILLER = re.compile(r"(list|split|set|id|file|name|path|clip|episode|video|scene)s?(?![a-z])")
+# A clip's caption, such as train_0001.txt, or what a training run left behind.
+_NOT_A_LIST = re.compile(r"\d{3}|log|loss|result|score|stat|config|meta|info")
+_ABSOLUTE = re.compile(r"/|\w+:/")
+
+
+class _Entry(NamedTuple):
+    split: str
+    text: str
+    path: str  # of its list
+    where: str
+
+
+def split_lists(files: Files, manifests: Collection[str] = ()) -> list[str]:
+    """The files that are named like a list of a split's clips, or of all splits'."""
+    paths = [name for name in files.names() if name.lower().endswith(_SUFFIXES)]
+    return [path for path in paths if _split_name(path) is not None and path not in manifests]
+
+
+def listed_splits(
+    files: Files, lists: Sequence[str], clips: Sequence[Collection[str]], notes: list[str]
+) -> list[str | None]:
+    """The split of each clip, given by its ids and paths.
+
+    A plain name wins over a longer one, as train_small.txt is a part of train.txt.
+    """
+    entries = [entry for path in lists for entry in _entries(files, path)]
+    finder = _Finder(clips if entries else ())
+    found: dict[int, _Entry] = {}
+    unknown: dict[str, list[str]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: not _is_plain(entry.split)):
+        clip = finder.find(entry)
+        if clip is None:
+            unknown[entry.path].append(entry.text)
+            continue
+        first = found.setdefault(clip, entry)
+        if first.split != entry.split and _is_plain(first.split) == _is_plain(entry.split):
+            raise SourceError(
+                f"{entry.where}: puts {entry.text} in {entry.split}, but {first.where} puts it in "
+                f"{first.split}; a clip has one split, so correct one list, or move it away"
+            )
+    if empty := [path for path in lists if (info := files.stat(path)) and not info.size_bytes]:
+        notes.append(f"These lists of a split's clips are empty: {listed(empty)}.")
+    for path, texts in unknown.items():
+        notes.append(f"{path} names {listed(texts)}, which the source does not hold.")
+    if found and (unlisted := [min(names) for at, names in enumerate(clips) if at not in found]):
+        notes.append(f"No list of a split names {listed(unlisted)}.")
+    return [found[at].split if at in found else None for at in range(len(clips))]
+
+
+class _Finder:
+    """A list may give more of a clip's path than the source has, or less."""
+
+    def __init__(self, clips: Sequence[Collection[str]]) -> None:
+        self._whole: dict[str, int] = {}
+        self._by_tail: dict[str, dict[int, str]] = defaultdict(dict)
+        for clip, names in enumerate(clips):
+            for name in map(_stem, names):
+                self._whole.setdefault(name, clip)
+                for tail in _tails(name):
+                    self._by_tail[tail][clip] = name
+
+    def find(self, entry: _Entry) -> int | None:
+        # A label may follow the name.
+        for text in (entry.text, re.split(r"[\s,;]", entry.text)[0]):
+            name = _stem(text.strip("\"'"))
+            for whole in (join(folder_of(entry.path), name), name):
+                if whole in self._whole:
+                    return self._whole[whole]
+            tails = _tails(re.sub(r"^(\.\./)+", "", name))
+            for tail in tails if _ABSOLUTE.match(name) else tails[:1]:
+                if tail in self._by_tail:
+                    return self._only(entry, self._by_tail[tail])
+            for tail in filter(self._whole.__contains__, tails):
+                return self._whole[tail]
+        return None
+
+    @staticmethod
+    def _only(entry: _Entry, clips: dict[int, str]) -> int:
+        fitting = [at for at, name in clips.items() if split_of(folder_of(name)) == entry.split]
+        if len(fitting := fitting or list(clips)) > 1:
+            raise SourceError(
+                f"{entry.where}: {entry.text} could be {listed([clips[at] for at in fitting])}; "
+                "give its path from the top folder"
+            )
+        return fitting[0]
+
+
+def _split_name(path: str) -> str | None:
+    """`train` of train_list.txt, `test_ood` of test_ood.txt, and "" of splits.json."""
+    stem = path.rpartition("/")[2].rpartition(".")[0].lower()
+    if stem in ("split", "splits"):
+        return "" if path.lower().endswith(".json") else None
+    words = re.findall(r"[a-z0-9]+", _FILLER.sub(" ", stem))
+    return "_".join(words) if any(map(split_of, words)) and not _NOT_A_LIST.search(stem) else None
+
+
+def _is_plain(split: str) -> bool:
+    return split_of(split) is not None
+
+
+def _entries(files: Files, path: str) -> Iterator[_Entry]:
+    split, where = _split_name(path) or "", files.describe(path)
+    if path.lower().endswith(".json"):
+        document = peek_document(files, path)
+        lists = document if isinstance(document, dict) and not split else {split: document}
+        for name, items in lists.items():
+            if name and isinstance(items, list):
+                yield from (
+                    _Entry(name, str(i), path, where) for i in items if type(i) in (str, int)
+                )
+        return
+    with open_text(files, path) as text:
+        for number, line in enumerate(map(str.strip, text), 1):
+            if line and not line.startswith("#"):
+                yield _Entry(split, line, path, f"{where}:{number}")
+
+
+def _stem(path: str) -> str:
+    path = slashed(path).rstrip("/")
+    return path.rpartition(".")[0] if kind_of(path) else path
+
+
+def _tails(path: str) -> list[str]:
+    """Longest first."""
+    parts = path.split("/")
+    return ["/".join(parts[at:]) for at in range(len(parts))]

@@ -1,0 +1,176 @@
+"""WebDataset shards: TAR members named `<key>.<field>`, in any order, make one clip a key."""
+
+import gzip
+import json
+import re
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
+from cliplake.catalog.sources.arrays import PICKLES, kind_of, read_headers
+from cliplake.catalog.sources.files import Files, explained, limits
+from cliplake.catalog.sources.layouts.array_files import ArrayFiles, Probes
+from cliplake.catalog.sources.layouts.names import folder_of, split_of
+from cliplake.catalog.sources.layouts.sidecars import Row, finished, set_apart
+from cliplake.catalog.sources.layouts.videos import (
+    is_colour,
+    main_first,
+)
+from cliplake.catalog.sources.layouts.webdataset_names import Sample, group_samples
+from cliplake.catalog.sources.records import Records, from_rows
+from cliplake.catalog.sources.sampling import listed
+from cliplake.catalog.sqltext import quote
+from cliplake.errors import SourceError
+
+_SHARDS = (".tar", ".tar.gz", ".tgz")
+_PICKLES = {suffix[1:] for suffix in PICKLES}
+_WHOLE_NUMBERS = {"cls", "cls2", "class", "count", "index", "inx", "id"}
+_TEXTS = {"txt", "text", "transcript", "caption"}
+_DOCUMENTS = {"json", "jsn"}
+_MAX_VALUE_BYTES = 16 << 20
+_OURS = ("sample_id", "key", "shard")
+
+
+class _Scan:
+    """Every shard, read once: the path of each array, and the value of each small field."""
+
+    def __init__(self, files: Files) -> None:
+        self.rows: list[Row] = []
+        self.streams: dict[str, Stream] = {}
+        self.pickles: dict[str, str] = {}  # one member of each pickled field
+        self.unread: set[str] = set()
+        self.notes: list[str] = []
+        self._probes: dict[str, Probes] = {}  # the first member of each field of arrays
+        for shard in _shards(files):
+            with files.archive(shard) as members:
+                for key, sample in group_samples(members.names()).items():
+                    row = self._row(members, shard, sample)
+                    self.rows.append(row | {"key": key, "shard": shard})
+                    if split := split_of(re.sub(r"[-_.]", "/", shard)) or split_of(folder_of(key)):
+                        self.rows[-1].setdefault("split", split)
+        self._draft_arrays()
+
+    def _row(self, members: Files, shard: str, sample: Sample) -> Row:
+        row: Row = {}
+        for field, member in sample.items():
+            name = field.removesuffix(".gz")
+            suffix = name.rpartition(".")[2].lower()
+            if suffix in _WHOLE_NUMBERS | _TEXTS | _DOCUMENTS:
+                value = _value(members, member, suffix)
+                is_plain = name == suffix and isinstance(value, dict)
+                row |= set_apart(value, _OURS) if is_plain else {name: value}
+            elif suffix in _PICKLES or kind_of(member):
+                is_still = kind_of(member) == "images" and "*" not in member
+                # As a pattern, one image reads as a sequence: a clip of one frame.
+                row[_column(field)] = f"{member}*" if is_still else member
+                row[_column(field, "shard")] = shard
+                if field not in self.streams:
+                    self._draft(members, field, member, suffix)
+            else:
+                self.unread.add(field)
+        return row
+
+    def _draft(self, members: Files, field: str, member: str, suffix: str) -> None:
+        where = Stream(path=quote(_column(field)), archive=quote(_column(field, "shard")))
+        if suffix in _PICKLES:
+            self.pickles[_column(field)] = members.describe(member)
+            self.streams[field] = where
+        elif kind_of(member) in ("images", "video"):
+            self.streams[field] = replace(where, access="student" if is_colour(field) else "oracle")
+        else:
+            self.streams[field] = where
+            self._probes[field] = {member: read_headers(members, member)}
+
+    def _draft_arrays(self) -> None:
+        has_video = any(stream.access == "student" for stream in self.streams.values())
+        arrays = ArrayFiles(self._probes, self.notes, has_video=has_video)
+        for field in self._probes:
+            where = self.streams[field]
+            own = arrays.streams(field, where)
+            if arrays.keys(field) == [""]:
+                self.streams[field] = replace(own.get("", where), optional=False)
+                continue
+            self.streams[field] = replace(where, key=EVERY_KEY)
+            for name, stream in own.items():
+                self.streams[f"{field}/{name}" if name in self.streams else name] = stream
+
+
+# Detection and indexing both need every shard, and reading one may mean downloading it.
+_scans: WeakKeyDictionary[Files, _Scan] = WeakKeyDictionary()
+
+
+def detect(files: Files) -> Recipe | None:
+    # A folder of episodes may well have an archive lying in it.
+    loose = sum(kind_of(name) in ("npz", "npy", "video", "hdf5") for name in files.names())
+    if len(_shards(files)) <= loose:
+        return None
+    scan = _scans[files] = _Scan(files)
+    if not scan.streams:
+        return None
+    videos = main_first(name for name, one in scan.streams.items() if one.access == "student")
+    return Recipe(layout="webdataset", video=videos, streams=scan.streams, notes=tuple(scan.notes))
+
+
+def records(files: Files, recipe: Recipe) -> Records:
+    scan = _scans.pop(files, None) or _Scan(files)
+    if not scan.rows:
+        raise SourceError(f"{files.location}: holds no TAR file with samples; check the path")
+    for name, stream in recipe.streams.items():
+        if member := scan.pickles.get(stream.path.strip('"')):
+            raise SourceError(
+                f"{member}: a pickle, which is never loaded because it could run code; save the "
+                "field as NPY, or draft a recipe with `cliplake inspect` and delete its "
+                f"stream {name!r}"
+            )
+    joined = _joined(scan.rows)
+    rows, repeats = joined or scan.rows, joined is None
+    for row in rows:
+        row["sample_id"] = f"{row['shard']}/{row['key']}" if repeats else row["key"]
+    notes = ["Keys repeat between shards, so each sample_id starts with its shard."] * repeats
+    if scan.unread:
+        notes.append(
+            f"The fields {listed(sorted(scan.unread))} are of no known kind, and are left out."
+        )
+    found = from_rows(rows, [files.describe(row["shard"]) for row in rows])
+    hidden = (name for name in found.table.column_names if name.endswith((":member", ":shard")))
+    return finished(found, hidden=hidden, notes=notes)
+
+
+def _shards(files: Files) -> list[str]:
+    return [name for name in files.names() if name.lower().endswith(_SHARDS)]
+
+
+def _column(field: str, what: str = "member") -> str:
+    return f"{field}:{what}"
+
+
+def _joined(rows: list[Row]) -> list[Row] | None:
+    """One row a key, where shards hold different fields of it; None where they reuse keys."""
+    by_key: dict[str, Row] = {}
+    for row in rows:
+        held = by_key.setdefault(row["key"], {})
+        if (held.keys() & row.keys()) - {"key", "shard", "split"}:
+            return None
+        if held and held.get("split") != row.get("split"):
+            return None
+        held |= row | held
+    return list(by_key.values())
+
+
+def _value(members: Files, member: str, suffix: str) -> Any:
+    with explained(members, member), members.open(member) as file:
+        stream = gzip.GzipFile(fileobj=file) if member.endswith(".gz") else file
+        content = stream.read(_MAX_VALUE_BYTES + 1)
+        limits.check_limit(
+            members.describe(member), "bytes", len(content), _MAX_VALUE_BYTES, "save it as NPY"
+        )
+        text = content.decode("utf-8-sig")
+        if suffix in _DOCUMENTS:
+            return json.loads(text)
+        return (
+            int(text)
+            if suffix in _WHOLE_NUMBERS and re.fullmatch(r"-?(0|[1-9]\d*)\s*", text)
+            else text
+        )

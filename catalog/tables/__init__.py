@@ -1,0 +1,1 @@
+"""What a lake holds: snapshots, tables, stream records, edits and commits."""

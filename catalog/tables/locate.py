@@ -1,0 +1,122 @@
+"""From the `placements` and `arrays` tables to the NumPy arrays that reads use."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.snapshot import Snapshot
+from cliplake.catalog.tables.stream_index import Form, StreamIndex
+from cliplake.storage.layout import StoredArray
+from cliplake.storage.read.zarr_reader import Reader
+
+LOCATION_COLUMNS = ("array", "start", "stop", "length")
+
+
+def main_video(snapshot: Snapshot) -> tuple[str, ...]:
+    """The streams that `rgb` names: each clip's video is the first of these that it has."""
+    recipe = snapshot.recipe
+    if "rgb" in recipe.streams or "rgb" in snapshot.streams:
+        return tuple(dict.fromkeys(("rgb", *recipe.video)))
+    images = [
+        name
+        for name, info in snapshot.streams.items()
+        if info.timed and not info.derived and len(info.shape or ()) >= 4
+        if not name.startswith(FUTURES_PREFIX)
+    ]
+    return recipe.video or tuple(images[:1])
+
+
+def stored_arrays(catalog: Catalog, paths: pl.Series | None = None) -> list[StoredArray]:
+    if not catalog.files("arrays"):
+        return []
+    wanted = True if paths is None else pl.col("path").is_in(paths.implode())
+    rows = catalog.scan("arrays").filter(wanted).collect().to_dicts()
+    return msgspec.convert(rows, list[StoredArray])
+
+
+def locate(catalog: Catalog, streams: Sequence[str]) -> StreamIndex:
+    """The index of a stream by clip key, or by bank key; later streams fill in for earlier ones."""
+    placements = catalog.scan("placements").select("key", "stream", *LOCATION_COLUMNS)
+    # Rows scattered last win.
+    rows = pl.concat([placements.filter(stream=name) for name in reversed(streams)]).collect()
+    owners = "banks" if streams[0].startswith(FUTURES_PREFIX) else "clips"
+    name = next((name for name in streams if name in catalog.snapshot.streams), streams[0])
+    return build_index(catalog, name, rows, catalog.row_count(owners))
+
+
+def locate_in_clips(
+    catalog: Catalog, streams: Collection[str], keys: pl.Series
+) -> dict[str, StreamIndex]:
+    """An index of each stream in these clips alone, which costs little in a large lake."""
+    if not streams:
+        return {}
+    is_wanted = pl.col("stream").is_in(list(streams)) & pl.col("key").is_in(keys.implode())
+    rows = catalog.scan("placements").filter(is_wanted)
+    placements = rows.select("key", "stream", *LOCATION_COLUMNS).collect()
+    arrays, size = stored_arrays(catalog, placements["array"].unique()), catalog.row_count("clips")
+    return {
+        name: build_index(catalog, name, placements.filter(stream=name), size, arrays)
+        for name in streams
+    }
+
+
+def build_index(
+    catalog: Catalog,
+    name: str,
+    placements: pl.DataFrame,
+    size: int,
+    arrays: Sequence[StoredArray] = (),
+) -> StreamIndex:
+    """An index of `size` slots, from placements whose `key` is their slot."""
+    arrays = arrays or stored_arrays(catalog, placements["array"].unique())
+    paths = pl.Enum([array.path for array in arrays])
+    array = placements["array"].cast(paths).to_physical().to_numpy().astype(np.int32)
+    start = placements["start"].to_numpy()
+    rows = placements["stop"].to_numpy() - start
+
+    row_forms: dict[tuple[str, tuple[int, ...]], int] = {}
+    row_form = [row_forms.setdefault((a.dtype, a.row_shape), len(row_forms)) for a in arrays]
+    traits = pl.DataFrame(
+        {"row_form": np.array(row_form, np.int32)[array], "rows": rows}
+    ).with_columns(placements["length"].fill_null(-1))
+    distinct = traits.unique(maintain_order=True)
+    forms, by_number = [], list(row_forms)
+    for number, row_count, length in distinct.iter_rows():
+        dtype, row_shape = by_number[number]
+        leading: tuple[int, ...] = () if length < 0 else (length,)
+        if name.startswith(FUTURES_PREFIX) and length > 0 and _has_time(catalog, name):
+            leading = (length, row_count // length)
+        forms.append(Form(np.dtype(dtype), (*leading, *row_shape)))
+    numbered = distinct.with_row_index("form")
+    form = (
+        traits.join(numbered, on=traits.columns, maintain_order="left")["form"].to_numpy()
+        if len(forms) > 1
+        else 0
+    )
+
+    info = catalog.snapshot.streams.get(name)
+    index = StreamIndex(
+        name=name,
+        reader=Reader(catalog.store, arrays),
+        timed=info is None or info.timed,
+        first_frame=info.first_frame if info else 0,
+        forms=tuple(forms),
+        form=np.full(size, -1, np.int32),
+        array=np.zeros(size, np.int32),
+        start=np.zeros(size, np.int64),
+        rows=np.zeros(size, np.int64),
+    )
+    keys = placements["key"].to_numpy()
+    index.form[keys], index.array[keys] = form, array
+    index.start[keys], index.rows[keys] = start, rows
+    return index
+
+
+def _has_time(catalog: Catalog, bank_stream: str) -> bool:
+    """A bank's array is (draws, time, ...), unless it holds just one value a draw."""
+    shape = catalog.snapshot.streams[bank_stream].shape
+    return shape is None or len(shape) > 1

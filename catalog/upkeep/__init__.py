@@ -1,0 +1,1 @@
+"""Looking after a lake: verify, repair, gc and history."""

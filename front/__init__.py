@@ -1,0 +1,78 @@
+"""Select video and physics clips in SQL, and read their frames lazily and bit-exactly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cliplake.errors import (
+    CliplakeError,
+    ClusterError,
+    DamageError,
+    IndexingError,
+    LakeError,
+    MissingExtraError,
+    NotFetchedError,
+    QueryError,
+    RecipeError,
+    ShapeError,
+    SourceError,
+    TooLargeError,
+    UnknownStreamError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from cliplake.api import gc, ingest, inspect, open, verify
+    from cliplake.catalog.recipe import Recipe
+    from cliplake.query.arrays.stream_array import LazyArray
+    from cliplake.query.lake import Lake
+    from cliplake.query.selection import Selection
+
+__version__ = "0.1.0"
+__all__ = [
+    "CliplakeError",
+    "ClusterError",
+    "DamageError",
+    "IndexingError",
+    "Lake",
+    "LakeError",
+    "LazyArray",
+    "MissingExtraError",
+    "NotFetchedError",
+    "QueryError",
+    "Recipe",
+    "RecipeError",
+    "Selection",
+    "ShapeError",
+    "SourceError",
+    "TooLargeError",
+    "UnknownStreamError",
+    "UsageError",
+    "gc",
+    "ingest",
+    "inspect",
+    "open",
+    "verify",
+]
+
+# Imported on first use, so that `cliplake --help` and loader workers start quickly.
+_MODULES = {
+    "gc": "api",
+    "verify": "api",
+    "ingest": "api",
+    "inspect": "api",
+    "open": "api",
+    "Lake": "query.lake",
+    "LazyArray": "query.arrays.stream_array",
+    "Recipe": "catalog.recipe",
+    "Selection": "query.selection",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cliplake' has no attribute {name!r}")
+    return getattr(import_module(f"cliplake.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

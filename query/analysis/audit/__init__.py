@@ -1,0 +1,1 @@
+"""Checks of an experiment: leaks, physics and cameras."""

@@ -1,0 +1,198 @@
+"""Leaks: what two splits, or two selections, have in common."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cliplake.errors import UsageError
+from cliplake.query.analysis.audit.checks import (
+    FETCH_IT,
+    FINDINGS,
+    Check,
+    gap,
+    history_digests,
+    holders,
+    keyed_clips,
+)
+from cliplake.query.arrays.lookup import origins_of, unfetched_keys
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Integers, Items, offsets_of
+
+if TYPE_CHECKING:
+    from cliplake.query.selection import Selection
+
+_LEAKS = ("family", "trajectory", "content", "history")
+_OVERLAP = pl.Schema({"check": pl.String(), **FINDINGS, "other_clips": pl.List(pl.String)})
+_ITEMS_AT_ONCE = 1 << 20
+
+
+def split_checks(engine: Engine, *, read_arrays: bool) -> Iterator[Check]:
+    clips = keyed_clips(engine, "family_id", "trajectory_id", "split").rename({"split": "side"})
+    sides = clips.drop_nulls("side")
+    if sides["side"].n_unique() < 2:
+        yield from (Check(name, "the lake has fewer than two splits") for name in _LEAKS)
+        return
+    unsplit = len(clips) - len(sides)
+    for check, shared in _leaks(engine, sides, read_arrays=read_arrays):
+        splits = pl.col("side").list.unique().list.sort().list.join(", ")
+        findings = shared.select("subject", detail="in splits " + splits, clips="sample_id")
+        detail = check.detail
+        if check.n_checked:
+            detail = f"between splits, {detail}" + gap(unsplit, "without a split")
+        yield Check(check.name, detail, check.n_checked, check.n_unchecked + unsplit, findings)
+
+
+def overlap(first: "Selection", second: "Selection", *, read_arrays: bool) -> pl.DataFrame:
+    if not isinstance(second, type(first)) or first.lake.location != second.lake.location:
+        raise UsageError("overlap compares two selections of one lake")
+    engine = max(first.engine, second.engine, key=lambda engine: engine.snapshot.number)
+    clips = keyed_clips(engine, "family_id", "trajectory_id")
+    sides = pl.concat(
+        clips[np.unique(selection.items.key)].with_columns(side=pl.lit(side))
+        for side, selection in (("clips", first), ("other_clips", second))
+    )
+    parts = [pl.DataFrame(schema=_OVERLAP)]
+    if not (len(first) and len(second)):
+        return parts[0]
+    for check, shared in _leaks(engine, sides, read_arrays=read_arrays):
+        rows = shared.explode("sample_id", "side").group_by("subject", maintain_order=True)
+        named = (pl.col("sample_id").filter(side=side).alias(side) for side in list(_OVERLAP)[3:])
+        found = rows.agg(named).with_columns(detail=pl.lit("in both"))
+        if check.n_unchecked:
+            found = pl.concat([found, pl.DataFrame({"detail": [check.detail]})], how="diagonal")
+        parts.append(found.with_columns(check=pl.lit(check.name)))
+    parts.insert(3, _shared_frames(engine, first.items, second.items))
+    return pl.concat(parts, how="diagonal_relaxed")
+
+
+def _leaks(
+    engine: Engine, sides: pl.DataFrame, *, read_arrays: bool
+) -> Iterator[tuple[Check, pl.DataFrame]]:
+    """Each kind of leak, with a row for each value that clips of several `side`s share."""
+    count = sides["key"].n_unique()
+    detail = "no family is shared"
+    if not engine.snapshot.has_families:
+        detail += "; the source names no families, so each trajectory is its own"
+    yield Check("family", detail, count), _by_id(sides, "family_id")
+    yield (
+        Check("trajectory", "no trajectory is shared", count),
+        _by_id(sides, "trajectory_id"),
+    )
+    yield _content(engine, sides)
+    yield _history(engine, sides, read_arrays=read_arrays)
+
+
+def _crossing(rows: pl.DataFrame, *also_differing: str) -> pl.DataFrame:
+    """The rows whose `value` occurs on more than one side."""
+    numbers = [pl.col("side").rank("dense").alias("side"), *map(pl.col, also_differing)]
+    groups = rows.select("value", *numbers).drop_nulls("value").group_by("value")
+    spans = groups.agg(pl.col(n).min() < pl.col(n).max() for n in ("side", *also_differing))
+    crossing = spans.filter("side", *also_differing)
+    return rows.join(crossing, on="value", how="semi", maintain_order="left")
+
+
+def _by_id(sides: pl.DataFrame, column: str) -> pl.DataFrame:
+    rows = _crossing(sides.with_columns(value=column))
+    return rows.group_by(subject="value", maintain_order=True).agg("sample_id", "side")
+
+
+def _by_digest(rows: pl.DataFrame) -> pl.DataFrame:
+    """A hash means nothing to a reader, so a group is named after its first clip."""
+    groups = _crossing(rows, "key").group_by("value", maintain_order=True).agg("sample_id", "side")
+    return groups.select(pl.col("sample_id").list.first().alias("subject"), "sample_id", "side")
+
+
+def _content(engine: Engine, sides: pl.DataFrame) -> tuple[Check, pl.DataFrame]:
+    """Compares the main video or, for a clip without one, all of the source's arrays together."""
+    catalog, names = engine.catalog, list(engine.stored_streams("rgb"))
+    placed = catalog.scan("placements").filter(pl.col("stream").is_in(names))
+    placed = placed.sort(pl.col("stream").cast(pl.Enum(names)), maintain_order=True)
+    videos = placed.select("key", value="digest").unique("key", keep="first").collect()
+    rows = sides.join(videos, on="key", how="left", maintain_order="left")
+    rows = rows.with_columns(pl.col("value").fill_null(engine.clips(["digest"])[rows["key"]][:, 0]))
+    waiting = rows.filter(pl.col("value").is_null())["key"].n_unique()
+    detail, hashed = "no identical video is shared", 0
+    if waiting:
+        # Equal files are equal content, so the asset index can show a leak before any fetch.
+        place = pl.concat_str("origin", "group", "index", "start", separator="/", ignore_nulls=True)
+        files = (
+            catalog.scan("sources")
+            .filter(pl.col("origin").is_in(list(origins_of(engine, "rgb") & set(names))))
+            .select("key", file=pl.col("sha256") + place)
+            .unique("key", keep="first")
+        )
+        rows = rows.join(files.collect(), on="key", how="left", maintain_order="left")
+        hashed = rows.filter(pl.col("value").is_null() & pl.col("file").is_not_null())[
+            "key"
+        ].n_unique()
+        twin = pl.when(pl.col("file").is_not_null()).then(pl.col("value").max().over("file"))
+        rows = rows.with_columns(value=pl.coalesce("value", twin, "file"))
+        by_file = f", {hashed:,} of them compared by their files' SHA256 alone" * bool(hashed)
+        detail += gap(waiting, f"whose arrays are not in the lake{by_file}; {FETCH_IT}")
+    count = rows["key"].n_unique() - waiting + hashed
+    return Check("content", detail, count, waiting), _by_digest(rows)
+
+
+def _history(
+    engine: Engine, sides: pl.DataFrame, *, read_arrays: bool
+) -> tuple[Check, pl.DataFrame]:
+    nothing = _by_id(sides.clear(), "sample_id")
+    observed, keys = engine.snapshot.recipe.observed_frames, sides["key"].unique().to_numpy()
+    if observed is None:
+        return Check("history", "the recipe sets no observed_frames"), nothing
+    if not read_arrays:
+        return Check("history", "not checked: it reads arrays", 0, len(keys)), nothing
+    ready = np.intersect1d(keys, holders(engine, "rgb"))
+    unfetched = np.intersect1d(keys, unfetched_keys(engine, origins_of(engine, "rgb")))
+    waiting = len(np.setdiff1d(unfetched, ready))
+    if not len(ready) and not waiting:
+        return Check("history", "these clips have no video"), nothing
+    rows = sides.filter(pl.col("key").is_in(pl.Series(ready, dtype=pl.Int32).implode()))
+    # The last observed frame alone clears nearly every clip, at a fraction of the reading.
+    for first in (-1, 0):
+        suspects = rows["key"].unique().sort()
+        digests = suspects.to_frame().with_columns(
+            history_digests(engine, suspects.to_numpy(), "rgb", first=first)
+        )
+        rows = rows.drop("value", strict=False).join(digests, on="key", maintain_order="left")
+        rows = _crossing(rows, "key")
+    detail = f"no identical observation (frames 0 to {observed - 1}) is shared"
+    detail += gap(waiting, f"whose video is not in the lake; {FETCH_IT}")
+    return Check("history", detail, len(ready), waiting), _by_digest(rows)
+
+
+def _shared_frames(engine: Engine, first: Items, second: Items) -> pl.DataFrame:
+    keys = np.intersect1d(first.key, second.key)
+    both = [items.take_blocks(np.isin(items.key, keys)) for items in (first, second)]
+    # A clip of unknown length reaches at least as far as any of its items.
+    lengths = np.maximum(engine.n_frames[keys], 1)
+    for items in (items for items in both if items.kind != "clips"):
+        np.maximum.at(lengths, keys.searchsorted(items.key), items.extent()[1] + 1)
+    offsets = offsets_of(lengths)
+    shared = _covered(both[0], keys, offsets) & _covered(both[1], keys, offsets)
+    counts = np.add.reduceat(shared, offsets[:-1], dtype=np.int64) if len(keys) else keys
+    rows = pl.DataFrame({"subject": engine.sample_ids.take(keys), "count": counts})
+    detail = pl.format("{} of its frames in both", "count")
+    if first.kind == second.kind == "clips":
+        detail = pl.lit("all of its frames in both")
+    clips = pl.concat_list("subject")
+    return rows.filter(pl.col("count") > 0).select(
+        "subject", check=pl.lit("frames"), detail=detail, clips=clips, other_clips=clips
+    )
+
+
+def _covered(items: Items, keys: Integers, offsets: Integers) -> NDArray[np.bool_]:
+    """Which frames the items read, with the frames of the clips `keys` laid end to end."""
+    covered = np.full(offsets[-1], items.kind == "clips")
+    for first in range(0, len(items) if items.kind != "clips" else 0, _ITEMS_AT_ONCE):
+        part = items.take(np.arange(first, min(first + _ITEMS_AT_ONCE, len(items))))
+        base, (low, high) = offsets[keys.searchsorted(part.key)], part.extent()
+        at = np.arange(len(part))
+        for position in range(int(part.count.max())):
+            at = at[part.count[at] > position]
+            frames = (part.start[at] + position * part.step[at]).clip(low[at], high[at])
+            covered[base[at] + frames] = True
+    return covered

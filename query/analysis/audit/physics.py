@@ -1,0 +1,161 @@
+"""Checks that renders of one trajectory, and the banks that continue them, agree."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.query.analysis.audit.checks import (
+    FETCH_IT,
+    Check,
+    clip_array,
+    findings_of,
+    gap,
+    history_digests,
+    holders,
+    keyed_clips,
+    observed_rows,
+    same_forms,
+)
+from cliplake.query.arrays.batches import default_batch_size, read_batches
+from cliplake.query.arrays.lookup import unfetched_keys
+from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.select.engine import Engine
+
+_PHYSICAL = re.compile(
+    r"(position|velocit(y|ie)|quaternion|rotation|orientation|state|action|inertia|force|torque)s?"
+    r"|mass(es)?|pos|vel|quat|yaw|qpos|qvel|tcp|cube"
+)
+_OF_THE_RENDER = re.compile(r"cam(era)?s?|views?|images?|pixels?|screen|light|2d|uv|px|frac")
+
+
+def is_physical(stream: str) -> bool:
+    """Whether a stream's name says that it does not depend on how a trajectory is rendered."""
+    words = re.findall(r"[a-z0-9]+", stream.lower())
+    return any(map(_PHYSICAL.fullmatch, words)) and not any(map(_OF_THE_RENDER.fullmatch, words))
+
+
+def physics_check(engine: Engine) -> Check:
+    snapshot = engine.snapshot
+    clips = keyed_clips(engine, "trajectory_id").filter(pl.col("trajectory_id").is_duplicated())
+    if not len(clips):
+        return Check("physics", "no trajectory has two renders")
+    streams = [
+        name
+        for name, info in snapshot.streams.items()
+        if is_physical(name) and not info.derived and not name.startswith(FUTURES_PREFIX)
+    ]
+    origins = {snapshot.streams[name].origin for name in streams}
+    origins |= set(filter(is_physical, snapshot.recipe.streams))
+    if not origins:
+        return Check("physics", "no stream in the lake is named like a physical state")
+    placed = engine.catalog.scan("placements").filter(pl.col("stream").is_in(streams))
+    pairs = (
+        placed.select("key", "stream", pl.col("digest").hash())
+        .join(clips.lazy().select("key", "trajectory_id"), on="key")
+        .group_by("trajectory_id", "stream")
+        .agg("key", differs=pl.col("digest").min() < pl.col("digest").max())
+        .filter(pl.col("key").list.len() > 1)
+        .collect()
+    )
+    differing = pairs.filter("differs").group_by("trajectory_id").agg(pl.col("stream").sort())
+    renders = clips.join(differing, on="trajectory_id", how="semi", maintain_order="left")
+    findings = (
+        renders.group_by("trajectory_id", maintain_order=True)
+        .agg(clips="sample_id")
+        .join(differing, on="trajectory_id", maintain_order="left")
+        .select(
+            subject="trajectory_id",
+            detail="its renders differ in " + pl.col("stream").list.join(", "),
+            clips="clips",
+        )
+    )
+    compared = pairs["key"].explode().unique().to_numpy() if len(pairs) else np.empty(0, int)
+    count = len(np.setdiff1d(compared, unfetched_keys(engine, origins)))
+    detail = f"renders of a trajectory have identical {', '.join(streams) or 'physical states'}"
+    detail += gap(len(clips) - count, "whose states, or whose partners', are not all in the lake")
+    return Check("physics", detail, len(compared), len(clips) - count, findings)
+
+
+def futures_check(engine: Engine, *, read_arrays: bool) -> Check:
+    snapshot = engine.snapshot
+    if not engine.catalog.row_count("futures"):
+        return Check("futures", "the lake has no future banks")
+    if snapshot.recipe.observed_frames is None:
+        return Check("futures", "the recipe sets no observed_frames")
+    if not read_arrays:
+        return Check("futures", "not checked: it reads arrays")
+    links = engine.catalog.scan("futures").collect()
+    placed = engine.catalog.scan("placements").select("origin", "stream", bank_key="key")
+    stored = links.lazy().drop("stream").join(placed, on=["origin", "bank_key"])
+    checked: set[int] = set()
+    rows: list[tuple[str, str, list[str]]] = []
+    for (name,), users in (
+        stored.drop_nulls("stream")
+        .sort("stream", "key")
+        .collect()
+        .group_by("stream", maintain_order=True)
+    ):
+        rows += _bank_findings(engine, name.removeprefix(FUTURES_PREFIX), users, checked)
+    left = links["key"].n_unique() - len(checked)
+    is_waiting = any(origin.startswith(FUTURES_PREFIX) for origin in snapshot.unfetched)
+    reason = "whose bank holds no observed frames" + f", or is not fetched; {FETCH_IT}" * is_waiting
+    detail = "a bank's observed frames are those of its clips" + gap(left, reason)
+    return Check("futures", detail, len(checked), left, findings_of(rows))
+
+
+def _bank_findings(
+    engine: Engine, name: str, users: pl.DataFrame, checked: set[int]
+) -> Iterator[tuple[str, str, list[str]]]:
+    """Compares one stream of the banks with the clips that use them, and notes those `checked`."""
+    stream = "rgb" if name == "observation" else name.removeprefix("observed_")
+    index = engine.index(stream)
+    users = users.filter(np.isin(users["key"].to_numpy(), holders(engine, stream)))
+    if not len(users) or not index.timed:
+        return
+    keys, observed = users["key"].to_numpy(), observed_rows(engine, stream)
+    every_clip = clip_array(engine, keys, stream)
+    every_bank = clip_array(engine, keys, FUTURES_PREFIX + name)
+    bank_forms = engine.index(FUTURES_PREFIX + name).form[users["bank_key"].to_numpy()]
+    differs = np.zeros(len(keys), bool)
+    for at in same_forms(index.form[keys], bank_forms):
+        clips, banks = every_clip[at], every_bank[at]
+        if stream != name:
+            differs[at] = _differ(clips[:, :observed], banks[:, :observed], has_draws=False)
+        elif banks.shape[2:3] == clips.shape[1:2] and len(clips[0]) > observed:  # from frame 0
+            step = default_batch_size([clips[:, :observed]])
+            for first in range(0, len(banks[0]), step):
+                draws = banks[:, first : first + step, :observed]
+                differs[at] |= _differ(clips[:, :observed], draws, has_draws=True)
+        else:
+            continue
+        checked.update(keys[at].tolist())
+    for bank_id, named in _clips_by_bank(users.filter(differs)):
+        yield bank_id, f"its {name} is not these clips' observed {stream}", named
+    # Whatever a bank holds, it cannot continue two different histories.
+    sharing = users.filter(pl.col("bank_key").is_duplicated() & (stream == name))
+    sharing = sharing.with_columns(history_digests(engine, sharing["key"].to_numpy(), stream))
+    for bank_id, named in _clips_by_bank(
+        sharing.filter(pl.col("value").n_unique().over("bank_key") > 1)
+    ):
+        yield bank_id, f"it applies to clips that differ in their observed {stream}", named
+
+
+def _differ(clips: LazyArray, banks: LazyArray, *, has_draws: bool) -> NDArray[np.bool_]:
+    """For each clip: whether its bank, or any draw of it, has other values. NaN equals NaN."""
+    differs = np.ones(len(clips), bool)
+    if clips.shape[1:] == banks.shape[1 + has_draws :]:
+        for first, (own, other) in read_batches([clips, banks]):
+            own = own[:, None] if has_draws else own
+            unequal = own != other
+            if own.dtype.kind == "f" and unequal.any():
+                unequal &= (own == own) | (other == other)
+            differs[first : first + len(own)] = unequal.reshape(len(own), -1).any(1)
+    return differs
+
+
+def _clips_by_bank(users: pl.DataFrame) -> list[tuple[str, list[str]]]:
+    return users.group_by("bank_id", maintain_order=True).agg("sample_id").rows()

@@ -1,0 +1,34 @@
+"""Reading lazy arrays side by side, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cliplake.query.arrays.stream_array import LazyArray
+
+_BATCH_BYTES = 64 << 20
+_MOST_BATCH_ITEMS = 256
+
+
+def item_bytes(arrays: Sequence[LazyArray]) -> int:
+    return max(1, sum(array.nbytes for array in arrays) // max(len(arrays[0]), 1))
+
+
+def default_batch_size(arrays: Sequence[LazyArray]) -> int:
+    return min(max(1, _BATCH_BYTES // item_bytes(arrays)), _MOST_BATCH_ITEMS)
+
+
+def read_batches(
+    arrays: Sequence[LazyArray], batch_size: int | None = None
+) -> Iterator[tuple[int, list[NDArray[Any]]]]:
+    """Each batch's first position, and its values. A batch is halved until its shapes agree."""
+    batch_size, first = batch_size or default_batch_size(arrays), 0
+    count = batch_size
+    while first < len(arrays[0]):
+        parts = [array[first : first + count] for array in arrays]
+        if any(None in part.shape for part in parts):
+            count = len(parts[0]) // 2
+            continue
+        yield first, [part.read() for part in parts]
+        first, count = first + count, min(2 * count, batch_size)

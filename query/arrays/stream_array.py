@@ -1,0 +1,284 @@
+"""The lazy array: indexing narrows it, and only `read` touches storage."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cliplake.catalog.tables.stream_index import widened
+from cliplake.errors import IndexingError, ShapeError, UsageError
+from cliplake.query.arrays.indexing import (
+    ALL,
+    Key,
+    Positions,
+    as_array,
+    narrow,
+    one_key_an_axis,
+    shape_of,
+)
+from cliplake.query.arrays.item_rows import StreamItems, View
+from cliplake.query.memory import require_memory
+from cliplake.query.select.items import Integers
+from cliplake.storage import buffers
+
+if TYPE_CHECKING:
+    from cliplake.query.display.figure import Figure
+
+# A larger read goes in pieces, to show progress and to bound its row numbers.
+_PIECE_BYTES = 1 << 30
+_BATCH_IT = "read it in batches, as in `for i in range(0, len(a), 64): a[i : i + 64].read()`"
+
+
+class LazyArray:
+    """One stream over a selection's items. It pickles, and works in forked processes."""
+
+    __slots__ = ("_picked", "_stream", "_views", "shape")
+
+    def __init__(self, stream: StreamItems, picked: Positions, views: dict[int, View]) -> None:
+        self._stream, self._picked, self._views = stream, picked, views
+        shapes = [view.shape for view in views.values()]
+        inner: tuple[int | None, ...] = shapes[0]
+        if len(shapes) > 1:
+            inner = tuple(s[0] if len(set(s)) == 1 else None for s in zip(*shapes, strict=True))
+        self.shape: tuple[int | None, ...] = shape_of(picked) + inner
+        """An axis on which items differ has size None."""
+
+    @property
+    def name(self) -> str:
+        return self._stream.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The source's dtype or, where clips differ, NumPy's common one. A read never rounds."""
+        if len(self._views) == 1:
+            return next(iter(self._views.values())).dtype
+        dtypes = {view.dtype: number for number, view in self._views.items()}
+        if len(dtypes) == 1:
+            return next(iter(dtypes))
+        kinds = {dtype.kind for dtype in dtypes}
+        if len(kinds) == 1 or kinds <= set("biufc"):
+            return np.result_type(*dtypes)
+        raise self._differing("dtype", dtypes, "select clips of one dtype")
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that `read`, or for ragged axes `read_padded`, would return."""
+        return math.prod(self._padded_shape()) * self.dtype.itemsize
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._padded_shape())
+
+    @property
+    def parts(self) -> tuple[StreamItems, Positions, dict[int, View]]:
+        """For display and adapters: the stream, the items picked, and each form of item."""
+        return self._stream, self._picked, self._views
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ShapeError("a single value has no length")
+        return self.shape[0] or 0
+
+    def __iter__(self) -> Iterator["LazyArray"]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, index: Any) -> "LazyArray":
+        keys = one_key_an_axis(index, len(self.shape))
+        picked, views = self._picked, self._views
+        item_axes = len(shape_of(picked))
+        if not isinstance(picked, int) and any(key is not ALL for key in keys[:item_axes]):
+            picked = _pick(picked, keys[:item_axes])
+            if len(views) > 1 and len(numbers := self._view_numbers(as_array(picked))):
+                views = {number: views[number] for number in np.unique(numbers).tolist()}
+        narrowed = {}
+        for number, view in views.items():
+            try:
+                narrowed[number] = _narrow_view(view, iter(keys[item_axes:]))
+            except IndexingError as error:
+                if len(self._views) == 1 or not math.prod(shape_of(picked)):
+                    raise
+                raise IndexingError(f"clip {self._example(number, picked)!r}: {error}") from None
+        return LazyArray(self._stream, picked, narrowed)
+
+    def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The values, in a new array or in `out`."""
+        shape: tuple[int, ...] = self.shape  # type: ignore[assignment]
+        if None in shape:
+            if 0 not in shape_of(self._picked):
+                shapes = {view.shape: number for number, view in self._views.items()}
+                raise self._differing("shape", shapes, "slice to a common size, or read_padded()")
+            shape = self._padded_shape()
+        dtype = self.dtype
+        size_bytes = math.prod(shape) * dtype.itemsize
+        if out is None:
+            require_memory(size_bytes, f"reading {self.name!r} of shape {shape}", _BATCH_IT)
+            out = buffers.empty(shape, dtype)
+        elif not (isinstance(out, np.ndarray) and out.flags.writeable):
+            raise UsageError("out must be a writable NumPy array")
+        elif (out.shape, out.dtype) != (shape, dtype):
+            raise ShapeError(f"out must be {shape} {dtype}, not {out.shape} {out.dtype}")
+        elif not out.flags.c_contiguous:
+            out[...] = self.read()
+            return out
+        if size_bytes:
+            positions = as_array(self._picked)
+            by_item = out.reshape(len(positions), -1)
+            if size_bytes <= _PIECE_BYTES:
+                self._fill(positions, by_item)
+            else:
+                self._fill_with_progress(positions, by_item)
+        return out
+
+    def read_padded(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The values, zero-padded to the largest item, and a mask that is True on real ones.
+
+        The mask has the values' leading axes, through the last on which the stream's clips differ.
+        """
+        shape, item_axes = self._padded_shape(), len(shape_of(self._picked))
+        require_memory(self.nbytes, f"reading {self.name!r} of shape {shape}", _BATCH_IT)
+        forms = [form.shape for form in self._stream.index.forms]
+        ragged = [axis for axis, s in enumerate(zip(*forms, strict=False)) if len(set(s)) > 1]
+        axes = next(iter(self._views.values())).axes[: max(ragged, default=0) + 1]
+        mask_axes = sum(not isinstance(axis, int) for axis in axes)
+        mask = np.zeros(shape[: item_axes + mask_axes], bool)
+        if None not in self.shape:
+            mask[...] = True
+            return self.read(), mask
+        values, positions = np.zeros(shape, self.dtype), as_array(self._picked)
+        numbers = self._view_numbers(positions)
+        for number, view in self._views.items():
+            at = np.flatnonzero(numbers == number)
+            where: Any = (*np.unravel_index(at, shape[:item_axes]), *map(slice, view.shape))
+            part = LazyArray(self._stream, positions[at], {number: view}).read()
+            values[where] = widened(part, values.dtype, self.name)
+            mask[where[: mask.ndim]] = True
+        return values, mask
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A small part of a large selection travels without the rest."""
+        stream, picked = self._stream, self._picked
+        if 0 < math.prod(shape := shape_of(picked)) < len(stream.index.form) // 4:
+            stream = stream.only(positions := as_array(picked))
+            picked = np.arange(len(positions)).reshape(shape) if shape else 0
+        return LazyArray, (stream, picked, self._views)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.read(), dtype)
+
+    def show(self, **options: Any) -> "Figure":
+        """A contact sheet and a player; docs/notebooks.md lists the options."""
+        from cliplake.query.display.show import show_array
+
+        return show_array(self, **options)
+
+    def to_dask(self) -> Any:
+        """A Dask array of the same values, still lazy."""
+        from cliplake.query.arrays.adapters import to_dask
+
+        return to_dask(self)
+
+    def to_xarray(self) -> Any:
+        """An xarray DataArray of the same values, still lazy."""
+        from cliplake.query.arrays.adapters import to_xarray
+
+        return to_xarray(self)
+
+    def __repr__(self) -> str:
+        from cliplake.query.display.summaries import array_summary
+
+        return array_summary(self).text()
+
+    def _repr_html_(self) -> str:
+        from cliplake.query.display.summaries import array_summary
+
+        return array_summary(self).html()
+
+    def _fill(self, positions: Integers, by_item: NDArray[Any]) -> None:
+        stream, row_axes = self._stream, self._stream.row_axes
+        if len(self._views) == 1:
+            (view,) = self._views.values()
+            offsets = stream.row_offsets(view)
+            within = view.axes[row_axes:]
+            row_shape = [len(axis) for axis in within if not isinstance(axis, int)]
+            out = by_item.reshape(len(positions), len(offsets), *row_shape)
+            stream.read(positions, offsets, within, out)
+            return
+        # Items that differ only in length still go in one read.
+        numbers = self._view_numbers(positions)
+        groups: dict[object, list[int]] = {}
+        offsets = np.zeros((max(self._views) + 1, 0), np.int64)
+        for number, view in self._views.items():
+            view_offsets = stream.row_offsets(view)
+            offsets = offsets if offsets.size else np.zeros((len(offsets), len(view_offsets)), int)
+            offsets[number] = view_offsets
+            groups.setdefault((view.dtype, view.full_shape[row_axes:]), []).append(number)
+        for members in groups.values():
+            view = self._views[members[0]]
+            within = view.axes[row_axes:]
+            if len(groups) == 1:
+                row_shape = [len(axis) for axis in within if not isinstance(axis, int)]
+                out = by_item.reshape(len(positions), -1, *row_shape)
+                stream.read(positions, offsets[numbers], within, out)
+            elif len(at := np.flatnonzero(np.isin(numbers, members))):
+                values = stream.read(positions[at], offsets[numbers[at]], within)
+                by_item[at] = widened(values, by_item.dtype, self.name).reshape(len(at), -1)
+
+    def _fill_with_progress(self, positions: Integers, by_item: NDArray[Any]) -> None:
+        from cliplake.catalog.tasks import progress_bar
+
+        count = max(1, _PIECE_BYTES // 4 // by_item[0].nbytes)
+        with progress_bar(len(positions), self.name, "item") as bar:
+            for first in range(0, len(positions), count):
+                self._fill(
+                    piece := positions[first : first + count], by_item[first : first + count]
+                )
+                bar.update(len(piece))
+
+    def _padded_shape(self) -> tuple[int, ...]:
+        sizes = zip(*(view.shape for view in self._views.values()), strict=True)
+        return (*shape_of(self._picked), *map(max, sizes))
+
+    def _view_numbers(self, positions: Integers) -> Integers:
+        numbers = self._stream.view_numbers
+        if numbers is None:
+            return np.zeros(len(positions), np.int64)
+        return numbers[self._stream.items.blocks_of(positions)]
+
+    def _example(self, number: int, picked: Positions) -> str:
+        positions = as_array(picked)
+        return self._stream.name_of(positions[np.argmax(self._view_numbers(positions) == number)])
+
+    def _differing(self, trait: str, numbers: dict[Any, int], remedy: str) -> ShapeError:
+        first, second = (
+            f"clip {self._example(number, self._picked)!r} has {value}"
+            for value, number in list(numbers.items())[:2]
+        )
+        return ShapeError(f"{self.name!r} differs in {trait}: {first}, but {second}; {remedy}")
+
+
+def _pick(picked: range | NDArray[Any], keys: list[Key]) -> Positions:
+    if len(keys) == 1:
+        return narrow(picked, keys[0])
+    # Matched sets have two axes of items. One axis at a time, the last first, keeps their order.
+    result: Any = picked
+    for axis in reversed(range(len(keys))):
+        positions = narrow(range(result.shape[axis]), keys[axis])
+        result = result.take(as_array(positions).reshape(shape_of(positions)), axis)
+    return result if result.ndim else int(result)
+
+
+def _narrow_view(view: View, keys: Iterator[Key]) -> View:
+    axes = []
+    for axis in view.axes:
+        if not isinstance(axis, int) and (key := next(keys)) is not ALL:
+            axis = narrow(axis, key)
+            if isinstance(axis, np.ndarray) and axis.ndim > 1:
+                raise IndexingError("a list of lists can index items only; use a flat list here")
+        axes.append(axis)
+    return View(view.dtype, view.full_shape, tuple(axes))

@@ -1,0 +1,59 @@
+"""Adding users' metrics and labels to `clips`."""
+
+from typing import Any
+
+import polars as pl
+
+from cliplake.catalog.ingest.add_derived import with_columns
+from cliplake.catalog.tables.catalog import Catalog, commit, require_same_lake, writing_to
+from cliplake.errors import UsageError
+from cliplake.query.analysis.columns import as_data_frame, is_copy, require_known
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.resolve import GROUPS
+
+_STORED_TYPES: dict[Any, Any] = {
+    pl.Categorical: pl.String,
+    pl.Enum: pl.String,
+    pl.Float16: pl.Float32,
+    pl.Int128: pl.Decimal(38, 0),
+}
+
+
+def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
+    require_same_lake(engine.catalog)
+    table = as_data_frame(columns, "columns")
+    key = next((name for name in ("sample_id", *GROUPS) if name in table.columns), None)
+    if key is None or table.width < 2:
+        raise UsageError(
+            f"the table has {', '.join(table.columns) or 'no columns'}; it needs sample_id, "
+            "trajectory_id, family_id or cell_id, and at least one column to add"
+        )
+    ids = require_known(engine, table[key])
+    for repeated in ids.filter(ids.is_duplicated()).head(1):
+        raise UsageError(
+            f"the table has several rows for {key} {repeated!r}; reduce them to one, or store "
+            "values for frames or ranges with sel.add_stream()"
+        )
+    table = _without_copies(engine, table.with_columns(ids), key, overwrite=overwrite)
+    for name in (name for name, dtype in table.schema.items() if dtype == pl.Object):
+        raise UsageError(f"the column {name!r} holds Python objects; give it one plain type")
+    table = pl.DataFrame([c.cast(_STORED_TYPES.get(c.dtype.base_type(), c.dtype)) for c in table])
+    with writing_to(store := engine.catalog.store):
+        return commit(store, lambda latest: with_columns(latest, table, key, overwrite=overwrite))
+
+
+def _without_copies(
+    engine: Engine, table: pl.DataFrame, key: str, *, overwrite: bool
+) -> pl.DataFrame:
+    """Drops the columns that only repeat the lake's, unless that leaves nothing to add."""
+    kept, copies = {key, *(engine.snapshot.added_columns if overwrite else ())}, set[str]()
+    for source, by in (("clips", key), ("families", "family_id"), ("cells", "cell_id")):
+        if table.schema.get(by) not in (pl.String, pl.Categorical):
+            continue
+        stored = engine.catalog.scan(source)
+        names = [n for n in stored.collect_schema() if n in table.columns and n not in kept]
+        own = stored.select({by, *names}).collect()
+        ids = table.select(pl.col(by).cast(pl.String)).with_row_index("given")
+        rows = ids.join(own.select(by).with_row_index("own"), by)
+        copies |= {n for n in names if is_copy(table[n][rows["given"]], own[n][rows["own"]])}
+    return table.drop(copies) if table.width > 1 + len(copies) else table

@@ -1,0 +1,114 @@
+"""Storing latents and rollouts as a stream, beside the clips that they came from."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, get_args
+
+import msgspec
+import polars as pl
+from numpy.typing import ArrayLike
+
+from cliplake.catalog.ingest.add_arrays import Converted
+from cliplake.catalog.ingest.add_derived import kept_placements, with_stream
+from cliplake.catalog.ingest.convert import Receipt
+from cliplake.catalog.recipe import Access
+from cliplake.catalog.tables.catalog import (
+    Catalog,
+    commit,
+    latest_catalog,
+    require_same_lake,
+    writing_to,
+)
+from cliplake.catalog.tables.snapshot import StreamInfo
+from cliplake.errors import ShapeError, UsageError
+from cliplake.query.arrays.batches import read_batches
+from cliplake.query.arrays.lookup import item_labels
+from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.derived.writing import store_arrays
+from cliplake.query.select.items import UNKNOWN
+from cliplake.query.select.resolve import describe_item
+from cliplake.storage.write.writer import ArrayWriter
+
+if TYPE_CHECKING:
+    from cliplake.query.selection import Selection
+
+
+def add_stream(
+    selection: "Selection",
+    name: str,
+    arrays: ArrayLike | Iterable[ArrayLike],
+    *,
+    access: Access,
+    timed: bool | None,
+    overwrite: bool,
+) -> Catalog:
+    store = selection.engine.catalog.store
+    require_same_lake(selection.engine.catalog)
+    with writing_to(store):
+        info, owners = plan_stream(selection, name, access, overwrite=overwrite)
+        if isinstance(arrays, LazyArray) and arrays.ndim:
+            arrays = (item for _, (batch,) in read_batches([arrays]) for item in batch)
+        with ArrayWriter(store) as writer:
+            placements = list(store_arrays(writer, name, owners.rows(), arrays, "`arrays`"))
+            converted = Converted.from_receipt(Receipt(placements, writer.close()))
+        return commit_stream(selection, info, converted, timed=timed, overwrite=overwrite)
+
+
+def plan_stream(
+    selection: "Selection", name: str, access: Access, *, overwrite: bool
+) -> tuple[StreamInfo, pl.DataFrame]:
+    """The new stream and its owners. Refuses, before any work, what the commit would refuse."""
+    engine, items = selection.engine, selection.items.explicit()
+    if not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise UsageError(f"a stream's name must be printable text, not {name!r:.80}")
+    if access not in get_args(Access):
+        raise UsageError(f"access must be one of {get_args(Access)}, not {access!r}")
+    if not len(items):
+        raise UsageError(f"the selection is empty, so there is nothing to store as {name!r}")
+    owners = pl.DataFrame(
+        {
+            "key": pl.Series(items.key, dtype=pl.Int32),
+            "id": engine.sample_ids.take(items.key),
+            "item": item_labels(items),
+        }
+    )
+    for position in owners.is_duplicated().arg_true().head(1):
+        raise UsageError(
+            f"the selection has {describe_item(engine, items, position)} twice, and a stream holds "
+            "one array an item; select it once, and stack its arrays on a new axis"
+        )
+    per_item = items.kind != "clips"
+    info = StreamInfo(origin=name, timed=False, access=access, derived=True, per_item=per_item)
+    kept_placements(latest_catalog(engine.catalog.store), info, owners, overwrite=overwrite)
+    return info, owners
+
+
+def commit_stream(
+    selection: "Selection",
+    info: StreamInfo,
+    converted: Converted,
+    *,
+    timed: bool | None,
+    overwrite: bool,
+) -> Catalog:
+    items = selection.items.explicit()
+    frames = pl.DataFrame({"key": pl.Series(items.key, dtype=pl.Int32), "frames": items.count})
+    rows = frames.with_columns(item_labels(items)).join(converted.placements, on=["key", "item"])
+    info = msgspec.structs.replace(info, timed_is_guess=timed is None)
+    if timed is None:
+        is_in_doubt = (pl.col("frames") == UNKNOWN) & pl.col("length").is_not_null()
+        for clip in rows.filter(is_in_doubt)["id"].head(1):
+            raise UsageError(
+                f"stream {info.origin!r}: the length of clip {clip!r} is unknown, so the first "
+                "axis may or may not be time; pass timed=True or timed=False"
+            )
+        timed = items.kind != "frames" and rows["length"].eq_missing(rows["frames"]).all()
+    elif timed:
+        is_longer = (pl.col("length") > pl.col("frames")) & (pl.col("frames") != UNKNOWN)
+        for row in rows.filter(is_longer | pl.col("length").is_null()).head(1).rows(named=True):
+            raise ShapeError(
+                f"stream {info.origin!r}, clip {row['id']!r}: an array of shape {row['shape']} "
+                f"does not fit {row['frames']} frames; put time first, or pass timed=False"
+            )
+    info = msgspec.structs.replace(info, timed=bool(timed))
+    store = selection.engine.catalog.store
+    return commit(store, lambda latest: with_stream(latest, info, converted, overwrite=overwrite))

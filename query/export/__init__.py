@@ -1,0 +1,1 @@
+"""Writing selections and tables out."""

@@ -1,0 +1,146 @@
+"""A selection as `selection.jsonl`, NPZ files, a lake of its own, or a DuckDB file."""
+
+import logging
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+import numpy as np
+import polars as pl
+
+from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.catalog.sqltext import connect, literal
+from cliplake.catalog.tables.catalog import IS_CLIP
+from cliplake.catalog.tasks import run_tasks
+from cliplake.errors import NotFetchedError, UsageError
+from cliplake.query.arguments import Names, as_names
+from cliplake.query.arrays.fetching import origins_to_fetch
+from cliplake.query.arrays.item_rows import IS_PAD
+from cliplake.query.arrays.lookup import holds_stream, stream_array
+from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.export.selection_file import write_selection
+from cliplake.query.export.table_text import write_json_lines
+from cliplake.query.output import creating
+from cliplake.query.sql.views import table_names, view_sql
+from cliplake.storage.stores.locations import open_store
+
+if TYPE_CHECKING:
+    from cliplake.query.selection import Selection
+
+log = logging.getLogger("cliplake")
+
+
+def export(selection: "Selection", path: Path, form: str, streams: Names | None) -> None:
+    writers = {"npz": _write_npz, "lake": _write_lake, "duckdb": _write_duckdb}
+    if form not in ("jsonl", *writers):
+        raise UsageError(f'cannot export to {form!r}; use "jsonl", "npz", "lake" or "duckdb"')
+    if streams is not None and form in ("jsonl", "duckdb"):
+        raise UsageError(f'{form} holds no arrays; leave out the streams, or export to "npz"')
+    if form == "jsonl":
+        write_selection(selection.engine, selection.items, selection.provenance, path)
+        return
+    if not len(selection):
+        raise UsageError("the selection is empty, so there is nothing to export; check the query")
+    with creating(path) as draft:
+        try:
+            writers[form](selection, draft, None if streams is None else as_names(streams))
+        except duckdb.IOException as error:
+            raise OSError(str(error)) from error
+
+
+def _fetched_origins(selection: "Selection", streams: Sequence[str] | None) -> set[str]:
+    engine, catalog = selection.engine, selection.engine.catalog
+    origins = origins_to_fetch(engine, streams, None, references=False)
+    if streams is None:
+        origins |= {name for name, info in engine.snapshot.streams.items() if info.derived}
+    keys = pl.Series(selection.items.key, dtype=pl.Int32).implode()
+    wanted = IS_CLIP & pl.col("key").is_in(keys) & pl.col("origin").is_in(list(origins))
+    waiting = catalog.unfetched(wanted)
+    for clip, origin in waiting.select("id", "origin").head(1).collect().iter_rows():
+        raise NotFetchedError(
+            f"clip {clip!r} has not fetched {origin!r}; run `cliplake fetch "
+            f"{catalog.store.location} selection.jsonl` first, or name the streams to export"
+        )
+    return origins
+
+
+def _write_npz(selection: "Selection", folder: Path, streams: Sequence[str] | None) -> None:
+    engine, items = selection.engine, selection.items.explicit()
+    origins = _fetched_origins(selection, streams)
+    named = streams or ()
+    names = [n for n in named if n in selection.streams or n.startswith(FUTURES_PREFIX)] + [
+        name
+        for name, info in engine.snapshot.streams.items()
+        if info.origin in origins and name not in named and (not named or info.origin in named)
+    ]
+    arrays = {}
+    for name in names + [IS_PAD] * (items.low is not None):
+        holds = np.ones(len(items), bool) if name == IS_PAD else holds_stream(engine, items, name)
+        if holds.any():
+            arrays[name] = (
+                holds,
+                holds.cumsum() - 1,
+                stream_array(engine, items.take_blocks(holds), name),
+            )
+    table = selection.table
+    # The number keeps names distinct, and the id is only a hint, so it cannot steer the path.
+    hints = (re.sub(r"[^A-Za-z0-9_.-]+", "_", clip)[:100] for clip in table["sample_id"])
+    paths = [f"{position:06d}_{hint}.npz" for position, hint in enumerate(hints)]
+
+    def write(position: int) -> None:
+        with zipfile.ZipFile(folder / paths[position], "x", zipfile.ZIP_DEFLATED) as archive:
+            for name, (holds, places, lazy) in arrays.items():
+                if holds[position] and (part := _stored_part(lazy, places[position])) is not None:
+                    member = re.sub(r"(^|/)\.*(?=/)", r"\1_", name)
+                    with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
+                        np.save(file, part.read())
+
+    folder.mkdir()
+    for _ in run_tasks(write, range(len(items)), None):
+        pass
+    with (folder / "selection.jsonl").open("wb") as file:
+        write_json_lines(table.with_columns(npz=pl.Series(paths)), file)
+
+
+def _stored_part(lazy: LazyArray, position: int) -> LazyArray | None:
+    """The item's frames that the stream has rows for: no action leads from a clip's last frame."""
+    stream = lazy.parts[0]
+    if not stream.by_frame or stream.name == IS_PAD:
+        return lazy[position]
+    rows = stream.items.frames_of(position) - stream.index.first_frame
+    has_row = (rows >= 0) & (rows < stream.index.rows[stream.items.key[position]])
+    if has_row.all():
+        return lazy[position]
+    return lazy[position][has_row] if has_row.any() else None
+
+
+def _write_lake(selection: "Selection", folder: Path, streams: Sequence[str] | None) -> None:
+    from cliplake.catalog.ingest.subset import write_subset  # slow to import, and needed only here
+
+    origins, keys = _fetched_origins(selection, streams), np.unique(selection.items.key)
+    write_subset(selection.engine.catalog, keys, origins, open_store(folder))
+    selection.export(folder / "selection.jsonl")
+
+
+def _write_duckdb(selection: "Selection", path: Path, streams: Sequence[str] | None) -> None:
+    engine, catalog = selection.engine, selection.engine.catalog
+    chosen = engine.clips(["sample_id", "family_id", "cell_id"])[np.unique(selection.items.key)]
+    with connect(catalog.store.local_root / "tables", path.parent) as connection:
+        connection.register("chosen", chosen)
+        # This storage version opens in DuckDB 1.x too.
+        connection.execute(f"attach {literal(str(path))} as target (storage_version 'v1.2.0')")
+        for table in table_names(catalog):
+            try:
+                engine.sql(f"from {table} limit 0")
+            except NotFetchedError:
+                log.warning("`%s` is left out, since some clips are not fetched", table)
+                continue
+            key = {"families": "family_id", "cells": "cell_id"}.get(table, "sample_id")
+            rows = f"from ({view_sql(catalog, table)})"
+            if len(chosen) < len(engine.sample_ids):
+                rows += f" where {key} in (select {key} from chosen)"
+            connection.execute(f"create table target.{table} as {rows}")
+        connection.execute("detach target")

@@ -1,0 +1,1 @@
+"""From a query's result to items, and from items to others."""

@@ -1,0 +1,1 @@
+"""Stored arrays to batches of rows."""

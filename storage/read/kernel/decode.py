@@ -1,0 +1,199 @@
+"""Compiled: decodes as little of a checked chunk as gives the rows wanted."""
+
+from cliplake.storage import native
+from cliplake.storage.layout import CRC_BYTES, FRAME_BYTES
+from cliplake.storage.native import (
+    internal,
+    load8,
+    load32,
+    load64,
+    memcpy,
+    store16,
+    store32,
+    store64,
+)
+from cliplake.storage.read.crop import START, STOP
+from cliplake.storage.read.kernel.fetch import ALTERED
+from cliplake.storage.read.kernel.plan import (
+    IN_ARRAY,
+    Integers,
+)
+from cliplake.storage.read.kernel.scratch import STATE_BYTES, ZSTD_CONTEXT
+from cliplake.storage.read.shards import (
+    BLOCK_ROWS,
+    BLOSC_ZSTD,
+    BOUNDS,
+    CHUNK_ROWS,
+    CODEC,
+    LZ4,
+    RAW,
+    ROW_BYTES,
+    STRIPS,
+    WIDTH,
+    ZSTD,
+)
+from cliplake.storage.write.encoding import BLOSC_HEADER_BYTES
+
+
+@internal
+def can_decode_just(array: int, low: int, high: int) -> bool:
+    """Whether the codec can give these whole rows without writing before or after them."""
+    codec, row_bytes = load64(array, CODEC), load64(array, ROW_BYTES)
+    return (
+        high - low == load64(array, BLOCK_ROWS) * row_bytes
+        or load64(array, WIDTH) > 1
+        or load64(array, STRIPS) > 1
+        or (codec == LZ4 and low == 0)
+        or (codec == ZSTD and row_bytes >= FRAME_BYTES)
+    )
+
+
+@internal
+def decode_block(
+    state: int,
+    array: int,
+    block: int,
+    source: int,
+    size: int,
+    low: int,
+    high: int,
+    target: int,
+    plain: int,
+    planes: int,
+) -> tuple[int, int]:
+    """Bytes `low:high` of a block: where they are (or a fault), and how many bytes that took.
+
+    They are at `target`, unless they were stored plain. Earlier bytes may go to `plain`.
+    """
+    codec, width, rows = load64(array, CODEC), load64(array, WIDTH), load64(array, BLOCK_ROWS)
+    block_bytes = rows * load64(array, ROW_BYTES)
+    if codec == ZSTD:
+        room = block_bytes if target == plain + low else high
+        made = unzstd(state, source, size, plain, low, target, high, room)
+        return (target if made >= high else ALTERED), made
+    if codec != RAW:
+        number = (block & IN_ARRAY) % (load64(array, CHUNK_ROWS) // rows)
+        source, size = _blosc_block(source, size, number)
+
+    into, needed = (planes, block_bytes) if width > 1 else (target - low, high)
+    if size == block_bytes:
+        into, made = source, needed
+    elif codec == RAW:
+        made = -1
+    elif codec == BLOSC_ZSTD:
+        made = unzstd(state, source, size, into, 0, into, needed, needed)
+    elif rows == 1 and into == plain and size < block_bytes >> 6:
+        # A mask ends in a long run, which is slow to stop in.
+        made = _unlz4(source, size, into, block_bytes, block_bytes)
+    else:
+        made = _unlz4(source, size, into, needed, block_bytes)
+    if made < needed:
+        return ALTERED, 0
+    if width == 1:
+        return into + low, made
+    _unshuffle(into, block_bytes, width, low, high, target)
+    return target, made
+
+
+@internal
+def decode_strips(
+    array: int,
+    chunk: int,
+    source: int,
+    first: int,
+    stop: int,
+    crop: Integers,
+    target: int,
+    part: int,
+) -> int:
+    """Put rows `first:stop` together at `target`, from those strips that the crop needs.
+
+    Gives the number of bytes decoded, or -1. Each strip passes through `part`.
+    """
+    strips, row_bytes = load64(array, STRIPS), load64(array, ROW_BYTES)
+    strip_bytes, decoded = row_bytes // strips, 0
+    block_bytes = load64(array, CHUNK_ROWS) * strip_bytes
+    bounds = load64(array, BOUNDS) + 8 * (chunk & IN_ARRAY) * strips
+    for strip in range(crop[START] // strip_bytes, (crop[STOP] - 1) // strip_bytes + 1):
+        start, end = load64(bounds, strip), load64(bounds, strip + 1) - CRC_BYTES
+        rows, size = _blosc_block(source + start - load64(bounds, 0), end - start, 0)
+        if size != block_bytes:
+            if _unlz4(rows, size, part, stop * strip_bytes, block_bytes) < stop * strip_bytes:
+                return -1
+            rows = part
+        for row in range(first, stop):
+            place = target + (row - first) * row_bytes + strip * strip_bytes
+            memcpy(place, rows + row * strip_bytes, strip_bytes)
+        decoded += stop * strip_bytes
+    return decoded
+
+
+@internal
+def _unlz4(source: int, size: int, target: int, needed: int, block_bytes: int) -> int:
+    if needed == block_bytes:
+        # The partial decoder would copy a final run byte by byte.
+        return native.lz4_decode(source, target, size, needed)
+    return native.lz4_start(source, target, size, needed, needed)
+
+
+@internal
+def _blosc_block(source: int, size: int, number: int) -> tuple[int, int]:
+    """The address and size of a block in a Blosc frame; the size is 0 if it is not inside."""
+    entry = BLOSC_HEADER_BYTES + 4 * number
+    start = load32(source + entry, 0) + 4 if entry + 4 <= size else size + 1
+    if start > size or start + load32(source + start, -1) > size:
+        return source, 0
+    return source + start, load32(source + start, -1)
+
+
+@internal
+def unzstd(
+    state: int, source: int, size: int, before: int, low: int, target: int, high: int, room: int
+) -> int:
+    """Decode until byte `high` is out, or else all are, and say how many are.
+
+    The bytes under `low` go to `before`, and the rest, up to `room`, to `target`. Unless the two
+    adjoin, one of zstd's blocks has to end at `low`.
+    """
+    # Making a context asks the CPU for its features, which takes long in a virtual machine.
+    context = load64(state, ZSTD_CONTEXT) or native.zstd_context(state + 128, STATE_BYTES - 128)
+    store64(state, ZSTD_CONTEXT, context)
+    if not context:
+        return -1
+    native.zstd_begin(context)
+    made = 0
+    while made < high:
+        wanted = native.zstd_wanted(context)
+        if wanted == 0:
+            break
+        if wanted < 0 or wanted > size:
+            return -1
+        into = before + made if made < low else target + made - low
+        got = native.zstd_continue(context, into, room - made, source, wanted)
+        if got < 0:
+            return -1
+        made += got
+        source += wanted
+        size -= wanted
+    return made
+
+
+@internal
+def _unshuffle(planes: int, size: int, width: int, low: int, high: int, target: int) -> None:
+    """Bytes `low:high` of a block that holds all first bytes, then all second bytes, and so on."""
+    step = size // width
+    at = planes + low // width
+    count = (high - low) // width
+    if width == 2:
+        for i in range(count):
+            store16(target, i, load8(at, i) | load8(at + step, i) << 8)
+    elif width == 4:
+        for i in range(count):
+            value = load8(at, i) | load8(at + step, i) << 8 | load8(at + 2 * step, i) << 16
+            store32(target, i, value | load8(at + 3 * step, i) << 24)
+    else:
+        for i in range(count):
+            value = 0
+            for plane in range(8):
+                value |= load8(at + plane * step, i) << 8 * plane
+            store64(target, i, value)

@@ -1,0 +1,92 @@
+"""Whole files of a remote lake on this machine: its tables, and drafts on their way up."""
+
+import fcntl
+import os
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import xxhash
+
+from cliplake.errors import LakeError
+from cliplake.storage.stores.range_cache import (
+    FOLDER_VARIABLE,
+    TABLES_SHARE,
+    cache_bytes,
+    cache_folder,
+)
+
+_mirrors: "weakref.WeakValueDictionary[Path, Mirror]" = weakref.WeakValueDictionary()
+
+
+class Mirror:
+    """A lake's folder in the cache. No process evicts from it while this object lives."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        root.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
+        root.parent.mkdir(mode=0o700, exist_ok=True)
+        (root / "drafts").mkdir(parents=True, exist_ok=True)
+        _evict(root.parent)
+        pin = os.open(root / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        weakref.finalize(self, os.close, pin)
+        fcntl.flock(pin, fcntl.LOCK_SH)
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        path = self.root / "drafts" / uuid.uuid4().hex
+        with _explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                yield path
+            finally:
+                path.unlink(missing_ok=True)
+
+    def keep(self, draft: Path, name: str) -> None:
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(self.root / name)
+        _evict(self.root.parent)
+
+
+def mirror_of(location: str) -> Mirror:
+    root = cache_folder().resolve() / "lakes" / xxhash.xxh3_64_hexdigest(location.encode())
+    with _explained():
+        return _mirrors.get(root) or _mirrors.setdefault(root, Mirror(root))
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:  # not this machine's doing
+            raise
+        raise LakeError(
+            f"{error.filename or cache_folder()}: {error.strerror}. A remote lake keeps files in "
+            f"{cache_folder()}; make room there, or set {FOLDER_VARIABLE} to a writable folder"
+        ) from error
+
+
+def _evict(lakes: Path) -> None:
+    """From lakes that nobody has open, drop all drafts, and the oldest tables past the limit."""
+    tables = []
+    for path in lakes.glob("*/tables/*"):
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            tables.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+    excess_bytes = sum(size for _, size, _ in tables) - cache_bytes() * TABLES_SHARE
+    for _, size_bytes, path in sorted(tables):
+        if excess_bytes > 0 and _remove_unless_open(path):
+            excess_bytes -= size_bytes
+    for path in lakes.glob("*/drafts/*"):
+        _remove_unless_open(path)
+
+
+def _remove_unless_open(path: Path) -> bool:
+    with suppress(OSError), (path.parents[1] / "lock").open("ab") as pin:
+        fcntl.flock(pin, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        path.unlink()
+        return True
+    return False

@@ -1,0 +1,126 @@
+"""Rows to chunks, in the standard codecs. The compressors release the GIL."""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import accumulate
+
+import lz4.block
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from cliplake.storage.layout import FRAME_BYTES, WRAPPING_LEVEL, block_rows
+from cliplake.storage.rows import RowType
+
+# Versions, flags, type size, and plain, block and stored bytes. The offset of each block follows,
+# and each block starts with its size.
+_BLOSC_HEADER = struct.Struct("<4B3i")
+_BLOSC_SHUFFLED, _BLOSC_UNSPLIT, _BLOSC_LZ4, _BLOSC_ZSTD = 0x01, 0x10, 0x20, 0x80
+BLOSC_HEADER_BYTES = _BLOSC_HEADER.size
+# The level of LZ4 that `edges` writes. Any other is one of LZ4HC.
+EDGE_LEVEL = 1
+
+
+@dataclass(frozen=True)
+class Encoding:
+    codec: str
+    level: int
+    chunk_rows: int
+
+
+class Encoder:
+    """Keeps zstd's working memory from chunk to chunk, so it belongs to one thread."""
+
+    def __init__(self) -> None:
+        self._zstd = lru_cache(maxsize=8)(_zstd_compressor)
+        # Short matches in LZ4's output save nothing over coding its bytes, and take time to decode.
+        wrapping = zstandard.ZstdCompressionParameters.from_level(WRAPPING_LEVEL, min_match=7)
+        self._wrapper = zstandard.ZstdCompressor(compression_params=wrapping)
+
+    def encode(self, rows: NDArray[np.uint8], encoding: Encoding, row_type: RowType) -> list[bytes]:
+        """The chunk of contiguous (rows, bytes), or one for each strip, without CRCs."""
+        if encoding.codec != "lz4-strips":
+            return [self._chunk(rows, encoding.codec, encoding.level, row_type)]
+        size = row_type.strip_bytes
+        strips = (
+            np.ascontiguousarray(rows[:, at : at + size]) for at in range(0, rows.shape[1], size)
+        )
+        return [self._chunk(strip, "lz4", encoding.level, row_type) for strip in strips]
+
+    def _chunk(self, rows: NDArray[np.uint8], codec: str, level: int, row_type: RowType) -> bytes:
+        if codec == "raw":
+            return rows.tobytes()
+        if codec == "zstd":
+            return self._zstd_frame(rows, level)
+        if codec in ("lz4", "lz4+zstd"):
+            blocks = rows.reshape(
+                -1, block_rows(codec, len(rows), row_type.size_bytes) * rows.shape[1]
+            )
+            frame = _blosc_frame(blocks, partial(_lz4, level), _BLOSC_LZ4)
+            return frame if codec == "lz4" else self._wrapper.compress(frame)
+        width = row_type.shuffle_width
+        planes = np.ascontiguousarray(rows.reshape(-1, width).T).reshape(1, -1)
+        if codec == "shuffle-lz4":
+            return _blosc_frame(planes, partial(_lz4, level), _BLOSC_LZ4 | _BLOSC_SHUFFLED, width)
+        compress = self._zstd(level, rows.nbytes, 0).compress
+        return _blosc_frame(planes, compress, _BLOSC_ZSTD | _BLOSC_SHUFFLED, width)
+
+    def _zstd_frame(self, rows: NDArray[np.uint8], level: int) -> bytes:
+        compressor = self._zstd(level, rows.nbytes, rows.shape[1])
+        if len(rows) == 1 or rows.shape[1] < FRAME_BYTES:
+            return compressor.compress(rows.data)
+        stream = compressor.compressobj(size=rows.nbytes)
+        parts = []
+        for row in rows[:-1]:
+            parts += [stream.compress(row.data), stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)]
+        return b"".join([*parts, stream.compress(rows[-1].data), stream.flush()])
+
+
+def _blosc_frame(
+    blocks: NDArray[np.uint8], compress: Callable[[memoryview], bytes], flags: int, width: int = 1
+) -> bytes:
+    """Blosc's own encoder would choose the blocks itself, and holds a global lock."""
+    count, block_bytes = blocks.shape
+    parts = []
+    for block in blocks:
+        stored = compress(block.data)
+        if len(stored) >= block_bytes:
+            stored = block.tobytes()  # Blosc takes a block of the plain size as uncompressed.
+        parts.append(struct.pack("<i", len(stored)) + stored)
+    *offsets, total = accumulate(map(len, parts), initial=BLOSC_HEADER_BYTES + 4 * count)
+    header = _BLOSC_HEADER.pack(
+        2, 1, flags | _BLOSC_UNSPLIT, width, blocks.size, block_bytes, total
+    )
+    return b"".join([header, struct.pack(f"<{count}i", *offsets), *parts])
+
+
+def _lz4(level: int, block: memoryview) -> bytes:
+    if level == EDGE_LEVEL:
+        from cliplake.storage.write import flat_lz4 as edges  # numba is slow to import.
+
+        return edges.compress(np.asarray(block))
+    stored: bytes = lz4.block.compress(
+        block, mode="high_compression", compression=level, store_size=False
+    )
+    return stored
+
+
+def _zstd_compressor(level: int, chunk_bytes: int, row_bytes: int) -> zstandard.ZstdCompressor:
+    from_level = partial(
+        zstandard.ZstdCompressionParameters.from_level, level, source_size=chunk_bytes
+    )
+    usual = from_level()
+    if row_bytes < FRAME_BYTES:
+        return zstandard.ZstdCompressor(compression_params=usual)
+    # The window and the match table have to reach back to the frame before. Among pixels, short
+    # matches hide the long ones: a deep search saves a fifth of the bytes and half the decoding.
+    reach = min(row_bytes.bit_length(), 23) if chunk_bytes > row_bytes else 0
+    for_frames = from_level(
+        window_log=max(usual.window_log, reach + 1),
+        hash_log=max(usual.hash_log, min(reach - 2, 20)),
+        min_match=7,
+        search_log=6,
+    )
+    return zstandard.ZstdCompressor(compression_params=for_frames)

@@ -1,0 +1,255 @@
+"""Appends clips to arrays, streaming each shard to its file."""
+
+import json
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.errors import ShapeError, SourceError, UsageError
+from cliplake.storage import layout
+from cliplake.storage.layout import StoredArray
+from cliplake.storage.rows import RowType
+from cliplake.storage.stores.store import Store
+from cliplake.storage.write.codec_choice import Chooser, sample_rows
+from cliplake.storage.write.encoding import Encoder, Encoding
+
+# An array is sealed after the clip that takes it past either.
+SHARD_BYTES = 256 << 20
+SHARD_CHUNKS = 1 << 15
+OPEN_ARRAYS = 512
+_WRITE_BYTES = 1 << 20
+
+_Rows = NDArray[np.uint8]  # (rows, bytes of a row), contiguous and little-endian
+
+
+class Placed(NamedTuple):
+    """The rows of an array that hold a clip's stream."""
+
+    path: str
+    start: int
+    stop: int
+
+
+class ArrayWriter:
+    """Writes new, uniquely named arrays, so writers need no coordination. One for each thread.
+
+    Leaving the `with` block drops whatever `close` has not finished.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._encoder = Encoder()
+        self._chooser = Chooser(self._encoder)
+        self._open: dict[tuple[str, RowType, Encoding | None], _OpenArray] = {}
+        self._sealed: list[StoredArray] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._open:
+            self._open.popitem()[1].drop()
+
+    def append(self, stream: str, blocks: Iterable[NDArray[Any]]) -> Placed:
+        """Store one clip's stream, given as consecutive blocks of its rows (at least one)."""
+        row_type, parts = _as_rows(stream, iter(blocks))
+        encoding = None
+        if row_type.size_bytes >= layout.FRAME_BYTES:
+            sample, parts = _peek(parts, sample_rows(row_type.size_bytes))
+            encoding = self._chooser.choose(sample, row_type)
+            del sample
+
+        key = (stream, row_type, encoding)
+        array = self._open.pop(key, None)
+        self._open[key] = array = array or _OpenArray(self._store, self._encoder, *key[1:])
+        start = array.rows
+        try:
+            for part in parts:
+                array.extend(part)
+            placed = Placed(array.path, start, array.rows)
+        finally:
+            if encoding:
+                array.pad()
+
+        if array.full:
+            self._seal(key)
+        elif len(self._open) > OPEN_ARRAYS:
+            self._seal(next(iter(self._open)))
+        return placed
+
+    def close(self) -> list[StoredArray]:
+        """Finish every array, durably, and describe all that this writer made."""
+        for key in list(self._open):
+            self._seal(key)
+        return list(self._sealed)
+
+    def _seal(self, key: tuple[str, RowType, Encoding | None]) -> None:
+        self._sealed.append(self._open[key].seal())
+        del self._open[key]
+
+
+class _OpenArray:
+    """An array being written. It holds no descriptor, as there may be hundreds."""
+
+    def __init__(
+        self, store: Store, encoder: Encoder, row_type: RowType, encoding: Encoding | None
+    ) -> None:
+        self.path = f"arrays/{uuid.uuid4().hex}"
+        self.rows = 0
+        self._store, self._encoder, self._row_type = store, encoder, row_type
+        # Small rows come without an encoding: it takes several clips to make a fair sample.
+        self._encoding = encoding
+        self._pending = bytearray()
+        self._chunk_sizes: list[int] = []
+        self._crcs = bytearray()
+        self._shard_bytes = 0
+        self._publishing = ExitStack()
+        self._draft: Path | None = None
+
+    @property
+    def full(self) -> bool:
+        return self._shard_bytes >= SHARD_BYTES or len(self._chunk_sizes) >= SHARD_CHUNKS
+
+    def extend(self, rows: _Rows) -> None:
+        self.rows += len(rows)
+        if not rows.size:
+            return
+        row_bytes = rows.shape[1]
+        if row_bytes < layout.FRAME_BYTES:
+            # Small rows gather, so that the file is opened once for many clips.
+            self._pending += rows.data
+            if len(self._pending) >= sample_rows(row_bytes) * row_bytes:
+                self._write_pending()
+            return
+        if self._pending:
+            assert self._encoding
+            missing = self._encoding.chunk_rows - len(self._pending) // row_bytes
+            self._pending += rows[:missing].data
+            if len(rows) < missing:
+                return
+            self._write_pending()
+            rows = rows[missing:]
+        self._write_chunks(rows)
+
+    def pad(self) -> None:
+        """Bring the array to a chunk boundary with zero rows."""
+        self.rows += self._finish_chunks()
+
+    def seal(self) -> StoredArray:
+        self._finish_chunks()
+        index = b""
+        if self._chunk_sizes:
+            index = layout.pack_index(self._chunk_sizes, bytes(self._crcs))
+            self._write(index)
+        self._publishing.close()
+        encoding = self._encoding or Encoding("raw", 0, 1)
+        array = StoredArray(
+            path=self.path,
+            dtype=self._row_type.dtype.str,
+            row_shape=self._row_type.shape,
+            rows=self.rows,
+            chunk_rows=encoding.chunk_rows,
+            codec=encoding.codec,
+            level=encoding.level,
+            shard_bytes=self._shard_bytes,
+            checksum=layout.index_checksum(index),
+        )
+        with self._store.writing(array.metadata_file) as draft:
+            draft.write_text(json.dumps(layout.zarr_metadata(array)), encoding="utf-8")
+        return array
+
+    def drop(self) -> None:
+        # The store publishes a draft on a clean exit, and drops it on any other.
+        self._publishing.__exit__(GeneratorExit, GeneratorExit(), None)
+
+    def _finish_chunks(self) -> int:
+        """Write the last chunk too, filled up with zero rows; says how many."""
+        if self._pending:
+            self._write_pending()
+        if not self._pending:
+            return 0
+        assert self._encoding
+        row_bytes = self._row_type.size_bytes
+        missing = self._encoding.chunk_rows - len(self._pending) // row_bytes
+        self._pending += bytes(missing * row_bytes)
+        self._write_pending()
+        return missing
+
+    def _write_pending(self) -> None:
+        rows = np.frombuffer(self._pending, np.uint8).reshape(-1, self._row_type.size_bytes)
+        self._encoding = self._encoding or Chooser(self._encoder).choose(rows, self._row_type)
+        self._write_chunks(rows)
+
+    def _write_chunks(self, rows: _Rows) -> None:
+        """Write the whole chunks among these rows, and leave the rest pending."""
+        assert self._encoding
+        step = self._encoding.chunk_rows
+        whole = len(rows) - len(rows) % step
+        batch: list[bytes] = []
+        batch_bytes = 0
+        for start in range(0, whole, step):
+            part = rows[start : start + step]
+            for chunk in self._encoder.encode(part, self._encoding, self._row_type):
+                crc = layout.crc32c(chunk)
+                self._chunk_sizes.append(len(chunk) + len(crc))
+                self._crcs += crc
+                batch += [chunk, crc]
+                batch_bytes += len(chunk)
+            if batch_bytes >= _WRITE_BYTES or start + step == whole:
+                self._write(*batch)
+                batch, batch_bytes = [], 0
+        self._pending = bytearray(rows[whole:].tobytes())
+
+    def _write(self, *parts: bytes) -> None:
+        if self._draft is None:
+            name = layout.shard_name(self.path, self._row_type)
+            self._draft = self._publishing.enter_context(self._store.writing(name))
+        with self._draft.open("ab") as file:
+            self._shard_bytes += file.write(b"".join(parts))
+
+
+def _as_rows(stream: str, blocks: Iterator[NDArray[Any]]) -> tuple[RowType, Iterator[_Rows]]:
+    first = next(blocks, None)
+    if first is None or first.ndim == 0:
+        raise UsageError(f"stream {stream!r}: give at least one block, with an axis of rows")
+    row_type = RowType(first.dtype, first.shape[1:])
+    try:
+        _ = row_type.number
+    except SourceError as error:
+        raise SourceError(f"stream {stream!r}: {error}") from None
+    if row_type.size_bytes > layout.MAX_ROW_BYTES:
+        raise SourceError(
+            f"stream {stream!r}: one row of shape {row_type.shape} is over the limit of "
+            f"{layout.MAX_ROW_BYTES >> 20} MiB; put the long axis first, or split the array"
+        )
+
+    def convert(block: NDArray[Any]) -> _Rows:
+        if block.ndim == 0 or RowType(block.dtype, block.shape[1:]) != row_type:
+            raise ShapeError(
+                f"stream {stream!r}: rows of {row_type.dtype} {row_type.shape} are followed by "
+                f"{block.dtype} {block.shape[1:]}; a clip's rows must all be alike"
+            )
+        values = np.ascontiguousarray(block, block.dtype.newbyteorder("<"))
+        return values.reshape(-1).view(np.uint8).reshape(len(block), row_type.size_bytes)
+
+    return row_type, map(convert, chain(iter([first]), blocks))
+
+
+def _peek(parts: Iterator[_Rows], rows: int) -> tuple[_Rows, Iterator[_Rows]]:
+    """A sample of at least so many rows, if there are as many, and all the parts again."""
+    taken = []
+    for part in parts:
+        taken.append(part)
+        rows -= len(part)
+        if rows <= 0:
+            break
+    sample = taken[-1]
+    if len(taken) > 1:
+        sample = np.concatenate([*taken[:-1], sample[: len(sample) + rows]])
+    return sample, chain(iter(taken), parts)

@@ -1,0 +1,148 @@
+import bz2
+import gzip
+import io
+import tarfile
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cliplake.catalog.sources.files import archives, limits, open_files
+from cliplake.errors import SourceError
+from tests.catalog.sources.files.builders import LFS_POINTER, sha256, tar_bytes, write_tree
+
+MEMBERS = [("./a/10.bin", b"ten" * 400), ("b/é" + "long" * 40, b""), ("a/2.bin", b"two")]
+TAR = tar_bytes(MEMBERS, format=tarfile.GNU_FORMAT)
+
+
+def contents_of(folder, archive, **options):
+    with open_files(write_tree(folder, {"x.tar": archive})) as files:  # noqa: SIM117
+        with files.archive("x.tar", **options) as members:
+            return {name: members.read(name) for name in members.names()}
+
+
+def zip_bytes(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members:
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["w", "w:gz", "w:bz2", "w:xz", "zip"])
+def test_members_read_whatever_the_suffix_says(tmp_path, kind, scratch_files):
+    archive = zip_bytes(MEMBERS) if kind == "zip" else tar_bytes(MEMBERS, kind)
+    assert contents_of(tmp_path, archive) == {name.removeprefix("./"): c for name, c in MEMBERS}
+    assert scratch_files() == []
+
+
+def test_a_real_shard_agrees_with_tarfile(shared_data):
+    path = shared_data / "real/webdataset/sample.tgz"
+    with tarfile.open(path) as tar, open_files(path) as files, files.archive(path.name) as members:
+        expected = {info.name: tar.extractfile(info).read() for info in tar if info.isreg()}
+        assert {name: members.read(name) for name in members.names()} == expected
+
+
+def test_a_member_is_a_seekable_file_with_its_own_end(tmp_path):
+    files = open_files(write_tree(tmp_path, {"x.tar": TAR}))
+    with files.archive("x.tar") as members, members.open("a/10.bin") as file:
+        assert file.seek(-4, io.SEEK_END) == 1196
+        assert file.read(100) == b"nten"
+
+
+def test_the_last_of_two_members_wins(tmp_path):
+    members = [("a", b"old"), ("b", b"old"), ("./a", b"new"), ("b", tarfile.SYMTYPE, "a")]
+    assert contents_of(tmp_path, tar_bytes(members)) == {"a": b"new"}
+
+
+def test_links_devices_and_escaping_names_are_never_read(tmp_path, scratch_files):
+    outside = write_tree(tmp_path, {"private": b"private"}) / "private"
+    special = [
+        ("soft", tarfile.SYMTYPE, str(outside)),
+        ("hard", tarfile.LNKTYPE, "deep/ok.bin"),
+        ("device", tarfile.CHRTYPE, ""),
+    ]
+    escaping = [("../private", b"changed"), (str(outside), b"changed")]
+    archive = tar_bytes([("deep/ok.bin", b"ok"), *special, *escaping])
+    with open_files(write_tree(tmp_path / "s", {"x.tar": archive})) as files:  # noqa: SIM117
+        with files.archive("x.tar") as members:
+            assert members.names() == ("deep/ok.bin",)
+            for name, *_ in special:
+                with pytest.raises(SourceError, match=f"x.tar, member {name}: a link"):
+                    members.read(name)
+            copy = members.local_path("deep/ok.bin")
+            assert (copy.read_bytes(), scratch_files()) == (b"ok", [copy])
+            assert not {"deep", "ok.bin"} & set(copy.parts)
+    assert outside.read_bytes() == b"private"
+
+
+def test_threads_share_one_scan_and_one_inflated_copy(tmp_path, monkeypatch, scratch_files):
+    scans, scan = [], archives._scan
+    monkeypatch.setattr(archives, "_scan", lambda *args: scans.append(1) or scan(*args))
+    members = [(str(n), bytes([n]) * 9000) for n in range(40)]
+
+    def read(member):
+        with files.archive("x.tgz") as archive:
+            return member[0], archive.read(member[0])
+
+    write_tree(tmp_path, {"x.tgz": tar_bytes(members, "w:gz")})
+    with open_files(tmp_path) as files, ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(read, members)) == members
+        assert len(scans) == len(scratch_files()) == 1
+
+
+def test_a_wrong_hash_names_archive_and_member(tmp_path):
+    assert contents_of(tmp_path, TAR, sha256=sha256(TAR))
+    with pytest.raises(SourceError, match=r"x\.tar: its SHA256"):
+        contents_of(tmp_path, TAR[:700], sha256=sha256(TAR))
+    with open_files(write_tree(tmp_path, {"x.tar": TAR})).archive("x.tar") as members:
+        members.check("a/2.bin", sha256(b"two"))
+        with pytest.raises(SourceError, match=r"x\.tar, member a/2\.bin: its SHA256"):
+            members.check("a/2.bin", sha256(b"2"))
+
+
+@pytest.mark.parametrize(
+    ("archive", "cause"),
+    [
+        (b"", "empty"),
+        (LFS_POINTER, "Git LFS pointer"),
+        (b"<!DOCTYPE html><p>Sign in", "web page"),
+        (TAR[:1000], "cut off"),
+        (TAR[:2048], "cut off"),
+        (TAR[:2048] + b"?" + TAR[2049:], "damaged"),
+        (TAR[:2048] + bytes(512) + TAR[2560:], "damaged"),
+        (gzip.compress(TAR)[:-6], "cut off"),
+    ],
+    ids=["empty", "lfs", "html", "in a member", "between members", "flipped", "zeroed", "gzip"],
+)
+def test_a_broken_archive_never_reads_as_a_smaller_one(tmp_path, archive, cause):
+    with pytest.raises(SourceError, match=rf"x\.tar: .*{cause}"):
+        contents_of(tmp_path, archive)
+
+
+def test_archives_joined_by_cat_are_not_read_in_part(tmp_path):
+    joined = tar_bytes([("a", b"1")]) + tar_bytes([("b", b"2")])
+    with pytest.raises(SourceError, match="data follows the end marker"):
+        contents_of(tmp_path, joined)
+
+
+@pytest.mark.parametrize("pack", [tar_bytes, zip_bytes])
+def test_too_many_members_are_refused(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(limits, "MAX_ARCHIVE_MEMBERS", 20)
+    assert len(contents_of(tmp_path, pack([(f"é{n}", b"x") for n in range(20)]))) == 20
+    with pytest.raises(SourceError, match="members: 21, past the limit of 20"):
+        contents_of(tmp_path, pack([(f"é{n}", b"x") for n in range(21)]))
+
+
+def test_a_header_that_claims_a_huge_name_is_refused(tmp_path):
+    info = tarfile.TarInfo("././@LongLink")
+    info.type, info.size = tarfile.GNUTYPE_LONGNAME, 2**32
+    with pytest.raises(SourceError, match="bytes in a header"):
+        contents_of(tmp_path, info.tobuf(tarfile.GNU_FORMAT) + TAR)
+
+
+def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, scratch_files):
+    monkeypatch.setattr(limits, "ALWAYS_INFLATED_BYTES", 2**20)
+    with pytest.raises(SourceError, match="decompression bomb"):
+        contents_of(tmp_path, bz2.compress(bytes(2**22)) * 10_000)
+    assert scratch_files() == []

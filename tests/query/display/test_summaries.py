@@ -1,0 +1,104 @@
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+import cliplake
+from cliplake.errors import DamageError
+from tests.query.display.lakes import lake_of, video
+
+
+def fact(described, name):
+    (line,) = [line for line in repr(described).splitlines() if line.startswith(f"  {name} ")]
+    return line.removeprefix(f"  {name} ").strip()
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_lake_counts_agree_with_sql(toy_lake):
+    families, clips, frames = toy_lake.sql(
+        "select count(distinct family_id), count(*), sum(n_frames) from clips"
+    ).row(0)
+    assert fact(toy_lake, "holds") == f"{families} families, {clips} clips, {frames:,} frames"
+    for split, count in toy_lake.sql("select split, count(*) from clips group by all").rows():
+        assert f"{split} ({count})" in fact(toy_lake, "split")
+    assert fact(toy_lake, "rgb").split() == ["(96,", "16,", "16,", "3)", "uint8", "student", "76"]
+    assert "names no families" not in repr(toy_lake)
+
+
+def test_how_much_is_fetched(toy_source, tmp_path):
+    lake = cliplake.ingest(toy_source, tmp_path / "lake", catalog_only=True)
+    assert fact(lake, "fetched").startswith("0 of ")
+    assert fact(lake, "rgb").endswith("0 of 76")
+    lake.select()[:3].fetch("rgb")
+    assert fact(lake, "fetched").startswith("3 of ")
+    assert fact(lake, "rgb").endswith("3 of 76")
+    assert fact(lake.select()[2:7], "fetched") == "rgb of 1 of 5 clips"
+
+
+def test_groups_windows_and_empty_selections(lake):
+    assert repr(lake.select("from families")).startswith("Selection: 2 families → 6 clips")
+    windows = lake.select().windows(10)
+    assert repr(windows).startswith("Selection: 48 ranges")
+    assert fact(windows, "covers") == "2 families, 6 clips, 480 frames"
+    assert fact(windows, "split") == "train (44), test (4)"
+    assert repr(windows).endswith("… 43 more")
+    assert fact(windows[:0], "covers") == "0 families, 0 clips, 0 frames"
+
+
+def test_matched_sets_name_their_variants_and_gaps(lake):
+    matched = lake.select()[:5].matched("trajectory_id", "camera")
+    assert repr(matched).startswith("Matched: 2 sets × 2 variants")
+    assert "front" in fact(matched, "vary")
+    assert "1 incomplete set left out" in repr(matched)
+
+
+def test_array_says_what_a_read_takes(lake):
+    rgb = lake.select()["rgb"]
+    assert repr(rgb[:4]) == "LazyArray: rgb (4, 20, 18, 24, 3) uint8, 104 kB to read"
+    assert "(6, None, 18, 24, 3)" in repr(rgb)
+    assert "read_padded" in rgb._repr_html_()
+
+
+def test_no_repr_reads_frames_and_markup_stays_text(frameless_lake):
+    selection = frameless_lake.select()
+    with pytest.raises(DamageError):
+        selection["rgb"][0].read()
+    assert "(6, None" in Page(selection["rgb"]._repr_html_()).text
+    for described in (frameless_lake, selection, selection.matched("trajectory_id", "camera")):
+        page = Page(described._repr_html_())
+        assert "</script>" in page.text
+        assert not page.tags & {"img", "script"}
+        assert "\x1b" not in repr(described)
+
+
+def test_size_is_bounded_and_missing_families_are_reported(tmp_path):
+    clips = {
+        f"{n}{'x' * 5000}": {"note": f"{n}{'y' * 5000}", "rgb": video(0, 2)} for n in range(30)
+    }
+    lake = lake_of(tmp_path, clips, factors=["note"])
+    for described in (lake, lake.select()):
+        assert len(repr(described)) < 2000
+        assert len(described._repr_html_()) < 5000
+        assert "names no families" in repr(described)
+        assert "24 more" in repr(described)
+
+
+def test_a_repr_loads_neither_duckdb_nor_pillow(lake):
+    code = (
+        "import sys, cliplake; lake = cliplake.open(sys.argv[1]); repr(lake); repr(lake.select());"
+        "print(*{'duckdb', 'PIL'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, lake.location]).strip() == b""
