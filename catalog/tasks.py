@@ -1,6 +1,5 @@
 """Running tasks in parallel, on threads or on any executor."""
 
-import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
@@ -11,9 +10,7 @@ from concurrent.futures import (
     wait,
 )
 from contextlib import ExitStack
-from typing import Never, TypeVar
-
-from tqdm import tqdm
+from typing import TypeVar
 
 from cliplake.errors import ClusterError
 from cliplake.storage.threads import usable_cores
@@ -60,9 +57,3 @@ def run_tasks(
             on_exit()
             for future in running:
                 future.cancel()
-
-
-def progress_bar(total: int, label: str, unit: str) -> "tqdm[Never]":
-    """Shown in a terminal or notebook, for work that takes over a second."""
-    is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-    return tqdm(total=total, desc=label, unit=unit, disable=not is_watched, delay=1, leave=False)

@@ -23,8 +23,8 @@ from cliplake.errors import (
 if TYPE_CHECKING:
     from cliplake.api import gc, ingest, inspect, open, verify
     from cliplake.catalog.recipe import Recipe
-    from cliplake.query.arrays.stream_array import LazyArray
     from cliplake.query.lake import Lake
+    from cliplake.query.lazy_array import LazyArray
     from cliplake.query.selection import Selection
 
 __version__ = "0.1.0"
@@ -62,7 +62,7 @@ _MODULES = {
     "inspect": "api",
     "open": "api",
     "Lake": "query.lake",
-    "LazyArray": "query.arrays.stream_array",
+    "LazyArray": "query.lazy_array",
     "Recipe": "catalog.recipe",
     "Selection": "query.selection",
 }

@@ -71,19 +71,19 @@ class Lake:
         engine = self.engine
         if sql is None:
             items = Items.whole_clips(np.arange(len(engine.n_frames)), engine.n_frames)
-            return Selection(self, engine, items, Provenance())
+            return Selection(engine, items, Provenance(), self)
         params = plain_params(params)
         result, is_ordered = engine.database.run(
             sql, params, _lent(tables), partial=partial, tie_breakers=(*ADDRESS_COLUMNS, *GROUPS)
         )
         items, provenance = resolve(engine, result, is_ordered=is_ordered, duplicates=duplicates)
-        return Selection(self, engine, items, replace(provenance, sql=sql, params=params))
+        return Selection(engine, items, replace(provenance, sql=sql, params=params), self)
 
     def load_selection(self, path: Location) -> Selection:
         """The items of a `selection.jsonl`, in its order."""
         from cliplake.query.export.selection_file import read_selection
 
-        return Selection(self, self.engine, *read_selection(self.engine, local_path(path)))
+        return Selection(self.engine, *read_selection(self.engine, local_path(path)), self)
 
     def audit(
         self,

@@ -3,17 +3,10 @@
 from pathlib import Path
 
 from cliplake.errors import TooLargeError
+from cliplake.messages import size_text
 
 _ALWAYS_FITS_BYTES = 256 << 20
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def size_text(size_bytes: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size_bytes < 999.5 or unit == "TB":
-            break
-        size_bytes /= 1000
-    return f"{size_bytes:.3g} {unit}"
 
 
 def require_memory(size_bytes: int, what: str, remedy: str) -> None:

@@ -21,11 +21,10 @@ from cliplake.query.arguments import Location, Names, Params, as_names, local_pa
 from cliplake.query.arrays import lookup as streams
 from cliplake.query.arrays.banks import bank_streams
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.lazy_array import LazyArray
 from cliplake.query.select import ranges, table
-from cliplake.query.select.engine import Engine
-from cliplake.query.select.items import Items, Kind
-from cliplake.query.select.resolve import Provenance, require_inside, require_lengths
+from cliplake.query.select.resolve import require_inside, require_lengths
+from cliplake.query.select.selected import Selected
 
 if TYPE_CHECKING:
     from cliplake.catalog.ingest.estimate import Estimate
@@ -38,20 +37,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Selected):
     """Clips, ranges of frames, or single frames. Immutable, and bound to its snapshot."""
 
     lake: "Lake"
-    engine: Engine
-    items: Items
-    provenance: Provenance
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    @property
-    def kind(self) -> Kind:
-        return self.items.kind
 
     @property
     def snapshot(self) -> int:
@@ -78,7 +67,7 @@ class Selection:
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Selection": ...
     def __getitem__(self, index: Any) -> "LazyArray | Selection":
         if isinstance(index, str):
-            return streams.stream_array(self.engine, self.items, index)
+            return LazyArray(*streams.stream_array(self.engine, self.items, index).parts)
         if isinstance(index, tuple):
             raise IndexingError('a selection has one axis; index a stream, as in sel["rgb"][0, 5]')
         if isinstance(index, pl.Series) and index.dtype == pl.Boolean:
@@ -93,11 +82,6 @@ class Selection:
 
     def __contains__(self, stream: object) -> bool:
         return stream in self.streams
-
-    def with_items(self, items: Items, step: str) -> "Selection":
-        """Other items of the same query, made by the call that `step` describes."""
-        provenance = replace(self.provenance, groups=None, steps=(*self.provenance.steps, step))
-        return replace(self, items=items, provenance=provenance)
 
     def on_catalog(self, catalog: Catalog) -> "Selection":
         """The same items after a commit, which the lake then follows too."""

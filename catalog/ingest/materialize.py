@@ -19,8 +19,9 @@ from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.tables.catalog import IS_CLIP, Catalog
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tasks import progress_bar, run_tasks
+from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import LakeError
+from cliplake.messages import progress_bar
 
 _ASSETS_A_WAVE = 200_000
 _MOST_ASSETS_A_TASK = 20_000

@@ -13,7 +13,7 @@ from cliplake.catalog.tables.catalog import IS_CLIP, PLACEMENTS, Catalog, commit
 from cliplake.catalog.tables.clips import write_clips
 from cliplake.catalog.tables.frames import Keys
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tasks import progress_bar
+from cliplake.messages import progress_bar
 from cliplake.storage.read.zarr_reader import Reader
 from cliplake.storage.stores.store import Store
 from cliplake.storage.write.writer import ArrayWriter

@@ -11,9 +11,10 @@ import xxhash
 from cliplake.catalog.ingest.worker_check import Witness
 from cliplake.catalog.tables.catalog import IS_CLIP, Catalog, reporting_faults
 from cliplake.catalog.tables.snapshot import TableFile, snapshot_path
-from cliplake.catalog.tasks import progress_bar, run_tasks
+from cliplake.catalog.tasks import run_tasks
 from cliplake.catalog.upkeep.needed_files import History, read_history
 from cliplake.errors import DamageError
+from cliplake.messages import progress_bar
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.read.verify import check_array
 from cliplake.storage.stores.store import Store

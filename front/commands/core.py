@@ -122,7 +122,7 @@ def fetch(
     scheduler: str | None,
 ) -> None:
     """Convert the selected clips' arrays into the lake: all, or those of a mode."""
-    from cliplake.query.memory import size_text
+    from cliplake.messages import size_text
 
     wanted = cliplake.open(lake).load_selection(selection)
     if dry_run:

@@ -40,7 +40,7 @@ def verify(lake: str, repair: bool, scheduler: str | None) -> None:
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 def gc(lake: str, keep: int | None, dry_run: bool) -> None:
     """Remove the files that no snapshot needs. Waits for writers to finish."""
-    from cliplake.query.memory import size_text
+    from cliplake.messages import size_text
 
     files = cliplake.gc(lake, keep=keep, dry_run=dry_run)
     size = size_text(int(files["size_bytes"].sum()))

@@ -21,7 +21,7 @@ from cliplake.query.analysis.columns import (
 from cliplake.query.analysis.scores import Scores, paired_differences
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.lazy_array import LazyArray
 from cliplake.query.memory import require_memory
 from cliplake.query.select.items import Integers
 from cliplake.query.select.table import FRAME_COLUMNS

@@ -9,12 +9,12 @@ from cliplake.query.arrays.indexing import as_array, shape_of
 from cliplake.query.display.axes import item_axes
 
 if TYPE_CHECKING:
-    from cliplake.query.arrays.stream_array import LazyArray
+    from cliplake.query.arrays.stream_array import StreamArray
 
 _CHUNK_BYTES = 64 << 20
 
 
-def to_dask(array: "LazyArray") -> Any:
+def to_dask(array: "StreamArray") -> Any:
     dask_array = import_extra("dask.array", extra="dask")
     shape = [size for size in array.shape if size is not None]
     if len(shape) < array.ndim:
@@ -34,7 +34,7 @@ def to_dask(array: "LazyArray") -> Any:
     )
 
 
-def to_xarray(array: "LazyArray") -> Any:
+def to_xarray(array: "StreamArray") -> Any:
     xarray = import_extra("xarray", extra="xarray")
     values = to_dask(array)
     stream, picked, views = array.parts

@@ -5,22 +5,22 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 
 _BATCH_BYTES = 64 << 20
 _MOST_BATCH_ITEMS = 256
 
 
-def item_bytes(arrays: Sequence[LazyArray]) -> int:
+def item_bytes(arrays: Sequence[StreamArray]) -> int:
     return max(1, sum(array.nbytes for array in arrays) // max(len(arrays[0]), 1))
 
 
-def default_batch_size(arrays: Sequence[LazyArray]) -> int:
+def default_batch_size(arrays: Sequence[StreamArray]) -> int:
     return min(max(1, _BATCH_BYTES // item_bytes(arrays)), _MOST_BATCH_ITEMS)
 
 
 def read_batches(
-    arrays: Sequence[LazyArray], batch_size: int | None = None
+    arrays: Sequence[StreamArray], batch_size: int | None = None
 ) -> Iterator[tuple[int, list[NDArray[Any]]]]:
     """Each batch's first position, and its values. A batch is halved until its shapes agree."""
     batch_size, first = batch_size or default_batch_size(arrays), 0

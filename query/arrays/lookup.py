@@ -1,4 +1,4 @@
-"""From a stream's name to a LazyArray, or to the reason why some clip does not have it."""
+"""From a stream's name to a StreamArray, or to the reason why some clip does not have it."""
 
 import difflib
 from dataclasses import replace
@@ -15,7 +15,7 @@ from cliplake.errors import NotFetchedError, ShapeError, UnknownStreamError
 from cliplake.query.arrays.banks import bank_keys, bank_links
 from cliplake.query.arrays.indexing import Positions
 from cliplake.query.arrays.item_rows import IS_PAD, ClipIds, StreamItems, View
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, repeated
 from cliplake.storage.read.zarr_reader import Reader
@@ -55,7 +55,7 @@ def is_timed(engine: Engine, stream: str) -> bool:
     return not stream.startswith(FUTURES_PREFIX) and engine.index(stream).timed
 
 
-def stream_array(engine: Engine, items: Items, stream: str) -> LazyArray:
+def stream_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     if stream.startswith(FUTURES_PREFIX):  # its placements go by bank, not by clip
         return _futures_array(engine, items, stream.removeprefix(FUTURES_PREFIX))
     if stream == IS_PAD and items.kind == "ranges":
@@ -109,7 +109,7 @@ def having(engine: Engine, items: Items, stream: str) -> Items:
     return items.take_blocks(covered(items))
 
 
-def _futures_array(engine: Engine, items: Items, stream: str) -> LazyArray:
+def _futures_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     name, catalog = FUTURES_PREFIX + stream, engine.catalog
     banks, index = bank_keys(engine, stream)[items.key], engine.index(name)
     for key in items.key[banks < 0][:1]:
@@ -147,7 +147,7 @@ def _item_placements(engine: Engine, items: Items, stream: str) -> pl.DataFrame:
     )
 
 
-def _per_item_array(engine: Engine, items: Items, stream: str) -> LazyArray:
+def _per_item_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     placements = _item_placements(engine, items, stream)
     for key in placements.filter(pl.col("array").is_null())["key"].head(1):
         raise UnknownStreamError(
@@ -166,7 +166,7 @@ def _pad_index(engine: Engine) -> StreamIndex:
     return StreamIndex(IS_PAD, reader, True, 0, forms, zeros, zeros, *[zeros.astype(np.int64)] * 2)
 
 
-def _lazy_array(name: str, index: StreamIndex, items: Items, names: ClipIds) -> LazyArray:
+def _lazy_array(name: str, index: StreamIndex, items: Items, names: ClipIds) -> StreamArray:
     by_frame = index.timed and items.kind != "clips"
     forms = index.forms or (Form(np.dtype(np.uint8), ()),)
     form = index.form[items.key] if len(forms) > 1 else np.zeros(1, int)
@@ -200,7 +200,7 @@ def _lazy_array(name: str, index: StreamIndex, items: Items, names: ClipIds) -> 
     views = {number: view for number, view in views.items() if len(view.axes) == max(ranks)}
     row_axes = min(max(ranks), 2 if name.startswith(FUTURES_PREFIX) else 1)
     stream = StreamItems(name, index, items, names, row_axes, numbers)
-    return LazyArray(stream, range(len(items)), views)
+    return StreamArray(stream, range(len(items)), views)
 
 
 def unfetched_keys(engine: Engine, origins: set[str]) -> Integers:

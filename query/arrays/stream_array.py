@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cliplake.catalog.tables.stream_index import widened
 from cliplake.errors import IndexingError, ShapeError, UsageError
+from cliplake.messages import progress_bar
 from cliplake.query.arrays.indexing import (
     ALL,
     Key,
@@ -23,15 +24,12 @@ from cliplake.query.memory import require_memory
 from cliplake.query.select.items import Integers
 from cliplake.storage import buffers
 
-if TYPE_CHECKING:
-    from cliplake.query.display.figure import Figure
-
 # A larger read goes in pieces, to show progress and to bound its row numbers.
 _PIECE_BYTES = 1 << 30
 _BATCH_IT = "read it in batches, as in `for i in range(0, len(a), 64): a[i : i + 64].read()`"
 
 
-class LazyArray:
+class StreamArray:
     """One stream over a selection's items. It pickles, and works in forked processes."""
 
     __slots__ = ("_picked", "_stream", "_views", "shape")
@@ -85,10 +83,10 @@ class LazyArray:
             raise ShapeError("a single value has no length")
         return self.shape[0] or 0
 
-    def __iter__(self) -> Iterator["LazyArray"]:
+    def __iter__(self) -> Iterator[Self]:
         return (self[position] for position in range(len(self)))
 
-    def __getitem__(self, index: Any) -> "LazyArray":
+    def __getitem__(self, index: Any) -> Self:
         keys = one_key_an_axis(index, len(self.shape))
         picked, views = self._picked, self._views
         item_axes = len(shape_of(picked))
@@ -104,7 +102,7 @@ class LazyArray:
                 if len(self._views) == 1 or not math.prod(shape_of(picked)):
                     raise
                 raise IndexingError(f"clip {self._example(number, picked)!r}: {error}") from None
-        return LazyArray(self._stream, picked, narrowed)
+        return type(self)(self._stream, picked, narrowed)
 
     def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """The values, in a new array or in `out`."""
@@ -155,7 +153,7 @@ class LazyArray:
         for number, view in self._views.items():
             at = np.flatnonzero(numbers == number)
             where: Any = (*np.unravel_index(at, shape[:item_axes]), *map(slice, view.shape))
-            part = LazyArray(self._stream, positions[at], {number: view}).read()
+            part = StreamArray(self._stream, positions[at], {number: view}).read()
             values[where] = widened(part, values.dtype, self.name)
             mask[where[: mask.ndim]] = True
         return values, mask
@@ -166,38 +164,10 @@ class LazyArray:
         if 0 < math.prod(shape := shape_of(picked)) < len(stream.index.form) // 4:
             stream = stream.only(positions := as_array(picked))
             picked = np.arange(len(positions)).reshape(shape) if shape else 0
-        return LazyArray, (stream, picked, self._views)
+        return type(self), (stream, picked, self._views)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.read(), dtype)
-
-    def show(self, **options: Any) -> "Figure":
-        """A contact sheet and a player; docs/notebooks.md lists the options."""
-        from cliplake.query.display.show import show_array
-
-        return show_array(self, **options)
-
-    def to_dask(self) -> Any:
-        """A Dask array of the same values, still lazy."""
-        from cliplake.query.arrays.adapters import to_dask
-
-        return to_dask(self)
-
-    def to_xarray(self) -> Any:
-        """An xarray DataArray of the same values, still lazy."""
-        from cliplake.query.arrays.adapters import to_xarray
-
-        return to_xarray(self)
-
-    def __repr__(self) -> str:
-        from cliplake.query.display.summaries import array_summary
-
-        return array_summary(self).text()
-
-    def _repr_html_(self) -> str:
-        from cliplake.query.display.summaries import array_summary
-
-        return array_summary(self).html()
 
     def _fill(self, positions: Integers, by_item: NDArray[Any]) -> None:
         stream, row_axes = self._stream, self._stream.row_axes
@@ -230,8 +200,6 @@ class LazyArray:
                 by_item[at] = widened(values, by_item.dtype, self.name).reshape(len(at), -1)
 
     def _fill_with_progress(self, positions: Integers, by_item: NDArray[Any]) -> None:
-        from cliplake.catalog.tasks import progress_bar
-
         count = max(1, _PIECE_BYTES // 4 // by_item[0].nbytes)
         with progress_bar(len(positions), self.name, "item") as bar:
             for first in range(0, len(positions), count):

@@ -22,7 +22,7 @@ from cliplake.catalog.tables.snapshot import StreamInfo
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import item_labels
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.derived.writing import store_arrays
 from cliplake.query.select.items import UNKNOWN
 from cliplake.query.select.resolve import describe_item
@@ -45,7 +45,7 @@ def add_stream(
     require_same_lake(selection.engine.catalog)
     with writing_to(store):
         info, owners = plan_stream(selection, name, access, overwrite=overwrite)
-        if isinstance(arrays, LazyArray) and arrays.ndim:
+        if isinstance(arrays, StreamArray) and arrays.ndim:
             arrays = (item for _, (batch,) in read_batches([arrays]) for item in batch)
         with ArrayWriter(store) as writer:
             placements = list(store_arrays(writer, name, owners.rows(), arrays, "`arrays`"))

@@ -14,8 +14,9 @@ from cliplake.catalog.ingest.convert import receipt_path
 from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.catalog.tables.catalog import Catalog, require_same_lake, writing_to
-from cliplake.catalog.tasks import progress_bar, run_tasks
+from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import UsageError
+from cliplake.messages import progress_bar
 from cliplake.query.arguments import Names, as_names, whole_number
 from cliplake.query.arrays.batches import default_batch_size, item_bytes
 from cliplake.query.derived.add_stream import commit_stream, plan_stream

@@ -16,7 +16,7 @@ from cliplake.catalog.ingest.convert import (
 )
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.arrays.batches import read_batches
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.storage.stores.store import Store
 from cliplake.storage.write.writer import ArrayWriter
 
@@ -28,7 +28,7 @@ class MapTask:
     store: Store
     function: Callable[..., ArrayLike]
     name: str
-    inputs: Sequence[LazyArray]
+    inputs: Sequence[StreamArray]
     owners: Sequence[Owner]
     batch_size: int
     receipt: str

@@ -10,7 +10,7 @@ from PIL import Image
 
 from cliplake.errors import ShapeError
 from cliplake.query.arrays.indexing import as_array
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.display.axes import item_axes
 from cliplake.query.display.colours import Style, Values, channel_groups, painter, style_of
 from cliplake.query.display.scene import Panel
@@ -25,7 +25,7 @@ _MOST_PICTURES = 8  # of one frame: its views, draws and stacked channels
 class Footage:
     """One item's stream as pictures over time. Only `read` reads."""
 
-    def __init__(self, array: LazyArray, label: str, variant: int, style: Style | None) -> None:
+    def __init__(self, array: StreamArray, label: str, variant: int, style: Style | None) -> None:
         stream, position, views = array.parts
         assert isinstance(position, int)
         self.array, self.label, self.variant = array, label, variant

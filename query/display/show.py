@@ -20,7 +20,7 @@ from cliplake.query.display.summaries import factors_of
 
 if TYPE_CHECKING:
     from cliplake.query.analysis.matched import Matched
-    from cliplake.query.arrays.stream_array import LazyArray
+    from cliplake.query.arrays.stream_array import StreamArray
     from cliplake.query.selection import Selection
 
 _USUAL_GROUPS = 16
@@ -50,7 +50,7 @@ def show_matched(matched: "Matched", stream: Names = "rgb", **options: Any) -> F
     return _show_items(matched.selection, as_names(stream), _checked(options), variants, matched)
 
 
-def show_array(array: "LazyArray", **options: Any) -> Figure:
+def show_array(array: "StreamArray", **options: Any) -> Figure:
     chosen = _checked(options)
     if chosen.curves or chosen.labels:
         raise UsageError(
@@ -60,11 +60,11 @@ def show_array(array: "LazyArray", **options: Any) -> Figure:
     stream, picked, _ = array.parts
     shape = shape_of(picked)
 
-    def members(number: int) -> list["LazyArray"]:
+    def members(number: int) -> list["StreamArray"]:
         group = array[number] if shape else array
         return list(group[:_MOST_VARIANTS]) if len(shape) == 2 else [group]
 
-    def name_of(item: "LazyArray") -> str:
+    def name_of(item: "StreamArray") -> str:
         return stream.name_of(int(np.asarray(item.parts[1])))
 
     def footage_of(number: int) -> list[Footage]:

@@ -11,15 +11,15 @@ from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
 from cliplake.catalog.tables.locate import main_video
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.errors import ShapeError
+from cliplake.messages import size_text
 from cliplake.query.display.document import Balance, Grid, Share, Summary, counted, plain
-from cliplake.query.memory import size_text
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import UNKNOWN, Integers
 from cliplake.query.select.table import item_table
 
 if TYPE_CHECKING:
     from cliplake.query.analysis.matched import Matched
-    from cliplake.query.arrays.stream_array import LazyArray
+    from cliplake.query.arrays.stream_array import StreamArray
     from cliplake.query.lake import Lake
     from cliplake.query.selection import Selection
 
@@ -111,7 +111,7 @@ def matched_summary(matched: "Matched") -> Summary:
     )
 
 
-def array_summary(array: "LazyArray") -> Summary:
+def array_summary(array: "StreamArray") -> Summary:
     try:
         dtype, size = str(array.dtype), size_text(array.nbytes)
     except ShapeError as error:

@@ -20,7 +20,7 @@ from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.fetching import origins_to_fetch
 from cliplake.query.arrays.item_rows import IS_PAD
 from cliplake.query.arrays.lookup import holds_stream, stream_array
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.export.selection_file import write_selection
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import creating
@@ -105,7 +105,7 @@ def _write_npz(selection: "Selection", folder: Path, streams: Sequence[str] | No
         write_json_lines(table.with_columns(npz=pl.Series(paths)), file)
 
 
-def _stored_part(lazy: LazyArray, position: int) -> LazyArray | None:
+def _stored_part(lazy: StreamArray, position: int) -> StreamArray | None:
     """The item's frames that the stream has rows for: no action leads from a clip's last frame."""
     stream = lazy.parts[0]
     if not stream.by_frame or stream.name == IS_PAD:

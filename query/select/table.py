@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import QueryError, TooLargeError, UsageError
+from cliplake.messages import size_text
 from cliplake.query.arguments import Params
-from cliplake.query.memory import size_text
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, offsets_of
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.items import Integers, Items
 
 Batch = dict[str, NDArray[Any]]
@@ -58,7 +58,7 @@ class Field:
     """One stream, in one shape and dtype for every batch."""
 
     def __init__(
-        self, array: LazyArray, coverage: Coverage | None = None, *, stack: int = 1
+        self, array: StreamArray, coverage: Coverage | None = None, *, stack: int = 1
     ) -> None:
         self._array, self._coverage, self._stack = array, coverage, stack
         self._dtype = array.dtype.newbyteorder("=")
@@ -115,7 +115,7 @@ class Clock:
     frames: Frames
     fps: NDArray[np.float64]  # by block
     has_mask: bool
-    stored: LazyArray | None  # over the items whose block `is_stored`
+    stored: StreamArray | None  # over the items whose block `is_stored`
     is_stored: NDArray[np.bool_]
     skipped: Integers  # by block: the items up to it that `stored` leaves out
     item_bytes = 0

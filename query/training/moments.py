@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
 from cliplake.query.arrays.lookup import is_timed
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 
 if TYPE_CHECKING:
     from cliplake.query.selection import Selection
@@ -56,8 +56,8 @@ def mean_std(
 
 
 def _pieces(
-    array: LazyArray, corner: tuple[int, ...]
-) -> Iterator[tuple[tuple[int, ...], LazyArray]]:
+    array: StreamArray, corner: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], StreamArray]]:
     """Small boxes that tile the array, each with its first index."""
     if array.size <= _PIECE_VALUES:
         yield from [(corner, array)] * bool(array.size)
@@ -69,7 +69,7 @@ def _pieces(
         yield from _pieces(array[(*[slice(None)] * axis, slice(first, first + length))], moved)
 
 
-def _moments(piece: LazyArray, kept: list[int]) -> tuple[Floats, Floats, Floats]:
+def _moments(piece: StreamArray, kept: list[int]) -> tuple[Floats, Floats, Floats]:
     """The count, the mean and the sum of squared deviations, for each place on the kept axes."""
     values, mask = piece.read_padded()
     shape = [values.shape[axis] for axis in kept]

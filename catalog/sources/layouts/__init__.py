@@ -8,8 +8,8 @@ from cliplake.catalog.sources.arrays import PICKLES
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.layouts.array_files import UNDECIDED
 from cliplake.catalog.sources.records import Records
-from cliplake.catalog.sources.sampling import listed
 from cliplake.errors import RecipeError, SourceError
+from cliplake.messages import first_few
 
 # Detection tries these in order, so the particular come before the general.
 LAYOUTS = (
@@ -65,5 +65,5 @@ def draft(files: Files) -> Recipe:
         remedy = "unpack its ZIP files first"
     raise SourceError(
         f"{files.location}: not a layout that cliplake recognises "
-        f"(it holds {listed(files.names(), 3) or 'no files'}); {remedy}"
+        f"(it holds {first_few(files.names(), 3) or 'no files'}); {remedy}"
     )

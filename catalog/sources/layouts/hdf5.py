@@ -19,8 +19,9 @@ from cliplake.catalog.sources.layouts.names import chosen_names, folder_of, spli
 from cliplake.catalog.sources.layouts.sidecars import Row, as_number, as_object, finished
 from cliplake.catalog.sources.layouts.videos import every_array, video_keys
 from cliplake.catalog.sources.records import Records, from_rows, read_json
-from cliplake.catalog.sources.sampling import listed, spread
+from cliplake.catalog.sources.sampling import spread
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _PROBED_FILES, _PROBED_EPISODES = 32, 4
 _EPISODE_WORDS = r"(?i)(?:(?:ep|episode|demo|traj|trajectory|rollout|sim|seq|run|clip)[_-]?)?"
@@ -160,7 +161,7 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
         for name in dict.fromkeys(file.whole(f"mask/{mask}").tolist()):
             masks[str(name)].append(mask)
     if absent := sorted(masks.keys() - set(file.h5.children("data")), key=natural_key):
-        file.note(f"masks name {listed(absent)}, which the file does not hold.")
+        file.note(f"masks name {first_few(absent)}, which the file does not hold.")
     miscounted, in_two_splits = [], []
     for group in groups:
         row = {key: value for key, value in shared.items() if value} | file.episode(group)
@@ -173,9 +174,11 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
             in_two_splits += [row["episode"]] * (len(splits) > 1)
         yield row
     if miscounted:
-        file.note(f"num_samples differs from the rows of {listed(miscounted)}; the rows count.")
+        file.note(f"num_samples differs from the rows of {first_few(miscounted)}; the rows count.")
     if in_two_splits:
-        file.note(f"the masks put {listed(in_two_splits)} in two splits, so split is NULL there.")
+        file.note(
+            f"the masks put {first_few(in_two_splits)} in two splits, so split is NULL there."
+        )
 
 
 def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
@@ -184,9 +187,9 @@ def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
     entries = filter(None, map(as_object, episodes if isinstance(episodes, list) else ()))
     described = {f"traj_{as_number(one.get('episode_id'), int)}": one for one in entries}
     if absent := sorted(described.keys() - set(groups), key=natural_key):
-        file.note(f"its JSON describes {listed(absent)}, which the file does not hold.")
+        file.note(f"its JSON describes {first_few(absent)}, which the file does not hold.")
     if document and (unknown := [group for group in groups if group not in described]):
-        file.note(f"its JSON does not describe {listed(unknown)}.")
+        file.note(f"its JSON does not describe {first_few(unknown)}.")
     shared: Row = {key: document[key] for key in ("source_type", "source_desc") if key in document}
     if env_id := as_object(document.get("env_info")).get("env_id"):
         shared["env_id"] = env_id
@@ -238,7 +241,7 @@ def _flat(file: _File, groups: list[str]) -> Iterator[Row]:
         key: file.whole(key).tolist() for key in others if headers[key].shape == lengths.shape
     }
     if unused := [key for key in others if key not in columns]:
-        file.note(f"{listed(unused)}: neither a row a step nor a value an episode, so left out.")
+        file.note(f"{first_few(unused)}: neither a row a step nor a value an episode, so left out.")
     for index, (first, length) in enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True)):
         own = {key: values[index] for key, values in columns.items()}
         rows = {"first_row": first, "end_row": first + length, "n_frames": length}

@@ -29,9 +29,10 @@ from cliplake.catalog.sources.layouts.sidecars import (
 from cliplake.catalog.sources.layouts.splits import listed_splits, split_lists
 from cliplake.catalog.sources.records import Records, read_json
 from cliplake.catalog.sources.records.table import block_of_rows, join_blocks
-from cliplake.catalog.sources.sampling import listed, spread
+from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _IMAGE = re.compile(r"(?:(.*)/)?([^/]+)_[0-9]{5}(\.png|\.tiff?)")
 _VIDEOS = ("rgba", "rgb")
@@ -125,7 +126,7 @@ def records(files: Files, recipe: Recipe) -> Records:
     complete = _holding(files, scenes, "metadata.json") or list(scenes)
     notes: list[str] = []
     if unfinished := sorted(scenes.keys() - complete):
-        notes.append(f"left out as unfinished, having no metadata.json: {listed(unfinished)}")
+        notes.append(f"left out as unfinished, having no metadata.json: {first_few(unfinished)}")
     named = listed_splits(
         files, split_lists(files), [[folder_name(files, folder)] for folder in complete], notes
     )

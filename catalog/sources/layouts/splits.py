@@ -11,8 +11,8 @@ from cliplake.catalog.sources.files.paths import join
 from cliplake.catalog.sources.layouts.names import folder_of, slashed, split_of
 from cliplake.catalog.sources.records import peek_document
 from cliplake.catalog.sources.records.text import open_text
-from cliplake.catalog.sources.sampling import listed
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _SUFFIXES = (".txt", ".lst", ".list", ".csv", ".json")
 _FILLER = re.compile(r"(list|split|set|id|file|name|path|clip|episode|video|scene)s?(?![a-z])")
@@ -57,11 +57,11 @@ def listed_splits(
                 f"{first.split}; a clip has one split, so correct one list, or move it away"
             )
     if empty := [path for path in lists if (info := files.stat(path)) and not info.size_bytes]:
-        notes.append(f"These lists of a split's clips are empty: {listed(empty)}.")
+        notes.append(f"These lists of a split's clips are empty: {first_few(empty)}.")
     for path, texts in unknown.items():
-        notes.append(f"{path} names {listed(texts)}, which the source does not hold.")
+        notes.append(f"{path} names {first_few(texts)}, which the source does not hold.")
     if found and (unlisted := [min(names) for at, names in enumerate(clips) if at not in found]):
-        notes.append(f"No list of a split names {listed(unlisted)}.")
+        notes.append(f"No list of a split names {first_few(unlisted)}.")
     return [found[at].split if at in found else None for at in range(len(clips))]
 
 
@@ -97,7 +97,7 @@ class _Finder:
         fitting = [at for at, name in clips.items() if split_of(folder_of(name)) == entry.split]
         if len(fitting := fitting or list(clips)) > 1:
             raise SourceError(
-                f"{entry.where}: {entry.text} could be {listed([clips[at] for at in fitting])}; "
+                f"{entry.where}: {entry.text} could be {first_few([clips[at] for at in fitting])}; "
                 "give its path from the top folder"
             )
         return fitting[0]

@@ -19,8 +19,8 @@ from cliplake.catalog.sources.layouts.names import (
 )
 from cliplake.catalog.sources.layouts.sidecars import Row, finished, merged, read_object
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
-from cliplake.catalog.sources.sampling import listed
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _ARCHIVE = re.compile(r"(?:.*/)?([^/]+)\.(?:tar\.gz|tgz|tar)")
 _SPLIT_LIST = re.compile(r"(?:.*/)?splits/([^/]+)\.json")
@@ -88,7 +88,7 @@ def records(files: Files, recipe: Recipe) -> Records:
                 )
             entries[sample_id] = entry
         if unlisted := [n for n in episodes if folder_of(n) == split and n not in entries]:
-            notes.append(f"{path} does not list {listed(unlisted)}, ingested all the same")
+            notes.append(f"{path} does not list {first_few(unlisted)}, ingested all the same")
     rows = [merged(row, entries.get(name, {})) for name, (row, _) in episodes.items()]
     hidden = ["states_digest", *(f"{part}_file" for part in ("archive", *_PARTS))]
     origins = [where for _, where in episodes.values()]

@@ -20,9 +20,9 @@ from cliplake.catalog.sources.layouts.videos import (
 )
 from cliplake.catalog.sources.layouts.webdataset_names import Sample, group_samples
 from cliplake.catalog.sources.records import Records, from_rows
-from cliplake.catalog.sources.sampling import listed
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _SHARDS = (".tar", ".tar.gz", ".tgz")
 _PICKLES = {suffix[1:] for suffix in PICKLES}
@@ -131,7 +131,7 @@ def records(files: Files, recipe: Recipe) -> Records:
     notes = ["Keys repeat between shards, so each sample_id starts with its shard."] * repeats
     if scan.unread:
         notes.append(
-            f"The fields {listed(sorted(scan.unread))} are of no known kind, and are left out."
+            f"The fields {first_few(sorted(scan.unread))} are of no known kind, and are left out."
         )
     found = from_rows(rows, [files.describe(row["shard"]) for row in rows])
     hidden = (name for name in found.table.column_names if name.endswith((":member", ":shard")))

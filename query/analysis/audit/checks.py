@@ -10,7 +10,7 @@ import xxhash
 
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import stream_array
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items
 
@@ -55,7 +55,7 @@ def holders(engine: Engine, *streams: str) -> Integers:
     return np.flatnonzero(np.logical_and.reduce([engine.index(s).form >= 0 for s in streams]))
 
 
-def clip_array(engine: Engine, keys: Integers, stream: str) -> LazyArray:
+def clip_array(engine: Engine, keys: Integers, stream: str) -> StreamArray:
     return stream_array(engine, Items.whole_clips(keys, engine.n_frames[keys]), stream)
 
 

@@ -22,7 +22,7 @@ from cliplake.query.analysis.audit.checks import (
 )
 from cliplake.query.arrays.batches import default_batch_size, read_batches
 from cliplake.query.arrays.lookup import unfetched_keys
-from cliplake.query.arrays.stream_array import LazyArray
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.engine import Engine
 
 _PHYSICAL = re.compile(
@@ -144,7 +144,7 @@ def _bank_findings(
         yield bank_id, f"it applies to clips that differ in their observed {stream}", named
 
 
-def _differ(clips: LazyArray, banks: LazyArray, *, has_draws: bool) -> NDArray[np.bool_]:
+def _differ(clips: StreamArray, banks: StreamArray, *, has_draws: bool) -> NDArray[np.bool_]:
     """For each clip: whether its bank, or any draw of it, has other values. NaN equals NaN."""
     differs = np.ones(len(clips), bool)
     if clips.shape[1:] == banks.shape[1 + has_draws :]:

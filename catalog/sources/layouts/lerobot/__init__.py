@@ -11,9 +11,9 @@ from cliplake.catalog.sources.layouts.lerobot.videos import place_videos
 from cliplake.catalog.sources.layouts.sidecars import Row, as_number, as_object, finished
 from cliplake.catalog.sources.layouts.videos import is_colour, is_video, main_first
 from cliplake.catalog.sources.records import Records, from_rows, read_records
-from cliplake.catalog.sources.sampling import listed
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _SEEN_BY_POLICIES = ("observation.state", "action")
 _BOOKKEEPING = ("stats/", "data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index")
@@ -24,7 +24,7 @@ def detect(files: Files) -> Recipe | None:
         nested = (name for name in files.names() if name.endswith(f"/{INFO}"))
         if inner := [name[: -len(INFO)] for name in nested if Dataset.is_at(files, name)]:
             raise SourceError(
-                f"{files.location}: holds LeRobot datasets further down ({listed(inner)}); "
+                f"{files.location}: holds LeRobot datasets further down ({first_few(inner)}); "
                 "point at one of them"
             )
         return None
@@ -126,13 +126,13 @@ def _check_features(dataset: Dataset) -> None:
     with parquet.open(dataset.files, dataset.data_files[0]) as table:
         if unread := [name for name in table.column_names if name not in headers]:
             dataset.notes.append(
-                f"The columns {listed(unread)} have empty or unequal values, and are left out."
+                f"The columns {first_few(unread)} have empty or unequal values, and are left out."
             )
         absent = [
             key for key in dataset.features if key not in (*table.column_names, *dataset.cameras)
         ]
     if absent:
-        dataset.notes.append(f"{INFO} declares {listed(absent)}, which the Parquet files lack.")
+        dataset.notes.append(f"{INFO} declares {first_few(absent)}, which the Parquet files lack.")
     for key, header in headers.items():
         dataset.check_shape(key, header.shape[1:])
 

@@ -11,8 +11,8 @@ from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.layouts.sidecars import as_number, as_object
 from cliplake.catalog.sources.records import read_json
-from cliplake.catalog.sources.sampling import listed
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 INFO = "meta/info.json"
 ROWS = "data"  # the part of an episode that is not a camera
@@ -72,7 +72,7 @@ class Dataset:
 
     def note(self, what: str, episodes: Sequence[int]) -> None:
         if episodes:
-            self.notes.append(f"Episodes {listed(episodes)} {what}.")
+            self.notes.append(f"Episodes {first_few(episodes)} {what}.")
 
     def check_shape(self, key: str, shape: tuple[int, ...]) -> None:
         declared = self.feature(key).get("shape")
@@ -91,7 +91,7 @@ class Dataset:
             expected = self._expected(template, Episode(index, {}), camera)
             if expected not in names and len(names) > 1:
                 raise SourceError(
-                    f"{self.files.location}: episode {index} could be {listed(names)}; remove "
+                    f"{self.files.location}: episode {index} could be {first_few(names)}; remove "
                     f"the stale file, or correct {template} in {INFO}"
                 )
             found[index] = expected if expected in names else names[0]
@@ -158,7 +158,7 @@ class Dataset:
             if short in found and short not in declared:
                 found[key] = found.pop(short)
         if undeclared := [key for key in found if key not in declared]:
-            self.notes.append(f"{INFO} does not declare {listed(undeclared)}, which has videos.")
+            self.notes.append(f"{INFO} does not declare {first_few(undeclared)}, which has videos.")
         return found
 
 

@@ -34,7 +34,7 @@ from cliplake.catalog.sources.layouts.manifest.streams import (
     stream_name,
 )
 from cliplake.catalog.sources.records import read_records
-from cliplake.catalog.sources.sampling import listed
+from cliplake.messages import first_few
 
 _STATE_WORDS = {"state", "states", "physics", "position", "positions", "trajectories", "poses"}
 
@@ -59,7 +59,9 @@ def draft_banks(
     pasts = [one for one in located if holds_arrays(one) and marks(one) & SHARED_PAST]
     locations = [one for one in located if holds_arrays(one) and one not in pasts]
     if not locations:
-        notes.append(f"Check: {listed(patterns)} seems to list future banks, but names no arrays.")
+        notes.append(
+            f"Check: {first_few(patterns)} seems to list future banks, but names no arrays."
+        )
         return
     labels = [field for field in fields if field.is_label]
     unique = [f for f in named(labels, *BANK_IDS) if len(f.distinct) == len(table)]
@@ -71,7 +73,9 @@ def draft_banks(
         banks = table.filter(pc.equal(is_rendered, kind))
         where = None if len(banks) == len(table) else rendered if kind else f"not ({rendered})"
         rule, reason = joining_rule(banks, clips, is_rendered=kind)
-        what = f"{len(banks):,} {'rendered' if kind else 'state-only'} banks in {listed(patterns)}"
+        what = (
+            f"{len(banks):,} {'rendered' if kind else 'state-only'} banks in {first_few(patterns)}"
+        )
         notes.append(
             f"Check: the {what} apply to {reason}."
             if rule

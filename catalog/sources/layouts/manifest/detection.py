@@ -36,8 +36,8 @@ from cliplake.catalog.sources.layouts.manifest.survey import Survey, survey
 from cliplake.catalog.sources.layouts.names import folder_of, slashed
 from cliplake.catalog.sources.layouts.splits import split_lists
 from cliplake.catalog.sources.records import read_records
-from cliplake.catalog.sources.sampling import listed
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 
 def detect(files: Files) -> Recipe | None:
@@ -49,7 +49,7 @@ def detect(files: Files) -> Recipe | None:
     if files.only and not any(map(places.is_loose, paths)):
         found = survey(files, places.listing())
     patterns, key = patterns_of(found.clips), records_key(found.clips)
-    notes = [f"Clips: {listed(patterns)}.", *found.notes]
+    notes = [f"Clips: {first_few(patterns)}.", *found.notes]
     records = with_file_names(read_records(files, patterns, records=key, keep=True))
     table = records.table
     fields = fields_of(table.drop_columns(["manifest_file", "manifest_files"]))
@@ -78,12 +78,12 @@ def detect(files: Files) -> Recipe | None:
         if files.only in patterns and not kind_of(files.only):
             raise SourceError(
                 f"{files.describe(files.only)}: no field names a file in or below its folder (the "
-                f"fields are {listed(fields, 12)}); point at the dataset's top folder, or write a "
+                f"fields are {first_few(fields, 12)}); point at the dataset's top folder, or write a "
                 "recipe (docs/recipes.md)"
             )
         return None
     if not (files.only or index or archive) and (unlisted := _unlisted_files(files, table, own)):
-        notes.append(f"Check: no record names {listed(unlisted)}; they are left out.")
+        notes.append(f"Check: no record names {first_few(unlisted)}; they are left out.")
     archive_sql = locator.archives(archive) if archive else None
     streams, videos = draft_streams(places, own, archive_sql, notes)
     is_packed = bool(archive or (index and index.archive != "null"))

@@ -18,9 +18,9 @@ from cliplake.catalog.sources.layouts.manifest.streams import (
 )
 from cliplake.catalog.sources.layouts.sidecars import FOLDER_DOCUMENTS
 from cliplake.catalog.sources.records import Records, from_rows, read_json
-from cliplake.catalog.sources.sampling import listed
 from cliplake.catalog.sqltext import literal
 from cliplake.errors import RecipeError
+from cliplake.messages import first_few
 
 _MOST_REMOTE_CLIPS = 1000  # each document costs a request
 
@@ -39,7 +39,7 @@ def draft_documents(
         known = {path for one in locations for path in one.examples}
         known |= set(table["manifest_file"].unique().to_pylist())
         found = list(_beside(places, next(filter(holds_arrays, locations)), known))
-    labels = listed([one.label for one in found])
+    labels = first_few([one.label for one in found])
     if found and is_packed:
         notes.append(
             f"The JSON of {labels} lies in archives, so its fields are not columns; "
@@ -86,7 +86,7 @@ def with_documents(files: Files, found: Records, documents: Mapping[str, str]) -
         named = dict.fromkeys(filter(None, paths))
         held = {path: read_json(files, path) for path in named if files.stat(path)}
         absent = [path for path in named if path not in held]
-        notes = [f"{name} is NULL where its file is absent: {listed(absent)}."] * bool(absent)
+        notes = [f"{name} is NULL where its file is absent: {first_few(absent)}."] * bool(absent)
         rows = [{name: held.get(path or "")} for path in paths]
         typed = from_rows(rows, [files.describe(path or "") for path in paths])
         table = found.table.append_column(name, typed.table[0])

@@ -11,7 +11,7 @@ from cliplake.catalog.sources.layouts.manifest.listings import Listing, patterns
 from cliplake.catalog.sources.layouts.manifest.paths import Locator, Places
 from cliplake.catalog.sources.layouts.manifest.survey import names_members
 from cliplake.catalog.sources.records import read_records
-from cliplake.catalog.sources.sampling import listed
+from cliplake.messages import first_few
 
 _ARCHIVE_WORDS = {"archive", "shard", "tar", "bundle", "pack", "container"}
 _MEMBER_WORDS = {"member", "entry", "arcname", "inner"} | _ARCHIVE_WORDS
@@ -56,7 +56,7 @@ def draft_index(
     }
     found = {role: field.sql for role, field in roles.items() if field}
     notes.append(
-        f"Asset index: {listed(patterns)}, with {len(table):,} files. Its path is {path}, its "
+        f"Asset index: {first_few(patterns)}, with {len(table):,} files. Its path is {path}, its "
         f"archive {archive or 'not given'}"
         + "".join(f", its {role} {field}" for role, field in roles.items() if field)
         + "."

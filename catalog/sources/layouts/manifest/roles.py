@@ -17,8 +17,8 @@ from cliplake.catalog.sources.layouts.manifest.fields import (
 )
 from cliplake.catalog.sources.layouts.manifest.survey import may_name_clips
 from cliplake.catalog.sources.layouts.names import SPLITS, split_of
-from cliplake.catalog.sources.sampling import listed
 from cliplake.catalog.sqltext import literal
+from cliplake.messages import first_few
 
 LISTED_SPLIT = "listed_split"  # a field that the records have where the recipe asks for it
 CLIP_IDS = ("sample_id", "clip_id", "clip_uid", "sample_uid", "render_id", "id", "uid", "uuid")
@@ -65,7 +65,7 @@ def draft_roles(
         sql["split"] = (
             f"coalesce({LISTED_SPLIT}, {sql['split']})" if "split" in sql else LISTED_SPLIT
         )
-        notes.append(f"The lists {listed(lists)} give the split of the clips that they name.")
+        notes.append(f"The lists {first_few(lists)} give the split of the clips that they name.")
     elif "split" not in sql:
         notes.append("No split was found.")
     others = [field for field in labels if field is not split]
@@ -159,7 +159,7 @@ def _family(
     family = _by_words(likely, FAMILY_WORDS)
     if family is None:
         fitting = [str(f) for f in labels if f.keys != sample_id.keys and groups_clips(f)]
-        hint = f" These group clips within one split: {listed(fitting)}." if fitting else ""
+        hint = f" These group clips within one split: {first_few(fitting)}." if fitting else ""
         notes.append(
             f"{'Check: ' * bool(fitting)}No field is named as a family, so each trajectory is its "
             f"own; set family_id if matched clips must stay together.{hint}"

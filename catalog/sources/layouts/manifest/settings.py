@@ -5,7 +5,7 @@ from typing import Any
 
 from cliplake.catalog.recipe import Sampling
 from cliplake.catalog.sources.layouts.manifest.fields import Field, named, words_of
-from cliplake.catalog.sources.sampling import listed
+from cliplake.messages import first_few
 
 FPS = ("fps", "frame_rate", "framerate", "frames_per_second", "video_fps")
 FRAME_COUNT = ("n_frames", "num_frames", "frame_count", "frames", "frames_per_clip")
@@ -52,7 +52,7 @@ class Settings:
             self._notes.append(f"{names[0]} is {min(stated)}, from {min(stated.values())}.")
             return float(min(stated))
         if stated:
-            sources = listed([f"{value} ({where})" for value, where in stated.items()])
+            sources = first_few([f"{value} ({where})" for value, where in stated.items()])
             self._notes.append(f"Check: {names[0]} is not set, as the source gives {sources}.")
         else:
             self._notes.append(f"{names[0]} was not found.")
@@ -89,7 +89,7 @@ class Settings:
             weights, origin = _TOY_WEIGHTS, "the card of Toy v2.1"
         if unknown := [name for name in weights if _squeezed(name) not in spelling]:
             self._notes.append(
-                f"Check: {origin} weights {listed(unknown)}, which no clip has as a cohort, "
+                f"Check: {origin} weights {first_few(unknown)}, which no clip has as a cohort, "
                 "so the sampler has no weights."
             )
             return Sampling()

@@ -22,8 +22,8 @@ from cliplake.catalog.sources.layouts.manifest.paths import Location, Locator, P
 from cliplake.catalog.sources.layouts.manifest.survey import may_name_clips
 from cliplake.catalog.sources.layouts.names import folder_of
 from cliplake.catalog.sources.layouts.videos import is_colour, main_first
-from cliplake.catalog.sources.sampling import listed
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _COLOUR_WORDS = {"rgb", "rgba", "video", "videos", "frames", "images", "pixels", "color", "render"}
 _VIEW_WORDS = {"views", "multiview", "multiviews", "multicam", "multi", "mv", "rig", "teacher"}
@@ -81,7 +81,7 @@ def draft_streams(
 ) -> tuple[dict[str, Stream], tuple[str, ...]]:
     """The streams, and the names of those that can be the main video."""
     if skipped := [one.label for one in locations if marks(one) & _PREVIEW_WORDS]:
-        notes.append(f"Previews are not streams: {listed(skipped)}.")
+        notes.append(f"Previews are not streams: {first_few(skipped)}.")
     by_name = _by_name([one for one in locations if holds_arrays(one)])
     indexed = places.in_index([path for one in by_name.values() for path in one.examples])
     parts = {

@@ -23,8 +23,8 @@ from cliplake.catalog.sources.layouts.manifest.listings import (
     records_key,
 )
 from cliplake.catalog.sources.records import format_by_name
-from cliplake.catalog.sources.sampling import listed
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _GROUPING_WORDS = {"cohort", "cohorts", "split", "splits"}
 _FUTURE_WORDS = BANK_WORDS | {"reference"}
@@ -68,7 +68,7 @@ def survey(files: Files, names: Sequence[str]) -> Survey:
     if unused := [one for one in found.listings if one not in (*clips, *index, *banks)]:
         suspects = [one for one in unused if one.path_fields and "selection" not in one.words]
         check = "Check: " if set(suspects) & set(listings) and not files.only else ""
-        notes.append(f"{check}Not taken for clips, and left out: {listed(patterns_of(unused))}.")
+        notes.append(f"{check}Not taken for clips, and left out: {first_few(patterns_of(unused))}.")
     return Survey(clips, index, banks, found.documents, notes)
 
 
