@@ -32,7 +32,7 @@ from PIL import Image
 
 import cliplake
 from benchmarks.timing import compare, duration, markdown_table, verdict
-from cliplake.catalog.tables.catalog import latest_catalog
+from cliplake.catalog.tables.commit import latest_catalog
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage.rows import RowType
 from cliplake.storage.stores.locations import open_store

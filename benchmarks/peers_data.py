@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 import cliplake
 from benchmarks.contents import CONTENTS, FRAMES
-from cliplake.catalog.tables.catalog import latest_catalog
+from cliplake.catalog.tables.commit import latest_catalog
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage import layout
 from cliplake.storage.rows import RowType

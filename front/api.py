@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 import polars as pl
 
 from cliplake.catalog.recipe import Recipe, RecipeLike
-from cliplake.catalog.tables.catalog import open_catalog, open_earlier_catalog
+from cliplake.catalog.tables.commit import open_catalog, open_earlier_catalog
 from cliplake.query.arguments import Location, as_location, whole_number
 from cliplake.query.lake import Lake
 from cliplake.storage.stores.locations import open_store

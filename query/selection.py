@@ -18,7 +18,7 @@ from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.errors import IndexingError
 from cliplake.query.arguments import Location, Names, Params, as_names, local_path
-from cliplake.query.arrays import lookup as streams
+from cliplake.query.arrays import lookup
 from cliplake.query.arrays.banks import bank_streams
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.lazy_array import LazyArray
@@ -49,7 +49,8 @@ class Selection(Selected):
     @property
     def streams(self) -> list[str]:
         """The names that `sel[name]` takes."""
-        return streams.stream_names(self.engine) + ["is_pad"] * (self.items.low is not None)
+        names = lookup.stream_names(self.engine)
+        return names if self.items.low is None else [*names, "is_pad"]
 
     @property
     def table(self) -> pl.DataFrame:
@@ -67,7 +68,7 @@ class Selection(Selected):
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Selection": ...
     def __getitem__(self, index: Any) -> "LazyArray | Selection":
         if isinstance(index, str):
-            return LazyArray(*streams.stream_array(self.engine, self.items, index).parts)
+            return LazyArray(*lookup.stream_array(self.engine, self.items, index).parts)
         if isinstance(index, tuple):
             raise IndexingError('a selection has one axis; index a stream, as in sel["rgb"][0, 5]')
         if isinstance(index, pl.Series) and index.dtype == pl.Boolean:
@@ -104,7 +105,7 @@ class Selection(Selected):
         """
         items = self.items
         for name in as_names(stream):
-            items = streams.having(self.engine, items, name)
+            items = lookup.having(self.engine, items, name)
         return self.with_items(items, f"having({stream!r})")
 
     def windows(

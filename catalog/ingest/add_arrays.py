@@ -10,9 +10,10 @@ import xxhash
 from cliplake.catalog.ingest.convert import Placement, Receipt
 from cliplake.catalog.ingest.stream_records import name_streams, summarise
 from cliplake.catalog.ingest.timing import clip_lengths, guess_timed
-from cliplake.catalog.tables.catalog import IS_CLIP, PLACEMENTS, Catalog
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import update_clips
 from cliplake.catalog.tables.frames import derive_tables, frame_columns
+from cliplake.catalog.tables.schemas import IS_CLIP, PLACEMENTS
 from cliplake.storage.layout import StoredArray
 
 

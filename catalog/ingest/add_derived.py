@@ -7,11 +7,11 @@ import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import Converted, place
 from cliplake.catalog.recipe import FUTURES_PREFIX
-from cliplake.catalog.sources.expressions import RESERVED_COLUMNS
 from cliplake.catalog.sqltext import free_name
-from cliplake.catalog.tables.catalog import IS_CLIP, Catalog
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import write_clips
 from cliplake.catalog.tables.frames import derive_tables
+from cliplake.catalog.tables.schemas import IS_CLIP, RESERVED_COLUMNS
 from cliplake.catalog.tables.snapshot import StreamInfo
 from cliplake.catalog.tables.stream_index import widened
 from cliplake.errors import UsageError

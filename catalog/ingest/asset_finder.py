@@ -17,7 +17,7 @@ from cliplake.catalog.sources.expressions import (
 )
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.records import Records
-from cliplake.catalog.tables.catalog import SOURCES
+from cliplake.catalog.tables.schemas import SOURCES
 from cliplake.errors import SourceError
 
 
@@ -51,14 +51,15 @@ class AssetFinder:
 
     def _require_present(self, rows: pl.DataFrame, records: Records, origin: str) -> None:
         absent = rows.filter("missing")
-        for row in absent.head(1).rows(named=True):
+        if len(absent):
+            row = absent.row(0, named=True)
             lookup = "" if self._index is None or row["archive"] else ", nor in the asset index"
-            others = f" (nor are the files of {len(absent) - 1:,} more clips)" * (len(absent) > 1)
+            others = f" (nor are the files of {len(absent) - 1:,} more clips)"
             raise SourceError(
                 f"{records.locate(row['record'])}: clip {row['id']!r} needs "
                 f"{row['archive'] or row['path']} for stream {origin!r}, which is not in "
-                f"{self._files.location}{lookup}{others}; restore it, give the stream "
-                "`optional = true` in the recipe, or use --catalog-only and fetch"
+                f"{self._files.location}{lookup}{others if len(absent) > 1 else ''}; restore it, "
+                "give the stream `optional = true` in the recipe, or use --catalog-only and fetch"
             )
 
     def _through_index(self, rows: pl.DataFrame) -> pl.DataFrame:

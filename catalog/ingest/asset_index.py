@@ -56,10 +56,10 @@ class IndexLookup:
         rows = pl.DataFrame(evaluate("asset_index", records, self._expressions))
         if rows["path"].n_unique() < len(rows):
             rows = rows.unique(maintain_order=True)
-            for path in rows.filter(pl.col("path").is_duplicated())["path"].head(1):
+            if len(doubled := rows.filter(pl.col("path").is_duplicated())["path"]):
                 raise SourceError(
-                    f"the asset index lists {path} more than once, with different locations or "
-                    "hashes; keep only the row of the live copy"
+                    f"the asset index lists {doubled[0]} more than once, with different "
+                    "locations or hashes; keep only the row of the live copy"
                 )
         return rows
 

@@ -20,13 +20,14 @@ from cliplake.catalog.sources.expressions import core_expression, map_clips, map
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.layouts import source_for
 from cliplake.catalog.sources.records import Records
-from cliplake.catalog.tables.catalog import SOURCES, Catalog
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import holds_clips, merge_clips, write_clips
+from cliplake.catalog.tables.schemas import SOURCES
 from cliplake.errors import RecipeError, SourceError
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListedSource:
     """What a source's records say, before any lake is touched."""
 
     files: Files
@@ -36,16 +37,16 @@ class Listing:
     banks: list[Records]
 
 
-def list_source(files: Files, recipe: Recipe) -> Listing:
+def list_source(files: Files, recipe: Recipe) -> ListedSource:
     for name in recipe.streams:
         if name.startswith(FUTURES_PREFIX) or name == "is_pad":
             raise RecipeError(f"recipe [streams]: the name {name!r} is reserved; choose another")
     records = source_for(recipe.layout).records(files, recipe)
     banks = [read_banks(files, futures) for futures in recipe.futures]
-    return Listing(files, recipe, records, map_clips(records, recipe), banks)
+    return ListedSource(files, recipe, records, map_clips(records, recipe), banks)
 
 
-def index(base: Catalog, listing: Listing, *, require_files: bool) -> Catalog:
+def index(base: Catalog, listing: ListedSource, *, require_files: bool) -> Catalog:
     """Add the listing to a catalog. Clips that the source no longer lists stay in the lake."""
     recipe, records = listing.recipe, listing.records
     listed_ids = listing.clips["sample_id"]
@@ -113,7 +114,7 @@ def _source_rows(
         yield from (rows.to_arrow() for rows in finder.find(*arguments))
 
 
-def _require_same_source(base: Catalog, listing: Listing) -> None:
+def _require_same_source(base: Catalog, listing: ListedSource) -> None:
     if not base.files("clips"):
         return
     known = base.read("clips", ["sample_id"])[0]

@@ -21,9 +21,8 @@ from cliplake.catalog.ingest.materialize import estimate, materialize
 from cliplake.catalog.recipe import FUTURES_PREFIX, RecipeLike, load_recipe
 from cliplake.catalog.sources.files import Files, open_files
 from cliplake.catalog.sources.layouts import detect
-from cliplake.catalog.tables.catalog import (
-    IS_CLIP,
-    Catalog,
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import (
     commit,
     latest_catalog,
     open_catalog,
@@ -32,6 +31,7 @@ from cliplake.catalog.tables.catalog import (
     writing_to,
 )
 from cliplake.catalog.tables.frames import Keys
+from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.errors import LakeError
 from cliplake.storage.stores.store import Store
 
@@ -140,8 +140,8 @@ def require_free(store: Store) -> None:
         raise LakeError(f"{store.location} is a file; name a new or empty folder for the lake")
     else:
         names = {path.name for path in store.local_root.glob("*")}
-    for other in sorted(names - set(ours)):
+    if others := names - set(ours):
         raise LakeError(
-            f"{store.location} is not a lake, and holds other files, such as {other}; "
+            f"{store.location} is not a lake, and holds other files, such as {min(others)}; "
             "name a new or empty folder"
         )

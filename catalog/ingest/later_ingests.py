@@ -10,8 +10,9 @@ from cliplake.catalog.ingest.materialize import convert_assets
 from cliplake.catalog.ingest.stream_records import with_spec
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.tables.catalog import SOURCES, Catalog
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
+from cliplake.catalog.tables.schemas import SOURCES
 from cliplake.catalog.tables.snapshot import StreamInfo
 from cliplake.errors import SourceError
 

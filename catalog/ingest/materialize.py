@@ -17,8 +17,9 @@ from cliplake.catalog.ingest.estimate import Estimate, estimate_bytes
 from cliplake.catalog.ingest.trial import trial_bytes
 from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.tables.catalog import IS_CLIP, Catalog
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.locate import stored_arrays
+from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import LakeError
 from cliplake.messages import progress_bar
@@ -108,7 +109,8 @@ def _waves(catalog: Catalog, wanted: pl.Expr | bool) -> Iterator[tuple[str, pl.D
     """The unfetched assets, in labelled parts that bound memory and split no archive."""
     unfetched = catalog.unfetched(wanted)
     if len(first := unfetched.head(_ASSETS_A_WAVE + 1).collect()) <= _ASSETS_A_WAVE:
-        yield from [("", first)] * bool(len(first))
+        if len(first):
+            yield "", first
         return
     del first
     unit = pl.coalesce("archive", (pl.col("key") // 256).cast(pl.String)).alias("unit")

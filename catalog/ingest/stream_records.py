@@ -44,7 +44,7 @@ def summarise(snapshot: Snapshot, new: pl.DataFrame) -> dict[str, StreamInfo]:
         if info is None:
             origin, key = rows.select("origin", "source_key").row(0)
             info = with_spec(StreamInfo(origin=origin, source_key=key, timed=False), specs[origin])
-        shapes = [*rows["shape"].unique().to_list(), *[info.shape] * bool(info.count)]
+        shapes = rows["shape"].unique().to_list() + ([info.shape] if info.count else [])
         streams[str(name)] = msgspec.structs.replace(
             info,
             dtypes=tuple(sorted({*info.dtypes, *rows["dtype"].unique()})),

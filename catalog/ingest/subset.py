@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
 from cliplake.catalog.ingest.indexing import count_unfetched
-from cliplake.catalog.tables.catalog import IS_CLIP, PLACEMENTS, Catalog, commit, writing_to
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import write_clips
+from cliplake.catalog.tables.commit import commit, writing_to
 from cliplake.catalog.tables.frames import Keys
 from cliplake.catalog.tables.locate import stored_arrays
+from cliplake.catalog.tables.schemas import IS_CLIP, PLACEMENTS
 from cliplake.messages import progress_bar
 from cliplake.storage.read.zarr_reader import Reader
 from cliplake.storage.stores.store import Store

@@ -71,10 +71,11 @@ def clip_lengths(snapshot: Snapshot, held: pl.DataFrame, listed: pl.Series) -> p
         )
     )
     lengths = lengths.with_columns(listed=listed.gather(lengths["key"]))
-    if snapshot.recipe.clips.n_frames is not None:
-        for row in lengths.filter(pl.col("video") != pl.col("listed")).head(1).rows(named=True):
-            raise SourceError(
-                f"clip {row['id']!r}: the source lists {row['listed']} frames, but its video has "
-                f"{row['video']}; correct the file, or remove `n_frames` from the recipe"
-            )
+    wrong = lengths.filter(pl.col("video") != pl.col("listed"))
+    if len(wrong) and snapshot.recipe.clips.n_frames is not None:
+        row = wrong.row(0, named=True)
+        raise SourceError(
+            f"clip {row['id']!r}: the source lists {row['listed']} frames, but its video has "
+            f"{row['video']}; correct the file, or remove `n_frames` from the recipe"
+        )
     return lengths.select("key", n_frames=pl.coalesce("video", "listed", "longest"))

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Witness:
+class WorkerCheck:
     """A file of the lake that a worker must see before it runs a task."""
 
     store: Store
@@ -49,7 +49,7 @@ def on_shared_files(
     executor: Executor | None,
     source: Files | None = None,
 ) -> Iterator[Callable[[Work], Result]]:
-    """Guard tasks that write. The witness is new, so no copy of the lake can have it."""
+    """Guard tasks that write. Workers look for a new file, which no copy of the lake has."""
     if executor is None:
         yield function
         return
@@ -57,7 +57,7 @@ def on_shared_files(
     store.create(name, b"")
     folder = Path(source.location) if source and not source.remote else None
     try:
-        yield Witness(store, name, folder).guard(function)
+        yield WorkerCheck(store, name, folder).guard(function)
     finally:
         with suppress(OSError, LakeError):  # `gc` takes it
             store.delete(name)

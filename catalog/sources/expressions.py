@@ -13,17 +13,9 @@ from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sources.records.spill import release_pages
 from cliplake.catalog.sqltext import free_name, literal, quote, scratch_cursor
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.errors import RecipeError, SourceError
 
-CORE_COLUMNS = (
-    *("sample_id", "family_id", "trajectory_id", "split"),
-    *("cell_id", "cohorts", "n_frames", "fps"),
-)
-# Selections, exports and the grouped tables give these names a meaning of their own.
-RESERVED_COLUMNS = (
-    *("start", "stop", "step", "frame", "digest", "is_pad", "pad_bounds"),
-    *("n_clips", "n_families", "n_trajectories", "any_cohorts"),
-)
 SLICE_ROWS = 122_880  # of a large table, mapped at once
 _SLICE_BYTES = 16 << 20
 _ROW = "__cliplake_row"

@@ -1,11 +1,9 @@
-"""The Parquet tables of one snapshot, and how a change to them is committed."""
+"""The Parquet tables of one snapshot."""
 
 import hashlib
-import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -17,17 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import path_literal, require_unforked
+from cliplake.catalog.tables.schemas import PLACEMENTS, SOURCES
 from cliplake.catalog.tables.snapshot import (
     Snapshot,
     TableFile,
-    latest_number,
-    publish_snapshot,
-    read_snapshot,
-    snapshot_path,
 )
-from cliplake.errors import DamageError, LakeError, RecipeError
+from cliplake.errors import DamageError, RecipeError
 from cliplake.storage.stores.store import Store
 
 ROW_GROUP_ROWS = 122_880
@@ -35,21 +29,6 @@ ROW_GROUP_ROWS = 122_880
 _HASH_ON_USE_BYTES = 64 << 20
 _MOST_DOWNLOADS = 32
 
-SOURCES = pl.Schema(
-    {"key": pl.Int32, "id": pl.String, "origin": pl.String, "path": pl.String}
-    | dict.fromkeys(("archive", "sha256", "archive_sha256", "group", "version"), pl.String)
-    | dict.fromkeys(("index", "start", "stop", "size_bytes"), pl.Int64)
-    | {"missing": pl.Boolean}
-)
-# A row without an array records that the clip's file does not hold an optional stream.
-PLACEMENTS = pl.Schema(
-    {"key": pl.Int32}
-    | dict.fromkeys(("id", "item", "origin", "stream", "source_key", "array"), pl.String)
-    | dict.fromkeys(("start", "stop", "length"), pl.Int64)
-    | {"dtype": pl.String, "shape": pl.List(pl.Int64), "digest": pl.String}
-)
-# In both tables, the other rows belong to future banks, which have keys of their own.
-IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
 _EMPTY = {"sources": SOURCES, "placements": PLACEMENTS}
 
 
@@ -161,86 +140,6 @@ class Catalog:
         if len(tail) == 1:
             return self.with_files(table, [*kept, new])
         return self.with_files(table, [*kept, self.write(table, self.scan(table, tail))])
-
-
-def open_catalog(store: Store, number: int | None = None) -> Catalog:
-    with reporting_faults(store):
-        if number is None and not (number := latest_number(store)):
-            raise LakeError(
-                f"{store.location} is not a lake (it has no snapshot); "
-                "make one with `cliplake ingest SOURCE LAKE`"
-            )
-        return Catalog(store, read_snapshot(store, number))
-
-
-def open_earlier_catalog(store: Store, number: int) -> Catalog:
-    catalog = open_catalog(store, number)
-    with suppress(DamageError):  # an earlier snapshot is the way round a damaged latest one
-        if number < (oldest := open_catalog(store).snapshot.oldest_kept):
-            raise LakeError(
-                f"{store.location}: `gc` has expired snapshot {number}; the oldest kept is {oldest}"
-            )
-    return catalog
-
-
-def latest_catalog(store: Store) -> Catalog:
-    """The latest snapshot, or an empty one before the first commit."""
-    number = latest_number(store)
-    return Catalog(store, read_snapshot(store, number) if number else Snapshot())
-
-
-def require_same_lake(seen: Catalog) -> None:
-    """Call before writing by a snapshot's keys, which mean nothing in a lake made anew."""
-    store, number = seen.store, seen.snapshot.number
-    with reporting_faults(store), suppress(DamageError):  # a repair leaves a damaged one behind
-        is_there = store.exists(snapshot_path(number)) or latest_number(store) >= number
-        if not is_there or read_snapshot(store, number).tables != seen.snapshot.tables:
-            raise LakeError(
-                f"{store.location} has been removed or made anew since it was opened; "
-                "open it again, and select again"
-            )
-
-
-def commit(store: Store, change: Callable[[Catalog], Catalog]) -> Catalog:
-    """Apply `change` to the latest snapshot, and again whenever another writer gets there first.
-
-    The caller is inside `writing_to`. A change that changes nothing commits nothing.
-    """
-    while True:
-        base = latest_catalog(store)
-        try:
-            changed = change(base)
-        except BaseException:
-            with suppress(OSError, LakeError):
-                base.drop_unused()
-            raise
-        if changed.snapshot == base.snapshot:
-            base.drop_unused()
-            return base
-        changed = changed.changed(number=base.snapshot.number + 1)
-        if publish_snapshot(store, changed.snapshot):
-            changed.drop_unused()
-            return changed
-        base.drop_unused()
-
-
-@contextmanager
-def writing_to(store: Store) -> Iterator[None]:
-    """Keeps `gc` away from the files that are written inside, until they are committed."""
-    with reporting_faults(store), store.lock():
-        yield
-
-
-@contextmanager
-def reporting_faults(store: Store) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise LakeError(
-            f"{error.filename or store.location}: {cause}. The lake's last snapshot is whole; "
-            "mend the cause and run the same command again"
-        ) from error
 
 
 def hash_file(path: Path) -> str:

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cliplake.catalog.recipe import Recipe
-from cliplake.catalog.sources.expressions import CORE_COLUMNS
 from cliplake.catalog.sqltext import quote, scratch_cursor
 from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.schemas import CORE_COLUMNS
 from cliplake.errors import SourceError
 
 # Clips are stored in parts, so that a small fetch rewrites little.
@@ -144,7 +144,7 @@ def _require_same_fields(
             connection.register("listed", listed)
             connection.register("old", catalog.read("clips", ["sample_id", name]))
             both = "(from listed union all by name from old)"
-            for clip in _varying(connection, both, "sample_id", [name]).values():
+            if clip := _varying(connection, both, "sample_id", [name]).get(name):
                 raise SourceError(
                     f"clip {clip!r} has changed in the source since it was ingested (its {name!r} "
                     "differs); restore it, give it a new id, or ingest into a new lake"

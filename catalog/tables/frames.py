@@ -10,10 +10,10 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cliplake.catalog.sources.expressions import RESERVED_COLUMNS
 from cliplake.catalog.sqltext import free_name
-from cliplake.catalog.tables.catalog import IS_CLIP, ROW_GROUP_ROWS, Catalog
+from cliplake.catalog.tables.catalog import ROW_GROUP_ROWS, Catalog
 from cliplake.catalog.tables.locate import locate_in_clips
+from cliplake.catalog.tables.schemas import IS_CLIP, RESERVED_COLUMNS
 from cliplake.catalog.tables.snapshot import FrameColumn, StreamInfo
 from cliplake.catalog.tables.stream_index import StreamIndex, widened
 from cliplake.errors import RecipeError
@@ -89,7 +89,7 @@ def _column_dtype(info: StreamInfo) -> str | None:
         return "str"
     if not kinds <= set("biuf"):
         return None
-    common = np.result_type(*dtypes, *[np.float32] * ("f" in kinds))
+    common = np.result_type(*dtypes, np.float32 if "f" in kinds else np.bool_)
     would_round = common.kind == "f" and "f" not in kinds  # int64 beside uint64
     return None if would_round or common.itemsize > 8 else common.name
 

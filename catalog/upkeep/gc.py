@@ -7,7 +7,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from cliplake.catalog.ingest.convert import PENDING_FOLDER
-from cliplake.catalog.tables.catalog import open_catalog, reporting_faults
+from cliplake.catalog.tables.commit import open_catalog, reporting_faults
 from cliplake.catalog.tables.snapshot import publish_snapshot
 from cliplake.catalog.upkeep.needed_files import read_history
 from cliplake.errors import DamageError, LakeError, UsageError

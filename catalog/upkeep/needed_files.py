@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from cliplake.catalog.tables.catalog import Catalog, open_catalog
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import open_catalog
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.snapshot import TableFile, latest_number, read_snapshot, snapshot_path
 from cliplake.errors import DamageError

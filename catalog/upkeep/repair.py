@@ -13,9 +13,11 @@ from cliplake.catalog.ingest.indexing import count_unfetched, index, list_source
 from cliplake.catalog.ingest.ingesting import open_source
 from cliplake.catalog.ingest.materialize import materialize
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.tables.catalog import IS_CLIP, Catalog, reporting_faults
+from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import write_clips
+from cliplake.catalog.tables.commit import reporting_faults
 from cliplake.catalog.tables.locate import stored_arrays
+from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tables.snapshot import publish_snapshot
 from cliplake.catalog.upkeep.needed_files import read_history
 from cliplake.catalog.upkeep.verify import damaged_files, findings

@@ -8,8 +8,10 @@ from functools import partial
 import polars as pl
 import xxhash
 
-from cliplake.catalog.ingest.worker_check import Witness
-from cliplake.catalog.tables.catalog import IS_CLIP, Catalog, reporting_faults
+from cliplake.catalog.ingest.worker_check import WorkerCheck
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import reporting_faults
+from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tables.snapshot import TableFile, snapshot_path
 from cliplake.catalog.tasks import run_tasks
 from cliplake.catalog.upkeep.needed_files import History, read_history
@@ -37,9 +39,9 @@ def damaged_files(history: History, executor: Executor | None) -> dict[str, str]
     tasks = [stored[at : at + _FILES_A_TASK] for at in range(0, len(stored), _FILES_A_TASK)]
     problems = dict(history.unreadable)
     with progress_bar(len(stored), "verifying", "file") as bar:
-        witness = Witness(store, snapshot_path(history.latest.snapshot.number))
+        workers = WorkerCheck(store, snapshot_path(history.latest.snapshot.number))
         check = partial(_check, store.uncached())
-        for task, found in run_tasks(witness.guard(check) if executor else check, tasks, executor):
+        for task, found in run_tasks(workers.guard(check) if executor else check, tasks, executor):
             problems |= found
             bar.update(len(task))
     # `gc` may have expired some snapshots meanwhile, and their files are no loss.

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
-from cliplake.catalog.tables.catalog import IS_CLIP
+from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.errors import UnknownStreamError
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers

@@ -5,7 +5,8 @@ from typing import Any
 import polars as pl
 
 from cliplake.catalog.ingest.add_derived import with_columns
-from cliplake.catalog.tables.catalog import Catalog, commit, require_same_lake, writing_to
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import commit, require_same_lake, writing_to
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import as_data_frame, is_copy, require_known
 from cliplake.query.select.engine import Engine

@@ -11,13 +11,8 @@ from cliplake.catalog.ingest.add_arrays import Converted
 from cliplake.catalog.ingest.add_derived import kept_placements, with_stream
 from cliplake.catalog.ingest.convert import Receipt
 from cliplake.catalog.recipe import Access
-from cliplake.catalog.tables.catalog import (
-    Catalog,
-    commit,
-    latest_catalog,
-    require_same_lake,
-    writing_to,
-)
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import commit, latest_catalog, require_same_lake, writing_to
 from cliplake.catalog.tables.snapshot import StreamInfo
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.arrays.batches import read_batches

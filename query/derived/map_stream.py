@@ -13,7 +13,8 @@ from cliplake.catalog.ingest.add_arrays import Converted
 from cliplake.catalog.ingest.convert import receipt_path
 from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
-from cliplake.catalog.tables.catalog import Catalog, require_same_lake, writing_to
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import require_same_lake, writing_to
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import UsageError
 from cliplake.messages import progress_bar

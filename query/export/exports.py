@@ -13,7 +13,7 @@ import polars as pl
 
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import connect, literal
-from cliplake.catalog.tables.catalog import IS_CLIP
+from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import NotFetchedError, UsageError
 from cliplake.query.arguments import Names, as_names

@@ -22,8 +22,9 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     subprocess.run([*pip, "install", "--no-deps", "--target", site, copy], check=True)
     assert {path.name for path in site.iterdir() if "-" not in path.name} == {"bin", "cliplake"}
 
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
-    program = "import cliplake.storage.read.zarr_reader as reader; print(reader.__file__)"
+    # Python started in the clone must find the installed package, not a folder of the clone.
+    options = {"cwd": copy, "env": os.environ | {"PYTHONPATH": str(site)}, "text": True}
+    program = "import cliplake; print(cliplake.open.__code__.co_filename)"
     assert subprocess.check_output([sys.executable, "-c", program], **options).startswith(str(site))
     subprocess.run([site / "bin/cliplake", "demo"], check=True, **options)
-    assert (tmp_path / "cliplake-demo/selection.jsonl").read_text().count("\n") > 1
+    assert (copy / "cliplake-demo/selection.jsonl").read_text().count("\n") > 1

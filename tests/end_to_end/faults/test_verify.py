@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cliplake
-from cliplake.catalog.tables.catalog import commit
+from cliplake.catalog.tables.commit import commit
 from cliplake.cli import main
 from tests.sources import RECIPE, clip_arrays, write_source
 

@@ -8,7 +8,7 @@ import pytest
 
 import cliplake
 from cliplake import LakeError
-from cliplake.catalog.tables.catalog import commit, writing_to
+from cliplake.catalog.tables.commit import commit, writing_to
 from cliplake.storage.stores import leases
 from cliplake.storage.stores.connection import Connection
 from cliplake.storage.stores.locations import open_store

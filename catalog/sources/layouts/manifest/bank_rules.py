@@ -6,13 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.sources.expressions import (
-    CORE_COLUMNS,
-    RESERVED_COLUMNS,
-    cast,
-    evaluate,
-    recipe_sql,
-)
+from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql
 from cliplake.catalog.sources.layouts.manifest.fields import (
     Field,
     fields_of,
@@ -20,6 +14,7 @@ from cliplake.catalog.sources.layouts.manifest.fields import (
 )
 from cliplake.catalog.sources.layouts.manifest.roles import FAMILY_WORDS, TRAJECTORY_WORDS, Roles
 from cliplake.catalog.sqltext import literal
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 
 BANK_IDS = ("bank_id", "condition_id", "bank", "condition", "reference_id", "id")
 SHARED_PAST = {"observation", "observed", "context", "history", "obs", "prefix"}

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.sources.expressions import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.catalog.sources.layouts.manifest.fields import (
     ID_WORDS,
     Field,
     named,
 )
 from cliplake.catalog.sources.layouts.manifest.roles import Roles
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 
 _NOT_FACTORS = ID_WORDS | {"seed", "version", "frames", "fps", "bytes", "size", "hash", "width"}
 _MAX_LEVELS = 12

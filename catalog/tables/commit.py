@@ -1,0 +1,96 @@
+"""Opening a lake's snapshots, and committing the next one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.snapshot import (
+    Snapshot,
+    latest_number,
+    publish_snapshot,
+    read_snapshot,
+    snapshot_path,
+)
+from cliplake.errors import DamageError, LakeError
+from cliplake.storage.stores.store import Store
+
+
+def open_catalog(store: Store, number: int | None = None) -> Catalog:
+    with reporting_faults(store):
+        if number is None and not (number := latest_number(store)):
+            raise LakeError(
+                f"{store.location} is not a lake (it has no snapshot); "
+                "make one with `cliplake ingest SOURCE LAKE`"
+            )
+        return Catalog(store, read_snapshot(store, number))
+
+
+def open_earlier_catalog(store: Store, number: int) -> Catalog:
+    catalog = open_catalog(store, number)
+    with suppress(DamageError):  # an earlier snapshot is the way round a damaged latest one
+        if number < (oldest := open_catalog(store).snapshot.oldest_kept):
+            raise LakeError(
+                f"{store.location}: `gc` has expired snapshot {number}; the oldest kept is {oldest}"
+            )
+    return catalog
+
+
+def latest_catalog(store: Store) -> Catalog:
+    """The latest snapshot, or an empty one before the first commit."""
+    number = latest_number(store)
+    return Catalog(store, read_snapshot(store, number) if number else Snapshot())
+
+
+def require_same_lake(seen: Catalog) -> None:
+    """Call before writing by a snapshot's keys, which mean nothing in a lake made anew."""
+    store, number = seen.store, seen.snapshot.number
+    with reporting_faults(store), suppress(DamageError):  # a repair leaves a damaged one behind
+        is_there = store.exists(snapshot_path(number)) or latest_number(store) >= number
+        if not is_there or read_snapshot(store, number).tables != seen.snapshot.tables:
+            raise LakeError(
+                f"{store.location} has been removed or made anew since it was opened; "
+                "open it again, and select again"
+            )
+
+
+def commit(store: Store, change: Callable[[Catalog], Catalog]) -> Catalog:
+    """Apply `change` to the latest snapshot, and again whenever another writer gets there first.
+
+    The caller is inside `writing_to`. A change that changes nothing commits nothing.
+    """
+    while True:
+        base = latest_catalog(store)
+        try:
+            changed = change(base)
+        except BaseException:
+            with suppress(OSError, LakeError):
+                base.drop_unused()
+            raise
+        if changed.snapshot == base.snapshot:
+            base.drop_unused()
+            return base
+        changed = changed.changed(number=base.snapshot.number + 1)
+        if publish_snapshot(store, changed.snapshot):
+            changed.drop_unused()
+            return changed
+        base.drop_unused()
+
+
+@contextmanager
+def writing_to(store: Store) -> Iterator[None]:
+    """Keeps `gc` away from the files that are written inside, until they are committed."""
+    with reporting_faults(store), store.lock():
+        yield
+
+
+@contextmanager
+def reporting_faults(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise LakeError(
+            f"{error.filename or store.location}: {cause}. The lake's last snapshot is whole; "
+            "mend the cause and run the same command again"
+        ) from error
