@@ -2,41 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.errors import UsageError
+from cliplake.messages import first_few
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.item_rows import IS_PAD
 from cliplake.query.arrays.lookup import holds_stream, is_timed, stream_array
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Items, repeated
 from cliplake.query.select.resolve import require_lengths
-from cliplake.query.training import access as modes
+from cliplake.query.select.selected import Selected
+from cliplake.query.training import access
 from cliplake.query.training.cut import Cut, Span, cut_items
 from cliplake.query.training.dataset import Dataset
-from cliplake.query.training.fields import (
-    MASK_SUFFIX,
-    Clock,
-    Coverage,
-    Field,
-    Frames,
-    Padding,
-    Part,
-)
 from cliplake.query.training.identity import fingerprint
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
+from cliplake.query.training.parts import Coverage, Field, Frames, Padding, Part, Times, keys_of
 
 TIMESTAMPS = "timestamps"
 
 
 def build_dataset(
-    selection: "Selection",
+    selection: Selected,
     mode: Access,
     *,
     include_targets: bool,
@@ -55,19 +46,19 @@ def build_dataset(
     may_see_future = bool(allow_future_inputs) or mode == "oracle"
     controls = as_names(controls)
     if streams is None:
-        streams = modes.default_streams(engine, items, mode)
+        streams = access.default_streams(engine, items, mode)
         streams = [name for name in streams if name not in controls]
     inputs = [name for name in as_names(streams) if name not in (TIMESTAMPS, IS_PAD)]
     labels = [name for name in as_names(labels) if name != IS_PAD]
     for name in inputs:
-        modes.require_input(engine, mode, name)
+        access.require_input(engine, mode, name)
     for name in labels:
-        modes.require_no_bank(mode, name)
+        access.require_no_bank(mode, name)
     for name in controls:
         if not is_timed(engine, name):
             raise UsageError(f"{name!r} has no row for each frame, so it cannot be a control")
         stream_array(engine, items, name)
-        modes.require_control(engine, mode, name, may_see_future=may_see_future)
+        access.require_control(engine, mode, name, may_see_future=may_see_future)
 
     require_lengths(engine, items)
     cut = cut_items(
@@ -81,11 +72,10 @@ def build_dataset(
     parts: dict[str, Part] = {}
     keys: set[str] = set()
     for name, part in _parts(engine, cut, inputs, controls, labels, bool(include_targets)):
-        own = {name, name + MASK_SUFFIX} if part.has_mask else {name}
-        for key in own & keys:
-            raise UsageError(f"an example would hold {key!r} twice; name that stream once only")
+        if twice := keys.intersection(keys_of(name, part)):
+            raise UsageError(f"an example would hold {min(twice)!r} twice; name that stream once")
         parts[name] = part
-        keys |= own
+        keys.update(keys_of(name, part))
     is_remote = engine.catalog.store.remote
     return Dataset(parts, len(items), fingerprint(engine, items), is_remote=is_remote)
 
@@ -100,7 +90,7 @@ def _parts(
 ) -> Iterator[tuple[str, Part]]:
     for name in inputs:
         yield name, _field(engine, cut.inputs, name)
-    yield TIMESTAMPS, _clock(engine, cut.inputs.items)
+    yield TIMESTAMPS, _times(engine, cut.inputs.items)
     is_padded = cut.inputs.whole.low is not None
     if is_padded:
         yield IS_PAD, Padding(Frames.of(cut.inputs.items))
@@ -120,8 +110,8 @@ def _common_step(items: Items) -> int:
     low, high = int(items.step.min()), int(items.step.max())
     if low < 0 or low != high:
         raise UsageError(
-            f"controls need items that run forwards with one step, and these have {low}"
-            f"{f' to {high}' * (low != high)}; select one step, or pass the stream in labels="
+            "controls need items that run forwards with one step, and these have steps of "
+            f"{first_few(np.unique(items.step).tolist())}; select one, or use labels="
         )
     return low
 
@@ -139,8 +129,9 @@ def _field(engine: Engine, span: Span, stream: str, *, stack: int = 1) -> Field:
 
     first, rows = index.first_frame, index.rows[items.key]
     last, (low, high) = first + rows - 1, items.extent()
-    # A stream of steps lacks the first frame or the last. More than that is not this stream's data.
-    for block in np.flatnonzero((low < first - 1) | (high > last + 1) | (rows == 0))[:1]:
+    # Actions and rewards lie between frames, so one frame at either end may lack a row.
+    if (is_uncovered := (low < first - 1) | (high > last + 1) | (rows == 0)).any():
+        block = is_uncovered.argmax()
         raise UsageError(
             f"clip {str(engine.sample_ids[items.key[block]])!r} has {stream!r} for frames {first} "
             f"to {last[block]}, but the dataset needs {low[block]} to {high[block]}; narrow the "
@@ -171,7 +162,7 @@ def _per_item_field(engine: Engine, span: Span, stream: str, stack: int) -> Fiel
     return Field(array[:, int(span.skip[0]) : None if runs_to_end else int(stop[0])])
 
 
-def _clock(engine: Engine, items: Items) -> Clock:
+def _times(engine: Engine, items: Items) -> Times:
     fps = engine.clips(["fps"]).to_series().cast(pl.Float64).fill_null(1.0).to_numpy()[items.key]
     snapshot, is_stored = engine.snapshot, np.zeros(len(items.key), bool)
     stream = snapshot.recipe.timestamps
@@ -186,4 +177,4 @@ def _clock(engine: Engine, items: Items) -> Clock:
         is_stored &= all(dtype[1] in "iuf" for dtype in info.dtypes)
     stored = stream_array(engine, items.take_blocks(is_stored), stream) if is_stored.any() else None
     skipped = np.cumsum(items.block_sizes * ~is_stored)
-    return Clock(Frames.of(items), fps, bool(np.ptp(items.count)), stored, is_stored, skipped)
+    return Times(Frames.of(items), fps, bool(np.ptp(items.count)), stored, is_stored, skipped)

@@ -53,7 +53,8 @@ def cut_items(
     inputs = repeated(context, blocks) if context else items.count - (horizon or 0)
     if boundary is not None and context is None:
         inputs = _at_boundary(engine, items, boundary, inputs, may_see_future=may_see_future)
-    for block in np.flatnonzero((inputs < 1) | (inputs + least_targets > items.count))[:1]:
+    if (is_short := (inputs < 1) | (inputs + least_targets > items.count)).any():
+        block = int(is_short.argmax())
         remedy = (
             "pass context= or horizon= to say where the targets start"
             if context is None and horizon is None and needs_targets
@@ -105,15 +106,16 @@ def _at_boundary(
 def _observed_frames(items: Items, start: Integers, boundary: int) -> Integers:
     """How many frames come before the first that shows the future, in items that start here."""
     rising = (-((start - boundary) // items.step)).clip(0, items.count)
-    count = np.where(items.step > 0, rising, items.count * (start < boundary))
+    count = np.where(items.step > 0, rising, np.where(start < boundary, items.count, 0))
     if items.low is None or items.high is None:
         return count
-    return np.where(items.high < boundary, items.count, count * (items.low < boundary))
+    return np.where(items.high < boundary, items.count, np.where(items.low < boundary, count, 0))
 
 
 def _require_observed(engine: Engine, inputs: Items, boundary: int) -> None:
     highest = inputs.extent()[1]
-    for block in np.flatnonzero(highest >= boundary)[:1]:
+    if (is_late := highest >= boundary).any():
+        block = is_late.argmax()
         raise UsageError(
             f"an input from clip {str(engine.sample_ids[inputs.key[block]])!r} reaches frame "
             f"{highest[block]}, but frames from {boundary} on are the future (observed_frames); "

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from cliplake.errors import IndexingError, UsageError
 from cliplake.query.arguments import whole_number
 from cliplake.query.arrays.indexing import as_array, narrow
-from cliplake.query.training.fields import MASK_SUFFIX, Batch, Part
 from cliplake.query.training.identity import require_same_selection
+from cliplake.query.training.parts import Batch, Part, keys_of
 from cliplake.storage.threads import share_cores
 
 # Each thread spreads a large read over its share of the cores, and fills the other's gaps.
@@ -81,15 +81,15 @@ class Dataset:
         return _prefetched(read, iter(lambda: list(islice(indices, batch_size)), []), ahead)
 
     def __repr__(self) -> str:
-        keys = [k + f", {k}{MASK_SUFFIX}" * part.has_mask for k, part in self._parts.items()]
+        keys = [key for name, part in self._parts.items() for key in keys_of(name, part)]
         return f"<Dataset: {self._length:,} examples of {', '.join(keys)}>"
 
     def _positions(self, indices: Sequence[int] | NDArray[Any]) -> NDArray[Any]:
         numbers = np.asarray(indices)
         if numbers.ndim != 1 or (numbers.dtype.kind not in "iu" and len(numbers)):
             raise IndexingError(f"indices must be a list of whole numbers, not {indices!r:.60}")
-        for index in indices[:1]:
-            require_same_selection(index, self._fingerprint)
+        if len(numbers):
+            require_same_selection(indices[0], self._fingerprint)
         return as_array(narrow(range(self._length), numbers))
 
     def _read(self, positions: NDArray[Any]) -> Batch:

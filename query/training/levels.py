@@ -1,7 +1,6 @@
 """From cohort weights and levels to the exact chance of each item."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,18 +10,16 @@ from cliplake.errors import UsageError
 from cliplake.query.arguments import as_names, normalised
 from cliplake.query.select.groups import nested_groups
 from cliplake.query.select.items import Integers
+from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import block_columns
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.sampler import Sampler
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
 
 DEFAULT_LEVELS = ("family_id", "cell_id", "trajectory_id")
 
 
 def build_sampler(
-    selection: "Selection",
+    selection: Selected,
     draws: int,
     seed: int,
     levels: Sequence[str] | None,
@@ -55,7 +52,7 @@ def build_sampler(
     )
 
 
-def _routes(selection: "Selection", weights: Mapping[str, float]) -> list[tuple[float, Integers]]:
+def _routes(selection: Selected, weights: Mapping[str, float]) -> list[tuple[float, Integers]]:
     """Each cohort's weight and blocks. Cohorts overlap, so a block may lie on several routes."""
     keys = selection.items.key
     if weights == {}:

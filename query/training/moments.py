@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
-from cliplake.query.arrays.lookup import is_timed
+from cliplake.query.arrays.lookup import is_timed, stream_array
 from cliplake.query.arrays.stream_array import StreamArray
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
+from cliplake.query.select.selected import Selected
 
 _PIECE_VALUES = 1 << 20
 _PIECE_ITEMS = 1 << 14
@@ -21,14 +18,14 @@ Floats = NDArray[np.float64]
 
 
 def mean_std(
-    selection: "Selection", stream: str, axis: int | Sequence[int] | None
+    selection: Selected, stream: str, axis: int | Sequence[int] | None
 ) -> tuple[Floats, Floats]:
     """As NumPy's over `selection[stream]`, keeping `axis`. Ragged axes count real values only."""
-    array = selection[str(stream)]
+    array = stream_array(selection.engine, selection.items, str(stream))
     if not len(array) or array.dtype.kind not in "biuf":
         what = f"holds {array.dtype}" if len(array) else "has no items in this selection"
         raise UsageError(f"{stream!r} {what}, so it has no mean; choose numbers of some items")
-    # A number a frame, or an item, has no components to keep apart.
+    # A stream of one number a frame or an item has no components, so it gets one mean.
     has_time = selection.kind != "frames" and is_timed(selection.engine, stream)
     if axis is None or (axis == -1 and array.ndim <= 1 + has_time):
         axis = ()
@@ -51,8 +48,8 @@ def mean_std(
             squares[at] += own_squares + gap**2 * count[at] * share
             mean[at] += gap * share
             count[at] += own_count
-    count[count == 0] = np.nan
-    return mean + 0 * count, np.sqrt(squares / count)
+    mean[count == 0] = count[count == 0] = np.nan
+    return mean[()], np.sqrt(squares / count)
 
 
 def _pieces(
@@ -60,7 +57,8 @@ def _pieces(
 ) -> Iterator[tuple[tuple[int, ...], StreamArray]]:
     """Small boxes that tile the array, each with its first index."""
     if array.size <= _PIECE_VALUES:
-        yield from [(corner, array)] * bool(array.size)
+        if array.size:
+            yield corner, array
         return
     axis, size = next((axis, size) for axis, size in enumerate(array.shape) if size and size > 1)
     length = max(1, size * _PIECE_VALUES // array.size)

@@ -84,7 +84,7 @@ class Sampler:
         return chain.from_iterable(self._runs(self._epoch, self._position, len(self)))
 
     def __repr__(self) -> str:
-        share = f", rank {self.rank} of {self.world_size}" * (self.world_size > 1)
+        share = f", rank {self.rank} of {self.world_size}" if self.world_size > 1 else ""
         return f"<Sampler: {self.draws:,} draws, seed {self.seed}, epoch {self._epoch}{share}>"
 
     def _runs(self, epoch: int, position: int, count: int) -> Iterator[list[int]]:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cliplake import LazyArray, UsageError
+from cliplake import UsageError
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.training import moments
 from tests.query.training.lakes import coded_arrays, make_lake
 
@@ -36,8 +37,8 @@ def test_one_long_clip_is_read_in_small_pieces(tmp_path, monkeypatch):
     rgb = np.zeros((256, 128, 128, 3), np.uint8)
     rgb[::2] = 2, 4, 6
     selection = make_lake(tmp_path, [{}], [{"rgb": rgb}]).select()
-    sizes, read = [], LazyArray.read
-    monkeypatch.setattr(LazyArray, "read", lambda array: sizes.append(array.size) or read(array))
+    sizes, read = [], StreamArray.read
+    monkeypatch.setattr(StreamArray, "read", lambda array: sizes.append(array.size) or read(array))
     assert_allclose(selection.mean_std("rgb"), [[1, 2, 3]] * 2)
     assert sum(sizes) == rgb.size > 10 * max(sizes)
 

@@ -109,7 +109,7 @@ class Padding:
 
 
 @dataclass(frozen=True)
-class Clock:
+class Times:
     """Time since each item's first frame: from its stored timestamps, or else from `fps`."""
 
     frames: Frames
@@ -136,4 +136,8 @@ class Clock:
         return {name: np.where(mask, times, 0.0), name + MASK_SUFFIX: mask}
 
 
-Part = Field | Padding | Clock
+Part = Field | Padding | Times
+
+
+def keys_of(name: str, part: Part) -> list[str]:
+    return [name, name + MASK_SUFFIX] if part.has_mask else [name]
