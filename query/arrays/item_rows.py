@@ -71,6 +71,11 @@ class StreamItems:
             offsets = (offsets[:, None] * view.full_shape[1] + as_array(view.axes[1])).reshape(-1)
         return offsets
 
+    def read_into(self, out: NDArray[Any], positions: Integers, rows: Integers, view: View) -> None:
+        within = view.axes[self.row_axes :]
+        row_shape = [len(axis) for axis in within if not isinstance(axis, int)]
+        self.read(positions, rows, within, out.reshape(len(positions), -1, *row_shape))
+
     def read(
         self,
         positions: Integers,
@@ -104,7 +109,8 @@ class StreamItems:
     ) -> Integers:
         """Padding repeats a stream's nearest row. A real frame without a row is an error."""
         rows, first = self.index.rows[key, None], self.index.first_frame
-        for item, column in np.argwhere(is_lacking | (rows == 0))[:1]:
+        if len(lacking := np.argwhere(is_lacking | (rows == 0))):
+            item, column = lacking[0]
             raise IndexingError(
                 f"clip {str(self.names[int(key[item])])!r} has no {self.name!r} at frame "
                 f"{offsets[item, column] + first}: the stream covers frames {first} to "

@@ -1,4 +1,4 @@
-"""From a stream's name to a StreamArray, or to the reason why some clip does not have it."""
+"""From a stream's name to a StreamArray, or the reason why some clip does not have it."""
 
 import difflib
 from dataclasses import replace
@@ -30,7 +30,8 @@ def stream_names(engine: Engine) -> list[str]:
         if stream.key != EVERY_KEY and name in snapshot.unfetched
     ]
     stored = [name for name in snapshot.streams if not name.startswith(FUTURES_PREFIX)]
-    return list(dict.fromkeys(["rgb"] * bool(main_video(snapshot)) + stored + declared))
+    video = ["rgb"] if main_video(snapshot) else []
+    return list(dict.fromkeys(video + stored + declared))
 
 
 def origins_of(engine: Engine, stream: str) -> set[str]:
@@ -59,7 +60,7 @@ def stream_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     if stream.startswith(FUTURES_PREFIX):  # its placements go by bank, not by clip
         return _futures_array(engine, items, stream.removeprefix(FUTURES_PREFIX))
     if stream == IS_PAD and items.kind == "ranges":
-        return _lazy_array(stream, _pad_index(engine), items, engine.sample_ids)
+        return _stream_array(stream, _pad_index(engine), items, engine.sample_ids)
     info = engine.snapshot.streams.get(stream)
     if info and info.per_item:
         return _per_item_array(engine, items, stream)
@@ -68,7 +69,7 @@ def stream_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     lacking = keys[index.form[keys] < 0]
     if len(lacking) or not index.forms:
         _explain_lack(engine, stream, np.unique(lacking))
-    return _lazy_array(stream, index, items, engine.sample_ids)
+    return _stream_array(stream, index, items, engine.sample_ids)
 
 
 def holds_stream(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
@@ -112,19 +113,19 @@ def having(engine: Engine, items: Items, stream: str) -> Items:
 def _futures_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     name, catalog = FUTURES_PREFIX + stream, engine.catalog
     banks, index = bank_keys(engine, stream)[items.key], engine.index(name)
-    for key in items.key[banks < 0][:1]:
+    if len(keys := items.key[banks < 0]):
         raise UnknownStreamError(
-            f"no bank of {stream!r} futures applies to the render {engine.sample_ids[key]}; "
+            f"no bank of {stream!r} futures applies to the render {engine.sample_ids[keys[0]]}; "
             f"narrow the selection with having({name!r})"
         )
-    for key in items.key[index.form[banks] < 0][:1] if index.forms else items.key[:1]:
+    if len(keys := items.key[index.form[banks] < 0] if index.forms else items.key):
         raise NotFetchedError(
-            f"the {stream!r} futures of clip {engine.sample_ids[key]} are not in the lake; use "
-            f"sel.fetch(references=True), or `cliplake fetch {catalog.store.location} "
+            f"the {stream!r} futures of clip {engine.sample_ids[keys[0]]} are not in the lake; "
+            f"use sel.fetch(references=True), or `cliplake fetch {catalog.store.location} "
             "selection.jsonl --mode oracle --references`"
         )
     bank_ids = catalog.read("banks", ["id"])[0]
-    return _lazy_array(name, index, replace(items, key=banks), bank_ids)
+    return _stream_array(name, index, replace(items, key=banks), bank_ids)
 
 
 def item_labels(items: Items) -> pl.Series:
@@ -149,15 +150,15 @@ def _item_placements(engine: Engine, items: Items, stream: str) -> pl.DataFrame:
 
 def _per_item_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     placements = _item_placements(engine, items, stream)
-    for key in placements.filter(pl.col("array").is_null())["key"].head(1):
+    if len(keys := placements.filter(pl.col("array").is_null())["key"]):
         raise UnknownStreamError(
             f"{stream!r} was stored for other ranges or frames than those selected of clip "
-            f"{engine.sample_ids[key]}; select the same items, or use having({stream!r})"
+            f"{engine.sample_ids[keys[0]]}; select the same items, or use having({stream!r})"
         )
     slots = np.arange(len(placements))
     index = build_index(engine.catalog, stream, placements.with_columns(key=slots), len(slots))
     names = engine.sample_ids.take(placements["key"].to_numpy())
-    return _lazy_array(stream, index, Items.whole_clips(slots, index.rows), names)
+    return _stream_array(stream, index, Items.whole_clips(slots, index.rows), names)
 
 
 def _pad_index(engine: Engine) -> StreamIndex:
@@ -166,11 +167,11 @@ def _pad_index(engine: Engine) -> StreamIndex:
     return StreamIndex(IS_PAD, reader, True, 0, forms, zeros, zeros, *[zeros.astype(np.int64)] * 2)
 
 
-def _lazy_array(name: str, index: StreamIndex, items: Items, names: ClipIds) -> StreamArray:
+def _stream_array(name: str, index: StreamIndex, items: Items, names: ClipIds) -> StreamArray:
     by_frame = index.timed and items.kind != "clips"
     forms = index.forms or (Form(np.dtype(np.uint8), ()),)
     form = index.form[items.key] if len(forms) > 1 else np.zeros(1, int)
-    # What all items have in common is worked out for one.
+    # Items of one count and form share a view. Where all do, only the first is looked at.
     count = items.count if by_frame else np.zeros(1, int)
     count = count[:1] if count.strides == (0,) else count
     if not len(items.key):

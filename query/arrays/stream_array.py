@@ -173,11 +173,7 @@ class StreamArray:
         stream, row_axes = self._stream, self._stream.row_axes
         if len(self._views) == 1:
             (view,) = self._views.values()
-            offsets = stream.row_offsets(view)
-            within = view.axes[row_axes:]
-            row_shape = [len(axis) for axis in within if not isinstance(axis, int)]
-            out = by_item.reshape(len(positions), len(offsets), *row_shape)
-            stream.read(positions, offsets, within, out)
+            stream.read_into(by_item, positions, stream.row_offsets(view), view)
             return
         # Items that differ only in length still go in one read.
         numbers = self._view_numbers(positions)
@@ -190,22 +186,18 @@ class StreamArray:
             groups.setdefault((view.dtype, view.full_shape[row_axes:]), []).append(number)
         for members in groups.values():
             view = self._views[members[0]]
-            within = view.axes[row_axes:]
             if len(groups) == 1:
-                row_shape = [len(axis) for axis in within if not isinstance(axis, int)]
-                out = by_item.reshape(len(positions), -1, *row_shape)
-                stream.read(positions, offsets[numbers], within, out)
+                stream.read_into(by_item, positions, offsets[numbers], view)
             elif len(at := np.flatnonzero(np.isin(numbers, members))):
-                values = stream.read(positions[at], offsets[numbers[at]], within)
+                values = stream.read(positions[at], offsets[numbers[at]], view.axes[row_axes:])
                 by_item[at] = widened(values, by_item.dtype, self.name).reshape(len(at), -1)
 
     def _fill_with_progress(self, positions: Integers, by_item: NDArray[Any]) -> None:
         count = max(1, _PIECE_BYTES // 4 // by_item[0].nbytes)
         with progress_bar(len(positions), self.name, "item") as bar:
             for first in range(0, len(positions), count):
-                self._fill(
-                    piece := positions[first : first + count], by_item[first : first + count]
-                )
+                piece = positions[first : first + count]
+                self._fill(piece, by_item[first : first + count])
                 bar.update(len(piece))
 
     def _padded_shape(self) -> tuple[int, ...]:

@@ -8,9 +8,9 @@ from cliplake.catalog.ingest.add_derived import with_columns
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import commit, require_same_lake, writing_to
 from cliplake.errors import UsageError
-from cliplake.query.analysis.columns import as_data_frame, is_copy, require_known
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.resolve import GROUPS
+from cliplake.query.select.user_tables import as_data_frame, is_copy, require_known
 
 _STORED_TYPES: dict[Any, Any] = {
     pl.Categorical: pl.String,
@@ -30,14 +30,14 @@ def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
             "trajectory_id, family_id or cell_id, and at least one column to add"
         )
     ids = require_known(engine, table[key])
-    for repeated in ids.filter(ids.is_duplicated()).head(1):
+    if len(repeated := ids.filter(ids.is_duplicated())):
         raise UsageError(
-            f"the table has several rows for {key} {repeated!r}; reduce them to one, or store "
-            "values for frames or ranges with sel.add_stream()"
+            f"the table has several rows for {key} {repeated[0]!r}; reduce them to one, or "
+            "store values for frames or ranges with sel.add_stream()"
         )
     table = _without_copies(engine, table.with_columns(ids), key, overwrite=overwrite)
-    for name in (name for name, dtype in table.schema.items() if dtype == pl.Object):
-        raise UsageError(f"the column {name!r} holds Python objects; give it one plain type")
+    if untyped := [name for name, dtype in table.schema.items() if dtype == pl.Object]:
+        raise UsageError(f"the column {untyped[0]!r} holds Python objects; give it one plain type")
     table = pl.DataFrame([c.cast(_STORED_TYPES.get(c.dtype.base_type(), c.dtype)) for c in table])
     with writing_to(store := engine.catalog.store):
         return commit(store, lambda latest: with_columns(latest, table, key, overwrite=overwrite))

@@ -1,7 +1,7 @@
 """Storing latents and rollouts as a stream, beside the clips that they came from."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import msgspec
 import polars as pl
@@ -21,14 +21,12 @@ from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.derived.writing import store_arrays
 from cliplake.query.select.items import UNKNOWN
 from cliplake.query.select.resolve import describe_item
+from cliplake.query.select.selected import Selected
 from cliplake.storage.write.writer import ArrayWriter
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
 
 
 def add_stream(
-    selection: "Selection",
+    selected: Selected,
     name: str,
     arrays: ArrayLike | Iterable[ArrayLike],
     *,
@@ -36,23 +34,23 @@ def add_stream(
     timed: bool | None,
     overwrite: bool,
 ) -> Catalog:
-    store = selection.engine.catalog.store
-    require_same_lake(selection.engine.catalog)
+    store = selected.engine.catalog.store
+    require_same_lake(selected.engine.catalog)
     with writing_to(store):
-        info, owners = plan_stream(selection, name, access, overwrite=overwrite)
+        info, owners = plan_stream(selected, name, access, overwrite=overwrite)
         if isinstance(arrays, StreamArray) and arrays.ndim:
             arrays = (item for _, (batch,) in read_batches([arrays]) for item in batch)
         with ArrayWriter(store) as writer:
             placements = list(store_arrays(writer, name, owners.rows(), arrays, "`arrays`"))
             converted = Converted.from_receipt(Receipt(placements, writer.close()))
-        return commit_stream(selection, info, converted, timed=timed, overwrite=overwrite)
+        return commit_stream(selected, info, converted, timed=timed, overwrite=overwrite)
 
 
 def plan_stream(
-    selection: "Selection", name: str, access: Access, *, overwrite: bool
+    selected: Selected, name: str, access: Access, *, overwrite: bool
 ) -> tuple[StreamInfo, pl.DataFrame]:
     """The new stream and its owners. Refuses, before any work, what the commit would refuse."""
-    engine, items = selection.engine, selection.items.explicit()
+    engine, items = selected.engine, selected.items.explicit()
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise UsageError(f"a stream's name must be printable text, not {name!r:.80}")
     if access not in get_args(Access):
@@ -66,10 +64,10 @@ def plan_stream(
             "item": item_labels(items),
         }
     )
-    for position in owners.is_duplicated().arg_true().head(1):
+    if len(twice := owners.is_duplicated().arg_true()):
         raise UsageError(
-            f"the selection has {describe_item(engine, items, position)} twice, and a stream holds "
-            "one array an item; select it once, and stack its arrays on a new axis"
+            f"the selection has {describe_item(engine, items, twice[0])} twice, and a stream "
+            "holds one array an item; select it once, and stack its arrays on a new axis"
         )
     per_item = items.kind != "clips"
     info = StreamInfo(origin=name, timed=False, access=access, derived=True, per_item=per_item)
@@ -78,32 +76,33 @@ def plan_stream(
 
 
 def commit_stream(
-    selection: "Selection",
+    selected: Selected,
     info: StreamInfo,
     converted: Converted,
     *,
     timed: bool | None,
     overwrite: bool,
 ) -> Catalog:
-    items = selection.items.explicit()
+    items = selected.items.explicit()
     frames = pl.DataFrame({"key": pl.Series(items.key, dtype=pl.Int32), "frames": items.count})
     rows = frames.with_columns(item_labels(items)).join(converted.placements, on=["key", "item"])
     info = msgspec.structs.replace(info, timed_is_guess=timed is None)
     if timed is None:
         is_in_doubt = (pl.col("frames") == UNKNOWN) & pl.col("length").is_not_null()
-        for clip in rows.filter(is_in_doubt)["id"].head(1):
+        if len(clips := rows.filter(is_in_doubt)["id"]):
             raise UsageError(
-                f"stream {info.origin!r}: the length of clip {clip!r} is unknown, so the first "
-                "axis may or may not be time; pass timed=True or timed=False"
+                f"stream {info.origin!r}: the length of clip {clips[0]!r} is unknown, so the "
+                "first axis may or may not be time; pass timed=True or timed=False"
             )
         timed = items.kind != "frames" and rows["length"].eq_missing(rows["frames"]).all()
     elif timed:
         is_longer = (pl.col("length") > pl.col("frames")) & (pl.col("frames") != UNKNOWN)
-        for row in rows.filter(is_longer | pl.col("length").is_null()).head(1).rows(named=True):
+        if len(misfits := rows.filter(is_longer | pl.col("length").is_null())):
+            row = misfits.row(0, named=True)
             raise ShapeError(
                 f"stream {info.origin!r}, clip {row['id']!r}: an array of shape {row['shape']} "
                 f"does not fit {row['frames']} frames; put time first, or pass timed=False"
             )
     info = msgspec.structs.replace(info, timed=bool(timed))
-    store = selection.engine.catalog.store
+    store = selected.engine.catalog.store
     return commit(store, lambda latest: with_stream(latest, info, converted, overwrite=overwrite))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -20,12 +19,11 @@ from cliplake.errors import UsageError
 from cliplake.messages import progress_bar
 from cliplake.query.arguments import Names, as_names, whole_number
 from cliplake.query.arrays.batches import default_batch_size, item_bytes
+from cliplake.query.arrays.lookup import stream_array
 from cliplake.query.derived.add_stream import commit_stream, plan_stream
 from cliplake.query.derived.fingerprint import fingerprint
 from cliplake.query.derived.writing import MapTask, run_task
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
+from cliplake.query.select.selected import Selected
 
 # A task is what an interruption loses, and also a file in the lake.
 _TASKS = 256
@@ -33,7 +31,7 @@ _MOST_TASK_BYTES = 8 << 30
 
 
 def map_stream(
-    selection: "Selection",
+    selected: Selected,
     function: Callable[..., ArrayLike],
     name: str,
     streams: Names,
@@ -44,19 +42,19 @@ def map_stream(
     overwrite: bool,
     executor: Executor | None,
 ) -> Catalog:
-    store, streams = selection.engine.catalog.store, as_names(streams)
+    store, streams = selected.engine.catalog.store, as_names(streams)
     if not callable(function) or not streams:
         raise UsageError('map takes a function, a name and streams, as in map(encode, "z", "rgb")')
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size, 1)
-    require_same_lake(selection.engine.catalog)
+    require_same_lake(selected.engine.catalog)
     with writing_to(store):
-        info, owners = plan_stream(selection, name, access, overwrite=overwrite)
-        inputs = [selection[stream] for stream in streams]
+        info, owners = plan_stream(selected, name, access, overwrite=overwrite)
+        inputs = [stream_array(selected.engine, selected.items, stream) for stream in streams]
         batch_size = batch_size or default_batch_size(inputs)
         wanted = min(len(owners) // _TASKS, _MOST_TASK_BYTES // item_bytes(inputs))
         size = batch_size * max(1, wanted // batch_size)
-        work = name, fingerprint(function), _inputs_digest(selection, streams), batch_size, size
+        work = name, fingerprint(function), _inputs_digest(selected, streams), batch_size, size
         receipts = {first: receipt_path(work, first) for first in range(0, len(owners), size)}
         tasks = (
             MapTask(
@@ -81,15 +79,15 @@ def map_stream(
                 parts.append(Converted.from_receipt(receipt))
                 bar.update(len(task.owners))
         converted = Converted.concat(parts, list(receipts.values()))
-        catalog = commit_stream(selection, info, converted, timed=timed, overwrite=overwrite)
+        catalog = commit_stream(selected, info, converted, timed=timed, overwrite=overwrite)
         for path in converted.receipts:
             store.delete(path)
     return catalog
 
 
-def _inputs_digest(selection: "Selection", streams: Sequence[str]) -> str:
+def _inputs_digest(selected: Selected, streams: Sequence[str]) -> str:
     """Covers the items, their order, and the content of the streams that they read."""
-    engine, items, hasher = selection.engine, selection.items.explicit(), xxhash.xxh3_128()
+    engine, items, hasher = selected.engine, selected.items.explicit(), xxhash.xxh3_128()
     for numbers in (items.key, items.start, items.step, items.count, items.low, items.high):
         hasher.update(b"" if numbers is None else numbers.astype(np.int64).tobytes())
     is_selected = pl.col("key").is_in(pl.Series(items.key, dtype=pl.Int32).unique().implode())

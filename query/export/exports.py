@@ -5,7 +5,6 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import duckdb
 import numpy as np
@@ -19,47 +18,45 @@ from cliplake.errors import NotFetchedError, UsageError
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.fetching import origins_to_fetch
 from cliplake.query.arrays.item_rows import IS_PAD
-from cliplake.query.arrays.lookup import holds_stream, stream_array
+from cliplake.query.arrays.lookup import holds_stream, stream_array, stream_names
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.export.selection_file import write_selection
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import creating
+from cliplake.query.select.selected import Selected
 from cliplake.query.sql.views import table_names, view_sql
 from cliplake.storage.stores.locations import open_store
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
 
 log = logging.getLogger("cliplake")
 
 
-def export(selection: "Selection", path: Path, form: str, streams: Names | None) -> None:
+def export(selected: Selected, path: Path, form: str, streams: Names | None) -> None:
     writers = {"npz": _write_npz, "lake": _write_lake, "duckdb": _write_duckdb}
     if form not in ("jsonl", *writers):
         raise UsageError(f'cannot export to {form!r}; use "jsonl", "npz", "lake" or "duckdb"')
     if streams is not None and form in ("jsonl", "duckdb"):
         raise UsageError(f'{form} holds no arrays; leave out the streams, or export to "npz"')
     if form == "jsonl":
-        write_selection(selection.engine, selection.items, selection.provenance, path)
-        return
-    if not len(selection):
+        return write_selection(selected, path)
+    if not len(selected):
         raise UsageError("the selection is empty, so there is nothing to export; check the query")
     with creating(path) as draft:
         try:
-            writers[form](selection, draft, None if streams is None else as_names(streams))
+            writers[form](selected, draft, None if streams is None else as_names(streams))
         except duckdb.IOException as error:
             raise OSError(str(error)) from error
 
 
-def _fetched_origins(selection: "Selection", streams: Sequence[str] | None) -> set[str]:
-    engine, catalog = selection.engine, selection.engine.catalog
+def _fetched_origins(selected: Selected, streams: Sequence[str] | None) -> set[str]:
+    engine, catalog = selected.engine, selected.engine.catalog
     origins = origins_to_fetch(engine, streams, None, references=False)
     if streams is None:
         origins |= {name for name, info in engine.snapshot.streams.items() if info.derived}
-    keys = pl.Series(selection.items.key, dtype=pl.Int32).implode()
+    keys = pl.Series(selected.items.key, dtype=pl.Int32).implode()
     wanted = IS_CLIP & pl.col("key").is_in(keys) & pl.col("origin").is_in(list(origins))
     waiting = catalog.unfetched(wanted)
-    for clip, origin in waiting.select("id", "origin").head(1).collect().iter_rows():
+    if len(first := waiting.select("id", "origin").head(1).collect()):
+        clip, origin = first.row(0)
         raise NotFetchedError(
             f"clip {clip!r} has not fetched {origin!r}; run `cliplake fetch "
             f"{catalog.store.location} selection.jsonl` first, or name the streams to export"
@@ -67,25 +64,24 @@ def _fetched_origins(selection: "Selection", streams: Sequence[str] | None) -> s
     return origins
 
 
-def _write_npz(selection: "Selection", folder: Path, streams: Sequence[str] | None) -> None:
-    engine, items = selection.engine, selection.items.explicit()
-    origins = _fetched_origins(selection, streams)
+def _write_npz(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:
+    engine, items = selected.engine, selected.items.explicit()
+    origins = _fetched_origins(selected, streams)
     named = streams or ()
-    names = [n for n in named if n in selection.streams or n.startswith(FUTURES_PREFIX)] + [
+    names = [n for n in named if n in stream_names(engine) or n.startswith(FUTURES_PREFIX)] + [
         name
         for name, info in engine.snapshot.streams.items()
         if info.origin in origins and name not in named and (not named or info.origin in named)
     ]
+    if items.low is not None:
+        names.append(IS_PAD)
     arrays = {}
-    for name in names + [IS_PAD] * (items.low is not None):
+    for name in names:
         holds = np.ones(len(items), bool) if name == IS_PAD else holds_stream(engine, items, name)
         if holds.any():
-            arrays[name] = (
-                holds,
-                holds.cumsum() - 1,
-                stream_array(engine, items.take_blocks(holds), name),
-            )
-    table = selection.table
+            array = stream_array(engine, items.take_blocks(holds), name)
+            arrays[name] = holds, holds.cumsum() - 1, array
+    table = selected.table
     # The number keeps names distinct, and the id is only a hint, so it cannot steer the path.
     hints = (re.sub(r"[^A-Za-z0-9_.-]+", "_", clip)[:100] for clip in table["sample_id"])
     paths = [f"{position:06d}_{hint}.npz" for position, hint in enumerate(hints)]
@@ -117,17 +113,17 @@ def _stored_part(lazy: StreamArray, position: int) -> StreamArray | None:
     return lazy[position][has_row] if has_row.any() else None
 
 
-def _write_lake(selection: "Selection", folder: Path, streams: Sequence[str] | None) -> None:
+def _write_lake(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:
     from cliplake.catalog.ingest.subset import write_subset  # slow to import, and needed only here
 
-    origins, keys = _fetched_origins(selection, streams), np.unique(selection.items.key)
-    write_subset(selection.engine.catalog, keys, origins, open_store(folder))
-    selection.export(folder / "selection.jsonl")
+    origins, keys = _fetched_origins(selected, streams), np.unique(selected.items.key)
+    write_subset(selected.engine.catalog, keys, origins, open_store(folder))
+    write_selection(selected, folder / "selection.jsonl")
 
 
-def _write_duckdb(selection: "Selection", path: Path, streams: Sequence[str] | None) -> None:
-    engine, catalog = selection.engine, selection.engine.catalog
-    chosen = engine.clips(["sample_id", "family_id", "cell_id"])[np.unique(selection.items.key)]
+def _write_duckdb(selected: Selected, path: Path, streams: Sequence[str] | None) -> None:
+    engine, catalog = selected.engine, selected.engine.catalog
+    chosen = engine.clips(["sample_id", "family_id", "cell_id"])[np.unique(selected.items.key)]
     with connect(catalog.store.local_root / "tables", path.parent) as connection:
         connection.register("chosen", chosen)
         # This storage version opens in DuckDB 1.x too.

@@ -15,20 +15,21 @@ from cliplake.errors import QueryError, RecipeError, UsageError
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import replacing
 from cliplake.query.select.engine import Engine
-from cliplake.query.select.items import Items
+from cliplake.query.select.items import Items, first_true
 from cliplake.query.select.resolve import ITEM_COLUMNS, Provenance, resolve
+from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import item_tables
 
 _OTHER_SUFFIXES = (".csv", ".tsv", ".parquet", ".gz", ".npz", ".lake", ".duckdb")
 
 
-def write_selection(engine: Engine, items: Items, provenance: Provenance, path: Path) -> None:
+def write_selection(selected: Selected, path: Path) -> None:
     if path.suffix.lower() in _OTHER_SUFFIXES:
         raise UsageError(
             f"{path} would hold JSON lines; name it .jsonl. For NPZ files, a lake or DuckDB use "
             "to= (`cliplake export`), and for a table use sel.table (`cliplake sql --format csv`)"
         )
-    snapshot = engine.snapshot
+    engine, items, provenance = selected.engine, selected.items, selected.provenance
     meta = {
         "format_version": FORMAT_VERSION,
         "sql": provenance.sql,
@@ -36,8 +37,8 @@ def write_selection(engine: Engine, items: Items, provenance: Provenance, path: 
         "steps": provenance.steps,
         "items": len(items),
         "kind": items.kind,
-        "snapshot": snapshot.number,
-        "revision": snapshot.revision,
+        "snapshot": engine.snapshot.number,
+        "revision": engine.snapshot.revision,
     }
     with replacing(path) as file, replacing(path.resolve().with_suffix(".meta.json")) as meta_file:
         for table in item_tables(engine, items, provenance.extras):
@@ -61,7 +62,9 @@ def read_selection(engine: Engine, path: Path) -> tuple[Items, Provenance]:
         provenance = replace(provenance, extras=extras if extras.width else None)
     if "digest" in rows.columns:
         stored = engine.clips(["digest"])["digest"].gather(items.key)
-        for row in (rows["digest"].cast(pl.String) != stored).arg_true().head(1):
+        if (
+            row := first_true(rows["digest"].cast(pl.String).ne(stored).fill_null(False))
+        ) is not None:
             raise QueryError(
                 f"{records.locate(row)}: the digest of clip {rows['sample_id'][row]!r} does not "
                 "match this lake's, so its content is not what was selected; use the lake that "
@@ -75,11 +78,10 @@ def _without_clip_columns(
 ) -> pl.DataFrame:
     """The lake's values stand for a clip's columns, but for those that the query had replaced."""
     of_clips = {name.lower(): name for name in engine.clip_columns}
-    copies = []
-    for values in (column for column in extras if column.name.lower() in of_clips):
-        is_replaced = is_exported and _differs(values, engine, of_clips[values.name.lower()], items)
-        copies += [values.name] * (not is_replaced)
-    return extras.drop(copies)
+    copies = [values for values in extras if values.name.lower() in of_clips]
+    if is_exported:
+        copies = [c for c in copies if not _differs(c, engine, of_clips[c.name.lower()], items)]
+    return extras.drop(values.name for values in copies)
 
 
 def _differs(values: pl.Series, engine: Engine, column: str, items: Items) -> bool:
@@ -115,8 +117,4 @@ def _with_sample_ids(engine: Engine, table: pa.Table, path: Path) -> pa.Table:
     others = [
         name for name in table.column_names if name.lower() not in {"sample_id", *source_fields}
     ]
-    return (
-        table.select(others).append_column("sample_id", ids)
-        if others
-        else pa.table({"sample_id": ids})
-    )
+    return pa.table({name: table[name] for name in others} | {"sample_id": ids})

@@ -26,9 +26,10 @@ def write_csv(table: pl.DataFrame, file: IO[bytes], *, with_header: bool) -> Non
         elif dtype in (pl.String, pl.Categorical, pl.Enum, pl.Duration):
             cell = _inert(cell.dt.to_string() if dtype == pl.Duration else cell.cast(pl.String))
         cells.append(cell.alias(table.columns[position]))
-    header = pl.select(_inert(pl.lit(pl.Series(table.columns)))).transpose()
-    for rows in [header] * with_header + [table.select(cells)]:
-        file.write(rows.write_csv(include_header=False).encode())
+    if with_header:
+        header = pl.select(_inert(pl.lit(pl.Series(table.columns)))).transpose()
+        file.write(header.write_csv(include_header=False).encode())
+    file.write(table.select(cells).write_csv(include_header=False).encode())
 
 
 def table_text(batches: Iterator[pl.DataFrame]) -> str:
@@ -51,7 +52,7 @@ def table_text(batches: Iterator[pl.DataFrame]) -> str:
     text = "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
     if len(table) > _MOST_PRINTED_ROWS:
         return f"{text}\nthe first {_MOST_PRINTED_ROWS} rows; --format csv or jsonl prints them all"
-    return f"{text}\n{len(table):,} row{'s' * (len(table) != 1)}"
+    return f"{text}\n{len(table):,} {'row' if len(table) == 1 else 'rows'}"
 
 
 def _inert(text: pl.Expr) -> pl.Expr:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Kind = Literal["clips", "ranges", "frames"]
 Integers = NDArray[np.integer[Any]]
@@ -14,6 +14,10 @@ UNKNOWN = -1  # the length of a clip whose arrays are not fetched
 def repeated(value: int, count: int) -> Integers:
     """An array of one value, which takes no memory."""
     return np.broadcast_to(np.int64(value), count)
+
+
+def first_true(mask: ArrayLike) -> int | None:
+    return next(map(int, np.flatnonzero(mask)), None)
 
 
 def _is_repeated(column: Integers) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 from cliplake.catalog.sqltext import free_name
 from cliplake.errors import NotFetchedError, QueryError, UsageError
 from cliplake.query.select.engine import Engine
-from cliplake.query.select.items import UNKNOWN, Integers, Items, repeated
+from cliplake.query.select.items import UNKNOWN, Integers, Items, first_true, repeated
 
 GROUPS = {"trajectory_id": "trajectories", "family_id": "families", "cell_id": "cells"}
 ADDRESS_COLUMNS = ("sample_id", "start", "stop", "step", "frame")
@@ -49,7 +49,7 @@ def resolve(
     groups = None
     if "sample_id" in result.columns:
         keys = engine.keys_of(result["sample_id"])
-        for row in np.flatnonzero(keys < 0)[:1].tolist():
+        if (row := first_true(keys < 0)) is not None:
             raise QueryError(
                 f"{locate(row)}: the lake has no clip with sample_id "
                 f"{result['sample_id'][row]!r}; check the id, and that this is the right lake"
@@ -91,7 +91,7 @@ def require_inside(
     if low.min(initial=0) >= 0 and high.max(initial=0) < engine.least_frames:
         return
     n_frames = engine.n_frames[items.key]
-    for block in np.flatnonzero((low < 0) | ((high >= n_frames) & (n_frames != UNKNOWN)))[:1]:
+    if (block := first_true((low < 0) | ((high >= n_frames) & (n_frames != UNKNOWN)))) is not None:
         where = f"{locate(int(items.row[block]))}: " if locate else ""
         length = "" if n_frames[block] == UNKNOWN else f", which has {n_frames[block]} frames"
         raise QueryError(
@@ -100,15 +100,15 @@ def require_inside(
 
 
 def require_lengths(engine: Engine, items: Items) -> None:
-    keys = items.key if engine.least_frames == UNKNOWN else items.key[:0]
-    for key in keys[engine.n_frames[keys] == UNKNOWN][:1]:
+    if engine.least_frames == UNKNOWN and len(keys := items.key[engine.n_frames[items.key] < 0]):
+        clip = engine.sample_ids[keys[0]]
         if not engine.snapshot.unfetched:
             raise UsageError(
-                f"clip {engine.sample_ids[key]} has no timed stream, and so no frames; "
+                f"clip {clip} has no timed stream, and so no frames; "
                 'narrow the selection with where("n_frames is not null")'
             )
         raise NotFetchedError(
-            f"the length of clip {engine.sample_ids[key]} is unknown until it is fetched; use "
+            f"the length of clip {clip} is unknown until it is fetched; use "
             f"sel.fetch(), or `cliplake fetch {engine.catalog.store.location} selection.jsonl`"
         )
 
@@ -136,7 +136,7 @@ def _items(engine: Engine, result: pl.DataFrame, key: Integers) -> Items:
     step = _whole_numbers(result["step"]) if "step" in given else ones
     count = -((start - stop) // np.where(step == 0, 1, step))
     items = Items("ranges", key, start, step, count, row)
-    for at in np.flatnonzero((step == 0) | (count <= 0))[:1]:
+    if (at := first_true((step == 0) | (count <= 0))) is not None:
         raise QueryError(
             f"range({start[at]}, {stop[at]}, {step[at]}) of clip "
             f"{str(engine.sample_ids[key[at]])!r} has no frames; leave such rows out"
@@ -155,10 +155,10 @@ def _whole_numbers(column: pl.Series) -> Integers:
     if not column.dtype.is_integer():
         is_whole = numbers.cast(pl.Float64) == column.cast(pl.Float64, strict=False)
         numbers = pl.select(pl.when(is_whole).then(numbers)).to_series()
-    for row in numbers.is_null().arg_true().head(1) if numbers.has_nulls() else ():
+    if numbers.has_nulls():
         raise QueryError(
-            f"`{column.name}` must hold whole numbers, not {column[row]!r}; divide with //, and "
-            "leave out rows where it is NULL"
+            f"`{column.name}` must hold whole numbers, not {column.filter(numbers.is_null())[0]!r}; "
+            "divide with //, and leave out rows where it is NULL"
         )
     return numbers.to_numpy()
 
@@ -190,15 +190,11 @@ def _expand_groups(engine: Engine, result: pl.DataFrame) -> tuple[pl.DataFrame, 
     clips = engine.clips(names).with_row_index("__key")
     result = result.with_columns(pl.col(names).cast(pl.String))
     for name in names:
-        for unknown in result.join(clips, on=name, how="anti")[name].head(1):
-            raise QueryError(f"the lake has no {name} {unknown!r}; check the id")
+        if len(unknown := result.join(clips, on=name, how="anti")[name]):
+            raise QueryError(f"the lake has no {name} {unknown[0]!r}; check the id")
     joined = result.join(clips, on=names, maintain_order="left_right")
     label = GROUPS[names[0]] if len(names) == 1 else "groups"
     # Each clip's own values stand, not its group's.
-    return (
-        joined.drop("__key", *engine.clip_columns, strict=False).with_columns(
-            sample_id=joined["__key"]
-        ),
-        joined["__key"].cast(pl.Int32).to_numpy(),
-        f"{result.n_unique(names):,} {label}",
-    )
+    rows = joined.drop("__key", *engine.clip_columns, strict=False)
+    rows = rows.with_columns(sample_id=joined["__key"])
+    return rows, joined["__key"].cast(pl.Int32).to_numpy(), f"{result.n_unique(names):,} {label}"

@@ -152,7 +152,7 @@ def _stored_columns(
 
 def _frame_columns(items: Items) -> list[pl.Series]:
     if items.kind != "ranges":
-        return [pl.Series("frame", items.start, pl.Int64)] * (items.kind == "frames")
+        return [pl.Series(name, items.start, pl.Int64) for name in FRAME_COLUMNS[items.kind]]
     last = items.start + items.step * (items.count - 1)
     numbers = {"start": items.start, "stop": last + np.sign(items.step), "step": items.step}
     columns = [pl.Series(name, values, pl.Int64) for name, values in numbers.items()]
