@@ -28,8 +28,9 @@ class LazyArray(StreamArray):
     def to_xarray(self) -> Any:
         """An xarray DataArray of the same values, still lazy."""
         from cliplake.query.arrays.adapters import to_xarray
+        from cliplake.query.display.axes import item_axes
 
-        return to_xarray(self)
+        return to_xarray(self, item_axes)
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import array_summary

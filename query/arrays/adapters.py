@@ -1,20 +1,18 @@
 """A lazy array as a Dask array or an xarray DataArray. Neither reads until it is computed."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from cliplake.errors import ShapeError, import_extra
 from cliplake.query.arrays.indexing import as_array, shape_of
-from cliplake.query.display.axes import item_axes
-
-if TYPE_CHECKING:
-    from cliplake.query.arrays.stream_array import StreamArray
+from cliplake.query.arrays.stream_array import StreamArray
 
 _CHUNK_BYTES = 64 << 20
 
 
-def to_dask(array: "StreamArray") -> Any:
+def to_dask(array: StreamArray) -> Any:
     dask_array = import_extra("dask.array", extra="dask")
     shape = [size for size in array.shape if size is not None]
     if len(shape) < array.ndim:
@@ -34,7 +32,7 @@ def to_dask(array: "StreamArray") -> Any:
     )
 
 
-def to_xarray(array: "StreamArray") -> Any:
+def to_xarray(array: StreamArray, item_axes: Callable[..., Any]) -> Any:
     xarray = import_extra("xarray", extra="xarray")
     values = to_dask(array)
     stream, picked, views = array.parts
@@ -49,9 +47,8 @@ def to_xarray(array: "StreamArray") -> Any:
         name: (item_dims, column.reshape(shape_of(picked))) for name, column in labels.items()
     }
     dims = list(item_dims)
-    for number, axes in enumerate(
-        zip(*(item_axes(stream, v) for v in views.values()), strict=True)
-    ):
+    axes_by_view = [item_axes(stream, view) for view in views.values()]
+    for number, axes in enumerate(zip(*axes_by_view, strict=True)):
         role, positions = axes[0]
         if isinstance(positions, int):
             continue

@@ -156,9 +156,10 @@ def _whole_numbers(column: pl.Series) -> Integers:
         is_whole = numbers.cast(pl.Float64) == column.cast(pl.Float64, strict=False)
         numbers = pl.select(pl.when(is_whole).then(numbers)).to_series()
     if numbers.has_nulls():
+        value = column.filter(numbers.is_null())[0]
         raise QueryError(
-            f"`{column.name}` must hold whole numbers, not {column.filter(numbers.is_null())[0]!r}; "
-            "divide with //, and leave out rows where it is NULL"
+            f"`{column.name}` must hold whole numbers, not {value!r}; divide with //, and leave "
+            "out rows where it is NULL"
         )
     return numbers.to_numpy()
 
