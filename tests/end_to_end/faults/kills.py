@@ -42,9 +42,8 @@ def work(role, folder, seed, clip_count):
                 sel = sel.map(first_pixels, "pixel", overwrite=True)
             snapshot = sel.snapshot
         with (folder / "log").open("a") as log:
-            log.write(
-                f"{role:7} {number:11} {snapshot:11}\n"
-            )  # 32 bytes, so never across two pages
+            # A line has 32 bytes, so it never lies across two pages.
+            log.write(f"{role:7} {number:11} {snapshot:11}\n")
 
 
 def check(folder):
@@ -68,12 +67,12 @@ def check(folder):
 def run(folder, kills, seed):
     clip_count = min(250, 2 * kills + 50)
     write_source(folder / "source", [clip_arrays(number) for number in range(clip_count)])
-    cliplake.ingest(folder / "source", folder / "lake", RECIPE, catalog_only=True)
+    lake = cliplake.ingest(folder / "source", folder / "lake", RECIPE, catalog_only=True)
     (folder / "log").touch()
-    # Workers fork from a server that has imported everything, so kills land in work, not imports.
+    # Workers fork from a server that has what this call imports, so kills land in work.
+    lake.select()[0].fetch().map(first_pixels, "pixel")
     context, rng = multiprocessing.get_context("forkserver"), random.Random(seed)
-    heavy = ("api", "catalog.repair", "query.derived.mapping", "query.sql", "storage.batch")
-    context.set_forkserver_preload([f"cliplake.{name}" for name in heavy])
+    context.set_forkserver_preload([name for name in sys.modules if name.startswith("cliplake")])
 
     def start(role):
         worker = context.Process(target=work, args=(role, folder, rng.random(), clip_count))
