@@ -91,7 +91,7 @@ class Sampling(_Section, frozen=True, kw_only=True):
 
 
 class Recipe(_Section, frozen=True, kw_only=True):
-    layout: str = "manifest"  # the Source that yields the records
+    layout: str = "manifest"  # the module of sources/layouts that yields the records
     fps: Annotated[float, msgspec.Meta(gt=0, le=1e300)] | None = None
     observed_frames: Annotated[int, msgspec.Meta(gt=0)] | None = None
     factors: tuple[str, ...] = ()
@@ -102,14 +102,18 @@ class Recipe(_Section, frozen=True, kw_only=True):
     streams: dict[str, Stream] = {}
     futures: tuple[Futures, ...] = ()
     sampler: Sampling = Sampling()
-    notes: tuple[str, ...] = ()  # what detection guessed or could not find; comments in TOML
+    # What detection has to say. In TOML these are comments.
+    questions: tuple[str, ...] = ()  # it would not guess, so an ingest stops
+    checks: tuple[str, ...] = ()  # guesses that an ingest warns of
+    notes: tuple[str, ...] = ()  # the rest
 
     def to_toml(self) -> str:
         """The recipe as text to edit and pass back."""
         fields = msgspec.to_builtins(self)
-        lines = [line for note in fields.pop("notes", ()) for line in textwrap.wrap(note, 96)]
-        comments = "".join(f"# {line}\n" for line in lines)
-        return comments + "\n" * bool(comments) + tomli_w.dumps(fields)
+        labels = {"questions": "Decide: ", "checks": "Check: ", "notes": ""}
+        notes = [label + note for key, label in labels.items() for note in fields.pop(key, ())]
+        comments = "".join(f"# {line}\n" for note in notes for line in textwrap.wrap(note, 96))
+        return f"{comments}\n{tomli_w.dumps(fields)}".lstrip()
 
     def __str__(self) -> str:
         return self.to_toml()

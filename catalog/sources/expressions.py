@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import Recipe
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sources.records.spill import release_pages
 from cliplake.catalog.sqltext import free_name, literal, quote, scratch_cursor
@@ -51,6 +52,11 @@ def evaluate(section: str, table: pa.Table, expressions: Mapping[str, str]) -> p
     rows, result = result[0].to_numpy(), result.remove_column(0)
     # Window functions and subqueries leave the rows in an order of their own.
     return result if np.array_equal(rows, numbers) else result.take(np.argsort(rows))
+
+
+def texts_of(table: pa.Table, section: str, sql: str) -> list[str | None]:
+    """The value of one of the recipe's expressions for each record."""
+    return list(evaluate(section, table, {"text": cast(sql)})[0].to_pylist())
 
 
 def spans_records(*expressions: str) -> bool:
@@ -113,15 +119,17 @@ def map_clips(records: Records, recipe: Recipe) -> pa.Table:
     return clips.append_column("digest", pa.nulls(len(clips), pa.string()))
 
 
-def require_unique(ids: pa.ChunkedArray, records: Records, name: str) -> None:
+def require_unique(ids: pa.ChunkedArray, records: Records, name: str, first_row: int = 0) -> None:
     blank = pc.index(pc.equal(pc.fill_null(ids, ""), ""), True).as_py()
     if blank >= 0:
-        raise SourceError(f"{records.locate(blank)}: {name} is empty; give every record one")
+        raise SourceError(f"{records.locate(first_row + blank)}: {name} is empty; give it a value")
     first_seen = pc.index_in(ids, ids.combine_chunks()).to_numpy()
-    for row in np.flatnonzero(first_seen != np.arange(len(ids)))[:1].tolist():
+    if len(repeats := np.flatnonzero(first_seen != np.arange(len(ids)))):
+        row = int(repeats[0])
+        here, there = (records.locate(first_row + at) for at in (row, int(first_seen[row])))
         raise SourceError(
-            f"{records.locate(row)}: duplicate {name} {ids[row].as_py()!r}, first seen at "
-            f"{records.locate(int(first_seen[row]))}; remove one, or map {name} to a unique value"
+            f"{here}: duplicate {name} {ids[row].as_py()!r}, first seen at {there}; remove one, or "
+            f"map {name} to a unique value"
         )
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.sources.files import limits
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 T = TypeVar("T")
 BLOCK_BYTES = 2**25
@@ -39,7 +40,7 @@ def below(items: Mapping[str, T], group: str) -> dict[str, T]:
 
 def look_up(items: Mapping[str, T], key: str, where: str) -> T:
     if key not in items:
-        held = ", ".join(map(repr, list(items)[:12])) or "none"
+        held = first_few(list(map(repr, items)), 12) or "none"
         raise SourceError(f"{where}: no array {key!r} (it has {held}); correct the stream's key")
     return items[key]
 

@@ -24,13 +24,13 @@ from cliplake.catalog.sources.files import Files, limits
 from cliplake.errors import SourceError
 
 
-class Layout(NamedTuple):
+class NpyHeader(NamedTuple):
     header: Header
     fortran_order: bool
     offset: int
 
 
-def read_layout(file: BinaryIO, size_bytes: int, where: str) -> Layout:
+def read_header(file: BinaryIO, size_bytes: int, where: str) -> NpyHeader:
     """Parse the header, and leave the file at the first value."""
     major, _ = npy_format.read_magic(file)
     length_field = file.read(2 if major == 1 else 4)
@@ -47,7 +47,7 @@ def read_layout(file: BinaryIO, size_bytes: int, where: str) -> Layout:
             f"{where}: its header claims {claimed:,} bytes ({dtype} {shape}), but {held:,} follow; "
             "it is probably cut off, so download or write it again"
         )
-    return Layout(Header(dtype, tuple(map(int, shape))), fortran_order, offset)
+    return NpyHeader(Header(dtype, tuple(map(int, shape))), fortran_order, offset)
 
 
 @lru_cache(maxsize=256)  # a dataset repeats few headers, and parsing one is slow
@@ -56,24 +56,24 @@ def _parse_header(major: int, header: bytes) -> tuple[tuple[int, ...], bool, np.
     return parse(io.BytesIO(header))
 
 
-def wanted_rows(layout: Layout, start: int | None, stop: int | None, where: str) -> range:
-    if layout.header.dtype.hasobject:
+def wanted_rows(stored: NpyHeader, start: int | None, stop: int | None, where: str) -> range:
+    if stored.header.dtype.hasobject:
         raise SourceError(
             f"{where}: a pickled (object) array, which is never loaded because it could run code; "
             "save it as plain arrays, or name only the other keys in a recipe"
         )
-    return row_range(check_size(layout.header, where), start, stop, where)
+    return row_range(check_size(stored.header, where), start, stop, where)
 
 
-def read_rows(file: BinaryIO, layout: Layout, rows: range) -> Iterator[NDArray[Any]]:
+def read_rows(file: BinaryIO, stored: NpyHeader, rows: range) -> Iterator[NDArray[Any]]:
     """Seek to each block, so that several reads can share the file."""
-    dtype, shape = layout.header
-    for run in blocks_of(rows, layout.header):
-        if layout.fortran_order and len(shape) > 1:
-            yield _read_fortran(file, layout, run)
+    dtype, shape = stored.header
+    for run in blocks_of(rows, stored.header):
+        if stored.fortran_order and len(shape) > 1:
+            yield _read_fortran(file, stored, run)
         else:
-            file.seek(layout.offset + run.start * math.prod(shape[1:]) * dtype.itemsize)
-            yield next_block(file, layout.header, run)
+            file.seek(stored.offset + run.start * math.prod(shape[1:]) * dtype.itemsize)
+            yield next_block(file, stored.header, run)
 
 
 def next_block(file: BinaryIO, header: Header, run: range) -> NDArray[Any]:
@@ -88,9 +88,9 @@ def _fill(file: BinaryIO, flat: NDArray[Any]) -> None:
         raise ValueError("it ends before its last row")
 
 
-def _read_fortran(file: BinaryIO, layout: Layout, run: range) -> NDArray[Any]:
+def _read_fortran(file: BinaryIO, stored: NpyHeader, run: range) -> NDArray[Any]:
     """The file holds one column after another, and each has a part of every row."""
-    dtype, (height, *row_shape) = layout.header
+    dtype, (height, *row_shape) = stored.header
     columns = np.empty((math.prod(row_shape), len(run)), dtype)
     column_bytes = height * dtype.itemsize
     # Short columns are read many at a time; from long ones, only the wanted part.
@@ -98,11 +98,11 @@ def _read_fortran(file: BinaryIO, layout: Layout, run: range) -> NDArray[Any]:
     for first in range(0, len(columns) if columns.nbytes else 0, step):
         part = columns[first : first + step]
         if step == 1:
-            file.seek(layout.offset + first * column_bytes + run.start * dtype.itemsize)
+            file.seek(stored.offset + first * column_bytes + run.start * dtype.itemsize)
             _fill(file, part[0])
         else:
             whole = np.empty((len(part), height), dtype)
-            file.seek(layout.offset + first * column_bytes)
+            file.seek(stored.offset + first * column_bytes)
             _fill(file, whole.reshape(-1))
             part[:] = whole[:, run.start : run.stop]
     return np.ascontiguousarray(columns.reshape(*row_shape[::-1], len(run)).T)
@@ -113,16 +113,16 @@ class _Npy:
         size_bytes = file.seek(0, io.SEEK_END)
         file.seek(0)
         self._file, self._where = file, where
-        self._layout = read_layout(file, size_bytes, where)
+        self._stored = read_header(file, size_bytes, where)
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
-        return below({"": self._layout.header}, group)
+        return below({"": self._stored.header}, group)
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
     ) -> Iterator[NDArray[Any]]:
-        layout = look_up({"": self._layout}, key, self._where)
-        return read_rows(self._file, layout, wanted_rows(layout, start, stop, self._where))
+        stored = look_up({"": self._stored}, key, self._where)
+        return read_rows(self._file, stored, wanted_rows(stored, start, stop, self._where))
 
 
 @contextmanager

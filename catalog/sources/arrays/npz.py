@@ -47,21 +47,21 @@ class _Npz:
             return
         member = self._members[key]
         with self._zip.stream(member) as file:
-            layout = npy.read_layout(file, self._size_bytes(key), where)
-            rows = npy.wanted_rows(layout, start, stop, where)
-            if len(rows) == (*layout.header.shape, 1)[0] and not layout.fortran_order:
-                for run in blocks_of(rows, layout.header):
-                    block = npy.next_block(file, layout.header, run)
+            stored = npy.read_header(file, self._size_bytes(key), where)
+            rows = npy.wanted_rows(stored, start, stop, where)
+            if len(rows) == (*stored.header.shape, 1)[0] and not stored.fortran_order:
+                for run in blocks_of(rows, stored.header):
+                    block = npy.next_block(file, stored.header, run)
                     while run.stop == rows.stop and file.read(COPY_BYTES):
                         pass  # the CRC is checked at the member's end, which may lie further on
                     yield block
                 return
         with self._zip.open(member) as file:
-            yield from npy.read_rows(file, layout, rows)
+            yield from npy.read_rows(file, stored, rows)
 
     def _header(self, key: str) -> Header:
         with self._zip.stream(self._members[key]) as file:
-            return npy.read_layout(file, self._size_bytes(key), self._describe(key)).header
+            return npy.read_header(file, self._size_bytes(key), self._describe(key)).header
 
     def _embedded(self) -> Iterator[tuple[str, NDArray[Any]]]:
         """The arrays of the members that are JSON text."""

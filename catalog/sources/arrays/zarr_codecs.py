@@ -17,9 +17,8 @@ from typing import Any
 import numcodecs
 import zstandard
 from numcodecs.compat import ensure_bytes
+from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec
-from zarr.core.array_spec import ArraySpec
-from zarr.core.buffer import Buffer
 
 from cliplake.catalog.sources.files import limits
 from cliplake.errors import import_extra
@@ -134,11 +133,11 @@ class _InflaterV3(BytesBytesCodec):
     def __hash__(self) -> int:
         return id(self.inflater)
 
-    async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
+    async def _decode_single(self, chunk_data: Buffer, chunk_spec: Any) -> Buffer:
         plain = await asyncio.to_thread(self.inflater.decode, chunk_data.as_numpy_array())
-        return chunk_spec.prototype.buffer.from_bytes(plain)
+        return type(chunk_data).from_bytes(plain)
 
-    def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
+    def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
         raise io.UnsupportedOperation
 
 

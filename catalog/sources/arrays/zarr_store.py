@@ -5,8 +5,8 @@ import io
 import math
 from collections.abc import AsyncIterator, Iterable
 
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
 
 from cliplake.catalog.sources.files import Files, explained
 from cliplake.catalog.sources.files.diagnosis import stand_in

@@ -6,7 +6,6 @@ from typing import Protocol, cast
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.sources.arrays import PICKLES
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.array_files import UNDECIDED
 from cliplake.catalog.sources.records import Records
 from cliplake.errors import RecipeError, SourceError
 from cliplake.messages import first_few
@@ -20,13 +19,14 @@ LAYOUTS = (
     "worldsim",
     "kubric",
     "hdf5",
+    "toy_v2_1",
     "manifest",
     "webdataset",
     "episodes",
 )
 
 
-class Source(Protocol):
+class Layout(Protocol):
     """A module of this package. It finds records; the recipe maps them, and containers decode."""
 
     def detect(self, files: Files) -> Recipe | None:
@@ -36,26 +36,26 @@ class Source(Protocol):
         """One raw record a clip, in catalog order."""
 
 
-def source_for(layout: str) -> Source:
+def layout_named(layout: str) -> Layout:
     if layout not in LAYOUTS:
         raise RecipeError(f"recipe: unknown layout {layout!r}; use one of {', '.join(LAYOUTS)}")
-    return cast(Source, import_module(f"{__name__}.{layout}"))
+    return cast(Layout, import_module(f"{__name__}.{layout}"))
 
 
 def detect(files: Files) -> Recipe:
     """The drafted recipe, provided that it leaves nothing for the user to decide."""
     recipe = draft(files)
-    for note in (note for note in recipe.notes if note.startswith(UNDECIDED)):
+    if recipe.questions:
         raise SourceError(
-            f"{files.location}: {note.removeprefix(UNDECIDED)} `cliplake inspect` prints a recipe "
-            "to edit and pass back"
+            f"{files.location}: {recipe.questions[0]} `cliplake inspect` prints a recipe to edit "
+            "and pass back"
         )
     return recipe
 
 
 def draft(files: Files) -> Recipe:
     for layout in LAYOUTS:
-        if recipe := source_for(layout).detect(files):
+        if recipe := layout_named(layout).detect(files):
             return recipe
     names = [name.lower() for name in files.names()]
     remedy = "point at the dataset's top folder, or write a recipe (docs/recipes.md)"

@@ -7,21 +7,17 @@ from msgspec.structs import replace
 
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.sources.arrays import kind_of, open_container, read_array, read_headers, video
+from cliplake.catalog.sources.file_names import chosen_names, folder_of
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts import dreamer
-from cliplake.catalog.sources.layouts.array_files import NO_VIDEO, STACK_INDEX, ArrayFiles, Probes
-from cliplake.catalog.sources.layouts.episode_names import PLAIN_PARTS, Clip, group_clips
-from cliplake.catalog.sources.layouts.names import chosen_names, folder_of, split_of
-from cliplake.catalog.sources.layouts.sidecars import (
-    FOLDER_DOCUMENTS,
-    Row,
-    finished,
-    merged,
-    set_apart,
-)
-from cliplake.catalog.sources.layouts.splits import listed_splits, split_lists
-from cliplake.catalog.sources.layouts.videos import is_colour, main_first
+from cliplake.catalog.sources.guess import dreamer
+from cliplake.catalog.sources.guess.array_files import NO_VIDEO, STACK_INDEX, ArrayFiles, Probes
+from cliplake.catalog.sources.guess.episode_files import PLAIN_PARTS, Clip, group_clips
+from cliplake.catalog.sources.guess.names import FOLDER_DOCUMENTS, split_of
+from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.pictures import is_colour, main_first
+from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
 from cliplake.catalog.sources.records import Records, from_rows, read_json
+from cliplake.catalog.sources.records.rows import Row, finished, merged, set_apart
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
@@ -40,14 +36,12 @@ def detect(files: Files) -> Recipe | None:
             paths[part].append(path)
     count = _REMOTE_PROBES if files.remote else _LOCAL_PROBES
     movies = [part for part, held in paths.items() if kind_of(held[0]) in ("video", "images")]
-    parts = {
-        part: _probes(files, held, count) for part, held in paths.items() if part not in movies
-    }
+    parts = {part: _probes(files, paths[part], count) for part in paths if part not in movies}
     probed = (headers for probes in parts.values() for headers in probes.values())
     if any(len(one.shape) == 5 for headers in probed for one in headers.values()):
         # Counting a video's frames is slow, but may tell which axis of such an array is time.
         parts |= {part: _probes(files, paths[part], count) for part in movies}
-    notes: list[str] = []
+    notes = Notes()
     arrays = ArrayFiles(parts, notes, has_video=any(map(is_colour, movies)))
     streams: dict[str, Stream] = {}
     for part, held in paths.items():
@@ -64,15 +58,13 @@ def detect(files: Files) -> Recipe | None:
         notes.append(NO_VIDEO)
     if files.remote or not any(kind_of(paths[part][0]) == "video" for part in movies):
         notes.append("No frame rate was read from the files; set fps to give frames a time.")
-    return Recipe(layout="episodes", video=main_first(videos), streams=streams, notes=tuple(notes))
+    return notes.added_to(Recipe(layout="episodes", video=main_first(videos), streams=streams))
 
 
 def records(files: Files, recipe: Recipe) -> Records:
     clips = group_clips(files, chosen_names(files, recipe))
     if not clips:
-        raise SourceError(
-            f"{files.location}: holds no arrays or videos; point at the episodes' folder"
-        )
+        raise SourceError(f"{files.location}: holds no arrays or videos; check the path")
     dreamer.refuse_replay_chunks(files)
     is_stacked = any(stream.index == STACK_INDEX for stream in recipe.streams.values())
     notes: list[str] = []

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, hdf5, kind_of, read_array
+from cliplake.catalog.sources.file_names import chosen_names, folder_of
 from cliplake.catalog.sources.files import Files, natural_key
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.layouts.names import chosen_names, folder_of, split_of
-from cliplake.catalog.sources.layouts.sidecars import Row, as_number, as_object, finished
-from cliplake.catalog.sources.layouts.videos import every_array, video_keys
+from cliplake.catalog.sources.guess.names import split_of
+from cliplake.catalog.sources.guess.pictures import every_array, video_keys
 from cliplake.catalog.sources.records import Records, from_rows, read_json
+from cliplake.catalog.sources.records.rows import Row, as_number, as_object, finished
 from cliplake.catalog.sources.sampling import spread
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
@@ -64,12 +65,15 @@ class _File:
         return {**own, "episode": name, "h5_group": group, "n_frames": frame_count}
 
 
+_Reader = Callable[[_File, list[str]], Iterator[Row]]
+
+
 def detect(files: Files) -> Recipe | None:
     headers: list[Mapping[str, Header]] = []
     flat: set[bool] = set()
     for path in spread(_paths(files.names()), _PROBED_FILES):
         with hdf5.open(files, path) as h5:
-            if found := _layout(_File(files, path, h5)):
+            if found := _arrangement(_File(files, path, h5)):
                 reader, groups = found
                 flat.add(reader is _flat)
                 headers += [h5.headers(group) for group in spread(groups, _PROBED_EPISODES)]
@@ -100,7 +104,7 @@ def records(files: Files, recipe: Recipe) -> Records:
     for path in paths:
         with hdf5.open(files, path) as h5:
             file = _File(files, path, h5, notes)
-            if not (found := _layout(file)):
+            if not (found := _arrangement(file)):
                 file.note("holds no episodes in a known layout, and is left out.")
                 continue
             stem = path.rpartition(".")[0]
@@ -119,8 +123,8 @@ def _paths(names: Iterable[str]) -> list[str]:
     return [name for name in names if kind_of(name) == "hdf5"]
 
 
-def _layout(file: _File) -> tuple[Callable[[_File, list[str]], Iterator[Row]], list[str]] | None:
-    """The reader of the file's layout, and the groups that hold its episodes."""
+def _arrangement(file: _File) -> tuple[_Reader, list[str]] | None:
+    """The reader that suits the file, and the groups that hold its episodes."""
     if demos := file.numbered("data", "demo_"):
         return _robomimic, [f"data/{name}" for name in demos]
     if trajectories := file.numbered("", "traj_"):
@@ -171,14 +175,13 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
             row["cohorts"] = masks[row["episode"]]
             splits = [mask for mask in row["cohorts"] if split_of(mask)]
             row["split"] = splits[0] if len(splits) == 1 else None
-            in_two_splits += [row["episode"]] * (len(splits) > 1)
+            if len(splits) > 1:
+                in_two_splits.append(row["episode"])
         yield row
     if miscounted:
         file.note(f"num_samples differs from the rows of {first_few(miscounted)}; the rows count.")
     if in_two_splits:
-        file.note(
-            f"the masks put {first_few(in_two_splits)} in two splits, so split is NULL there."
-        )
+        file.note(f"the masks put {first_few(in_two_splits)} in two splits, so split is NULL.")
 
 
 def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:

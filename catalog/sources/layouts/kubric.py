@@ -10,24 +10,19 @@ from typing import Annotated, Any, NotRequired, TypedDict
 import msgspec
 
 from cliplake.catalog.recipe import Clips, Recipe, Stream
+from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.layouts.names import (
-    chosen_names,
-    folder_name,
-    folder_of,
-    has_manifest,
-    split_of,
-)
-from cliplake.catalog.sources.layouts.sidecars import (
+from cliplake.catalog.sources.guess.names import has_manifest, split_of
+from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
+from cliplake.catalog.sources.records import Records, read_json
+from cliplake.catalog.sources.records.rows import (
     Row,
     finished,
     merged,
     read_object,
     with_event_fields,
 )
-from cliplake.catalog.sources.layouts.splits import listed_splits, split_lists
-from cliplake.catalog.sources.records import Records, read_json
 from cliplake.catalog.sources.records.table import block_of_rows, join_blocks
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import quote

@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import read_headers
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.sidecars import Row, finished, merged, require
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
+from cliplake.catalog.sources.records.rows import Row, finished, merged, require
 from cliplake.errors import SourceError
 
 _INDEX = "index.json"

@@ -9,10 +9,10 @@ import numpy as np
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import open_container, read_array
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.names import split_of
-from cliplake.catalog.sources.layouts.sidecars import Row, finished
-from cliplake.catalog.sources.layouts.videos import every_array, video_keys
+from cliplake.catalog.sources.guess.names import split_of
+from cliplake.catalog.sources.guess.pictures import every_array, video_keys
 from cliplake.catalog.sources.records import Records, from_rows
+from cliplake.catalog.sources.records.rows import Row, finished
 from cliplake.errors import SourceError
 
 _ENDS = re.compile(r"(?:(.*)/)?meta/episode_ends/(?:\.zarray|zarr\.json)")
@@ -63,7 +63,8 @@ def _buffers(files: Files) -> list[str]:
             buffers.append(match[1] or ".")
         elif name.endswith(".zarr.zip"):
             with open_container(files, name) as container:
-                buffers += [name] * ("episode_ends" in container.headers("meta"))
+                if "episode_ends" in container.headers("meta"):
+                    buffers.append(name)
     return list(dict.fromkeys(buffers))
 
 

@@ -9,16 +9,12 @@ import xxhash
 
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import open_container, read_array
+from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.layouts.names import (
-    chosen_names,
-    folder_name,
-    folder_of,
-    has_manifest,
-)
-from cliplake.catalog.sources.layouts.sidecars import Row, finished, merged, read_object
+from cliplake.catalog.sources.guess.names import has_manifest
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
+from cliplake.catalog.sources.records.rows import Row, finished, merged, read_object
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 

@@ -3,6 +3,8 @@
 import gzip
 import json
 import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,16 +12,14 @@ from msgspec.structs import replace
 
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.sources.arrays import PICKLES, kind_of, read_headers
+from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files, explained, limits
-from cliplake.catalog.sources.layouts.array_files import ArrayFiles, Probes
-from cliplake.catalog.sources.layouts.names import folder_of, split_of
-from cliplake.catalog.sources.layouts.sidecars import Row, finished, set_apart
-from cliplake.catalog.sources.layouts.videos import (
-    is_colour,
-    main_first,
-)
-from cliplake.catalog.sources.layouts.webdataset_names import Sample, group_samples
+from cliplake.catalog.sources.guess.array_files import ArrayFiles, Probes
+from cliplake.catalog.sources.guess.names import is_one_clip_a_folder, split_of
+from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.pictures import is_colour, main_first
 from cliplake.catalog.sources.records import Records, from_rows
+from cliplake.catalog.sources.records.rows import Row, finished, set_apart
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
@@ -31,6 +31,9 @@ _TEXTS = {"txt", "text", "transcript", "caption"}
 _DOCUMENTS = {"json", "jsn"}
 _MAX_VALUE_BYTES = 16 << 20
 _OURS = ("sample_id", "key", "shard")
+_FIRST_FRAME = re.compile(r"(.*)\.00+[01]\.(?:png|jpe?g|tiff?)", re.IGNORECASE)
+
+Sample = dict[str, str]  # the member of each field
 
 
 class _Scan:
@@ -41,7 +44,7 @@ class _Scan:
         self.streams: dict[str, Stream] = {}
         self.pickles: dict[str, str] = {}  # one member of each pickled field
         self.unread: set[str] = set()
-        self.notes: list[str] = []
+        self.notes = Notes()
         self._probes: dict[str, Probes] = {}  # the first member of each field of arrays
         for shard in _shards(files):
             with files.archive(shard) as members:
@@ -110,7 +113,7 @@ def detect(files: Files) -> Recipe | None:
     if not scan.streams:
         return None
     videos = main_first(name for name, one in scan.streams.items() if one.access == "student")
-    return Recipe(layout="webdataset", video=videos, streams=scan.streams, notes=tuple(scan.notes))
+    return scan.notes.added_to(Recipe(layout="webdataset", video=videos, streams=scan.streams))
 
 
 def records(files: Files, recipe: Recipe) -> Records:
@@ -128,7 +131,9 @@ def records(files: Files, recipe: Recipe) -> Records:
     rows, repeats = joined or scan.rows, joined is None
     for row in rows:
         row["sample_id"] = f"{row['shard']}/{row['key']}" if repeats else row["key"]
-    notes = ["Keys repeat between shards, so each sample_id starts with its shard."] * repeats
+    notes = []
+    if repeats:
+        notes.append("Keys repeat between shards, so each sample_id starts with its shard.")
     if scan.unread:
         notes.append(
             f"The fields {first_few(sorted(scan.unread))} are of no known kind, and are left out."
@@ -169,8 +174,70 @@ def _value(members: Files, member: str, suffix: str) -> Any:
         text = content.decode("utf-8-sig")
         if suffix in _DOCUMENTS:
             return json.loads(text)
-        return (
-            int(text)
-            if suffix in _WHOLE_NUMBERS and re.fullmatch(r"-?(0|[1-9]\d*)\s*", text)
-            else text
-        )
+        is_number = suffix in _WHOLE_NUMBERS and re.fullmatch(r"-?(0|[1-9]\d*)\s*", text)
+        return int(text) if is_number else text
+
+
+def group_samples(names: Sequence[str]) -> dict[str, Sample]:
+    samples: dict[str, Sample] = defaultdict(dict)
+    with_suffix = [name for name in names if "." in name.rpartition("/")[2]]
+    for key, field, member in _split_names(with_suffix):
+        samples[key][field] = member
+    for sample in samples.values():
+        _join_frames(sample)
+    return samples
+
+
+def _split_names(names: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+    """Each member's key and field. The usual cut is at the first dot, which breaks `mass_0.85`."""
+    if is_one_clip_a_folder([name.rpartition(".")[0] for name in names]):
+        for name in names:
+            folder, _, field = name.rpartition("/")
+            yield folder or "sample", field, name
+        return
+    cuts = {name: _cuts(name) for name in names}
+    uses = Counter(name[cut + 1 :] for name in names for cut in cuts[name])
+    plain: dict[str, set[str]] = defaultdict(set)
+    for name in names:
+        plain[name[: cuts[name][-1]]].add(name[cuts[name][-1] + 1 :])
+    padded = {match[1] for name in names if (match := _FIRST_FRAME.fullmatch(name))}
+    for name in names:
+        suffix = name[cuts[name][-1] + 1 :]
+        for cut in cuts[name]:
+            key, field = name[:cut], name[cut + 1 :]
+            if field[:1].isdigit():
+                # `a.json` shows that `a.7.png` is part of `a`, and so does `a.000.png`.
+                is_field = (key in plain and suffix not in plain[key]) or (
+                    key in padded and plain[name[: cuts[name][-1]]] == {suffix}
+                )
+            else:
+                is_field = key in plain or uses[field] > 1
+            if is_field:
+                break
+        yield key, field, name
+
+
+def _cuts(name: str) -> list[int]:
+    """The dots at which a member's name may be cut."""
+    dots = [at for at in range(name.rfind("/") + 1, len(name)) if name[at] == "."]
+    return dots[:-1] if name.endswith(".gz") and len(dots) > 1 else dots
+
+
+def _join_frames(sample: Sample) -> None:
+    """Numbered images (`a.000.png`, `a.001.png`) become one field, an image sequence."""
+    sequences: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for field in sample:
+        if kind_of(f".{field}") == "images" and (parts := re.fullmatch(r"(.*?)\d+(\.\w+)", field)):
+            sequences[parts[1], parts[2]].append(field)
+    for (prefix, suffix), fields in sequences.items():
+        matched = [one for one in sample if one.startswith(prefix) and one.endswith(suffix)]
+        # `cam0.png` and `cam1.png` are views, so a bare or set-apart number is what marks a frame.
+        if (
+            matched == fields
+            and not prefix[-1:].isalpha()
+            and not prefix.startswith(("cam", "view"))
+        ):
+            stem = sample[fields[0]][: -len(fields[0])]
+            for field in fields:
+                del sample[field]
+            sample[(prefix.rstrip("._-") + suffix).lstrip(".")] = f"{stem}{prefix}*{suffix}"

@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import open_container, read_array, read_headers
+from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.layouts.names import chosen_names, folder_name, folder_of
-from cliplake.catalog.sources.layouts.sidecars import (
+from cliplake.catalog.sources.records import Records, from_rows, read_json
+from cliplake.catalog.sources.records.rows import (
     Row,
     finished,
     merged,
     read_object,
     with_event_fields,
 )
-from cliplake.catalog.sources.records import Records, from_rows, read_json
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
@@ -82,8 +82,8 @@ def records(files: Files, recipe: Recipe) -> Records:
             rows.append(dict.fromkeys(sorted(hidden)) | merged(own, row))
             origins.append(f"{files.describe(folder)}, episode {episode}")
     notes = [note for split in splits.values() for note in split.notes]
-    listing = with_event_fields(from_rows(rows, origins), {"frame": 0, "kind": ""})
-    return finished(listing, hidden=hidden, notes=notes)
+    found = with_event_fields(from_rows(rows, origins), {"frame": 0, "kind": ""})
+    return finished(found, hidden=hidden, notes=notes)
 
 
 def _folders(files: Files) -> dict[str, dict[str, str]]:

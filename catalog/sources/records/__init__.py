@@ -4,7 +4,6 @@ from cliplake.catalog.sources.records.json_files import read_json
 from cliplake.catalog.sources.records.reading import (
     format_by_name,
     from_rows,
-    match_files,
     peek_document,
     peek_records,
     read_records,
@@ -15,7 +14,6 @@ __all__ = [
     "Records",
     "format_by_name",
     "from_rows",
-    "match_files",
     "peek_document",
     "peek_records",
     "read_json",

@@ -118,9 +118,8 @@ def _names(header: list[str], where: str) -> list[str]:
         raise SourceError(f"{where}: {file!r} is no column name; add a header row above it")
     if len(names) > MAX_FIELDS:
         raise SourceError(f"{where}: more than {MAX_FIELDS:,} columns; keep arrays in NPZ files")
-    for name, count in Counter(filter(None, names)).most_common(1):
-        if count > 1:
-            raise SourceError(f"{where}: {count} columns are headed {name!r}; rename all but one")
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise SourceError(f"{where}: two columns are headed {repeated[0]!r}; rename one")
     return names
 
 

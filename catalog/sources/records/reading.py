@@ -61,7 +61,7 @@ def read_records(
     where 1.10 is not 1.1. With `compact`, repetitive text columns may be dictionaries. With
     `keep`, the next call for the same files parses nothing.
     """
-    paths = match_files(files, patterns)
+    paths = _match_files(files, patterns)
     key = (records, *paths)
     parts = _kept.get(files, {}).pop(key, None)
     if parts is None:
@@ -99,10 +99,10 @@ def from_rows(rows: Sequence[dict[str, Any]], origins: Sequence[str]) -> Records
     return join_blocks([block_of_rows(rows, origins.__getitem__)])
 
 
-def match_files(files: Files, patterns: Sequence[str]) -> list[str]:
+def _match_files(files: Files, patterns: Sequence[str]) -> list[str]:
     """The files that the patterns name, each once. A pattern that names none is an error."""
     paths: dict[str, None] = {}
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+    for pattern in patterns:
         found = files.glob(pattern)
         if not found:
             raise SourceError(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import cliplake
-from cliplake.catalog.sources.layouts.webdataset_names import group_samples
+from cliplake.catalog.sources.layouts.webdataset import group_samples
 from cliplake.errors import SourceError
 from tests.catalog.sources.layouts.fixtures import (
     column,

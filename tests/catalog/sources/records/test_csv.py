@@ -117,7 +117,7 @@ def test_lists_and_objects_as_pandas_saves_them(read):
         ("a,b,c\n1,2,3\n4,5\n", r"csv:3: 2 cells"),
         ('a,b\n1,2\n"3,4\n5,6\n', r"csv:3: malformed CSV"),
         ("x,clips/x.npz\ny,clips/y.npz\n", r"csv:1: .*add a header row"),
-        ("a,a\n1,2\n", r"csv:1: 2 columns are headed 'a'"),
+        ("a,a\n1,2\n", r"csv:1: two columns are headed 'a'"),
         ("a,b\n1,2\n3,é\n".encode("cp1252"), r"csv:3: not UTF-8"),
         ('a,b\nx,2\ny,"1,234"\n', r"csv:3: '1,234' in column 'b' may have"),
         ("a;b\n0,5;2\n0,25;1.234\n", r"csv:3: '1.234' in column 'b' may have"),

@@ -197,7 +197,7 @@ def test_the_downloaders_selection_loads_through_the_id_mapping(source, tmp_path
     lake = cliplake.ingest(other, tmp_path / "lake", catalog_only=True)
     loaded = lake.load_selection(other / "selection.jsonl")
     assert loaded.table["sample_id"].to_list() == [row["clip_uid"] for row in chosen]
-    notes = " ".join(cliplake.inspect(other).notes)
+    notes = str(cliplake.inspect(other)).replace("\n# ", " ")
     assert "Check: The family is physical_family" in notes
     assert "left out: selection.jsonl" in notes
 
@@ -217,7 +217,7 @@ def test_a_bank_whose_render_is_unknown_is_attached_to_none(
     edit(copy / "references/banks.jsonl", lambda row: without(row, *dropped_from_banks))
     for path in copy.glob("manifests/*"):
         edit(path, lambda row: without(row, *dropped_from_clips))
-    assert any("attached to no clip" in note for note in cliplake.inspect(copy).notes)
+    assert any("attached to no clip" in note for note in cliplake.inspect(copy).checks)
     assert not attached(cliplake.ingest(copy, tmp_path / "lake", catalog_only=True), "= 'rgb'")
 
 
@@ -280,7 +280,7 @@ def test_a_family_is_suggested_but_never_taken_from_values(copy):
         edit(path, lambda row: without(row, "family_id") | {"batch": row["family_id"]})
     recipe = cliplake.inspect(copy)
     assert recipe.clips.family_id is None
-    assert any("No field is named as a family" in n and "batch" in n for n in recipe.notes)
+    assert any("No field is named as a family" in n and "batch" in n for n in recipe.checks)
 
 
 def test_without_a_release_file_the_card_gives_the_numbers(copy):

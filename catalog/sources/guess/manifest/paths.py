@@ -12,10 +12,12 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql
+from cliplake.catalog.sources.file_names import folder_of, slashed
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import normal_form
-from cliplake.catalog.sources.layouts.manifest.fields import Field
-from cliplake.catalog.sources.layouts.names import folder_of, slashed, split_of
+from cliplake.catalog.sources.guess.manifest.fields import Field
+from cliplake.catalog.sources.guess.names import split_of
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sqltext import literal
 
 _MAX_HITS = 2000
@@ -78,7 +80,7 @@ class Locator:
     """Finds the files of one table's records."""
 
     def __init__(
-        self, places: Places, table: pa.Table, fields: Sequence[Field], notes: list[str]
+        self, places: Places, table: pa.Table, fields: Sequence[Field], notes: Notes
     ) -> None:
         self._places, self._table, self._fields, self._notes = places, table, fields, notes
 

@@ -2,24 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.manifest.fields import texts_of
-from cliplake.catalog.sources.layouts.manifest.paths import Location, Places
-from cliplake.catalog.sources.layouts.manifest.streams import (
+from cliplake.catalog.sources.guess.manifest.paths import Location, Places
+from cliplake.catalog.sources.guess.manifest.streams import (
     has_own_folder,
     holds_arrays,
     is_description,
     stream_name,
 )
-from cliplake.catalog.sources.layouts.sidecars import FOLDER_DOCUMENTS
-from cliplake.catalog.sources.records import Records, from_rows, read_json
+from cliplake.catalog.sources.guess.names import FOLDER_DOCUMENTS
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sqltext import literal
-from cliplake.errors import RecipeError
 from cliplake.messages import first_few
 
 _MOST_REMOTE_CLIPS = 1000  # each document costs a request
@@ -31,7 +27,7 @@ def draft_documents(
     locations: Sequence[Location],
     *,
     is_packed: bool,
-    notes: list[str],
+    notes: Notes,
 ) -> dict[str, str]:
     """The path of each, by the name of its field. The catalog is made without opening archives."""
     found = [one for one in locations if is_description(one)]
@@ -47,8 +43,8 @@ def draft_documents(
         )
         return {}
     if found and places.files.remote and len(table) > _MOST_REMOTE_CLIPS:
-        notes.append(
-            f"Check: the JSON of {labels} takes a request for each clip, so it is left out; to "
+        notes.checks.append(
+            f"the JSON of {labels} takes a request for each clip, so it is left out; to "
             f"read it, put metadata = {json.dumps(found[0].sql)} under [clips.documents]."
         )
         return {}
@@ -73,22 +69,3 @@ def _beside(places: Places, main: Location, known: set[str]) -> Iterator[Locatio
         if 2 * len(held) > len(main.examples):
             sql = f"regexp_replace({main.sql}, {literal(old)}, {literal(new)})"
             yield Location(main.field, sql, held, label)
-
-
-def with_documents(files: Files, found: Records, documents: Mapping[str, str]) -> Records:
-    """A further field for each of the records' JSON files, such as a metadata.json."""
-    for name, sql in documents.items():
-        if name.lower() in map(str.lower, found.table.column_names):
-            raise RecipeError(
-                f"recipe [clips.documents]: the records have a field {name!r}; rename it"
-            )
-        paths = texts_of(found.table, f"clips.documents.{name}", sql)
-        named = dict.fromkeys(filter(None, paths))
-        held = {path: read_json(files, path) for path in named if files.stat(path)}
-        absent = [path for path in named if path not in held]
-        notes = [f"{name} is NULL where its file is absent: {first_few(absent)}."] * bool(absent)
-        rows = [{name: held.get(path or "")} for path in paths]
-        typed = from_rows(rows, [files.describe(path or "") for path in paths])
-        table = found.table.append_column(name, typed.table[0])
-        found = replace(found, table=table, notes=(*found.notes, *typed.notes, *notes))
-    return found

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.sources.files import Files
 
 STREAM_NAME = re.compile(
@@ -13,15 +12,7 @@ STREAM_NAME = re.compile(
     re.IGNORECASE,
 )
 SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing", "eval")
-
-
-def slashed(path: str) -> str:
-    """A path from a user's table, as the source lists it."""
-    return path.replace("\\", "/").removeprefix("./")
-
-
-def folder_of(path: str) -> str:
-    return path.rpartition("/")[0]
+FOLDER_DOCUMENTS = ("metadata", "meta", "info", "config")  # the JSON files of a clip's own folder
 
 
 def split_of(folder: str) -> str | None:
@@ -43,17 +34,6 @@ def is_one_clip_a_folder(stems: Sequence[str]) -> bool:
         return len(stems) > 1 and not any(re.search(r"\d$", stem) for stem in stems)
     every_name = set().union(*names.values())
     return 2 * len(every_name) <= len(stems) + 1
-
-
-def folder_name(files: Files, folder: str) -> str:
-    """A folder's path, or for the source's top folder, its own name."""
-    return folder or PurePosixPath(files.location).name
-
-
-def chosen_names(files: Files, recipe: Recipe) -> list[str]:
-    """The files that the recipe's `files` match; without any, all of them."""
-    matched = (name for pattern in recipe.clips.files for name in files.glob(pattern))
-    return list(dict.fromkeys(matched) if recipe.clips.files else files.names())
 
 
 def has_manifest(files: Files) -> bool:

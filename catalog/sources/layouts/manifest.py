@@ -1,4 +1,4 @@
-"""The records of the manifests that a recipe names, with what the files beside them add."""
+"""Any dataset that lists its clips in JSONL, JSON, CSV or Parquet files."""
 
 import re
 from dataclasses import replace
@@ -7,27 +7,30 @@ import pyarrow as pa
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.sources.arrays import kind_of, video
-from cliplake.catalog.sources.expressions import core_expression
+from cliplake.catalog.sources.expressions import core_expression, texts_of
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.manifest.documents import with_documents
-from cliplake.catalog.sources.layouts.manifest.fields import texts_of
-from cliplake.catalog.sources.layouts.manifest.repeats import merge_repeats, with_file_names
-from cliplake.catalog.sources.layouts.manifest.roles import LISTED_SPLIT
-from cliplake.catalog.sources.layouts.splits import listed_splits, split_lists
+from cliplake.catalog.sources.guess.manifest.clip_fields import LISTED_SPLIT
+from cliplake.catalog.sources.guess.manifest.detection import draft_recipe, examine
+from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
+from cliplake.catalog.sources.manifests import merge_repeats, with_documents, with_file_names
 from cliplake.catalog.sources.records import Records, read_records
 from cliplake.errors import RecipeError
 
 
+def detect(files: Files) -> Recipe | None:
+    found = examine(files)
+    return draft_recipe(found) if found else None
+
+
 def records(files: Files, recipe: Recipe) -> Records:
     clips = recipe.clips
-    patterns = clips.files or [files.only] * bool(files.only)
-    if not patterns:
+    if not (clips.files or files.only):
         raise RecipeError('recipe [clips]: name the manifests, as in files = ["manifests/*.jsonl"]')
     naming = [clips.sample_id, clips.family_id, clips.trajectory_id, clips.split]
     naming += [*clips.documents.values(), *(stream.path for stream in recipe.streams.values())]
     words = re.findall(r"""'[^']*'|"([^"]*)"|(\w+)""", " ".join(filter(None, naming)))
     labels = [quoted or bare for quoted, bare in words]
-    found = read_records(files, patterns, records=clips.records, labels=labels)
+    found = read_records(files, clips.files or [files.only], records=clips.records, labels=labels)
     if not len(found.table):
         return found
     found = with_documents(files, merge_repeats(with_file_names(found), clips), clips.documents)

@@ -1,6 +1,6 @@
-"""One record a clip, where several manifests list the same clips."""
+"""What reading manifests adds to their records: file names, merged repeats, and documents."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,20 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import Clips
-from cliplake.catalog.sources.expressions import cast, evaluate, require_unique
-from cliplake.catalog.sources.records import Records
+from cliplake.catalog.sources.expressions import cast, evaluate, require_unique, texts_of
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.records import Records, from_rows, read_json
 from cliplake.catalog.sqltext import quote
-from cliplake.errors import SourceError
+from cliplake.errors import RecipeError, SourceError
+from cliplake.messages import first_few
 
 _HIDDEN = ("manifest_file", "manifest_files")
 
 
 def with_file_names(records: Records) -> Records:
     """Adds `manifest_file`, and `manifest_files`: every manifest that lists the clip."""
-    table = records.table.drop_columns([n for n in _HIDDEN if n in records.table.column_names])
-    if table.num_columns < records.table.num_columns:
-        renamed = [f"source_{n}" if n in _HIDDEN else n for n in records.table.column_names]
-        table = records.table.rename_columns(renamed)
+    names = [f"source_{n}" if n in _HIDDEN else n for n in records.table.column_names]
+    table = records.table.rename_columns(names)
     if not len(table):
         return records
     paths, counts = zip(*records.counts, strict=True)
@@ -43,8 +43,7 @@ def merge_repeats(records: Records, clips: Clips) -> Records:
         return records
     start = 0
     for _, count in records.counts:
-        own = replace(records, locate=_from(records, start))
-        require_unique(ids.slice(start, count), own, "sample_id")
+        require_unique(ids.slice(start, count), records, "sample_id", first_row=start)
         start += count
     clip = encoded.indices.to_numpy()
     hashes = evaluate("clips", table, {n: f"hash({quote(n)})" for n in table.column_names})
@@ -73,10 +72,6 @@ def merge_repeats(records: Records, clips: Clips) -> Records:
     )
 
 
-def _from(records: Records, start: int) -> Callable[[int], str]:
-    return lambda row: records.locate(start + row)
-
-
 def _gathered(column: pa.ChunkedArray, clip: np.ndarray) -> pa.Array:
     names = pl.Series(column)
     if not names.dtype.is_nested():
@@ -85,3 +80,22 @@ def _gathered(column: pa.ChunkedArray, clip: np.ndarray) -> pa.Array:
     lists = rows.group_by("clip").agg(pl.col("name").drop_nulls().unique(maintain_order=True))
     every = pl.DataFrame({"clip": np.unique(clip)}).join(lists, "clip", "left").sort("clip")
     return every["name"].to_arrow().cast(pa.list_(pa.string()))
+
+
+def with_documents(files: Files, found: Records, documents: Mapping[str, str]) -> Records:
+    """A further field for each of the records' JSON files, such as a metadata.json."""
+    for name, sql in documents.items():
+        if name.lower() in map(str.lower, found.table.column_names):
+            raise RecipeError(
+                f"recipe [clips.documents]: the records have a field {name!r}; rename it"
+            )
+        paths = texts_of(found.table, f"clips.documents.{name}", sql)
+        named = dict.fromkeys(filter(None, paths))
+        held = {path: read_json(files, path) for path in named if files.stat(path)}
+        absent = [path for path in named if path not in held]
+        notes = [f"{name} is NULL where its file is absent: {first_few(absent)}."] if absent else []
+        rows = [{name: held.get(path or "")} for path in paths]
+        typed = from_rows(rows, [files.describe(path or "") for path in paths])
+        table = found.table.append_column(name, typed.table[0])
+        found = replace(found, table=table, notes=(*found.notes, *typed.notes, *notes))
+    return found

@@ -9,30 +9,24 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Futures, Stream
 from cliplake.catalog.sources.expressions import evaluate
-from cliplake.catalog.sources.layouts.manifest.bank_rules import (
+from cliplake.catalog.sources.guess.manifest.bank_rules import (
     BANK_IDS,
-    CANONICAL,
     SHARED_PAST,
-    ClipSide,
-    canonical_rule,
+    DraftedClips,
     joining_rule,
     same_id,
 )
-from cliplake.catalog.sources.layouts.manifest.fields import (
-    BANK_WORDS,
-    fields_of,
-    named,
-    words_of,
-)
-from cliplake.catalog.sources.layouts.manifest.listings import Listing, patterns_of
-from cliplake.catalog.sources.layouts.manifest.paths import Location, Locator, Places
-from cliplake.catalog.sources.layouts.manifest.streams import (
+from cliplake.catalog.sources.guess.manifest.fields import BANK_WORDS, fields_of, named, words_of
+from cliplake.catalog.sources.guess.manifest.paths import Location, Locator, Places
+from cliplake.catalog.sources.guess.manifest.record_lists import RecordList, patterns_of
+from cliplake.catalog.sources.guess.manifest.streams import (
     find_locations,
     holds_arrays,
     marks,
     shows_colour,
     stream_name,
 )
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.records import read_records
 from cliplake.messages import first_few
 
@@ -50,18 +44,16 @@ def is_bank_file(location: Location, locations: Sequence[Location]) -> bool:
 
 
 def draft_banks(
-    places: Places, listing: Listing, clips: ClipSide, notes: list[str]
+    places: Places, listed: RecordList, clips: DraftedClips, notes: Notes
 ) -> Iterator[Futures]:
-    patterns = patterns_of([listing])
-    table = read_records(places.files, patterns, records=listing.records, keep=True).table
+    patterns = patterns_of([listed])
+    table = read_records(places.files, patterns, records=listed.records, keep=True).table
     fields = fields_of(table)
     located = find_locations(Locator(places, table, fields, notes), fields, True)
     pasts = [one for one in located if holds_arrays(one) and marks(one) & SHARED_PAST]
     locations = [one for one in located if holds_arrays(one) and one not in pasts]
     if not locations:
-        notes.append(
-            f"Check: {first_few(patterns)} seems to list future banks, but names no arrays."
-        )
+        notes.checks.append(f"{first_few(patterns)} seems to list banks, but names no arrays.")
         return
     labels = [field for field in fields if field.is_label]
     unique = [f for f in named(labels, *BANK_IDS) if len(f.distinct) == len(table)]
@@ -73,20 +65,19 @@ def draft_banks(
         banks = table.filter(pc.equal(is_rendered, kind))
         where = None if len(banks) == len(table) else rendered if kind else f"not ({rendered})"
         rule, reason = joining_rule(banks, clips, is_rendered=kind)
-        what = (
-            f"{len(banks):,} {'rendered' if kind else 'state-only'} banks in {first_few(patterns)}"
-        )
-        notes.append(
-            f"Check: the {what} apply to {reason}."
+        label = "rendered" if kind else "state-only"
+        what = f"{len(banks):,} {label} banks in {first_few(patterns)}"
+        notes.checks.append(
+            f"the {what} apply to {reason}."
             if rule
-            else f"Check: the {what} are attached to no clip, as {reason}; write their applies_to."
+            else f"the {what} are attached to no clip, as {reason}; write their applies_to."
         )
         streams = _streams([one for one in locations if kind or one.field not in seen])
-        for one in [one for one in pasts if kind and not marks(one) & _STATE_WORDS][:1]:
-            streams["observation"] = Stream(path=one.sql, optional=True)
+        if kind and (filmed := [one for one in pasts if not marks(one) & _STATE_WORDS]):
+            streams["observation"] = Stream(path=filmed[0].sql, optional=True)
         yield Futures(
             files=patterns,
-            records=listing.records,
+            records=listed.records,
             where=where,
             bank_id=bank_id,
             applies_to=rule or "false",
@@ -95,25 +86,25 @@ def draft_banks(
 
 
 def draft_own_banks(
-    manifests: Clips, locations: Sequence[Location], clips: ClipSide, notes: list[str]
+    manifests: Clips, locations: Sequence[Location], clips: DraftedClips, notes: Notes
 ) -> Iterator[Futures]:
     """Banks whose files the clips' own records name."""
-    sample_id = clips.roles.sample_id
+    sample_id = clips.chosen.sample_id
     for one in filter(holds_arrays, locations):
         rule: str | None = same_id("sample_id", sample_id)
         reason = "the clips that name them"
-        canonical = canonical_rule(clips.fields)
+        canonical = clips.canonical
         if _is_rendered(one) and (canonical or len(one.field.distinct) < one.field.count):
             rule = canonical and f"{rule} and {canonical}"
-            reason = f"the clips that name them and have {CANONICAL}"
-        is_plain = clips.roles.sql["sample_id"] == sample_id.sql and "manifest_" not in one.sql
+            reason = f"the clips that name them, if {canonical}"
+        is_plain = clips.chosen.sql["sample_id"] == sample_id.sql and "manifest_" not in one.sql
         if not is_plain or "(" in sample_id.sql or len(sample_id.distinct) < sample_id.count:
-            notes.append(f"Check: {one.label} seems to hold futures; add a [[futures]] for it.")
+            notes.checks.append(f"{one.label} seems to hold futures; add a [[futures]] for it.")
             continue
-        notes.append(
-            f"Check: the futures in {one.label} apply to {reason}."
+        notes.checks.append(
+            f"the futures in {one.label} apply to {reason}."
             if rule
-            else f"Check: several renders name the same {one.label}, so it is attached to none; "
+            else f"several renders name the same {one.label}, so it is attached to none; "
             "write its applies_to."
         )
         yield Futures(

@@ -7,21 +7,17 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.manifest.fields import (
-    BANK_WORDS,
-    ID_WORDS,
-    Field,
-    words_of,
-)
-from cliplake.catalog.sources.layouts.manifest.listings import (
+from cliplake.catalog.sources.guess.manifest.fields import BANK_WORDS, ID_WORDS, Field, words_of
+from cliplake.catalog.sources.guess.manifest.record_lists import (
     BYSTANDER_WORDS,
     INDEX_WORDS,
     MANIFEST_WORDS,
-    Listing,
+    RecordList,
     look_at,
     patterns_of,
     records_key,
 )
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.records import format_by_name
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
@@ -33,19 +29,19 @@ _FORMAT_ORDER = ("parquet", "lines", "json", "csv")
 
 @dataclass(frozen=True)
 class Survey:
-    clips: list[Listing]
-    index: list[Listing]
-    banks: list[Listing]
+    clips: list[RecordList]
+    index: list[RecordList]
+    banks: list[RecordList]
     documents: dict[str, Any]
-    notes: list[str]
+    notes: Notes
 
 
 def survey(files: Files, names: Sequence[str]) -> Survey:
     found = look_at(files, names)
-    listings = _one_format_each(found.listings, files.only)
-    kept = [one for one in listings if not one.words & BYSTANDER_WORDS or files.only in one.paths]
+    lists = _one_format_each(found.lists, files.only)
+    kept = [one for one in lists if not one.words & BYSTANDER_WORDS or files.only in one.paths]
     if not kept:  # what a downloader leaves of a dataset
-        kept = [one for one in listings if one.paths[0].lower() == "selection.jsonl"]
+        kept = [one for one in lists if one.paths[0].lower() == "selection.jsonl"]
     index = _index_among([one for one in kept if one.path_fields])
     rest = [one for one in kept if one.path_fields and one not in index]
     # A list with no paths may name its clips' files by their ids.
@@ -58,56 +54,51 @@ def survey(files: Files, names: Sequence[str]) -> Survey:
         index = []  # a manifest that gives each clip's archive itself
     banks = [one for one in rest if one not in clips]
     if files.only:
-        clips = [one for one in listings if files.only in one.paths]
+        clips = [one for one in lists if files.only in one.paths]
     elif clips:
         clips = _one_dataset(files, clips, kept)
     if found.empty and not clips:
         raise SourceError(f"{files.describe(found.empty[0])}: lists no clips; restore or remove it")
 
-    notes = found.notes + [f"Check: {path} has no records." for path in found.empty]
-    if unused := [one for one in found.listings if one not in (*clips, *index, *banks)]:
+    notes = found.notes
+    notes.checks += [f"{path} has no records." for path in found.empty]
+    if unused := [one for one in found.lists if one not in (*clips, *index, *banks)]:
         suspects = [one for one in unused if one.path_fields and "selection" not in one.words]
-        check = "Check: " if set(suspects) & set(listings) and not files.only else ""
-        notes.append(f"{check}Not taken for clips, and left out: {first_few(patterns_of(unused))}.")
+        kind = notes.checks if set(suspects) & set(lists) and not files.only else notes
+        kind.append(f"Not taken for clips, and left out: {first_few(patterns_of(unused))}.")
     return Survey(clips, index, banks, found.documents, notes)
 
 
-def _one_format_each(listings: Sequence[Listing], only: str) -> list[Listing]:
+def _one_format_each(lists: Sequence[RecordList], only: str) -> list[RecordList]:
     """Of a table that is saved in several formats, the one that keeps types best."""
-    best: dict[tuple[str, frozenset[str]], Listing] = {}
-    for one in sorted(listings, key=lambda one: (only not in one.paths, _format_rank(one))):
+    best: dict[tuple[str, frozenset[str]], RecordList] = {}
+    for one in sorted(lists, key=lambda one: (only not in one.paths, _format_rank(one))):
         paths = frozenset(field.name for field in one.path_fields)
         best.setdefault((re.sub(r"\.\w+(\.gz)?$", "", one.paths[0]), paths), one)
     chosen = set(best.values())
-    return [one for one in listings if one in chosen]
+    return [one for one in lists if one in chosen]
 
 
-def _format_rank(one: Listing) -> int:
+def _format_rank(one: RecordList) -> int:
     return _FORMAT_ORDER.index(format_by_name(one.paths[0]) or "csv")
 
 
-def _clips_among(listings: Sequence[Listing]) -> list[Listing]:
+def _clips_among(lists: Sequence[RecordList]) -> list[RecordList]:
     """The lists that look least like banks, and those that have nearly all of their fields."""
-    least = min(map(_bank_signs, listings), default=0)
-    plain = [one for one in listings if _bank_signs(one) == least < 2]
-    return [
-        one
-        for one in listings
-        if any(
-            one is other
-            or (
-                len(one.columns & other.columns) >= 0.8 * len(other.columns)
-                and _names_only_futures(one) == _names_only_futures(other)
-            )
-            for other in plain
-        )
-    ]
+    least = min(map(_bank_signs, lists), default=0)
+    plain = [one for one in lists if _bank_signs(one) == least < 2]
+    return [one for one in lists if any(_resembles(one, other) for other in plain)]
 
 
-def _index_among(listings: Sequence[Listing]) -> list[Listing]:
+def _resembles(one: RecordList, other: RecordList) -> bool:
+    has_its_fields = len(one.columns & other.columns) >= 0.8 * len(other.columns)
+    return has_its_fields and _names_only_futures(one) == _names_only_futures(other)
+
+
+def _index_among(lists: Sequence[RecordList]) -> list[RecordList]:
     """An index has one file a row, with its archive or its hash."""
 
-    def signs(one: Listing) -> tuple[bool, bool, int] | None:
+    def signs(one: RecordList) -> tuple[bool, bool, int] | None:
         paths = list(filter(names_members, one.fields))
         has_archive = any(field.names_archives for field in one.fields)
         has_hash = any(field.is_sha256 for field in one.fields)
@@ -120,7 +111,7 @@ def _index_among(listings: Sequence[Listing]) -> list[Listing]:
             return has_archive, is_named, -len(one.columns)
         return None
 
-    ranked = {one: rank for one in listings if (rank := signs(one))}
+    ranked = {one: rank for one in lists if (rank := signs(one))}
     best = max(ranked, key=ranked.__getitem__, default=None)
     return [
         one for one in ranked if best and _alike(one, best, 0.8) and one.records == best.records
@@ -132,13 +123,13 @@ def names_members(field: Field) -> bool:
     return field.names_files or (bool(field.texts) and has_ending and not field.names_archives)
 
 
-def _bank_signs(one: Listing) -> int:
+def _bank_signs(one: RecordList) -> int:
     has_draws = any(field.words & {"draws", "futures"} for field in one.fields)
     has_own_id = any(field.name in ("bank_id", "condition_id", "bank") for field in one.fields)
     return bool(one.words & _FUTURE_WORDS) + _names_only_futures(one) + (has_draws or has_own_id)
 
 
-def _names_only_futures(one: Listing) -> bool:
+def _names_only_futures(one: RecordList) -> bool:
     return all(
         {*field.words, *words_of(field.texts[0])} & _FUTURE_WORDS for field in one.path_fields
     )
@@ -149,10 +140,10 @@ def may_name_clips(field: Field) -> bool:
     return field.is_label and bool(field.words & words)
 
 
-def _one_dataset(files: Files, clips: list[Listing], kept: list[Listing]) -> list[Listing]:
+def _one_dataset(files: Files, clips: list[RecordList], kept: list[RecordList]) -> list[RecordList]:
     """The lists that resemble the main one, and plain lists of a cohort's or a split's ids."""
 
-    def weight(one: Listing) -> tuple[int, int]:
+    def weight(one: RecordList) -> tuple[int, int]:
         info = files.stat(one.paths[0])
         return len(one.path_fields) > 0, len(one.paths) * (info.size_bytes if info else 0)
 
@@ -168,6 +159,6 @@ def _one_dataset(files: Files, clips: list[Listing], kept: list[Listing]) -> lis
     return [one for one in chosen if one.records in (key, None)]
 
 
-def _alike(one: Listing, other: Listing, share: float) -> bool:
+def _alike(one: RecordList, other: RecordList, share: float) -> bool:
     fewest = min(len(one.columns), len(other.columns))
     return len(one.columns & other.columns) >= share * fewest

@@ -53,7 +53,7 @@ def main_grids(arrays: Iterable[tuple[str, Header]]) -> list[str]:
     Those named like a video come first. Of several other fields, none is the main one.
     """
     grids = list(dict.fromkeys(key for key, header in arrays if _is_grid(key, header)))
-    return [key for key in grids if _COLOUR.search(key)] or grids * (len(grids) == 1)
+    return grids if len(grids) == 1 else [key for key in grids if _COLOUR.search(key)]
 
 
 def _is_grid(key: str, header: Header) -> bool:
@@ -67,12 +67,8 @@ def _is_grid(key: str, header: Header) -> bool:
 
 def main_first(keys: Iterable[str]) -> tuple[str, ...]:
     """Video keys, led by the one most likely to show the whole scene."""
-    return tuple(
-        sorted(
-            dict.fromkeys(keys),
-            key=lambda key: (key != "rgb", bool(_SIDE_VIEW.search(key)), not _COLOUR.search(key)),
-        )
-    )
+    ranks = {k: (k != "rgb", bool(_SIDE_VIEW.search(k)), not _COLOUR.search(k)) for k in keys}
+    return tuple(sorted(ranks, key=ranks.__getitem__))
 
 
 def video_keys(headers: Iterable[Mapping[str, Header]]) -> tuple[str, ...]:

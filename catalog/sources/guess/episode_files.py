@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.layouts.names import STREAM_NAME, folder_of, is_one_clip_a_folder
-from cliplake.catalog.sources.layouts.videos import is_colour
+from cliplake.catalog.sources.guess.names import STREAM_NAME, is_one_clip_a_folder
+from cliplake.catalog.sources.guess.pictures import is_colour
 from cliplake.errors import SourceError
 
 # What a part is called, by its kind of file, where nothing says what it holds.
@@ -75,9 +76,8 @@ def _stems(names: Sequence[str]) -> dict[str, str]:
     for pattern in numbers.keys() & stems.keys():
         folder, _, name = stems[pattern].rpartition("/")
         is_whole_folder = sharing[folder] == 1 and is_colour(name)
-        stems[pattern] = (
-            (folder or "episode") if is_whole_folder else join(folder, name or "frames")
-        )
+        own = join(folder, name or "frames")
+        stems[pattern] = (folder or "episode") if is_whole_folder else own
     return stems
 
 

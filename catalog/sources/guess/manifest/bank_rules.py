@@ -6,58 +6,56 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql
-from cliplake.catalog.sources.layouts.manifest.fields import (
-    Field,
-    fields_of,
-    named,
-)
-from cliplake.catalog.sources.layouts.manifest.roles import FAMILY_WORDS, TRAJECTORY_WORDS, Roles
-from cliplake.catalog.sqltext import literal
 from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
+from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql
+from cliplake.catalog.sources.guess.manifest.clip_fields import (
+    FAMILY_WORDS,
+    TRAJECTORY_WORDS,
+    ClipFields,
+)
+from cliplake.catalog.sources.guess.manifest.fields import Field, fields_of, named
 
 BANK_IDS = ("bank_id", "condition_id", "bank", "condition", "reference_id", "id")
 SHARED_PAST = {"observation", "observed", "context", "history", "obs", "prefix"}
-_PANEL_WORDS = {"panel", "occluder", "occlusion"}
 _RENDER_WORDS = {"camera", "cam", "appearance", "renderer", "view", "panel"}
-CANONICAL = "a moving camera, the primary appearance, no panel and no OOD camera"
-_NONE = {"false", "0", "none", "no", "iid", "no_panel", ""}
 
 
 @dataclass(frozen=True)
-class ClipSide:
+class DraftedClips:
     table: pa.Table  # as `applies_to` sees it
     fields: Sequence[Field]
-    roles: Roles
+    chosen: ClipFields
+    canonical: str | None = None  # SQL over `clip`: the renders that rendered banks show
 
 
-def clip_side(table: pa.Table, fields: Sequence[Field], roles: Roles) -> ClipSide:
-    ids = {name: cast(roles.sql.get(name)) for name in ("sample_id", "family_id")}
-    ids["trajectory_id"] = cast(roles.sql.get("trajectory_id", roles.sql["sample_id"]))
+def drafted_clips(table: pa.Table, fields: Sequence[Field], chosen: ClipFields) -> DraftedClips:
+    ids = {name: cast(chosen.sql.get(name)) for name in ("sample_id", "family_id")}
+    ids["trajectory_id"] = cast(chosen.sql.get("trajectory_id", chosen.sql["sample_id"]))
     clips = evaluate("clips", table, ids)
     renamed = {*CORE_COLUMNS, *RESERVED_COLUMNS} - {"split"}
     for name in table.column_names:
         if name.lower() not in renamed:
             clips = clips.append_column(name, table[name])
-    return ClipSide(clips, [f for f in fields if f.keys[0].lower() not in renamed], roles)
+    return DraftedClips(clips, [f for f in fields if f.keys[0].lower() not in renamed], chosen)
 
 
-def joining_rule(banks: pa.Table, clips: ClipSide, *, is_rendered: bool) -> tuple[str | None, str]:
+def joining_rule(
+    banks: pa.Table, clips: DraftedClips, *, is_rendered: bool
+) -> tuple[str | None, str]:
     """The condition that joins these banks to clips and what it means, or None and why."""
     fields = fields_of(banks)
     ids = _id_fields(fields, clips)
     if not ids:
         return None, "no field of theirs holds the id of a clip, a trajectory or a family"
     named_clip = ids.get("sample_id")
-    shared = (
-        [] if named_clip else _shared_fields([f for f in fields if f not in ids.values()], clips)
-    )
+    others = [field for field in fields if field not in ids.values()]
+    shared = [] if named_clip else _shared_fields(others, clips)
     terms = [same_id(column, field) for column, field in ids.items()]
     terms = terms[-1:] if named_clip else terms + [_same_value(*pair) for pair in shared]
-    canonical = canonical_rule(clips.fields) if is_rendered else None
+    canonical = clips.canonical if is_rendered else None
     describes_render = named_clip or any(field.words & _RENDER_WORDS for _, field in shared)
     if canonical:
-        terms, reason = [*terms, canonical], f"the render that each names, if it has {CANONICAL}"
+        terms, reason = [*terms, canonical], f"the render that each names, if {canonical}"
     elif not is_rendered:
         reason = "the clip that each names" if named_clip else "every render of their trajectories"
     elif describes_render or not any(field.words & _RENDER_WORDS for field in clips.fields):
@@ -79,16 +77,16 @@ def joining_rule(banks: pa.Table, clips: ClipSide, *, is_rendered: bool) -> tupl
     if not is_stated and pairs.unique(["__row", owner])["__row"].is_duplicated().any():
         return None, f"their fields fit several {'renders' if is_rendered else 'trajectories'}"
     unmatched = len(banks) - pairs["__row"].n_unique()
-    return rule, reason + f"; {unmatched:,} of them fit no clip" * bool(unmatched)
+    return rule, f"{reason}; {unmatched:,} of them fit no clip" if unmatched else reason
 
 
-def _id_fields(fields: Sequence[Field], clips: ClipSide) -> dict[str, Field]:
+def _id_fields(fields: Sequence[Field], clips: DraftedClips) -> dict[str, Field]:
     """The banks' fields that hold ids of the clips, by the clips' column."""
     found: dict[str, Field] = {}
     for column, role, words in (
-        ("family_id", clips.roles.family, FAMILY_WORDS),
-        ("trajectory_id", clips.roles.trajectory, TRAJECTORY_WORDS),
-        ("sample_id", clips.roles.sample_id, {"sample", "clip", "render", "canonical", "applies"}),
+        ("family_id", clips.chosen.family, FAMILY_WORDS),
+        ("trajectory_id", clips.chosen.trajectory, TRAJECTORY_WORDS),
+        ("sample_id", clips.chosen.sample_id, {"sample", "clip", "render", "canonical", "applies"}),
     ):
         if role is None:
             continue
@@ -108,7 +106,7 @@ def _id_fields(fields: Sequence[Field], clips: ClipSide) -> dict[str, Field]:
     return found
 
 
-def _shared_fields(fields: Sequence[Field], clips: ClipSide) -> list[tuple[Field, Field]]:
+def _shared_fields(fields: Sequence[Field], clips: DraftedClips) -> list[tuple[Field, Field]]:
     """Each field of the clips that the banks repeat, such as a strength, with the banks' own."""
     pairs = []
     for field in fields:
@@ -151,28 +149,3 @@ def _holds(field: Field, ids: pa.Array) -> bool:
 
 def _is_comparable(own: Field, field: Field) -> bool:
     return not own.is_nested and own.is_text == field.is_text
-
-
-def canonical_rule(fields: Sequence[Field]) -> str | None:
-    """Toy v2.1's rule in the manifest's own words, if the manifest has all four of its parts."""
-    few = [f for f in fields if not f.is_nested and (f.is_label or not f.is_text)]
-
-    def terms(words: set[str], values: set[str]) -> list[str]:
-        found = []
-        for field in few:
-            if field.words & words and not field.words & {"realized", "fraction", "id", "seed"}:
-                levels = field.distinct.cast(pa.string()).to_pylist()
-                fitting = [literal(level) for level in levels if level.lower() in values]
-                if fitting and len(levels) <= 12:
-                    test = f"clip.{field.sql} in ({', '.join(fitting)})"
-                    is_flag = pa.types.is_boolean(field.values.type)
-                    found.append(f"not clip.{field.sql}" if is_flag else test)
-        return found
-
-    parts = (
-        terms({"camera", "cam", "motion"}, {"moving"}),
-        terms({"appearance", "look"}, {"primary"}) or terms({"repeated"}, _NONE),
-        terms(_PANEL_WORDS, _NONE),
-        terms({"ood"}, _NONE),
-    )
-    return " and ".join(term for part in parts for term in part) if all(parts) else None

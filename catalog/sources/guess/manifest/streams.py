@@ -10,18 +10,14 @@ from msgspec.structs import replace
 
 from cliplake.catalog.recipe import EVERY_KEY, Stream
 from cliplake.catalog.sources.arrays import kind_of, read_headers
-from cliplake.catalog.sources.layouts import dreamer
-from cliplake.catalog.sources.layouts.array_files import NO_VIDEO, UNNAMED_KEYS, ArrayFiles, Probes
-from cliplake.catalog.sources.layouts.manifest.fields import (
-    FOLDER_WORDS,
-    PATH_WORDS,
-    Field,
-    words_of,
-)
-from cliplake.catalog.sources.layouts.manifest.paths import Location, Locator, Places
-from cliplake.catalog.sources.layouts.manifest.survey import may_name_clips
-from cliplake.catalog.sources.layouts.names import folder_of
-from cliplake.catalog.sources.layouts.videos import is_colour, main_first
+from cliplake.catalog.sources.file_names import folder_of
+from cliplake.catalog.sources.guess import dreamer
+from cliplake.catalog.sources.guess.array_files import NO_VIDEO, UNNAMED_KEYS, ArrayFiles, Probes
+from cliplake.catalog.sources.guess.manifest.fields import FOLDER_WORDS, PATH_WORDS, Field, words_of
+from cliplake.catalog.sources.guess.manifest.paths import Location, Locator, Places
+from cliplake.catalog.sources.guess.manifest.survey import may_name_clips
+from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.pictures import is_colour, main_first
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
@@ -77,7 +73,7 @@ def holds_arrays(location: Location) -> bool:
 
 
 def draft_streams(
-    places: Places, locations: Sequence[Location], archive: str | None, notes: list[str]
+    places: Places, locations: Sequence[Location], archive: str | None, notes: Notes
 ) -> tuple[dict[str, Stream], tuple[str, ...]]:
     """The streams, and the names of those that can be the main video."""
     if skipped := [one.label for one in locations if marks(one) & _PREVIEW_WORDS]:
@@ -97,11 +93,9 @@ def draft_streams(
         if _holds_views(one) and "views" not in streams:
             axis = arrays.time_axis(name)
             drafted = {"views": replace(where, time_axis=axis, access="teacher")}
-            guess = (
-                " Of its first two axes, the longer is taken for time; set time_axis if a clip "
-                "has more views than frames."
-            )
-            notes.append(f"{one.label} is the teacher's `views`." + guess * (axis == "auto"))
+            notes.append(f"{one.label} is the teacher's `views`.")
+            if axis == "auto":
+                notes.append("Time is the longer of its first two axes; if not, set time_axis.")
         elif marks(one) & _EVENT_WORDS and not any(stream.table for stream in streams.values()):
             drafted = {name: replace(where, key=EVERY_KEY, table="events")}
         elif parts[name] and _has_many_arrays(one):
@@ -120,12 +114,11 @@ def draft_streams(
             while key in streams:
                 key = f"{name}_{key}"
             streams[key] = stream
-            videos += [key] * (stream.access == "student")
-    main = (
-        f"The main video is {main_first(videos)[0]}; students may read it." if videos else NO_VIDEO
-    )
-    notes.append(main)
-    return streams, main_first(videos)
+            if stream.access == "student":
+                videos.append(key)
+    main = main_first(videos)
+    notes.append(f"The main video is {main[0]}; students may read it." if main else NO_VIDEO)
+    return streams, main
 
 
 def _holds_views(location: Location) -> bool:
@@ -138,9 +131,8 @@ def _seen(arrays: ArrayFiles, name: str, where: Stream, probes: Probes) -> dict[
     """The streams of a file whose arrays are known."""
     keys, own = arrays.keys(name), arrays.streams(name, where)
     if len(keys) == 1 and keys[0] in UNNAMED_KEYS:
-        return {
-            name: replace(own.get(keys[0], where), key=keys[0] or None, optional=where.optional)
-        }
+        stream = own.get(keys[0], where)
+        return {name: replace(stream, key=keys[0] or None, optional=where.optional)}
     videos = [key for key, stream in own.items() if stream.access == "student"]
     if len(videos) == 1 and all(videos[0] in held for held in probes.values()):
         own[videos[0]] = replace(own[videos[0]], optional=where.optional)

@@ -9,13 +9,14 @@ from typing import Any
 
 from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.manifest.fields import (
+from cliplake.catalog.sources.guess.manifest.fields import (
     BANK_WORDS,
     PATH_WORDS,
     Field,
     fields_of,
     words_of,
 )
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.records import format_by_name, peek_document, peek_records
 from cliplake.errors import SourceError
 
@@ -31,7 +32,7 @@ _MAX_DOCUMENTS = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class RecordList:
     """One file of records, or many that are named alike."""
 
     paths: tuple[str, ...]
@@ -54,18 +55,18 @@ class Listing:
 
 @dataclass
 class Findings:
-    listings: list[Listing] = field(default_factory=list)
+    lists: list[RecordList] = field(default_factory=list)
     documents: dict[str, Any] = field(default_factory=dict)  # such as release.json, by path
     empty: list[str] = field(default_factory=list)  # meant as manifests, but with no records
-    notes: list[str] = field(default_factory=list)
+    notes: Notes = field(default_factory=Notes)
 
 
-def patterns_of(listings: Sequence[Listing]) -> tuple[str, ...]:
-    return tuple(p for one in listings for p in ([one.pattern] if one.pattern else one.paths))
+def patterns_of(lists: Sequence[RecordList]) -> tuple[str, ...]:
+    return tuple(p for one in lists for p in ([one.pattern] if one.pattern else one.paths))
 
 
-def records_key(listings: Sequence[Listing]) -> str | None:
-    return next((one.records for one in listings if one.records is not None), None)
+def records_key(lists: Sequence[RecordList]) -> str | None:
+    return next((one.records for one in lists if one.records is not None), None)
 
 
 def look_at(files: Files, names: Sequence[str]) -> Findings:
@@ -90,7 +91,7 @@ def look_at(files: Files, names: Sequence[str]) -> Findings:
             found.notes.append(f"Left out as unreadable: {error}.")
             continue
         if len(table):
-            found.listings.append(Listing(paths, pattern, key, fields_of(table)))
+            found.lists.append(RecordList(paths, pattern, key, fields_of(table)))
         elif path == files.only or _seems_a_manifest(files, path, table.column_names):
             found.empty.append(path)
     if document_count > _MAX_DOCUMENTS:

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.sources.arrays import kind_of
-from cliplake.catalog.sources.expressions import cast, evaluate
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import quote, scratch_cursor
 
@@ -119,11 +118,6 @@ def fields_of(table: pa.Table) -> list[Field]:
     return sorted(found, key=lambda field: len(field.keys))
 
 
-def texts_of(table: pa.Table, section: str, sql: str) -> list[str | None]:
-    """The value of one of the recipe's expressions for each record."""
-    return list(evaluate(section, table, {"text": cast(sql)})[0].to_pylist())
-
-
 def named(fields: Iterable[Field], *names: str) -> list[Field]:
     """The fields with these names, in the names' order."""
     fields = list(fields)
@@ -154,9 +148,7 @@ def count_distinct(*fields: Field) -> int:
 def determines(first: Field, second: Field) -> bool:
     """Whether rows that agree in the first field agree in the second."""
     both = pa.array(first.present & second.present)
-    return bool(
-        count_distinct(first, second) == pc.count_distinct(first.values.filter(both)).as_py()
-    )
+    return count_distinct(first, second) == len(pc.unique(first.values.filter(both)))
 
 
 def _readable(name: str) -> str:

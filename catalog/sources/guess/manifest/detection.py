@@ -1,46 +1,68 @@
 """Drafting a recipe for a dataset with manifests."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 
 import msgspec
 import pyarrow as pa
 
-from cliplake.catalog.recipe import Clips, Recipe
+from cliplake.catalog.recipe import Clips, Futures, Recipe
 from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.expressions import cast, evaluate
+from cliplake.catalog.sources.file_names import folder_of, slashed
 from cliplake.catalog.sources.files import Files, open_files
-from cliplake.catalog.sources.layouts.manifest.bank_rules import clip_side
-from cliplake.catalog.sources.layouts.manifest.banks import (
+from cliplake.catalog.sources.guess.manifest.bank_rules import drafted_clips
+from cliplake.catalog.sources.guess.manifest.banks import (
     draft_banks,
     draft_own_banks,
     is_bank_file,
 )
-from cliplake.catalog.sources.layouts.manifest.documents import draft_documents, with_documents
-from cliplake.catalog.sources.layouts.manifest.factors import draft_factors
-from cliplake.catalog.sources.layouts.manifest.fields import Field, completed, fields_of, named
-from cliplake.catalog.sources.layouts.manifest.index import draft_index
-from cliplake.catalog.sources.layouts.manifest.listings import patterns_of, records_key
-from cliplake.catalog.sources.layouts.manifest.paths import Location, Locator, Places
-from cliplake.catalog.sources.layouts.manifest.repeats import with_file_names
-from cliplake.catalog.sources.layouts.manifest.roles import Roles, draft_roles
-from cliplake.catalog.sources.layouts.manifest.settings import FPS, FRAME_COUNT, OBSERVED, Settings
-from cliplake.catalog.sources.layouts.manifest.streams import (
+from cliplake.catalog.sources.guess.manifest.clip_fields import ClipFields, draft_clip_fields
+from cliplake.catalog.sources.guess.manifest.documents import draft_documents
+from cliplake.catalog.sources.guess.manifest.factors import draft_factors
+from cliplake.catalog.sources.guess.manifest.fields import Field, completed, fields_of, named
+from cliplake.catalog.sources.guess.manifest.index import draft_index
+from cliplake.catalog.sources.guess.manifest.paths import Location, Locator, Places
+from cliplake.catalog.sources.guess.manifest.record_lists import (
+    RecordList,
+    patterns_of,
+    records_key,
+)
+from cliplake.catalog.sources.guess.manifest.settings import FPS, FRAME_COUNT, OBSERVED, Settings
+from cliplake.catalog.sources.guess.manifest.streams import (
     draft_streams,
     find_locations,
     holds_arrays,
     shows_colour,
 )
-from cliplake.catalog.sources.layouts.manifest.survey import Survey, survey
-from cliplake.catalog.sources.layouts.names import folder_of, slashed
-from cliplake.catalog.sources.layouts.splits import split_lists
+from cliplake.catalog.sources.guess.manifest.survey import Survey, survey
+from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.splits import split_lists
+from cliplake.catalog.sources.manifests import with_documents, with_file_names
 from cliplake.catalog.sources.records import read_records
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
 
-def detect(files: Files) -> Recipe | None:
+@dataclass(frozen=True)
+class Examined:
+    """A dataset's clips and streams, before its settings and banks are drafted."""
+
+    recipe: Recipe
+    places: Places
+    table: pa.Table
+    fields: list[Field]
+    described: list[Field]  # the fields of the clips' own JSON files
+    chosen: ClipFields
+    settings: Settings
+    bank_lists: list[RecordList]
+    bank_files: list[Location]  # named by the clips' own records
+    notes: Notes
+
+
+@lru_cache(maxsize=1)  # several layouts ask in turn, and the manifests may be large
+def examine(files: Files) -> Examined | None:
     found = survey(files, files.names())
     if not found.clips:
         return None
@@ -49,18 +71,15 @@ def detect(files: Files) -> Recipe | None:
     if files.only and not any(map(places.is_loose, paths)):
         found = survey(files, places.listing())
     patterns, key = patterns_of(found.clips), records_key(found.clips)
-    notes = [f"Clips: {first_few(patterns)}.", *found.notes]
+    notes = found.notes
+    notes.insert(0, f"Clips: {first_few(patterns)}.")
     records = with_file_names(read_records(files, patterns, records=key, keep=True))
     table = records.table
     fields = fields_of(table.drop_columns(["manifest_file", "manifest_files"]))
 
     if {"sample_id", "digest", "npz"} <= set(table.column_names):
         # An export to NPZ: its other paths name files of the dataset that it came from.
-        fields = [
-            one
-            for one in fields
-            if one.name == "npz" or not (one.names_files or one.may_name_folders)
-        ]
+        fields = [f for f in fields if f.name == "npz" or not (f.names_files or f.may_name_folders)]
 
     index, archive = None, next((field for field in fields if field.names_archives), None)
     if found.index:
@@ -78,12 +97,12 @@ def detect(files: Files) -> Recipe | None:
         if files.only in patterns and not kind_of(files.only):
             raise SourceError(
                 f"{files.describe(files.only)}: no field names a file in or below its folder (the "
-                f"fields are {first_few(fields, 12)}); point at the dataset's top folder, or write a "
-                "recipe (docs/recipes.md)"
+                f"fields are {first_few(fields, 12)}); point at the dataset's top folder, or "
+                "write a recipe (docs/recipes.md)"
             )
         return None
     if not (files.only or index or archive) and (unlisted := _unlisted_files(files, table, own)):
-        notes.append(f"Check: no record names {first_few(unlisted)}; they are left out.")
+        notes.checks.append(f"no record names {first_few(unlisted)}; they are left out.")
     archive_sql = locator.archives(archive) if archive else None
     streams, videos = draft_streams(places, own, archive_sql, notes)
     is_packed = bool(archive or (index and index.archive != "null"))
@@ -93,30 +112,29 @@ def detect(files: Files) -> Recipe | None:
     clips = Clips(files=patterns, records=key, documents=documents)
     recipe = Recipe(video=videos, clips=clips, asset_index=index, streams=streams)
 
-    main, file = (
-        _main_file(table, own),
-        Field(("manifest_file",), "manifest_file", table["manifest_file"]),
+    main, settings = _main_file(table, own), Settings(found.documents, notes)
+    file = Field(("manifest_file",), "manifest_file", table["manifest_file"])
+    lists = split_lists(files, dict(records.counts))
+    chosen = draft_clip_fields(fields, described, file, main, settings.weights(), lists, notes)
+    bank_files = [one for one in located if one not in own]
+    return Examined(
+        recipe, places, table, fields, described, chosen, settings, found.banks, bank_files, notes
     )
-    settings = Settings(found.documents, notes)
-    roles = draft_roles(
-        fields,
-        described,
-        file,
-        main,
-        settings.weights(),
-        split_lists(files, dict(records.counts)),
-        notes,
-    )
-    recipe = _with_roles(recipe, [*fields, *described], roles, settings, notes)
 
-    futures = []
-    if found.banks or len(own) < len(located):
-        side = clip_side(table, fields, roles)
-        futures = [kind for one in found.banks for kind in draft_banks(places, one, side, notes)]
-        futures += draft_own_banks(recipe.clips, [o for o in located if o not in own], side, notes)
-    elif index:
+
+def draft_recipe(found: Examined, canonical: str | None = None) -> Recipe:
+    """`canonical` is SQL over `clip`: the only renders that banks of rendered futures show."""
+    examine.cache_clear()
+    recipe, notes = _with_settings(found), found.notes
+    futures: list[Futures] = []
+    if found.bank_lists or found.bank_files:
+        clips = replace(drafted_clips(found.table, found.fields, found.chosen), canonical=canonical)
+        for listed in found.bank_lists:
+            futures += draft_banks(found.places, listed, clips, notes)
+        futures += draft_own_banks(recipe.clips, found.bank_files, clips, notes)
+    elif recipe.asset_index:
         notes.append("No list of future banks was found.")
-    return msgspec.structs.replace(recipe, futures=tuple(futures), notes=tuple(notes))
+    return notes.added_to(msgspec.structs.replace(recipe, futures=tuple(futures)))
 
 
 def _main_file(table: pa.Table, locations: Sequence[Location]) -> Field:
@@ -124,21 +142,18 @@ def _main_file(table: pa.Table, locations: Sequence[Location]) -> Field:
     return Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
 
 
-def _with_roles(
-    recipe: Recipe, fields: Sequence[Field], roles: Roles, settings: Settings, notes: list[str]
-) -> Recipe:
-    factors, columns = draft_factors(fields, roles, settings.names("factors"), notes)
-    cohorts = roles.cohort_names
+def _with_settings(found: Examined) -> Recipe:
+    recipe, chosen, settings = found.recipe, found.chosen, found.settings
+    fields = [*found.fields, *found.described]
+    factors, columns = draft_factors(fields, chosen, settings.names("factors"), found.notes)
     numbers = [field for field in fields if not field.is_nested and not field.is_text]
     fps, n_frames = (completed(named(numbers, *names)) for names in (FPS, FRAME_COUNT))
-    observed = settings.number(OBSERVED, fields, cohorts)
+    observed = settings.number(OBSERVED, fields)
     has_event_files = any(stream.table for stream in recipe.streams.values())
     clips = msgspec.structs.replace(
         recipe.clips,
-        **roles.sql,
-        n_frames=n_frames.sql
-        if n_frames
-        else settings.frame_count(len(roles.sample_id.values), cohorts),
+        **chosen.sql,
+        n_frames=n_frames.sql if n_frames else settings.frame_count(len(found.table)),
         fps=fps.sql if fps else None,
         columns=columns,
         objects=_listed_rows(fields, "objects"),
@@ -146,11 +161,11 @@ def _with_roles(
     )
     return msgspec.structs.replace(
         recipe,
-        fps=None if fps else settings.number(FPS, (), cohorts),
+        fps=None if fps else settings.number(FPS),
         observed_frames=int(observed) if observed else None,
         factors=tuple(factors),
         clips=clips,
-        sampler=settings.sampler(cohorts, factors),
+        sampler=settings.sampler(chosen.cohort_names, factors),
     )
 
 

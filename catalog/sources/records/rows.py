@@ -1,4 +1,4 @@
-"""Reading the small files that describe a clip into its record."""
+"""Building a clip's record as a Python dict, from the small files that describe it."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -8,13 +8,13 @@ import msgspec
 import pyarrow as pa
 
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.records import Records, read_json
+from cliplake.catalog.sources.records.json_files import read_json
+from cliplake.catalog.sources.records.table import Records
 from cliplake.catalog.sqltext import free_name
 from cliplake.errors import SourceError
 
 T = TypeVar("T")
 Row = dict[str, Any]
-FOLDER_DOCUMENTS = ("metadata", "meta", "info", "config")  # the JSON files of a clip's own folder
 
 
 def read_object(files: Files, path: str, required: object = Row) -> Row:

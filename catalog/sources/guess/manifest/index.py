@@ -6,10 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import AssetIndex
-from cliplake.catalog.sources.layouts.manifest.fields import Field, determines, fields_of
-from cliplake.catalog.sources.layouts.manifest.listings import Listing, patterns_of
-from cliplake.catalog.sources.layouts.manifest.paths import Locator, Places
-from cliplake.catalog.sources.layouts.manifest.survey import names_members
+from cliplake.catalog.sources.guess.manifest.fields import Field, determines, fields_of
+from cliplake.catalog.sources.guess.manifest.paths import Locator, Places
+from cliplake.catalog.sources.guess.manifest.record_lists import RecordList, patterns_of
+from cliplake.catalog.sources.guess.manifest.survey import names_members
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.records import read_records
 from cliplake.messages import first_few
 
@@ -20,10 +21,10 @@ _RUN_ROWS, _RUNS = 200, 20
 
 
 def draft_index(
-    loose: Places, listings: Sequence[Listing], wanted: Sequence[str], notes: list[str]
+    loose: Places, lists: Sequence[RecordList], wanted: Sequence[str], notes: Notes
 ) -> tuple[AssetIndex, pa.ChunkedArray]:
     """The index's mapping and its paths. `wanted` is some of the paths that manifests give."""
-    patterns, key = patterns_of(listings), listings[0].records
+    patterns, key = patterns_of(lists), lists[0].records
     table = read_records(loose.files, patterns, records=key, compact=True, keep=True).table
     # Runs of neighbours show what one archive's rows share.
     starts = range(0, len(table), max(_RUN_ROWS, len(table) // _RUNS))

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from cliplake.catalog.recipe import Stream
 from cliplake.catalog.sources.arrays import Header
-from cliplake.catalog.sources.layouts.videos import has_picture, is_colour, is_video, main_grids
+from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.pictures import has_picture, is_colour, is_video, main_grids
 
-UNDECIDED = "Decide: "  # starts a note on what an ingest does not guess
 UNNAMED_KEYS = ("", "arr_0")  # of an NPY file, and of `np.savez(path, array)`
 NO_VIDEO = "No array stands out as the video; to name one, give it a stream and list it in video."
 STACK_INDEX = "stack_index"  # a field of bare files' records, where the recipe asks for it
@@ -49,16 +49,14 @@ class _Array(NamedTuple):
 class ArrayFiles:
     """Some files of each part of a clip. A part is named for what it holds, or for its suffix."""
 
-    def __init__(self, parts: Mapping[str, Probes], notes: list[str], *, has_video: bool) -> None:
+    def __init__(self, parts: Mapping[str, Probes], notes: Notes, *, has_video: bool) -> None:
         """`has_video` is whether the clips have a video elsewhere, such as an MP4 file."""
         self._notes = notes
         self._arrays = [one for part in parts for one in _arrays(part, parts[part])]
         seen = [one for one in self._arrays if is_colour(one.part)]
         self._videos = [one for one in seen if is_video(one.label, one.header)]
         named = [one for one in self._arrays if _PER_STEP.search(one.label)]
-        stepped = {
-            one.header.shape for one in named + self._videos if 0 < len(one.header.shape) < 5
-        }
+        stepped = {a.header.shape for a in named + self._videos if 0 < len(a.header.shape) < 5}
         # The first two sizes of each array of pictures that has two axes before them.
         self._leading: dict[tuple[str, str], set[Shape]] = defaultdict(set)
         for one in self._arrays:
@@ -111,7 +109,7 @@ class ArrayFiles:
 
     def _leave_to_user(self, array: _Array, problem: str) -> None:
         name, shape = array.key or "the array", array.header.shape
-        self._notes.append(f"{UNDECIDED}{name} in {array.path} has the shape {shape}, {problem}")
+        self._notes.questions.append(f"{name} in {array.path} has the shape {shape}, {problem}")
 
 
 def _main_grids(arrays: list[_Array], lengths: set[int]) -> list[_Array]:
@@ -122,11 +120,8 @@ def _main_grids(arrays: list[_Array], lengths: set[int]) -> list[_Array]:
 
 def _is_still(array: _Array) -> bool:
     dtype, shape = array.header
-    return (
-        dtype == "u1"
-        and shape[2:] in ((3,), (4,))
-        and is_video(array.label, Header(dtype, (1, *shape)))
-    )
+    has_colours = dtype == "u1" and shape[2:] in ((3,), (4,))
+    return has_colours and is_video(array.label, Header(dtype, (1, *shape)))
 
 
 def _time_axis(leading: Collection[Shape], stepped: Collection[Shape]) -> int | Literal["auto"]:
@@ -134,7 +129,7 @@ def _time_axis(leading: Collection[Shape], stepped: Collection[Shape]) -> int | 
     for axis in (0, 1):
         if all(sizes[1 - axis] == 1 for sizes in leading):
             return axis
-    # What has both axes too, as actions of shape (clips, time) do, tells nothing.
+    # An array that starts with both sizes, such as actions of (clips, time), cannot pick one.
     both = {(a, b - fewer) for a, b in leading if b > _MOST_COMPONENTS for fewer in (0, 1)}
     lengths = _lengths(shape for shape in stepped if shape[:2] not in both)
     fitting = [axis for axis in (0, 1) if all(sizes[axis] in lengths for sizes in leading)]

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.sources.layouts.manifest.fields import (
-    ID_WORDS,
-    Field,
-    named,
-)
-from cliplake.catalog.sources.layouts.manifest.roles import Roles
 from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
+from cliplake.catalog.sources.guess.manifest.clip_fields import ClipFields
+from cliplake.catalog.sources.guess.manifest.fields import ID_WORDS, Field, named
+from cliplake.catalog.sources.guess.notes import Notes
 
 _NOT_FACTORS = ID_WORDS | {"seed", "version", "frames", "fps", "bytes", "size", "hash", "width"}
 _MAX_LEVELS = 12
@@ -19,12 +16,12 @@ _MAX_FACTORS = 12
 
 
 def draft_factors(
-    fields: Sequence[Field], roles: Roles, stated: Sequence[str], notes: list[str]
+    fields: Sequence[Field], clip: ClipFields, stated: Sequence[str], notes: Notes
 ) -> tuple[dict[str, Field], dict[str, str]]:
     """The factors by their names in `clips`, and the columns that nested ones need."""
-    taken = (roles.sample_id, roles.family, roles.trajectory, roles.cohorts)
+    taken = (clip.sample_id, clip.family, clip.trajectory, clip.cohorts)
     free = [f for f in fields if not f.is_nested and all(not t or t.keys != f.keys for t in taken)]
-    free = [f for f in free if not roles.cohorts or f.keys[0] != roles.cohorts.keys[0]]
+    free = [f for f in free if not clip.cohorts or f.keys[0] != clip.cohorts.keys[0]]
     chosen = [found[0] for name in stated if (found := named(free, name))]
     if chosen:
         notes.append("The factors are those that the release lists.")
@@ -40,7 +37,7 @@ def draft_factors(
     factors, columns = {}, {}
     for field in chosen:
         name = field.keys[-1]
-        if roles.split and field.keys == roles.split.keys:
+        if clip.split and field.keys == clip.split.keys:
             name = "split"
         elif len(field.keys) > 1:
             name = name if name.lower() not in used else "_".join(field.keys)

@@ -1,10 +1,12 @@
 """The frame rate, the forecast boundary and the sampler, from files such as release.json."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cliplake.catalog.recipe import Sampling
-from cliplake.catalog.sources.layouts.manifest.fields import Field, named, words_of
+from cliplake.catalog.sources.guess.manifest.fields import Field, named, words_of
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.messages import first_few
 
 FPS = ("fps", "frame_rate", "framerate", "frames_per_second", "video_fps")
@@ -13,30 +15,28 @@ OBSERVED = (
     *("observed_frames", "n_observed_frames", "num_observed_frames", "n_observed", "obs_frames"),
     *("observation_frames", "context_frames", "num_context_frames", "future_start"),
 )
-# Toy v2.1's card states these, and the keys of its release.json are not published.
-_TOY_WEIGHTS = {
-    "enriched": 0.50,
-    "trackingcross": 0.15,
-    "stochasticstrength": 0.15,
-    "legacycore": 0.15,
-    "history": 0.05,
-}
-_TOY_NUMBERS = {"fps": 24, "observed_frames": 36, "n_frames": 96}
 _LEVELS = {"family": "family_id", "cell": "cell_id", "trajectory": "trajectory_id"}
 
 
+@dataclass(frozen=True)
+class Card:
+    """What a dataset's publisher states outside its files. The files' own values win."""
+
+    numbers: Mapping[str, float]  # by the recipe's key
+    weights: Mapping[str, float]
+    levels: tuple[str, ...] = tuple(_LEVELS)
+
+
 class Settings:
-    def __init__(self, documents: Mapping[str, Any], notes: list[str]) -> None:
-        self._notes = notes
+    def __init__(self, documents: Mapping[str, Any], notes: Notes) -> None:
+        self.card, self._notes = Card({}, {}), notes
         self._entries = [
             (path, "_".join(words_of(key)), value)
             for path, document in documents.items()
             for key, value in _entries(document)
         ]
 
-    def number(
-        self, names: Sequence[str], fields: Sequence[Field] = (), cohorts: Collection[str] = ()
-    ) -> float | None:
+    def number(self, names: Sequence[str], fields: Sequence[Field] = ()) -> float | None:
         """The one positive value that the documents, or all the records, give under these names."""
         stated = {
             value: f"{key} in {path}"
@@ -46,26 +46,26 @@ class Settings:
         for field in named(fields, *names):
             if not field.is_nested and not field.is_text:
                 stated |= dict.fromkeys(field.distinct.to_pylist()[:3], f"the field {field}")
-        if not stated and _is_toy(cohorts) and names[0] in _TOY_NUMBERS:
-            stated = {_TOY_NUMBERS[names[0]]: "the card of Toy v2.1, whose cohorts these are"}
+        if not stated and names[0] in self.card.numbers:
+            stated = {self.card.numbers[names[0]]: "the dataset's card"}
         if len(stated) == 1 and min(stated) > 0:
             self._notes.append(f"{names[0]} is {min(stated)}, from {min(stated.values())}.")
             return float(min(stated))
         if stated:
             sources = first_few([f"{value} ({where})" for value, where in stated.items()])
-            self._notes.append(f"Check: {names[0]} is not set, as the source gives {sources}.")
+            self._notes.checks.append(f"{names[0]} is not set, as the source gives {sources}.")
         else:
             self._notes.append(f"{names[0]} was not found.")
         return None
 
-    def frame_count(self, clip_count: int, cohorts: Collection[str]) -> str | None:
+    def frame_count(self, clip_count: int) -> str | None:
         """The length that the release gives every clip, unless it could be their total."""
         self._entries = [
             (path, key, value)
             for path, key, value in self._entries
             if key not in FRAME_COUNT[:-1] or type(value) is not int or value < 8 * clip_count
         ]
-        count = self.number(FRAME_COUNT, (), cohorts)
+        count = self.number(FRAME_COUNT)
         return str(int(count)) if count else None
 
     def names(self, *keys: str) -> list[str]:
@@ -83,13 +83,13 @@ class Settings:
         return {}
 
     def sampler(self, cohorts: Collection[str], factors: Collection[str]) -> Sampling:
-        spelling = {_squeezed(name): name for name in cohorts}
+        spelling = {squeezed(name): name for name in cohorts}
         weights, origin = self.weights(), "the release"
-        if not weights and _is_toy(cohorts):
-            weights, origin = _TOY_WEIGHTS, "the card of Toy v2.1"
-        if unknown := [name for name in weights if _squeezed(name) not in spelling]:
-            self._notes.append(
-                f"Check: {origin} weights {first_few(unknown)}, which no clip has as a cohort, "
+        if not weights:
+            weights, origin = dict(self.card.weights), "the dataset's card"
+        if unknown := [name for name in weights if squeezed(name) not in spelling]:
+            self._notes.checks.append(
+                f"{origin} weights {first_few(unknown)}, which no clip has as a cohort, "
                 "so the sampler has no weights."
             )
             return Sampling()
@@ -100,7 +100,7 @@ class Settings:
         columns = {factor.lower(): factor for factor in factors} | _LEVELS
         levels = [
             columns.get(level) or columns.get(level.removesuffix("_id").rpartition("_")[2])
-            for level in stated or ("family", "regime", "cell", "trajectory")
+            for level in stated or self.card.levels
         ]
         self._notes.append(
             f"The sampler's weights are from {origin}; its levels are "
@@ -108,7 +108,7 @@ class Settings:
         )
         return Sampling(
             levels=tuple(filter(None, levels)),
-            weights={spelling[_squeezed(name)]: float(value) for name, value in weights.items()},
+            weights={spelling[squeezed(name)]: float(value) for name, value in weights.items()},
         )
 
 
@@ -119,9 +119,5 @@ def _entries(document: dict[str, Any], depth: int = 3) -> Iterator[tuple[str, An
             yield from _entries(value, depth - 1)
 
 
-def _squeezed(name: str) -> str:
+def squeezed(name: str) -> str:
     return "".join(words_of(name))
-
-
-def _is_toy(cohorts: Collection[str]) -> bool:
-    return len(set(map(_squeezed, cohorts)) & set(_TOY_WEIGHTS)) >= 4

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.sources.layouts.manifest.fields import (
+from cliplake.catalog.sources.guess.manifest.fields import (
     ID_WORDS,
     Field,
     completed,
@@ -15,8 +16,9 @@ from cliplake.catalog.sources.layouts.manifest.fields import (
     determines,
     named,
 )
-from cliplake.catalog.sources.layouts.manifest.survey import may_name_clips
-from cliplake.catalog.sources.layouts.names import SPLITS, split_of
+from cliplake.catalog.sources.guess.manifest.survey import may_name_clips
+from cliplake.catalog.sources.guess.names import SPLITS, split_of
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sqltext import literal
 from cliplake.messages import first_few
 
@@ -30,7 +32,7 @@ _COHORT_NAMES = ("cohorts", "cohort", "memberships", "cohort_memberships", "grou
 
 
 @dataclass(frozen=True)
-class Roles:
+class ClipFields:
     sample_id: Field
     family: Field | None
     trajectory: Field | None
@@ -40,15 +42,15 @@ class Roles:
     sql: dict[str, str]  # by the key of [clips]
 
 
-def draft_roles(
+def draft_clip_fields(
     own: Sequence[Field],
     described: Sequence[Field],
     file: Field,
     main: Field,
     weighted: Collection[str],
     lists: Sequence[str],
-    notes: list[str],
-) -> Roles:
+    notes: Notes,
+) -> ClipFields:
     """The fields `described` come from the clips' own JSON files, and so cannot give the id.
 
     `file` gives each row's manifest, and `main` its main file. `weighted` names cohorts, and
@@ -84,7 +86,7 @@ def draft_roles(
     if split:
         notes.append(f"The split is {split}.")
     cohorts = _cohorts(fields, weighted)
-    names = {_stem(path) for path in file.distinct.to_pylist()}
+    names = {PurePosixPath(path).stem for path in file.distinct.to_pylist()}
     # Numbered manifests are parts of one list, unless they overlap.
     is_parts = re.search(r"\d", "".join(names)) and len(sample_id.distinct) == sample_id.count
     if cohorts:
@@ -96,7 +98,7 @@ def draft_roles(
     else:
         names = set()
         notes.append("No cohorts were found.")
-    return Roles(sample_id, family, trajectory, split, cohorts, names, sql)
+    return ClipFields(sample_id, family, trajectory, split, cohorts, names, sql)
 
 
 def _sample_id(
@@ -105,7 +107,7 @@ def _sample_id(
     main: Field,
     split: Field | None,
     split_sql: str | None,
-    notes: list[str],
+    notes: Notes,
 ) -> tuple[Field, str]:
     def is_unique(field: Field, *within: Field) -> bool:
         """Several manifests may repeat a clip, as long as they name the same file."""
@@ -141,7 +143,7 @@ def _sample_id(
 
 
 def _family(
-    labels: Sequence[Field], split: Field | None, sample_id: Field, notes: list[str]
+    labels: Sequence[Field], split: Field | None, sample_id: Field, notes: Notes
 ) -> Field | None:
     def groups_clips(field: Field) -> bool:
         if not split or not len(split.distinct) < len(field.distinct) < field.count:
@@ -160,15 +162,14 @@ def _family(
     if family is None:
         fitting = [str(f) for f in labels if f.keys != sample_id.keys and groups_clips(f)]
         hint = f" These group clips within one split: {first_few(fitting)}." if fitting else ""
-        notes.append(
-            f"{'Check: ' * bool(fitting)}No field is named as a family, so each trajectory is its "
-            f"own; set family_id if matched clips must stay together.{hint}"
+        kind = notes.checks if fitting else notes
+        kind.append(
+            "No field is named as a family, so each trajectory is its own; set family_id if "
+            f"matched clips must stay together.{hint}"
         )
     else:
-        check = "" if family.sql.lower() == "family_id" else "Check: "
-        notes.append(
-            f"{check}The family is {family}, by its name: {len(family.distinct):,} values."
-        )
+        kind = notes if family.sql.lower() == "family_id" else notes.checks
+        kind.append(f"The family is {family}, by its name: {len(family.distinct):,} values.")
     return family
 
 
@@ -191,7 +192,7 @@ def _split(labels: Sequence[Field]) -> Field | None:
     return completed(named(labels, "split") + by_value + named(labels, *_SPLIT_NAMES))
 
 
-def _split_by_name(file: Field, main: Field, notes: list[str]) -> dict[str, str]:
+def _split_by_name(file: Field, main: Field, notes: Notes) -> dict[str, str]:
     pattern = literal(_SPLIT_IN_NAME)
     paths = file.distinct.to_pylist()
     if any(re.search(_SPLIT_IN_NAME, path.lower()) for path in paths):
@@ -237,7 +238,3 @@ def _cohorts_sql(field: Field) -> str:
         for child in field.values.type
     )
     return f"[name for name in [{', '.join(flags)}] if name is not null]"
-
-
-def _stem(path: str) -> str:
-    return path.rpartition("/")[2].rpartition(".")[0]

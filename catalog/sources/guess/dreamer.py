@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from cliplake.catalog.recipe import Stream
 from cliplake.catalog.sources.arrays import kind_of, open_container, read_array
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.array_files import Probes
+from cliplake.catalog.sources.guess.array_files import Probes
+from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.sampling import spread
 from cliplake.errors import SourceError
 
@@ -26,9 +27,7 @@ def refuse_replay_chunks(files: Files) -> None:
         )
 
 
-def late_actions(
-    files: Files, probes: Probes, where: Stream, notes: list[str]
-) -> dict[str, Stream]:
+def late_actions(files: Files, probes: Probes, where: Stream, notes: Notes) -> dict[str, Stream]:
     """A stream `action`, where the files show that row t holds the action that led *to* frame t."""
     paths = [path for path in probes if "action" in probes[path] and kind_of(path) == "npz"]
     evidence = [_evidence(files, path) for path in spread(paths, _PROBES)]
@@ -40,8 +39,8 @@ def late_actions(
         )
         return {"action": replace(where, key="action", first_frame=-1, optional=True)}
     if any(padded):
-        notes.append(
-            "Check: row 0 of action looks like a dummy in some files only, so actions are left "
+        notes.checks.append(
+            "row 0 of action looks like a dummy in some files only, so actions are left "
             "as they are. If row t led to frame t, add a stream action with first_frame = -1."
         )
     return {}

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.file_names import folder_of, slashed
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.layouts.names import folder_of, slashed, split_of
+from cliplake.catalog.sources.guess.names import split_of
 from cliplake.catalog.sources.records import peek_document
 from cliplake.catalog.sources.records.text import open_text
 from cliplake.errors import SourceError
@@ -88,8 +89,8 @@ class _Finder:
             for tail in tails if _ABSOLUTE.match(name) else tails[:1]:
                 if tail in self._by_tail:
                     return self._only(entry, self._by_tail[tail])
-            for tail in filter(self._whole.__contains__, tails):
-                return self._whole[tail]
+            if known := [tail for tail in tails if tail in self._whole]:
+                return self._whole[known[0]]
         return None
 
     @staticmethod
