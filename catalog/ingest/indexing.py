@@ -18,7 +18,7 @@ from cliplake.catalog.ingest.banks import (
 from cliplake.catalog.recipe import FUTURES_PREFIX, Recipe, Stream
 from cliplake.catalog.sources.expressions import core_expression, map_clips, map_listed_rows
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts import source_for
+from cliplake.catalog.sources.layouts import layout_named
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import holds_clips, merge_clips, write_clips
@@ -41,7 +41,7 @@ def list_source(files: Files, recipe: Recipe) -> ListedSource:
     for name in recipe.streams:
         if name.startswith(FUTURES_PREFIX) or name == "is_pad":
             raise RecipeError(f"recipe [streams]: the name {name!r} is reserved; choose another")
-    records = source_for(recipe.layout).records(files, recipe)
+    records = layout_named(recipe.layout).records(files, recipe)
     banks = [read_banks(files, futures) for futures in recipe.futures]
     return ListedSource(files, recipe, records, map_clips(records, recipe), banks)
 

@@ -57,7 +57,7 @@ def ingest(
     with open_files(source, revision=revision) as files:
         convert_now = not (files.remote if catalog_only is None else catalog_only)
         listing = list_source(files, given or detect(files))
-        guesses = [note for note in listing.recipe.notes if note.startswith("Check:")]
+        guesses = [f"Check: {check}" for check in listing.recipe.checks]
         for note in (*(() if given else guesses), *listing.records.notes):
             log.warning("%s", note)
 

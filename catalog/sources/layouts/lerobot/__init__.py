@@ -5,12 +5,12 @@ import re
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, parquet, read_array
 from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.guess.pictures import is_colour, is_video, main_first
 from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, ROWS, Dataset, Episode, Place
 from cliplake.catalog.sources.layouts.lerobot.rows import place_rows
 from cliplake.catalog.sources.layouts.lerobot.videos import place_videos
-from cliplake.catalog.sources.layouts.sidecars import Row, as_number, as_object, finished
-from cliplake.catalog.sources.layouts.videos import is_colour, is_video, main_first
 from cliplake.catalog.sources.records import Records, from_rows, read_records
+from cliplake.catalog.sources.records.rows import Row, as_number, as_object, finished
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 from cliplake.messages import first_few

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts.sidecars import as_number, as_object
 from cliplake.catalog.sources.records import read_json
+from cliplake.catalog.sources.records.rows import as_number, as_object
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 

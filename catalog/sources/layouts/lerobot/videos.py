@@ -7,7 +7,7 @@ import numpy as np
 
 from cliplake.catalog.sources.arrays import video
 from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, Dataset, Episode, Place
-from cliplake.catalog.sources.layouts.sidecars import as_number, as_object
+from cliplake.catalog.sources.records.rows import as_number, as_object
 from cliplake.errors import SourceError
 
 _ENCODERS = {"h264": ("libx264", "avc1"), "hevc": ("libx265", "h265"), "av1": ("libsvtav1",)}
