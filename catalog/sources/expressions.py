@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import Recipe
-from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sources.records.spill import release_pages
 from cliplake.catalog.sqltext import free_name, literal, quote, scratch_cursor

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql
 from cliplake.catalog.sources.guess.manifest.clip_fields import (
     FAMILY_WORDS,
@@ -14,6 +13,7 @@ from cliplake.catalog.sources.guess.manifest.clip_fields import (
     ClipFields,
 )
 from cliplake.catalog.sources.guess.manifest.fields import Field, fields_of, named
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 
 BANK_IDS = ("bank_id", "condition_id", "bank", "condition", "reference_id", "id")
 SHARED_PAST = {"observation", "observed", "context", "history", "obs", "prefix"}

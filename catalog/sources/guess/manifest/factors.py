@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.catalog.sources.guess.manifest.clip_fields import ClipFields
 from cliplake.catalog.sources.guess.manifest.fields import ID_WORDS, Field, named
 from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 
 _NOT_FACTORS = ID_WORDS | {"seed", "version", "frames", "fps", "bytes", "size", "hash", "width"}
 _MAX_LEVELS = 12
