@@ -68,8 +68,9 @@ def _image(clips: Sequence[Values]) -> tuple[Painter, str]:
         low = min((float(values.min()) for values in finite if values.size), default=0)
         high = max((float(values.max()) for values in finite if values.size), default=0)
         # A model's output overshoots its range a little.
-        usual = [(0, 1, 0.25), (-1, 1, 0.25)] * (clips[0].dtype.kind == "f")
-        usual += [(0, 255, 32)] * (low > -0.25 or high > 32)
+        usual = [(0, 1, 0.25), (-1, 1, 0.25)] if clips[0].dtype.kind == "f" else []
+        if low > -0.25 or high > 32:
+            usual.append((0, 255, 32))
         fitting = ((a, b) for a, b, slack in usual if a - slack <= low and high <= b + slack)
         low, high = next(fitting, (low, high))
 

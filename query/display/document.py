@@ -27,7 +27,7 @@ class Balance(NamedTuple):
 
     def text(self) -> str:
         parts = [f"{plain(label, 36)} ({number:,})" for label, number in self.shares]
-        return ", ".join(parts + [f"{self.other_values:,} more"] * bool(self.other_values))
+        return ", ".join([*parts, f"{self.other_values:,} more"] if self.other_values else parts)
 
     def html(self) -> str:
         bar = "".join(

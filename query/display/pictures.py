@@ -22,7 +22,7 @@ _MOST_STEPS = 240
 _MOST_PICTURES = 8  # of one frame: its views, draws and stacked channels
 
 
-class Footage:
+class ItemVideo:
     """One item's stream as pictures over time. Only `read` reads."""
 
     def __init__(self, array: StreamArray, label: str, variant: int, style: Style | None) -> None:
@@ -87,14 +87,14 @@ class Footage:
     def labels(self) -> list[str]:
         labels = []
         for place, channels in self.pictures:
-            words = [self.label] * bool(self.label)
+            words = [self.label] if self.label else []
             for number, at in zip(self._outer, place, strict=True):
                 role, positions = self._axes[number]
                 words.append(f"{role} {as_array(positions)[at]}")
             if len(self._channels) > 1:
                 stored = as_array(self._axes[self._roles.index("channel")].positions)
                 ends = dict.fromkeys(stored[[channels[0], channels[-1]]].tolist())
-                words.append(f"channel{'s' * (len(ends) > 1)} {'-'.join(map(str, ends))}")
+                words.append(f"channel{'s' if len(ends) > 1 else ''} {'-'.join(map(str, ends))}")
             labels.append(", ".join(words))
         return labels
 
@@ -117,31 +117,32 @@ class Footage:
         return shrunk
 
 
-def stride_for(footage: Sequence[Footage], size: int, least_steps: int) -> int:
+def stride_for(videos: Sequence[ItemVideo], size: int, least_steps: int) -> int:
     """How many frames apart the steps must be to stay within the budgets."""
-    pixels = [len(f.pictures) * f.height * f.width for f in footage]
+    pixels = [len(f.pictures) * f.height * f.width for f in videos]
     kept = sum(
-        n * f.length / f.shrink_factor(size) ** 2 for n, f in zip(pixels, footage, strict=True)
+        n * f.length / f.shrink_factor(size) ** 2 for n, f in zip(pixels, videos, strict=True)
     )
     read = sum(
-        n * f.length * 3 * f.array.dtype.itemsize for n, f in zip(pixels, footage, strict=True)
+        n * f.length * 3 * f.array.dtype.itemsize for n, f in zip(pixels, videos, strict=True)
     )
-    length = max(f.length + f.delay for f in footage)
+    length = max(f.length + f.delay for f in videos)
     wanted = math.ceil(max(kept / _MOST_PIXELS, read / _MOST_READ_BYTES, length / _MOST_STEPS))
     return max(1, min(wanted, length // least_steps))
 
 
-def film(
-    footage: Sequence[Footage], size: int, stride: int
-) -> tuple[dict[Footage, list[Panel]], list[str]]:
+def read_panels(
+    videos: Sequence[ItemVideo], size: int, stride: int
+) -> tuple[dict[ItemVideo, list[Panel]], list[str]]:
     """The panels of each, and for each stream what its colours mean."""
     panels, legends = {}, []
     with ThreadPoolExecutor(4) as pool:
-        values = dict(zip(footage, pool.map(lambda f: f.read(size, stride), footage), strict=True))
-        for name, style in dict.fromkeys((f.array.name, f.style) for f in footage):
-            alike = [f for f in footage if (f.array.name, f.style) == (name, style)]
+        values = dict(zip(videos, pool.map(lambda f: f.read(size, stride), videos), strict=True))
+        for name, style in dict.fromkeys((f.array.name, f.style) for f in videos):
+            alike = [f for f in videos if (f.array.name, f.style) == (name, style)]
             paint, legend = painter(style, [picture for f in alike for picture in values[f]])
-            legends += [f"{name}: {legend}"] * bool(legend)
+            if legend:
+                legends.append(f"{name}: {legend}")
             for f, painted in [(f, pool.map(paint, values[f])) for f in alike]:
                 pictures, captions = zip(f.labels(), painted, strict=True), f.captions(stride)
                 panels[f] = [

@@ -47,7 +47,7 @@ def player_html(scene: Scene) -> str:
         f"<style>{asset('player.css')}</style>"
         f'<div class="player" hidden data-rate="{scene.fps / scene.stride}" '
         f'data-advance="{scene.stride / max(1, scene.length - 1)}">'
-        f'<div class="controls" {"hidden" * (scene.step_count == 1)}>'
+        f'<div class="controls" {"hidden" if scene.step_count == 1 else ""}>'
         '<button type="button">Play</button>'
         f'<input type="range" aria-label="Frame" value="0" max="{scene.step_count - 1}"></div>'
         f'<div class="groups">{groups}</div><p class="dim">{_text(scene.caption)}</p></div>'
@@ -67,7 +67,7 @@ def _panel(scene: Scene, group: Group, panel: Panel, sprite: str, shrink: int) -
     height, width = panel.pixels[0, ::shrink, ::shrink].shape[:2]
     drawn_width, drawn_height = scene.drawn_size(panel)
     chip = f"border-left:9px solid {colour_of(panel.variant)};padding-left:3px"
-    label = _line(panel.label, "", chip * bool(group.curves and group.has_variants))
+    label = _line(panel.label, "", chip if group.curves and group.has_variants else "")
     return (
         f'<div class="panel" data-captions="{escape(json.dumps(panel.captions))}">{label}'
         f'<canvas width="{width}" height="{height}" '
@@ -103,8 +103,9 @@ def _text(text: str) -> str:
 def _encoded(clips: Sequence[Pixels], most_bytes: int) -> tuple[list[str], int]:
     """Each clip as the data address of one image, and by how much the frames were shrunk."""
     pixel_count = sum(clip.size for clip in clips) // 3
+    encodings = _ENCODINGS[1:] if pixel_count > _MOST_LOSSLESS_PIXELS else _ENCODINGS
     with ThreadPoolExecutor(4) as pool:
-        for quality, shrink in _ENCODINGS[pixel_count > _MOST_LOSSLESS_PIXELS :]:
+        for quality, shrink in encodings:
             encode = partial(_sprite, quality=quality, shrink=shrink)
             # A trial on a few frames spares most attempts that would not fit.
             trial = [clip[len(clip) // 8 :: len(clip) // 4] for clip in clips if len(clip) >= 32]

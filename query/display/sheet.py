@@ -90,7 +90,8 @@ def _block(scene: Scene, group: Group, body: Image.Image, cursor: float | None) 
         height = min(max(64, body.height // len(charts) - _GAP_PX), 150)
         body = _beside([body, _stacked([_chart(chart, height, cursor) for chart in charts])], 8)
     heading = [_text(group.title, body.width, _INK, 14)]
-    heading += [_text(group.detail, body.width, _FAINT)] * bool(group.detail)
+    if group.detail:
+        heading.append(_text(group.detail, body.width, _FAINT))
     return _stacked([*heading, body], 0)
 
 

@@ -1,27 +1,26 @@
 """`show()`: which items of a selection, matched set or array to draw, and how to label them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
 from cliplake.errors import UsageError
-from cliplake.query.analysis.columns import columns_of
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.indexing import shape_of
+from cliplake.query.arrays.lookup import stream_array, stream_names
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.display.colours import Style
 from cliplake.query.display.curves import read_curves
 from cliplake.query.display.document import counted, plain
 from cliplake.query.display.figure import Figure
-from cliplake.query.display.pictures import Footage, film, stride_for
+from cliplake.query.display.pictures import ItemVideo, read_panels, stride_for
 from cliplake.query.display.scene import Group, Line, Scene
-from cliplake.query.display.summaries import factors_of
-
-if TYPE_CHECKING:
-    from cliplake.query.analysis.matched import Matched
-    from cliplake.query.arrays.stream_array import StreamArray
-    from cliplake.query.selection import Selection
+from cliplake.query.display.summaries import MatchedSets, factors_of
+from cliplake.query.select.items import Items
+from cliplake.query.select.selected import Selected
+from cliplake.query.select.table import block_columns
 
 _USUAL_GROUPS = 16
 _USUAL_PANELS = 48
@@ -31,97 +30,82 @@ _MOST_VARIANTS = 24
 _USUAL_FPS = 12
 
 
-class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    limit: Annotated[int, msgspec.Meta(ge=1, le=_MOST_PANELS)] | None = None
-    curves: tuple[str, ...] | str = ()
-    labels: tuple[str, ...] | str | None = None
-    colours: Style | None = None
-    size: Annotated[int, msgspec.Meta(ge=16, le=1024)] | None = None
-    frames: Annotated[int, msgspec.Meta(ge=1, le=32)] = 6
-    fps: Annotated[float, msgspec.Meta(ge=0.01, le=1000)] | None = None
+class ShowOptions(msgspec.Struct, frozen=True, kw_only=True):
+    limit: Annotated[int, msgspec.Meta(ge=1, le=_MOST_PANELS)] | None
+    curves: Any = ()  # `as_names` checks these two
+    labels: Any = None
+    colours: Style | None
+    size: Annotated[int, msgspec.Meta(ge=16, le=1024)] | None
+    frames: Annotated[int, msgspec.Meta(ge=1, le=32)]
+    fps: Annotated[float, msgspec.Meta(ge=0.01, le=1000)] | None
 
 
-def show_selection(selection: "Selection", stream: Names = "rgb", **options: Any) -> Figure:
-    return _show_items(selection, as_names(stream), _checked(options), [""], None)
-
-
-def show_matched(matched: "Matched", stream: Names = "rgb", **options: Any) -> Figure:
-    variants = [_pairs(row) for row in matched.variants.iter_rows(named=True)]
-    return _show_items(matched.selection, as_names(stream), _checked(options), variants, matched)
-
-
-def show_array(array: "StreamArray", **options: Any) -> Figure:
-    chosen = _checked(options)
-    if chosen.curves or chosen.labels:
-        raise UsageError(
-            "an array has no columns for curves or labels; show its selection, as in "
-            f"sel.show({array.name!r}, curves=[...])"
-        )
+def show_array(array: StreamArray, options: ShowOptions) -> Figure:
+    options = _checked(options)
     stream, picked, _ = array.parts
     shape = shape_of(picked)
 
-    def members(number: int) -> list["StreamArray"]:
+    def members(number: int) -> list[StreamArray]:
         group = array[number] if shape else array
         return list(group[:_MOST_VARIANTS]) if len(shape) == 2 else [group]
 
-    def name_of(item: "StreamArray") -> str:
+    def name_of(item: StreamArray) -> str:
         return stream.name_of(int(np.asarray(item.parts[1])))
 
-    def footage_of(number: int) -> list[Footage]:
+    def videos_of(number: int) -> list[ItemVideo]:
         return [
-            Footage(item, name_of(item) * (len(shape) == 2), variant, chosen.colours)
+            ItemVideo(item, name_of(item) if len(shape) == 2 else "", variant, options.colours)
             for variant, item in enumerate(members(number))
         ]
 
     total = shape[0] if shape else 1
-    footage = _first_groups(total if all(shape) else 0, footage_of, chosen)
+    videos = _first_groups(total if all(shape) else 0, videos_of, options)
     groups = [
         Group(f"set {number}" if len(shape) == 2 else name_of(group[0].array), "", [], {})
-        for number, group in enumerate(footage)
+        for number, group in enumerate(videos)
     ]
     caption = [_share(len(groups), total, "set" if len(shape) == 2 else "item")]
     if len(shape) == 2 and shape[1] > _MOST_VARIANTS:
         caption.append(_share(_MOST_VARIANTS, shape[1], "variant"))
-    return _figure(groups, footage, chosen, _USUAL_FPS, caption)
+    return _figure(groups, videos, options, _USUAL_FPS, caption)
 
 
-def _show_items(
-    selection: "Selection",
-    streams: Sequence[str],
-    options: Options,
-    variants: Sequence[str],
-    matched: "Matched | None",
+def show_items(
+    selected: Selected, stream: Names, options: ShowOptions, matched: MatchedSets | None = None
 ) -> Figure:
-    """The selection is a run of groups, each with an item for every variant."""
+    """With `matched`, the items are a run of sets, each with an item for every variant."""
+    engine, streams, options = selected.engine, as_names(stream), _checked(options)
     if not streams:
-        raise UsageError(f"name a stream to show; there are: {', '.join(selection.streams)}")
-    width, total = len(variants), len(selection) // max(1, len(variants))
+        raise UsageError(f"name a stream to show; there are: {', '.join(stream_names(engine))}")
+    variants = list(map(_pairs, matched.variants.iter_rows(named=True))) if matched else [""]
+    width, total = len(variants), len(selected) // max(1, len(variants))
     shown = variants[:_MOST_VARIANTS]
 
-    def footage_of(number: int) -> list[Footage]:
+    def videos_of(number: int) -> list[ItemVideo]:
         group = []
         for variant, label in enumerate(shown):
-            item = selection[number * width + variant]
+            item = selected.items.take(np.array([number * width + variant]))
             for stream in streams:
-                name = ", ".join(filter(None, [label, stream * (len(streams) > 1)]))
-                group.append(Footage(item[stream][0], name, variant, options.colours))
+                name = ", ".join(filter(None, [label, stream if len(streams) > 1 else ""]))
+                array = stream_array(engine, item, stream)[0]
+                group.append(ItemVideo(array, name, variant, options.colours))
             _align(group[-len(streams) :], item)
         return group
 
-    footage = _first_groups(total, footage_of, options)
-    positions = (np.arange(len(footage))[:, None] * width + np.arange(len(shown))).reshape(-1)
-    engine, items = selection.engine, selection.items.take(positions)
+    videos = _first_groups(total, videos_of, options)
+    positions = (np.arange(len(videos))[:, None] * width + np.arange(len(shown))).reshape(-1)
+    items, extras = selected.items.take(positions), selected.provenance.extras
     varied = matched.vary if matched is not None else ()
     labels = [name for name in factors_of(engine) if name not in varied]
     labels = labels if options.labels is None else list(as_names(options.labels))
-    table = columns_of(selection[positions], as_names(["sample_id", "fps", *labels]))
-    if options.labels is None and len(footage) > 1:
+    table = block_columns(engine, items, extras, as_names(["sample_id", "fps", *labels]))
+    if options.labels is None and len(videos) > 1:
         labels = [name for name in labels if table[name].n_unique() > 1]
     frames = [items.frames_of(position) for position in range(len(items))]
     curves = read_curves(engine, as_names(options.curves), table["sample_id"].to_list(), frames)
 
     groups = []
-    for number in range(len(footage)):
+    for number in range(len(videos)):
         first = number * len(shown)
         rows, members = table[first : first + len(shown)], curves[first : first + len(shown)]
         shared = {name: rows[name][0] for name in labels if rows[name].n_unique() == 1}
@@ -138,33 +122,34 @@ def _show_items(
         }
         detail = _pairs({name: value for name, value in shared.items() if value is not None})
         groups.append(Group(title, detail, [], lines))
-    noun = selection.kind.removesuffix("s") if matched is None else "set"
+    noun = selected.kind.removesuffix("s") if matched is None else "set"
     caption = [_share(len(groups), total, noun)]
-    caption += [_share(len(shown), width, "variant")] * (width > len(shown))
+    if width > len(shown):
+        caption.append(_share(len(shown), width, "variant"))
     fps = (table["fps"][0] or _USUAL_FPS) / max(1, abs(int(items.step[0])))
-    return _figure(groups, footage, options, fps, caption)
+    return _figure(groups, videos, options, fps, caption)
 
 
-def _align(footage: Sequence[Footage], item: "Selection") -> None:
+def _align(videos: Sequence[ItemVideo], item: Items) -> None:
     """Keeps an item's streams in step, although one may begin later or count its own rows."""
-    for one in footage:
+    for one in videos:
         if one.frames is None or one.unit != "frame":
             continue
         if item.kind == "clips":
             one.delay = int(one.frames[0])
-        elif len(frames := item.items.frames_of(0)) == one.length:
+        elif len(frames := item.frames_of(0)) == one.length:
             one.frames = frames
 
 
 def _first_groups(
-    total: int, footage_of: Callable[[int], list[Footage]], options: Options
-) -> list[list[Footage]]:
+    total: int, videos_of: Callable[[int], list[ItemVideo]], options: ShowOptions
+) -> list[list[ItemVideo]]:
     if not total:
         raise UsageError("there is nothing to show: no item is selected; widen the selection")
-    groups: list[list[Footage]] = []
+    groups: list[list[ItemVideo]] = []
     panel_count = 0
     for number in range(min(total, options.limit or _USUAL_GROUPS)):
-        group = footage_of(number)
+        group = videos_of(number)
         panel_count += sum(len(one.pictures) for one in group)
         if groups and options.limit is None and panel_count > _USUAL_PANELS:
             break
@@ -178,12 +163,12 @@ def _first_groups(
 
 def _figure(
     groups: Sequence[Group],
-    footage: Sequence[Sequence[Footage]],
-    options: Options,
+    videos: Sequence[Sequence[ItemVideo]],
+    options: ShowOptions,
     fps: float,
     caption: list[str],
 ) -> Figure:
-    every = [one for group in footage for one in group]
+    every = [one for group in videos for one in group]
     size = options.size or (256 if sum(len(one.pictures) for one in every) <= 3 else 128)
     tile_count = sum(len(one.pictures) * min(one.length, options.frames) for one in every)
     if tile_count * size**2 > _MOST_SHEET_PIXELS:
@@ -192,14 +177,15 @@ def _figure(
             "pixels; lower `size`, `frames` or `limit`"
         )
     stride = stride_for(every, size, options.frames)
-    panels, legends = film(every, size, stride)
+    panels, legends = read_panels(every, size, stride)
     groups = [
         group._replace(panels=[panel for one in members for panel in panels[one]])
-        for group, members in zip(groups, footage, strict=True)
+        for group, members in zip(groups, videos, strict=True)
     ]
-    caption += [f"one frame in {stride}"] * (stride > 1)
-    for one in [one for one in every if one.is_cut_short][:1]:
-        caption.append(f"the first {len(one.pictures)} pictures of each frame")
+    if stride > 1:
+        caption.append(f"one frame in {stride}")
+    if cut_short := [one for one in every if one.is_cut_short]:
+        caption.append(f"the first {len(cut_short[0].pictures)} pictures of each frame")
     lengths = [one.length + one.delay for one in every]
     lengths += [len(line.values) for g in groups for lines in g.curves.values() for line in lines]
     text = "; ".join([*caption, *legends])
@@ -208,13 +194,13 @@ def _figure(
     )
 
 
-def _checked(options: Mapping[str, Any]) -> Options:
-    plain_values = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
+def _checked(options: ShowOptions) -> ShowOptions:
+    given = msgspec.structs.asdict(options).items()
+    values = {name: v.item() if isinstance(v, np.generic) else v for name, v in given}
     try:
-        return msgspec.convert(plain_values, Options)
+        return msgspec.convert(values, ShowOptions)
     except msgspec.ValidationError as error:
-        known = ", ".join(Options.__struct_fields__)
-        raise UsageError(f"show(): {error}; the options are {known}") from None
+        raise UsageError(f"show(): {error}") from None
 
 
 def _pairs(values: Mapping[str, object]) -> str:
@@ -230,4 +216,4 @@ def _pairs(values: Mapping[str, object]) -> str:
 
 
 def _share(shown: int, total: int, noun: str) -> str:
-    return f"the first {shown} of " * (shown < total) + counted(total, noun)
+    return f"the first {shown} of {counted(total, noun)}" if shown < total else counted(total, noun)

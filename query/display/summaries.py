@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,17 +11,15 @@ from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
 from cliplake.catalog.tables.locate import main_video
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.errors import ShapeError
-from cliplake.messages import size_text
+from cliplake.messages import first_few, size_text
+from cliplake.query.arrays.lookup import stream_names
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.display.document import Balance, Grid, Share, Summary, counted, plain
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import UNKNOWN, Integers
+from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import item_table
-
-if TYPE_CHECKING:
-    from cliplake.query.analysis.matched import Matched
-    from cliplake.query.arrays.stream_array import StreamArray
-    from cliplake.query.lake import Lake
-    from cliplake.query.selection import Selection
+from cliplake.query.sql.views import table_names
 
 _MOST_FACTORS = 8
 _MOST_VALUES = 6
@@ -32,15 +30,24 @@ _FIRST_COLUMNS = 6
 _NO_FAMILIES = "the source names no families, so each trajectory is its own family"
 
 
-def lake_summary(lake: "Lake") -> Summary:
-    engine, snapshot = lake.engine, lake.engine.snapshot
-    catalog = engine.catalog
+class MatchedSets(NamedTuple):
+    """What display needs to know of matched sets, besides their items."""
+
+    same: Sequence[str]
+    vary: Sequence[str]
+    sets: pl.DataFrame
+    variants: pl.DataFrame
+    n_incomplete: int
+
+
+def lake_summary(engine: Engine) -> Summary:
+    catalog, snapshot = engine.catalog, engine.snapshot
     clip_count = catalog.row_count("clips")
     revision = f" at revision {snapshot.revision}" if snapshot.revision else ""
     # These two are views, whose rows only a query can count.
     tables = [
         name if name in ("assets", "futures") else f"{name} {catalog.row_count(name):,}"
-        for name in lake.tables
+        for name in table_names(catalog)
     ]
     facts = [
         ("source", f"{snapshot.source}{revision} ({snapshot.recipe.layout})"),
@@ -57,15 +64,15 @@ def lake_summary(lake: "Lake") -> Summary:
         notes.append(f"{hidden:,} more in snapshots/{snapshot.number:08d}.json")
     return Summary(
         "Lake",
-        f"{lake.location}, snapshot {snapshot.number}",
+        f"{catalog.store.location}, snapshot {snapshot.number}",
         facts,
         _balances(engine, np.ones(clip_count, np.int64)),
         Grid(("stream", "shape", "dtype", "access", "fetched"), _stream_rows(snapshot)),
-        notes + [_NO_FAMILIES] * (not snapshot.has_families),
+        notes if snapshot.has_families else [*notes, _NO_FAMILIES],
     )
 
 
-def selection_summary(selection: "Selection") -> Summary:
+def selection_summary(selection: Selected) -> Summary:
     engine, items, provenance = selection.engine, selection.items, selection.provenance
     sizes = None if items.offsets is None else items.block_sizes
     per_clip = np.bincount(items.key, sizes, len(engine.n_frames)).astype(np.int64)
@@ -81,37 +88,35 @@ def selection_summary(selection: "Selection") -> Summary:
     if engine.snapshot.unfetched and main_video(engine.snapshot):
         fetched = int((engine.index("rgb").form[keys] >= 0).sum())
         facts.append(("fetched", f"rgb of {fetched:,} of {counted(len(keys), 'clip')}"))
-    facts.append(("streams", plain(", ".join(selection.streams) or "none", 300)))
+    facts.append(("streams", plain(", ".join(stream_names(engine)) or "none", 300)))
     return Summary(
         "Selection",
         f"{provenance.groups} → {headline}" if provenance.groups else headline,
         facts,
         _balances(engine, per_clip),
         _first_rows(selection),
-        [_NO_FAMILIES] * (not engine.snapshot.has_families),
+        [] if engine.snapshot.has_families else [_NO_FAMILIES],
     )
 
 
-def matched_summary(matched: "Matched") -> Summary:
-    items, variants = selection_summary(matched.selection), matched.variants
-    named = ["/".join(map(plain, row)) for row in variants.head(_MOST_VARIANTS).iter_rows()]
-    named += [f"{len(variants) - len(named):,} more"] * (len(variants) > len(named))
-    varied = f"{', '.join(matched.vary)}: {', '.join(named)}" if matched.vary else "unlabelled"
+def matched_summary(selection: Selected, matched: MatchedSets) -> Summary:
+    items, sets, variants = selection_summary(selection), matched.sets, matched.variants
+    named = first_few(["/".join(map(plain, row)) for row in variants.iter_rows()], _MOST_VARIANTS)
+    varied = f"{', '.join(matched.vary)}: {named}" if matched.vary else "unlabelled"
     notes = list(items.notes)
     if left_out := matched.n_incomplete:
         notes.append(f"{counted(left_out, 'incomplete set')} left out; `incomplete` says why")
-    first = matched.sets.head(_FIRST_ROWS)
     return replace(
         items,
         kind="Matched",
-        headline=f"{counted(len(matched), 'set')} × {counted(len(variants), 'variant')}",
+        headline=f"{counted(len(sets), 'set')} × {counted(len(variants), 'variant')}",
         facts=[("same", ", ".join(matched.same)), ("vary", varied), items.facts[0]],
-        grid=_grid(first, len(matched)),
+        grid=_grid(sets.head(_FIRST_ROWS), len(sets)),
         notes=notes,
     )
 
 
-def array_summary(array: "StreamArray") -> Summary:
+def array_summary(array: StreamArray) -> Summary:
     try:
         dtype, size = str(array.dtype), size_text(array.nbytes)
     except ShapeError as error:
@@ -140,18 +145,20 @@ def _fetched(engine: Engine) -> str:
     missing = engine.catalog.scan("sources").select(pl.col("missing").sum()).collect().item()
     stored = sum(engine.snapshot.streams[name].count for name in engine.snapshot.streams)
     text = f"{listed - missing - waiting:,} of {counted(listed - missing, 'source asset')}"
-    text += f", as {counted(stored, 'array')}" * bool(stored)
-    return text + f"; {missing:,} more are missing from the source" * bool(missing)
+    if stored:
+        text += f", as {counted(stored, 'array')}"
+    return f"{text}; {missing:,} more are missing from the source" if missing else text
 
 
 def _stream_rows(snapshot: Snapshot) -> list[Sequence[object]]:
     rows: list[Sequence[object]] = []
     for name, info in snapshot.streams.items():
         waiting = snapshot.unfetched.get(info.origin, 0)
-        count = f"{info.count:,}" + f" of {info.count + waiting:,}" * bool(waiting)
+        count = f"{info.count:,} of {info.count + waiting:,}" if waiting else f"{info.count:,}"
+        count = f"{count} (derived)" if info.derived else count
         dtypes = ", ".join(str(np.dtype(dtype)) for dtype in info.dtypes)
         shape = "varies" if info.shape is None else info.shape
-        rows.append((name, shape, dtypes, info.access, count + " (derived)" * info.derived))
+        rows.append((name, shape, dtypes, info.access, count))
     begun = {info.origin for info in snapshot.streams.values()}
     for name, waiting in snapshot.unfetched.items():
         if name not in begun:
@@ -178,7 +185,7 @@ def _balances(engine: Engine, per_clip: Integers) -> list[Balance]:
     return balances
 
 
-def _first_rows(selection: "Selection") -> Grid:
+def _first_rows(selection: Selected) -> Grid:
     engine, extras = selection.engine, selection.provenance.extras
     first = selection.items.take(np.arange(min(len(selection), _FIRST_ROWS)))
     computed = [] if extras is None else [n for n in extras.columns if n not in engine.clip_columns]
@@ -189,4 +196,4 @@ def _first_rows(selection: "Selection") -> Grid:
 
 def _grid(first: pl.DataFrame, total: int) -> Grid:
     hidden = total - len(first)
-    return Grid(first.columns, first.rows(), f"… {hidden:,} more" * bool(hidden))
+    return Grid(first.columns, first.rows(), f"… {hidden:,} more" if hidden else "")
