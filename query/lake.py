@@ -108,12 +108,12 @@ class Lake:
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import lake_summary
 
-        return lake_summary(self).text()
+        return lake_summary(self.engine).text()
 
     def _repr_html_(self) -> str:
         from cliplake.query.display.summaries import lake_summary
 
-        return lake_summary(self).html()
+        return lake_summary(self.engine).html()
 
     def follow(self, catalog: Catalog) -> Engine:
         """The engine for a snapshot that was just committed."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from cliplake.query.arrays.stream_array import StreamArray
 
 if TYPE_CHECKING:
+    from cliplake.query.display.colours import Style
     from cliplake.query.display.figure import Figure
 
 
@@ -13,11 +14,20 @@ class LazyArray(StreamArray):
 
     __slots__ = ()
 
-    def show(self, **options: Any) -> "Figure":
+    def show(
+        self,
+        *,
+        limit: int | None = None,
+        colours: "Style | None" = None,
+        size: int | None = None,
+        frames: int = 6,
+        fps: float | None = None,
+    ) -> "Figure":
         """A contact sheet and a player; docs/notebooks.md lists the options."""
-        from cliplake.query.display.show import show_array
+        from cliplake.query.display.show import ShowOptions, show_array
 
-        return show_array(self, **options)
+        options = ShowOptions(limit=limit, colours=colours, size=size, frames=frames, fps=fps)
+        return show_array(self, options)
 
     def to_dask(self) -> Any:
         """A Dask array of the same values, still lazy."""

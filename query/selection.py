@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from cliplake.catalog.ingest.estimate import Estimate
     from cliplake.query.analysis.matched import Matched, Vary
     from cliplake.query.analysis.scores import Scores
+    from cliplake.query.display.colours import Style
     from cliplake.query.display.figure import Figure
     from cliplake.query.lake import Lake
     from cliplake.query.training.dataset import Dataset
@@ -334,11 +335,31 @@ class Selection(Selected):
         )
         return self.on_catalog(catalog)
 
-    def show(self, stream: Names = "rgb", **options: Any) -> "Figure":
+    def show(
+        self,
+        stream: Names = "rgb",
+        *,
+        limit: int | None = None,
+        curves: Names = (),
+        labels: Names | None = None,
+        colours: "Style | None" = None,
+        size: int | None = None,
+        frames: int = 6,
+        fps: float | None = None,
+    ) -> "Figure":
         """A contact sheet and a player; docs/notebooks.md lists the options."""
-        from cliplake.query.display.show import show_selection
+        from cliplake.query.display.show import ShowOptions, show_items
 
-        return show_selection(self, stream, **options)
+        options = ShowOptions(
+            limit=limit,
+            curves=curves,
+            labels=labels,
+            colours=colours,
+            size=size,
+            frames=frames,
+            fps=fps,
+        )
+        return show_items(self, stream, options)
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import selection_summary

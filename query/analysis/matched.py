@@ -21,12 +21,14 @@ from cliplake.query.analysis.columns import (
 from cliplake.query.analysis.scores import Scores, paired_differences
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
+from cliplake.query.display.summaries import MatchedSets, matched_summary
 from cliplake.query.lazy_array import LazyArray
 from cliplake.query.memory import require_memory
 from cliplake.query.select.items import Integers
 from cliplake.query.select.table import FRAME_COLUMNS
 
 if TYPE_CHECKING:
+    from cliplake.query.display.colours import Style
     from cliplake.query.display.figure import Figure
     from cliplake.query.selection import Selection
 
@@ -127,21 +129,40 @@ class Matched:
             self.selection, len(variants), position, scores, names, draws, seed, confidence
         )
 
-    def show(self, stream: Names = "rgb", **options: Any) -> "Figure":
+    def show(
+        self,
+        stream: Names = "rgb",
+        *,
+        limit: int | None = None,
+        curves: Names = (),
+        labels: Names | None = None,
+        colours: "Style | None" = None,
+        size: int | None = None,
+        frames: int = 6,
+        fps: float | None = None,
+    ) -> "Figure":
         """The variants side by side; docs/notebooks.md lists the options."""
-        from cliplake.query.display.show import show_matched
+        from cliplake.query.display.show import ShowOptions, show_items
 
-        return show_matched(self, stream, **options)
+        options = ShowOptions(
+            limit=limit,
+            curves=curves,
+            labels=labels,
+            colours=colours,
+            size=size,
+            frames=frames,
+            fps=fps,
+        )
+        return show_items(self.selection, stream, options, self._for_display())
 
     def __repr__(self) -> str:
-        from cliplake.query.display.summaries import matched_summary
-
-        return matched_summary(self).text()
+        return matched_summary(self.selection, self._for_display()).text()
 
     def _repr_html_(self) -> str:
-        from cliplake.query.display.summaries import matched_summary
+        return matched_summary(self.selection, self._for_display()).html()
 
-        return matched_summary(self).html()
+    def _for_display(self) -> MatchedSets:
+        return MatchedSets(self.same, self.vary, self.sets, self.variants, self.n_incomplete)
 
     def _ipython_key_completions_(self) -> list[str]:
         return self.selection.streams
