@@ -1,33 +1,26 @@
-"""The columns that an analysis groups by, and the tables that users bring."""
+"""The columns that an analysis groups by."""
 
 from collections.abc import Sequence
-from numbers import Real
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from cliplake.errors import UsageError
-from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers
+from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import FRAME_COLUMNS, block_columns, column_names
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
 
 SLOT_COLUMNS = ("set", "variant")  # what a matched table adds
 
 
-def own_columns(selection: "Selection") -> list[str]:
-    names = column_names(selection.engine, selection.provenance.extras)
-    return [*names, *FRAME_COLUMNS[selection.kind]]
+def own_columns(selected: Selected) -> list[str]:
+    names = column_names(selected.engine, selected.provenance.extras)
+    return [*names, *FRAME_COLUMNS[selected.kind]]
 
 
-def columns_of(selection: "Selection", names: Sequence[str]) -> pl.DataFrame:
+def columns_of(selected: Selected, names: Sequence[str]) -> pl.DataFrame:
     """A row an item. Each name is a column of the selection, or a SQL expression over them."""
-    items, extras = selection.items.explicit(), selection.provenance.extras
-    return block_columns(selection.engine, items, extras, names)
+    items, extras = selected.items.explicit(), selected.provenance.extras
+    return block_columns(selected.engine, items, extras, names)
 
 
 def number_rows(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:
@@ -63,50 +56,6 @@ def beside(labels: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
             free += "_"
         labels = labels.rename({name: free})
     return pl.DataFrame([*labels, *results])
-
-
-def as_data_frame(table: Any, what: str) -> pl.DataFrame:
-    """From Polars, pandas, Arrow, a dict of columns or a list of dicts."""
-    try:
-        if any(getattr(getattr(table, "index", None), "names", ())):
-            table = table.reset_index()
-        if isinstance(table, dict):
-            table = {name: _as_column(values) for name, values in table.items()}
-        return pl.DataFrame(table, infer_schema_length=None)
-    except (TypeError, ValueError, pl.exceptions.PolarsError, pa.ArrowException) as error:
-        raise UsageError(f"{what} must be a DataFrame or a dict of columns: {error}") from error
-
-
-def _as_column(values: Any) -> Any:
-    """Polars refuses a list of numbers that begins with an integer, such as [0, 0.5]."""
-    are_numbers = isinstance(values, list) and all(v is None or isinstance(v, Real) for v in values)
-    return pl.Series(values, strict=False) if are_numbers else values
-
-
-def require_known(engine: Engine, ids: pl.Series) -> pl.Series:
-    """The ids as text, each of which the clips column of the same name holds."""
-    if ids.dtype.is_nested() or ids.dtype == pl.Object:
-        raise UsageError(f"{ids.name} must hold text, not {ids.dtype}")
-    ids, known = ids.cast(pl.String), engine.clips([ids.name]).to_series()
-    for unknown in ids.filter(~ids.is_in(known.implode()).fill_null(False)).head(1):
-        raise UsageError(
-            f"the lake has no {ids.name} {unknown!r}; check the id, and that this is the right lake"
-        )
-    return ids
-
-
-def is_copy(given: pl.Series, own: pl.Series) -> bool:
-    """Whether a user's column only repeats the lake's, as in a table that grew from `sel.table`.
-
-    It may have gaps, and the types that a trip through pandas leaves.
-    """
-    given, own = given.drop_nulls(), own.filter(given.is_not_null())
-    try:
-        # A cast could round the one to the other.
-        is_exact = given.dtype.is_numeric() and own.dtype.is_numeric()
-        return given.eq_missing(own).all() if is_exact else given.cast(own.dtype).equals(own)
-    except pl.exceptions.PolarsError:
-        return False
 
 
 def describe_row(table: pl.DataFrame, row: int) -> str:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import permutations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,23 +13,19 @@ from cliplake.errors import TooLargeError, UsageError
 from cliplake.query.analysis.columns import beside, by_cohort, columns_of, number_rows
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.select.items import Integers
+from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import column_names
 from cliplake.query.training.identity import fingerprint
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
-    from cliplake.query.training.sampler import Sampler
+from cliplake.query.training.sampler import Sampler
 
 MOST_CELLS = 1_000_000
 Shares = NDArray[Any]
 _MEASURES = ("mutual_information", "target_entropy", "lookup_accuracy", "majority_accuracy")
 
 
-def coverage(
-    selection: "Selection", factors: Names | None, sampler: "Sampler | None"
-) -> pl.DataFrame:
-    names = _factors(selection, factors, least=1)
-    table, clip, weights = _weighted(selection, names, sampler)
+def coverage(selected: Selected, factors: Names | None, sampler: Sampler | None) -> pl.DataFrame:
+    names = _factors(selected, factors, least=1)
+    table, clip, weights = _weighted(selected, names, sampler)
     row, table = by_cohort(table)
     numbers, levels = zip(*(number_rows(column.to_frame()) for column in table), strict=True)
     shape = [len(level) for level in levels]
@@ -39,7 +35,7 @@ def coverage(
             'cells; name fewer, or bin a continuous one, as in "round(mass, 1)"'
         )
     cell = np.ravel_multi_index(numbers, shape) if size else row
-    family = number_rows(selection.engine.clips(["family_id"]))[0][clip]
+    family = number_rows(selected.engine.clips(["family_id"]))[0][clip]
 
     def distinct(ids: Integers) -> Integers:
         pairs = pl.Series(cell << 32 | ids[row]).unique().to_numpy()
@@ -53,11 +49,9 @@ def coverage(
     return beside(pl.DataFrame(labels), results)
 
 
-def shortcuts(
-    selection: "Selection", factors: Names | None, sampler: "Sampler | None"
-) -> pl.DataFrame:
-    names = _factors(selection, factors, least=2)
-    table, _, weights = _weighted(selection, names, sampler)
+def shortcuts(selected: Selected, factors: Names | None, sampler: Sampler | None) -> pl.DataFrame:
+    names = _factors(selected, factors, least=2)
+    table, _, weights = _weighted(selected, names, sampler)
     rows = []
     if len(table):
         cell, cells = number_rows(table)
@@ -72,8 +66,8 @@ def shortcuts(
     return pl.DataFrame(rows, {**schema, **dict.fromkeys(_MEASURES, pl.Float64)}, orient="row")
 
 
-def _factors(selection: "Selection", factors: Names | None, least: int) -> tuple[str, ...]:
-    names = selection.engine.snapshot.recipe.factors if factors is None else as_names(factors)
+def _factors(selected: Selected, factors: Names | None, least: int) -> tuple[str, ...]:
+    names = selected.engine.snapshot.recipe.factors if factors is None else as_names(factors)
     if len(names) < least:
         giver = "the recipe" if factors is None else "the call"
         raise UsageError(
@@ -84,19 +78,19 @@ def _factors(selection: "Selection", factors: Names | None, least: int) -> tuple
 
 
 def _weighted(
-    selection: "Selection", names: tuple[str, ...], sampler: "Sampler | None"
+    selected: Selected, names: tuple[str, ...], sampler: Sampler | None
 ) -> tuple[pl.DataFrame, Integers, dict[str, Shares]]:
     """Rows of factors, each row's clip, and its probability under each weighting."""
-    items = selection.items
+    items = selected.items
     # Windows of one range differ only in their frames, and so can stay one row.
-    if not set(names) <= set(column_names(selection.engine, selection.provenance.extras)):
+    if not set(names) <= set(column_names(selected.engine, selected.provenance.extras)):
         items = items.explicit()
     weights = {"uniform": items.block_sizes / max(len(items), 1)}
     if sampler is not None:
         if not hasattr(sampler, "probabilities"):
             raise UsageError(f"sampler must come from sel.sampler(), not be {sampler!r:.80}")
         probabilities: Shares = sampler.probabilities()
-        own = fingerprint(selection.engine, selection.items)
+        own = fingerprint(selected.engine, selected.items)
         if len(probabilities) != len(items) or getattr(sampler, "fingerprint", own) != own:
             raise UsageError(
                 f"the sampler draws from {len(probabilities):,} items that are not the selection's "
@@ -106,7 +100,7 @@ def _weighted(
             blocks = np.repeat(np.arange(len(items.key)), items.block_sizes)
             probabilities = np.bincount(blocks, probabilities, len(items.key))
         weights["sampler"] = probabilities
-    rows = replace(selection, items=replace(items, stride=None, offsets=None))
+    rows = replace(selected, items=replace(items, stride=None, offsets=None))
     return columns_of(rows, names), items.key, weights
 
 

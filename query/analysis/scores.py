@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,23 +11,19 @@ from numpy.typing import NDArray
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import (
     SLOT_COLUMNS,
-    as_data_frame,
     beside,
     by_cohort,
     columns_of,
     describe_row,
-    is_copy,
     number_rows,
     own_columns,
-    require_known,
 )
 from cliplake.query.arguments import Names, as_names, whole_number
 from cliplake.query.memory import require_memory
 from cliplake.query.select.items import Integers
+from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import FRAME_COLUMNS
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
+from cliplake.query.select.user_tables import as_data_frame, is_copy, require_known
 
 Scores = Any  # a DataFrame with `sample_id`, or the names of some of the selection's columns
 Floats = NDArray[np.float64]
@@ -46,13 +42,13 @@ class _Scored:
 
 
 def summarise_scores(
-    selection: "Selection", scores: Scores, by: Names, *, draws: int, seed: int, confidence: float
+    selected: Selected, scores: Scores, by: Names, *, draws: int, seed: int, confidence: float
 ) -> pl.DataFrame:
-    return _summary(_scored(selection, scores, as_names(by)), draws, seed, confidence)
+    return _summary(_scored(selected, scores, as_names(by)), draws, seed, confidence)
 
 
 def paired_differences(
-    selection: "Selection",
+    selected: Selected,
     variant_count: int,
     baseline: int,
     scores: Scores,
@@ -61,8 +57,8 @@ def paired_differences(
     seed: int,
     confidence: float,
 ) -> pl.DataFrame:
-    """`selection` holds whole matched sets, one after another."""
-    scored = _scored(selection, scores, by)
+    """`selected` holds whole matched sets, one after another."""
+    scored = _scored(selected, scores, by)
     rows = np.flatnonzero(np.arange(len(scored.clip)) % variant_count != baseline)
     partners = rows - rows % variant_count + baseline
     if (scored.family[rows] != scored.family[partners]).any():
@@ -77,50 +73,50 @@ def paired_differences(
     return _summary(pairs, draws, seed, confidence, are_pairs=True)
 
 
-def _scored(selection: "Selection", scores: Scores, by: Sequence[str]) -> _Scored:
+def _scored(selected: Selected, scores: Scores, by: Sequence[str]) -> _Scored:
     is_named = isinstance(scores, str) or (
         isinstance(scores, list | tuple) and all(isinstance(name, str) for name in scores)
     )
-    items: Integers = np.arange(len(selection))
+    items: Integers = np.arange(len(selected))
     if is_named:
-        values, brought = columns_of(selection, as_names(scores)), pl.DataFrame()
+        values, brought = columns_of(selected, as_names(scores)), pl.DataFrame()
     else:
-        items, values, brought = _joined(selection, as_data_frame(scores, "scores"), by)
+        items, values, brought = _joined(selected, as_data_frame(scores, "scores"), by)
     if not values.width or not all(map(_is_number, values.dtypes)):
         raise UsageError(f"scores need columns of numbers, but these have {dict(values.schema)}")
-    own = columns_of(selection, list(dict.fromkeys(["family_id", *by]).keys() - brought.columns))
+    own = columns_of(selected, list(dict.fromkeys(["family_id", *by]).keys() - brought.columns))
     labels = [brought[name] if name in brought else own[name].gather(items) for name in by]
     return _Scored(
         pl.DataFrame(labels),
         number_rows(own["family_id"].to_frame())[0][items],
-        selection.items.explicit().key[items],
+        selected.items.explicit().key[items],
         {column.name: column.cast(pl.Float64).to_numpy() for column in values},
     )
 
 
 def _joined(
-    selection: "Selection", table: pl.DataFrame, by: Sequence[str]
+    selected: Selected, table: pl.DataFrame, by: Sequence[str]
 ) -> tuple[Integers, pl.DataFrame, pl.DataFrame]:
     """For each row to score: its item, its scores, and the labels that only `table` has."""
-    keys = ["sample_id", *FRAME_COLUMNS[selection.kind]]
+    keys = ["sample_id", *FRAME_COLUMNS[selected.kind]]
     if not set(keys[:2]) <= set(table.columns):
         raise UsageError(
             f"scores need {' and '.join(keys[:2])} to name their items, but have "
             f"{', '.join(table.columns):.200}; take those columns from sel.table"
         )
-    keys, known = [key for key in keys if key in table.columns], own_columns(selection)
-    table = table.with_columns(require_known(selection.engine, table["sample_id"]))
+    keys, known = [key for key in keys if key in table.columns], own_columns(selected)
+    table = table.with_columns(require_known(selected.engine, table["sample_id"]))
     table = table.cast(dict.fromkeys(keys[1:], pl.Int64), strict=False)
     extra = [name for name in by if name in table.columns and name not in known]
-    wanted, items = columns_of(selection, keys), np.arange(len(selection))
+    wanted, items = columns_of(selected, keys), np.arange(len(selected))
     for name in (name for name in by if name in table.columns and name in known):
-        _require_same_labels(selection, table, [key for key in keys if key != name], name)
+        _require_same_labels(selected, table, [key for key in keys if key != name], name)
     # Several rows an item are runs, such as models or horizons. Each run is due a score an item.
     if table.select(keys).n_unique() < len(table):
         named = table.select(*keys, *extra)
-        for row in named.is_duplicated().arg_true().head(1):
+        if len(repeated := named.filter(named.is_duplicated())):
             raise UsageError(
-                f"scores have several rows for {describe_row(named, row)}; name the column that "
+                f"scores have several rows for {describe_row(repeated, 0)}; name the column that "
                 "tells them apart in `by`, or average them first"
             )
         runs = table.select(extra).unique(maintain_order=True)
@@ -131,10 +127,10 @@ def _joined(
     rows = wanted.join(table, wanted.columns, "left", nulls_equal=True, maintain_order="left")
 
     def is_copied(name: str) -> bool:
-        snapshot = selection.engine.snapshot
-        if name not in selection.engine.clip_columns or name in snapshot.added_columns:
+        snapshot = selected.engine.snapshot
+        if name not in selected.engine.clip_columns or name in snapshot.added_columns:
             return False
-        return is_copy(rows[name], columns_of(selection, [name]).to_series().gather(items))
+        return is_copy(rows[name], columns_of(selected, [name]).to_series().gather(items))
 
     numbers = [c for c in rows if _is_number(c.dtype) and c.name not in (*keys, *by)]
     candidates = [column for column in numbers if column.name.rstrip("_") not in SLOT_COLUMNS]
@@ -145,10 +141,10 @@ def _joined(
 
 
 def _require_same_labels(
-    selection: "Selection", table: pl.DataFrame, keys: Sequence[str], name: str
+    selected: Selected, table: pl.DataFrame, keys: Sequence[str], name: str
 ) -> None:
     """The selection's column does the grouping, so the table's may only be a copy of it."""
-    own = columns_of(selection, [*keys, name])
+    own = columns_of(selected, [*keys, name])
     if name in ("sample_id", "frame", "start", "stop") or own[name].dtype.is_nested():
         return
     given = table.select(*keys, pl.col(name).cast(own[name].dtype, strict=False))
@@ -171,7 +167,7 @@ def _summary(
     if not (isinstance(confidence, float | np.floating) and 0 < confidence < 1):
         raise UsageError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}")
     rows: Integers = np.arange(len(scored.clip))
-    group, groups, size = rows * 0, scored.labels, 1
+    group, groups, size = np.zeros_like(rows), scored.labels, 1
     if groups.width:
         rows, labels = by_cohort(scored.labels)
         group, groups = number_rows(labels)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -13,15 +12,12 @@ from cliplake.query.analysis.audit.leaks import split_checks
 from cliplake.query.analysis.audit.physics import futures_check, physics_check
 from cliplake.query.arguments import Location, Names, as_names, local_path
 from cliplake.query.output import replacing
-
-if TYPE_CHECKING:
-    from cliplake.query.lake import Lake
-    from cliplake.query.selection import Selection
+from cliplake.query.select.engine import Engine
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    selection: "Selection"  # every clip of the snapshot that was audited
+    _engine: Engine
     checks: pl.DataFrame  # check, status, n_checked, n_unchecked, n_findings, detail
     findings: pl.DataFrame  # check, subject, detail, clips
     reprojection: pl.DataFrame  # sample_id, mean_px, max_px
@@ -36,21 +32,20 @@ class Audit:
 
     def save(self, path: Location) -> Path:
         """Write a self-contained HTML report."""
-        target, page = local_path(path), report.page(self)
+        target = local_path(path)
+        page = report.page(self._engine, self.checks, self.findings, self.reprojection)
         with replacing(target) as file:
             file.write(page.encode())
         return target
 
     def __repr__(self) -> str:
-        return report.text(self)
+        return report.text(self.checks, self.findings)
 
     def _repr_html_(self) -> str:
-        return report.fragment(self)
+        return report.fragment(self.checks, self.findings)
 
 
-def audit(lake: "Lake", holdout: Names, invariants: Names, *, read_arrays: bool) -> Audit:
-    selection = lake.select()
-    engine = selection.engine
+def audit(engine: Engine, holdout: Names, invariants: Names, *, read_arrays: bool) -> Audit:
     # The user's SQL goes first, so that a slip in it shows before any long read.
     own = [holdout_check(engine, condition) for condition in as_names(holdout)]
     own += [invariant_check(engine, sql) for sql in as_names(invariants)]
@@ -71,4 +66,4 @@ def audit(lake: "Lake", holdout: Names, invariants: Names, *, read_arrays: bool)
         check.findings.select(pl.repeat(check.name, pl.len()).alias("check"), pl.all())
         for check in checks
     )
-    return Audit(selection, table, findings, errors)
+    return Audit(engine, table, findings, errors)

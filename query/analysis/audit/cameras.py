@@ -46,7 +46,7 @@ def reprojection_check(engine: Engine, *, read_arrays: bool) -> tuple[Check, pl.
         if all(streams):
             break
     else:
-        doubt = f", though some files are unfetched; {FETCH_IT}" * bool(snapshot.unfetched)
+        doubt = f", though some files are unfetched; {FETCH_IT}" if snapshot.unfetched else ""
         detail = f"the lake has no 3D points with cameras and image points under known names{doubt}"
         return Check("reprojection", detail), table
     if not read_arrays:
@@ -57,7 +57,8 @@ def reprojection_check(engine: Engine, *, read_arrays: bool) -> tuple[Check, pl.
     left = len(np.union1d(holders(engine, streams[0]), waiting)) - len(rows)
     detail = f"{streams[0]} reproject within {TOLERANCE_PX:g} px"
     if rows:
-        detail += f" (mean {table['mean_px'].mean():.2g} px, worst {table['max_px'].max():.2g} px)"  # type: ignore[str-bytes-safe]
+        mean, worst = table.select(pl.mean("mean_px"), pl.max("max_px")).row(0)
+        detail += f" (mean {mean:.2g} px, worst {worst:.2g} px)"
     detail += gap(left, "with unfetched or misshapen arrays, or no point in view")
     findings = findings_of(
         (clip, f"off by up to {worst:.3g} px, and {mean:.3g} px on average", [clip])

@@ -11,6 +11,7 @@ import xxhash
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import stream_array
 from cliplake.query.arrays.stream_array import StreamArray
+from cliplake.query.display.document import counted
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items
 
@@ -42,7 +43,7 @@ def findings_of(rows: Iterable[tuple[str, str, list[str]]]) -> pl.DataFrame:
 
 def gap(count: int, reason: str) -> str:
     """The end of a check's detail, where some clips were left out."""
-    return f"; not checked: {count:,} clip{'s' * (count != 1)} {reason}" if count else ""
+    return f"; not checked: {counted(count, 'clip')} {reason}" if count else ""
 
 
 def keyed_clips(engine: Engine, *columns: str) -> pl.DataFrame:

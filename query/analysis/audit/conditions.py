@@ -40,13 +40,13 @@ def invariant_check(engine: Engine, sql: str) -> Check:
     if "sample_id" not in at_fault.columns:
         raise QueryError(f"the invariant {sql!r} must select the sample_id of each clip at fault")
     named = at_fault["sample_id"].cast(pl.String).unique().sort().to_list()
-    findings = findings_of([(sql, "gave rows", named)] * bool(named))
+    findings = findings_of([(sql, "gave rows", named)] if named else [])
     return Check("invariant", sql, len(engine.n_frames), 0, findings)
 
 
 def _check(name: str, detail: str, clips: pl.DataFrame, subject: str, fault: str) -> Check:
     named, undecided = clips.filter("holds")["sample_id"].to_list(), clips["holds"].null_count()
-    findings = findings_of([(subject, fault, named)] * bool(named))
+    findings = findings_of([(subject, fault, named)] if named else [])
     detail += gap(undecided, _UNDECIDED)
     return Check(name, detail, len(clips) - undecided, undecided, findings)
 
@@ -71,8 +71,8 @@ def _verdicts(engine: Engine, condition: str) -> pl.DataFrame:
         by_frame = _tested(engine, condition, clips=f"{without}clips)")["holds"]
     except QueryError as error:
         raise QueryError(doubt) from error
-    for clip in by_clip.filter(by_clip["holds"] != by_frame)["sample_id"].head(1):
-        raise QueryError(f"the condition has two answers for clip {clip!r}: {doubt}")
+    if len(torn := by_clip["sample_id"].filter(by_clip["holds"] != by_frame)):
+        raise QueryError(f"the condition has two answers for clip {torn[0]!r}: {doubt}")
     return by_clip.with_columns(by_clip["holds"] | by_frame)
 
 

@@ -1,7 +1,6 @@
 """Leaks: what two splits, or two selections, have in common."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -20,12 +19,11 @@ from cliplake.query.analysis.audit.checks import (
 from cliplake.query.arrays.lookup import origins_of, unfetched_keys
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, offsets_of
-
-if TYPE_CHECKING:
-    from cliplake.query.selection import Selection
+from cliplake.query.select.selected import Selected
 
 _LEAKS = ("family", "trajectory", "content", "history")
 _OVERLAP = pl.Schema({"check": pl.String(), **FINDINGS, "other_clips": pl.List(pl.String)})
+_SIDES = ("clips", "other_clips")
 _ITEMS_AT_ONCE = 1 << 20
 
 
@@ -45,21 +43,22 @@ def split_checks(engine: Engine, *, read_arrays: bool) -> Iterator[Check]:
         yield Check(check.name, detail, check.n_checked, check.n_unchecked + unsplit, findings)
 
 
-def overlap(first: "Selection", second: "Selection", *, read_arrays: bool) -> pl.DataFrame:
-    if not isinstance(second, type(first)) or first.lake.location != second.lake.location:
+def overlap(first: Selected, second: Selected, *, read_arrays: bool) -> pl.DataFrame:
+    location = first.engine.catalog.store.location
+    if not isinstance(second, Selected) or second.engine.catalog.store.location != location:
         raise UsageError("overlap compares two selections of one lake")
     engine = max(first.engine, second.engine, key=lambda engine: engine.snapshot.number)
     clips = keyed_clips(engine, "family_id", "trajectory_id")
     sides = pl.concat(
-        clips[np.unique(selection.items.key)].with_columns(side=pl.lit(side))
-        for side, selection in (("clips", first), ("other_clips", second))
+        clips[np.unique(selected.items.key)].with_columns(side=pl.lit(side))
+        for side, selected in zip(_SIDES, (first, second), strict=True)
     )
     parts = [pl.DataFrame(schema=_OVERLAP)]
     if not (len(first) and len(second)):
         return parts[0]
     for check, shared in _leaks(engine, sides, read_arrays=read_arrays):
         rows = shared.explode("sample_id", "side").group_by("subject", maintain_order=True)
-        named = (pl.col("sample_id").filter(side=side).alias(side) for side in list(_OVERLAP)[3:])
+        named = (pl.col("sample_id").filter(side=side).alias(side) for side in _SIDES)
         found = rows.agg(named).with_columns(detail=pl.lit("in both"))
         if check.n_unchecked:
             found = pl.concat([found, pl.DataFrame({"detail": [check.detail]})], how="diagonal")
@@ -77,10 +76,7 @@ def _leaks(
     if not engine.snapshot.has_families:
         detail += "; the source names no families, so each trajectory is its own"
     yield Check("family", detail, count), _by_id(sides, "family_id")
-    yield (
-        Check("trajectory", "no trajectory is shared", count),
-        _by_id(sides, "trajectory_id"),
-    )
+    yield Check("trajectory", "no trajectory is shared", count), _by_id(sides, "trajectory_id")
     yield _content(engine, sides)
     yield _history(engine, sides, read_arrays=read_arrays)
 
@@ -125,12 +121,10 @@ def _content(engine: Engine, sides: pl.DataFrame) -> tuple[Check, pl.DataFrame]:
             .unique("key", keep="first")
         )
         rows = rows.join(files.collect(), on="key", how="left", maintain_order="left")
-        hashed = rows.filter(pl.col("value").is_null() & pl.col("file").is_not_null())[
-            "key"
-        ].n_unique()
+        hashed = rows.filter(pl.col("value").is_null()).drop_nulls("file")["key"].n_unique()
         twin = pl.when(pl.col("file").is_not_null()).then(pl.col("value").max().over("file"))
         rows = rows.with_columns(value=pl.coalesce("value", twin, "file"))
-        by_file = f", {hashed:,} of them compared by their files' SHA256 alone" * bool(hashed)
+        by_file = f", {hashed:,} of them compared by their files' SHA256 alone" if hashed else ""
         detail += gap(waiting, f"whose arrays are not in the lake{by_file}; {FETCH_IT}")
     count = rows["key"].n_unique() - waiting + hashed
     return Check("content", detail, count, waiting), _by_digest(rows)
@@ -186,8 +180,10 @@ def _shared_frames(engine: Engine, first: Items, second: Items) -> pl.DataFrame:
 
 def _covered(items: Items, keys: Integers, offsets: Integers) -> NDArray[np.bool_]:
     """Which frames the items read, with the frames of the clips `keys` laid end to end."""
-    covered = np.full(offsets[-1], items.kind == "clips")
-    for first in range(0, len(items) if items.kind != "clips" else 0, _ITEMS_AT_ONCE):
+    if items.kind == "clips":
+        return np.ones(offsets[-1], bool)
+    covered = np.zeros(offsets[-1], bool)
+    for first in range(0, len(items), _ITEMS_AT_ONCE):
         part = items.take(np.arange(first, min(first + _ITEMS_AT_ONCE, len(items))))
         base, (low, high) = offsets[keys.searchsorted(part.key)], part.extent()
         at = np.arange(len(part))

@@ -101,8 +101,9 @@ def futures_check(engine: Engine, *, read_arrays: bool) -> Check:
     ):
         rows += _bank_findings(engine, name.removeprefix(FUTURES_PREFIX), users, checked)
     left = links["key"].n_unique() - len(checked)
-    is_waiting = any(origin.startswith(FUTURES_PREFIX) for origin in snapshot.unfetched)
-    reason = "whose bank holds no observed frames" + f", or is not fetched; {FETCH_IT}" * is_waiting
+    reason = "whose bank holds no observed frames"
+    if any(origin.startswith(FUTURES_PREFIX) for origin in snapshot.unfetched):
+        reason += f", or is not fetched; {FETCH_IT}"
     detail = "a bank's observed frames are those of its clips" + gap(left, reason)
     return Check("futures", detail, len(checked), left, findings_of(rows))
 

@@ -54,7 +54,7 @@ def heat_map(
 
 def _text(x: float, top: float, label: object, anchor: str, most: int = 40) -> str:
     whole, short = escape(plain(label)), escape(plain(label, most))
-    title = f"<title>{whole}</title>" * (whole != short)
+    title = f"<title>{whole}</title>" if whole != short else ""
     return f'<text x="{x:.0f}" y="{top + 16:.0f}" text-anchor="{anchor}">{short}{title}</text>'
 
 

@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from cliplake.errors import UsageError
+from cliplake.messages import first_few
 from cliplake.query.analysis.audit.cameras import TOLERANCE_PX
 from cliplake.query.analysis.audit.plots import bars, heat_map
 from cliplake.query.analysis.columns import columns_of, number_rows
+from cliplake.query.analysis.coverage import coverage, shortcuts
 from cliplake.query.display.document import counted, plain, styled
-
-if TYPE_CHECKING:
-    from cliplake.query.analysis.audit.audit import Audit
-    from cliplake.query.selection import Selection
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Items
+from cliplake.query.select.resolve import Provenance
+from cliplake.query.select.selected import Selected
+from cliplake.query.training.levels import build_sampler
 
 _BRIEF = 10, 6  # findings of a check, and clips of a finding
 _FULL = 500, 40
@@ -43,81 +45,92 @@ svg { max-width: 100%; font-size: 12px; fill: currentColor; }
 """
 
 
-def text(audit: "Audit") -> str:
-    lines = [f"Audit: {_verdict(audit)}"]
-    for name, status, detail in audit.checks.select("check", "status", "detail").rows():
+def text(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
+    lines = [f"Audit: {_verdict(checks, findings)}"]
+    for name, status, detail in checks.select("check", "status", "detail").rows():
         lines.append(f"  {status:<8} {name:<13} {plain(' '.join(detail.split()))}")
-    lines += [""] * (not audit.ok)
-    for name, subject, detail, clips in _findings(audit, *_BRIEF):
-        lines.append(f"  {name}: {plain(subject)}: {plain(detail)}" if clips else f"  {detail}")
-        lines += [f"    {plain(clips, 2000)}"] * bool(clips)
+    if len(findings):
+        lines.append("")
+    for name, subject, detail, clips in _findings(findings, *_BRIEF):
+        found = f"  {name}: {plain(subject)}: {plain(detail)}\n    {plain(clips, 2000)}"
+        lines.append(found if clips else f"  {detail}")
     return "\n".join(lines)
 
 
-def fragment(audit: "Audit") -> str:
-    tables = _checks_table(audit) + _findings_table(audit, *_BRIEF)
+def fragment(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
+    tables = _checks_table(checks) + _findings_table(findings, *_BRIEF)
     wrap = "<style>div.cliplake .audit table tr td { white-space: normal; }</style>"
-    return styled(f'{wrap}<p><b>Audit</b> {_verdict(audit)}</p><div class="audit">{tables}</div>')
+    return styled(
+        f'{wrap}<p><b>Audit</b> {_verdict(checks, findings)}</p><div class="audit">{tables}</div>'
+    )
 
 
-def page(audit: "Audit") -> str:
-    selection = audit.selection
-    families = selection.engine.catalog.row_count("families")
-    name = escape(plain(selection.lake.location.rstrip("/").rpartition("/")[2]))
+def page(
+    engine: Engine, checks: pl.DataFrame, findings: pl.DataFrame, reprojection: pl.DataFrame
+) -> str:
+    every_clip = Items.whole_clips(np.arange(len(engine.n_frames)), engine.n_frames)
+    selected = Selected(engine, every_clip, Provenance())
+    families = engine.catalog.row_count("families")
+    name = escape(plain(engine.catalog.store.location.rstrip("/").rpartition("/")[2]))
     sections = [
-        ("Checks", "", _checks_table(audit)),
-        ("Findings", "", _findings_table(audit, *_FULL)),
-        ("Reprojection", "Clips by their worst error, in pixels.", _errors_plot(audit)),
-        *_design_sections(selection),
+        ("Checks", "", _checks_table(checks)),
+        ("Findings", "", _findings_table(findings, *_FULL)),
+        ("Reprojection", "Clips by their worst error, in pixels.", _errors_plot(reprojection)),
+        *_design_sections(selected),
     ]
+    status = "passed" if findings.is_empty() else "failed"
     body = "".join(f"<h2>{title}</h2><p>{note}</p>{html}" for title, note, html in sections if html)
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>Audit of {name}</title><style>{_STYLE}</style></head><body>"
         f"<h1>Audit of {name}</h1>"
-        f"<p>Snapshot {selection.snapshot}: {counted(len(selection), 'clip')} in "
+        f"<p>Snapshot {engine.snapshot.number}: {counted(len(selected), 'clip')} in "
         f"{counted(families, 'family', 'families')}.</p>"
-        f'<p class="{"passed" if audit.ok else "failed"}">{_verdict(audit)}</p>{body}</body></html>'
+        f'<p class="{status}">{_verdict(checks, findings)}</p>{body}</body></html>'
     )
 
 
-def _verdict(audit: "Audit") -> str:
-    statuses = audit.checks["status"].to_list()
+def _verdict(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
+    statuses = checks["status"].to_list()
     tally = [
         f"{statuses.count(s)} {s}"
         for s in ("failed", "passed", "partial", "skipped")
         if s in statuses
     ]
-    found = "no findings" if audit.ok else counted(len(audit.findings), "finding")
+    found = "no findings" if findings.is_empty() else counted(len(findings), "finding")
     return f"{found} (checks: {', '.join(tally)})"
 
 
-def _findings(audit: "Audit", most: int, most_clips: int) -> Iterator[tuple[str, str, str, str]]:
-    for (name,), rows in audit.findings.group_by("check", maintain_order=True):
+def _findings(
+    findings: pl.DataFrame, most: int, most_clips: int
+) -> Iterator[tuple[str, str, str, str]]:
+    for (name,), rows in findings.group_by("check", maintain_order=True):
         for _, subject, detail, clips in rows.head(most).rows():
-            named = ", ".join(map(plain, clips[:most_clips]))
-            more = f" and {len(clips) - most_clips:,} more" * (len(clips) > most_clips)
-            yield name, subject, detail, named + more
+            yield name, subject, detail, plain(first_few(clips, most_clips), 8000)
         if len(rows) > most:
             yield name, "", f"{len(rows) - most:,} more of {name} are in lake.audit().findings", ""
 
 
-def _checks_table(audit: "Audit") -> str:
+def _checks_table(checks: pl.DataFrame) -> str:
     rows = (
         f'<td>{name}</td><td class="{status}">{status}</td>'
         + _cells([f"{count:,}", f"{found:,}", detail])
-        for name, status, count, _, found, detail in audit.checks.rows()
+        for name, status, count, _, found, detail in checks.rows()
     )
     return _table(
         ("check", "status", "clips", "findings", "what should hold, or why it was skipped"), rows
     )
 
 
-def _findings_table(audit: "Audit", most: int, most_clips: int) -> str:
-    rows = map(_cells, _findings(audit, most, most_clips))
+def _findings_table(findings: pl.DataFrame, most: int, most_clips: int) -> str:
+    rows = map(_cells, _findings(findings, most, most_clips))
     table = _table(("check", "subject", "finding", "clips"), rows)
-    return "" if audit.ok else f'<div style="max-height: 640px; overflow: auto">{table}</div>'
+    return (
+        ""
+        if findings.is_empty()
+        else f'<div style="max-height: 640px; overflow: auto">{table}</div>'
+    )
 
 
 def _cells(values: Iterable[str]) -> str:
@@ -133,33 +146,33 @@ def _figure(caption: str, plot: str) -> str:
     return f"<figure><figcaption>{escape(plain(caption))}</figcaption>{plot}</figure>"
 
 
-def _errors_plot(audit: "Audit") -> str:
-    if audit.reprojection.is_empty():
+def _errors_plot(reprojection: pl.DataFrame) -> str:
+    if reprojection.is_empty():
         return ""
     ranges = list(pairwise(_ERROR_EDGES_PX))
-    bins = np.searchsorted(_ERROR_EDGES_PX[1:], audit.reprojection["max_px"].to_numpy())
+    bins = np.searchsorted(_ERROR_EDGES_PX[1:], reprojection["max_px"].to_numpy())
     labels = [f"{low:g} to {high:g}" if high < np.inf else f"over {low:g}" for low, high in ranges]
     counts = np.bincount(bins, minlength=len(ranges)).tolist()
     return bars(labels, counts, [low >= TOLERANCE_PX for low, _ in ranges])
 
 
-def _design_sections(selection: "Selection") -> Iterator[tuple[str, str, str]]:
-    splits = selection.coverage("split").head(_MOST_LEVELS)
+def _design_sections(selected: Selected) -> Iterator[tuple[str, str, str]]:
+    splits = coverage(selected, "split", None).head(_MOST_LEVELS)
     plots = (
         _figure(caption, bars(splits["split"].to_list(), splits[column].to_list()))
         for caption, column in (("Clips", "n_clips"), ("Families", "n_families"))
     )
     yield "Splits", "", "".join(plots)
-    recipe = selection.engine.snapshot.recipe
+    recipe = selected.engine.snapshot.recipe
     factors = [
         column.name
-        for column in columns_of(selection, list(dict.fromkeys(["split", *recipe.factors])))
+        for column in columns_of(selected, list(dict.fromkeys(["split", *recipe.factors])))
         if 1 < column.n_unique() <= _MOST_LEVELS
     ][:_MOST_FACTORS]
-    cohorts = selection.engine.clips(["cohorts"]).to_series().explode().drop_nulls()
-    shown = [*factors, *["cohorts"] * (0 < cohorts.n_unique() <= _MOST_LEVELS)]
+    cohorts = selected.engine.clips(["cohorts"]).to_series().explode().drop_nulls()
+    shown = [*factors, "cohorts"] if 0 < cohorts.n_unique() <= _MOST_LEVELS else factors
     if len(splits) < _MOST_LEVELS:
-        plots = (_coverage_plot(selection, name) for name in shown if name != "split")
+        plots = (_coverage_plot(selected, name) for name in shown if name != "split")
         note = "Clips by factor and split. Empty cells are no fault. Cohorts overlap."
         yield "Coverage", note, "".join(plots)
     if len(factors) > 1:
@@ -167,23 +180,27 @@ def _design_sections(selection: "Selection") -> Iterator[tuple[str, str, str]]:
             "The share of each column's entropy that the row gives away: "
             "0 is independent, and 1 is determined."
         )
-        yield "Shortcuts", note, "".join(_shortcut_plots(selection, factors))
+        yield "Shortcuts", note, "".join(_shortcut_plots(selected, factors))
 
 
-def _coverage_plot(selection: "Selection", factor: str) -> str:
-    table = selection.coverage([factor, "split"])
+def _coverage_plot(selected: Selected, factor: str) -> str:
+    table = coverage(selected, [factor, "split"], None)
     rows, columns = (number_rows(table[:, at : at + 1])[1].to_series() for at in (0, 1))
     counts = table["n_clips"].to_numpy().reshape(len(rows), -1).astype(float)
     return _figure(factor, heat_map(rows.to_list(), columns.to_list(), counts, ",.0f"))
 
 
-def _shortcut_plots(selection: "Selection", factors: list[str]) -> Iterator[str]:
-    yield _figure("Every clip alike", _information(selection.shortcuts(factors), factors))
-    if not selection.engine.snapshot.recipe.sampler.weights:
+def _shortcut_plots(selected: Selected, factors: list[str]) -> Iterator[str]:
+    yield _figure("Every clip alike", _information(shortcuts(selected, factors, None), factors))
+    if not selected.engine.snapshot.recipe.sampler.weights:
         return
-    training, factors = selection.where("split = 'train'"), [f for f in factors if f != "split"]
+    is_training = columns_of(selected, ["split"])["split"].eq_missing("train").to_numpy()
+    training = selected.with_items(selected.items.take_blocks(is_training), "training clips")
+    factors = [name for name in factors if name != "split"]
     try:
-        table = training.shortcuts(factors, training.sampler(1)).filter(weighting="sampler")
+        table = shortcuts(
+            training, factors, build_sampler(training, 1, 0, None, None, 0, 1)
+        ).filter(weighting="sampler")
     except UsageError as error:
         yield f"<p>Not shown under the recipe's sampler: {escape(str(error))}</p>"
     else:
