@@ -95,7 +95,7 @@ class Lake:
         """Check the experiment: leaks between splits, holdouts, matched physics, cameras."""
         from cliplake.query.analysis.audit.audit import audit
 
-        return audit(self, holdout, invariants, read_arrays=read_arrays)
+        return audit(self.engine, holdout, invariants, read_arrays=read_arrays)
 
     def add_columns(self, columns: Any, *, overwrite: bool = False) -> "Lake":
         """Add a DataFrame's columns to `clips`, by its sample_id, trajectory_id or family_id."""
