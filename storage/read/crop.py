@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.errors import IndexingError
+from cliplake.storage.reader import AxisIndex
 
-AxisIndex = int | range | NDArray[Any]
 # The head of `Crop.offsets`: a run's size, the first byte kept and the end of the last, and the
 # number of outer offsets.
 RUN_BYTES, START, STOP, OUTER_COUNT, HEAD_LENGTH = range(5)

@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.stores.local import LocalStore
 from cliplake.storage.write import writer
 from cliplake.storage.write.encoding import EDGE_LEVEL, Encoding
@@ -34,7 +34,7 @@ class Written:
         numbers = {array.path: number for number, array in enumerate(self.arrays)}
         self.numbers = np.array([numbers[placed.path] for placed in self.placed])
         self.starts = np.array([placed.start for placed in self.placed])
-        self.reader = Reader(self.store, self.arrays)
+        self.reader = ZarrReader(self.store, self.arrays)
 
     def read(self, clips, frames, reader=None, **options):
         rows = self.starts[clips][:, None] + np.asarray(frames, int)

@@ -8,7 +8,7 @@ import pytest
 
 from cliplake.errors import DamageError
 from cliplake.storage.read.verify import check_array
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.stores.local import LocalStore
 from cliplake.storage.write import encoding
 from tests.storage.arrays import CODECS, RangeStore, Written, assert_same, video
@@ -22,7 +22,7 @@ def assert_reported(written, *, by_reading=True):
             check_array(store, array)
         if by_reading:
             with pytest.raises(DamageError, **names_the_file):
-                written.clip(0, reader=Reader(store, written.arrays))
+                written.clip(0, reader=ZarrReader(store, written.arrays))
 
 
 @pytest.mark.parametrize("codec", CODECS, ids=str)
@@ -40,7 +40,7 @@ def test_any_flipped_bit(tmp_path, codec):
 @pytest.mark.parametrize("damage", ["flip", "last crc", "cut", "empty", "delete"])
 def test_damage_after_the_index_was_cached(tmp_path, codec, damage):
     written = Written(tmp_path, [video(0, (40, 200, 200))], (*codec, 1))
-    remote = Reader(RangeStore(tmp_path), written.arrays)
+    remote = ZarrReader(RangeStore(tmp_path), written.arrays)
     written.clip(0), written.clip(0, reader=remote)
     content = bytearray(written.shard().read_bytes())
     content[written.arrays[0].index_start - 1 if damage == "last crc" else len(content) // 2] ^= 1
@@ -114,7 +114,7 @@ def test_damaged_metadata(tmp_path, content):
 )
 def test_a_record_that_does_not_fit_its_shard(tmp_path, codec, change):
     written = Written(tmp_path, [video(0, dtype="u2")], (*codec, 4))
-    reader = Reader(written.store, [dataclasses.replace(written.arrays[0], **change)])
+    reader = ZarrReader(written.store, [dataclasses.replace(written.arrays[0], **change)])
     with pytest.raises(DamageError):
         written.read([0], range(12), reader)
 

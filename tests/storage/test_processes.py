@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.read.zarr_reader import ZarrReader
 from tests.storage.arrays import Written, assert_same, video
 
 PRELUDE = """
@@ -33,7 +33,7 @@ def copies(written, count):
     arrays = [dataclasses.replace(array, path=f"{array.path}-{n}") for n in range(count)]
     for copy in arrays:
         written.store.local_path(copy.path).symlink_to(written.store.local_path(array.path))
-    return Reader(written.store, arrays)
+    return ZarrReader(written.store, arrays)
 
 
 def test_one_reader_serves_many_threads(tmp_path):

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from cliplake.errors import IndexingError, ShapeError, UsageError
 from cliplake.storage.read import batch
 from cliplake.storage.read import zarr_reader as reader
-from cliplake.storage.read.zarr_reader import Reader, count_decoded
+from cliplake.storage.read.zarr_reader import ZarrReader
+from cliplake.storage.reader import count_decoded
 from tests.storage.arrays import CODECS, RangeStore, Written, assert_same, video
 
 # The last has rows of more than one zstd block, and of several strips.
@@ -36,7 +37,7 @@ def lakes(tmp_path_factory):
                 values.append(zarr.open_array(root / array.path, mode="r")[:LENGTH].astype(dtype))
                 assert_same(values[-1], clip)
         local = Written(root, []).store
-        readers = [Reader(local, arrays), Reader(RangeStore(root), arrays)]
+        readers = [ZarrReader(local, arrays), ZarrReader(RangeStore(root), arrays)]
         made.append((readers, np.stack(values, dtype=dtype)))
     return made
 
@@ -149,7 +150,7 @@ def test_a_crop_decodes_only_its_strips(tmp_path):
 def test_a_remote_batch_is_one_call_for_just_its_chunks(tmp_path):
     written = Written(tmp_path, [video(seed) for seed in range(3)], ("lz4", 5, 4))
     store = RangeStore(tmp_path)
-    remote = Reader(store, written.arrays)
+    remote = ZarrReader(store, written.arrays)
     assert store.calls == []
     written.read([2, 0, 2], [3, 4, 5], remote)
     assert [len(ranges) for ranges in store.calls] == [1, 4]
@@ -201,7 +202,7 @@ def test_a_used_reader_pickles(tmp_path):
 def test_the_index_cache_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "INDEX_CACHE_BYTES", 1)
     written, store = Written(tmp_path, [video(0)]), RangeStore(tmp_path)
-    remote = Reader(store, written.arrays)
+    remote = ZarrReader(store, written.arrays)
     for _ in range(2):
         assert_same(written.clip(0, reader=remote), video(0))
     assert len(store.calls) == 4

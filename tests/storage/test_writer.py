@@ -9,7 +9,7 @@ import pytest
 from cliplake.demo import render_clip
 from cliplake.errors import ShapeError, SourceError, UsageError
 from cliplake.storage import layout
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.stores.local import LocalStore
 from cliplake.storage.write import writer
 from cliplake.storage.write.writer import ArrayWriter
@@ -65,7 +65,7 @@ def test_a_failed_clip_does_not_disturb_the_next(tmp_path):
         placed = arrays.append("rgb", [clip])
         [array] = [array for array in arrays.close() if array.path == placed.path]
     rows = np.arange(placed.start, placed.stop)[None]
-    assert_same(Reader(store, [array]).read(np.array([0]), rows)[0], clip)
+    assert_same(ZarrReader(store, [array]).read(np.array([0]), rows)[0], clip)
 
 
 @pytest.mark.parametrize(
