@@ -16,7 +16,7 @@ from cliplake.catalog.tables.frames import Keys
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import IS_CLIP, PLACEMENTS
 from cliplake.messages import progress_bar
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.stores.store import Store
 from cliplake.storage.write.writer import ArrayWriter
 
@@ -56,7 +56,7 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
 
 def _copy_arrays(catalog: Catalog, placements: pl.DataFrame, store: Store) -> Converted:
     arrays = stored_arrays(catalog, placements["array"].drop_nulls())
-    reader, numbers = Reader(catalog.store, arrays), {a.path: n for n, a in enumerate(arrays)}
+    reader, numbers = ZarrReader(catalog.store, arrays), {a.path: n for n, a in enumerate(arrays)}
 
     def blocks(number: int, start: int, stop: int) -> Iterator[NDArray[Any]]:
         count = max(1, _BLOCK_BYTES // max(arrays[number].row_bytes, 1))

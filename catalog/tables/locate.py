@@ -11,7 +11,7 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.catalog.tables.stream_index import Form, StreamIndex
 from cliplake.storage.layout import StoredArray
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.read.zarr_reader import ZarrReader
 
 LOCATION_COLUMNS = ("array", "start", "stop", "length")
 
@@ -101,7 +101,7 @@ def build_index(
     info = catalog.snapshot.streams.get(name)
     index = StreamIndex(
         name=name,
-        reader=Reader(catalog.store, arrays),
+        reader=ZarrReader(catalog.store, arrays),
         timed=info is None or info.timed,
         first_frame=info.first_frame if info else 0,
         forms=tuple(forms),

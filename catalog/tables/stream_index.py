@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.errors import ShapeError
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.reader import Reader
 
 
 class Form(NamedTuple):

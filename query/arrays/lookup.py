@@ -18,7 +18,7 @@ from cliplake.query.arrays.item_rows import IS_PAD, ClipIds, StreamItems, View
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, repeated
-from cliplake.storage.read.zarr_reader import Reader
+from cliplake.storage.read.zarr_reader import ZarrReader
 
 
 def stream_names(engine: Engine) -> list[str]:
@@ -163,7 +163,7 @@ def _per_item_array(engine: Engine, items: Items, stream: str) -> StreamArray:
 
 def _pad_index(engine: Engine) -> StreamIndex:
     zeros = np.zeros(len(engine.sample_ids), np.int32)
-    reader, forms = Reader(engine.catalog.store, []), (Form(np.dtype(bool), (0,)),)
+    reader, forms = ZarrReader(engine.catalog.store, []), (Form(np.dtype(bool), (0,)),)
     return StreamIndex(IS_PAD, reader, True, 0, forms, zeros, zeros, *[zeros.astype(np.int64)] * 2)
 
 

@@ -7,7 +7,8 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import cliplake
-from cliplake.storage.read.zarr_reader import Reader, count_decoded
+from cliplake.storage.read.zarr_reader import ZarrReader
+from cliplake.storage.reader import count_decoded
 from tests.sources import RECIPE, clip_arrays, write_source
 
 
@@ -153,7 +154,7 @@ def test_the_form_of_an_index_does_not_change_the_work(toy_lake, monkeypatch):
         work.append((decoded.chunks, decoded.size_bytes))
     assert work[0] == work[1]
 
-    calls, read = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda *a, **k: calls.append(1) or read(*a, **k))
+    calls, read = [], ZarrReader.read
+    monkeypatch.setattr(ZarrReader, "read", lambda *a, **k: calls.append(1) or read(*a, **k))
     assert len(toy_lake.select().windows(4, step=5)["rgb"][::6][:1000].read()) == 1000
     assert len(calls) == 1

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cliplake import UsageError
-from cliplake.storage.read.zarr_reader import count_decoded
+from cliplake.storage.reader import count_decoded
 from tests.query.training.lakes import coded_arrays, coded_lake, make_lake, ranges, video
 
 BOUNDARY, LENGTH = 8, 20

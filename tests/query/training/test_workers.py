@@ -14,7 +14,7 @@ import pytest
 
 import cliplake
 from cliplake import UsageError
-from cliplake.storage.read.zarr_reader import count_decoded
+from cliplake.storage.reader import count_decoded
 from tests.query.training.lakes import coded_arrays
 
 pytestmark = [
