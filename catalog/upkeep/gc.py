@@ -22,7 +22,8 @@ def collect_garbage(store: Store, keep: int | None, *, dry_run: bool) -> pl.Data
         latest = open_catalog(store).snapshot
         oldest = max(latest.oldest_kept, latest.number - keep + 1 if keep else 1)
         history = read_history(store, oldest)
-        for problem in history.unreadable.values():
+        if history.unreadable:
+            problem = next(iter(history.unreadable.values()))
             raise DamageError(f"gc cannot tell which files are needed, and removed none: {problem}")
         needed = {*history.tables, *(n for array in history.arrays.values() for n in array.files)}
         # Receipts go first, so that none outlives its arrays. Snapshots stay, since a number that

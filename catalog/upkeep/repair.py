@@ -139,7 +139,8 @@ def _require_same_content(old: Catalog, catalog: Catalog, lost: pl.DataFrame) ->
     content = ["key", "origin", "source_key", "digest"]
     now = catalog.scan("placements").select(content).collect()
     changed = lost.filter(~pl.col("origin").is_in(list(derived))).join(now, on=content, how="anti")
-    for clip, origin in changed.select("id", "origin").head(1).iter_rows():
+    if len(changed):
+        clip, origin = changed.select("id", "origin").row(0)
         raise SourceError(
             f"clip {clip!r}, stream {origin!r}: the source no longer holds what was lost, so "
             "nothing was repaired; restore the source or the lake's files from a copy"

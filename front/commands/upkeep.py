@@ -6,8 +6,7 @@ import click
 
 import cliplake
 from cliplake.commands.options import executor_at, scheduler_option
-
-_MOST_CLIPS_NAMED = 20
+from cliplake.messages import first_few, size_text
 
 
 @click.command()
@@ -23,8 +22,8 @@ def verify(lake: str, repair: bool, scheduler: str | None) -> None:
         click.echo(error)
         sys.exit(1)
     for _, problem, clips in damage.iter_rows():
-        named = ", ".join(clips[:_MOST_CLIPS_NAMED]) + ", ..." * (len(clips) > _MOST_CLIPS_NAMED)
-        click.echo(f"{problem}\n  affects {len(clips):,} clips{': ' * bool(clips)}{named}")
+        named = f": {first_few(clips, 20)}" if clips else ""
+        click.echo(f"{problem}\n  affects {len(clips):,} clips{named}")
     if damage.is_empty():
         click.echo("no damage")
     elif repair:
@@ -40,8 +39,6 @@ def verify(lake: str, repair: bool, scheduler: str | None) -> None:
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 def gc(lake: str, keep: int | None, dry_run: bool) -> None:
     """Remove the files that no snapshot needs. Waits for writers to finish."""
-    from cliplake.messages import size_text
-
     files = cliplake.gc(lake, keep=keep, dry_run=dry_run)
     size = size_text(int(files["size_bytes"].sum()))
     click.echo(f"{'would remove' if dry_run else 'removed'} {len(files):,} files ({size})")

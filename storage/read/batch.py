@@ -68,11 +68,11 @@ class Batch:
         if shards.store.remote:
             self._fetched = self._fetch()  # The pieces point into these.
         elif readahead.SUPPORTED and len(self._pieces) >= _READAHEAD_PIECES:
-            before = readahead.blocks_read()
+            before = readahead.disk_reads()
             if shards.cold:
                 self._announce()
             counts = self._run(crop, out)
-            shards.cold = readahead.blocks_read() > before
+            shards.cold = readahead.disk_reads() > before
             return counts
         return self._run(crop, out)
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 SUPPORTED = hasattr(os, "posix_fadvise") and hasattr(resource, "RUSAGE_THREAD")
 
 
-def blocks_read() -> int:
+def disk_reads() -> int:
     """How much this thread has had from disks so far."""
     return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 

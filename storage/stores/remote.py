@@ -13,7 +13,7 @@ from cliplake.storage.stores.leases import Lease
 from cliplake.storage.stores.range_cache import RangeCache
 from cliplake.storage.stores.range_merging import Range, merge_ranges
 from cliplake.storage.stores.store import inside_lake
-from cliplake.storage.stores.table_cache import Mirror, mirror_of
+from cliplake.storage.stores.table_cache import TableCache, table_cache_of
 
 _MOST_CONFLICTS = 10
 
@@ -36,7 +36,7 @@ class RemoteStore:
 
     @property
     def local_root(self) -> Path:
-        return self._mirror.root
+        return self._tables.root
 
     def uncached(self) -> "RemoteStore":
         return RemoteStore(self.location, is_cached=False)
@@ -67,9 +67,9 @@ class RemoteStore:
     def local_path(self, name: str) -> Path:
         path = self.local_root / self._checked(name)
         if not (self._is_cached and path.exists()):
-            with self._mirror.draft() as draft:
+            with self._tables.draft() as draft:
                 connect(self.location).download(name, draft)
-                self._mirror.keep(draft, name)
+                self._tables.keep(draft, name)
         return path
 
     def exists(self, name: str) -> bool:
@@ -101,11 +101,11 @@ class RemoteStore:
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         bucket, name = self._bucket(), self._checked(name)
-        with self._mirror.draft() as draft:
+        with self._tables.draft() as draft:
             yield draft
             bucket.write(name, draft)
             if name.startswith("tables/"):
-                self._mirror.keep(draft, name)
+                self._tables.keep(draft, name)
 
     def create(self, name: str, content: bytes) -> bool:
         bucket = self._leased_bucket()
@@ -131,8 +131,8 @@ class RemoteStore:
                 self._held.lease = outer
 
     @cached_property
-    def _mirror(self) -> Mirror:
-        return mirror_of(self.location)
+    def _tables(self) -> TableCache:
+        return table_cache_of(self.location)
 
     def _checked(self, name: str) -> str:
         return inside_lake(self.location, name)

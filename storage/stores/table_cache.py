@@ -18,10 +18,10 @@ from cliplake.storage.stores.range_cache import (
     cache_folder,
 )
 
-_mirrors: "weakref.WeakValueDictionary[Path, Mirror]" = weakref.WeakValueDictionary()
+_open_caches: "weakref.WeakValueDictionary[Path, TableCache]" = weakref.WeakValueDictionary()
 
 
-class Mirror:
+class TableCache:
     """A lake's folder in the cache. No process evicts from it while this object lives."""
 
     def __init__(self, root: Path) -> None:
@@ -50,10 +50,10 @@ class Mirror:
         _evict(self.root.parent)
 
 
-def mirror_of(location: str) -> Mirror:
+def table_cache_of(location: str) -> TableCache:
     root = cache_folder().resolve() / "lakes" / xxhash.xxh3_64_hexdigest(location.encode())
     with _explained():
-        return _mirrors.get(root) or _mirrors.setdefault(root, Mirror(root))
+        return _open_caches.get(root) or _open_caches.setdefault(root, TableCache(root))
 
 
 @contextmanager

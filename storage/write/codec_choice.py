@@ -6,16 +6,16 @@ on a clock, so it is the same on every run.
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage.layout import FRAME_BYTES
+from cliplake.storage.layout import FRAME_BYTES, block_rows
 from cliplake.storage.rows import LZ4_REACH_BYTES, RowType
-from cliplake.storage.write.cost import window_ns
-from cliplake.storage.write.encoding import EDGE_LEVEL, Encoder, Encoding
+from cliplake.storage.write.encoding import FLAT_LEVEL, Encoder, Encoding
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
 _SIZE_LIMIT = 1.3
@@ -29,6 +29,29 @@ _MAX_CHUNK_BYTES = 32 << 20
 _SMALL_CHUNK_BYTES = (8 << 10, 32 << 10, 128 << 10)
 # Rows over the first size are sampled in part; over the second, they do not share a chunk.
 _SAMPLE_ROW_BYTES, _LONE_ROW_BYTES = 1 << 20, 8 << 20
+
+# The cost model. Its rates were measured on renders, video and depth maps.
+# Nanoseconds to decode a plain byte, a stored byte of literals and a stored byte of matches.
+_DECODE_NS = {
+    "raw": (0.0, 0.0, 0.0),
+    "lz4": (0.04, 0.1, 0.9),
+    "lz4-strips": (0.04, 0.1, 0.7),
+    "zstd": (0.06, 0.6, 2.2),
+    "shuffle-lz4": (0.07, 0.1, 0.9),
+    "shuffle-zstd": (0.13, 0.6, 1.7),
+}
+# Negative levels of zstd leave literals uncoded.
+_FAST_ZSTD_NS = (0.06, 0.05, 3.0)
+# To fetch and check a chunk, and to take the zstd from around LZ4: for each, and for a stored byte.
+_FETCH_NS, _UNWRAP_NS = (500, 0.1), (1500, 0.75)
+# To build zstd's code tables, which each frame has its own of.
+_TABLES_NS = 1500
+# To copy a byte of a strip to its place.
+_PLACE_NS = 0.025
+# What a stored byte costs: a disk's time to deliver it.
+_KEEP_NS = 1.5
+# The read to be good at: a training window.
+_WINDOW_ROWS = 8
 
 _Rows = NDArray[np.uint8]
 
@@ -107,9 +130,9 @@ class Chooser:
                 if n <= (most_rows if shared else 1)
             }
 
-        sizes = trial("lz4", EDGE_LEVEL if flat else 5)
+        sizes = trial("lz4", FLAT_LEVEL if flat else 5)
         if flat:
-            sizes |= trial("lz4+zstd", EDGE_LEVEL)
+            sizes |= trial("lz4+zstd", FLAT_LEVEL)
         elif (
             not near
             and ratio * row_bytes < deflated / 2
@@ -130,9 +153,8 @@ class Chooser:
 def _other_codecs(row_type: RowType) -> list[tuple[str, int]]:
     """What is tried beside LZ4."""
     plain = [("raw", 0), ("zstd", -1), ("zstd", 7)]
-    return (
-        plain if row_type.shuffle_width == 1 else [*plain, ("shuffle-lz4", 5), ("shuffle-zstd", 1)]
-    )
+    shuffled = [("shuffle-lz4", 5), ("shuffle-zstd", 1)]
+    return plain + shuffled if row_type.shuffle_width > 1 else plain
 
 
 def _stretches(rows: _Rows) -> list[_Rows]:
@@ -167,4 +189,43 @@ def _best(sizes: dict[Encoding, float], row_bytes: int, deflated: float) -> Enco
     """The cheapest of the encodings, each with its stored bytes a row, that are small enough."""
     limit = max(_SIZE_LIMIT * deflated, 1.05 * min(sizes.values()))
     small_enough = (encoding for encoding, size in sizes.items() if size <= limit)
-    return min(small_enough, key=lambda encoding: window_ns(encoding, sizes, row_bytes, deflated))
+    return min(small_enough, key=lambda encoding: _window_ns(encoding, sizes, row_bytes, deflated))
+
+
+def _window_ns(
+    encoding: Encoding, sizes: Mapping[Encoding, float], row_bytes: int, deflated: float
+) -> float:
+    """`sizes` and `deflated` are stored bytes a row: in each encoding tried, and by deflate."""
+    rows, size = encoding.chunk_rows, sizes[encoding]
+    chunks = _chunks_touched(rows)
+    total = chunks * (_FETCH_NS[0] + rows * size * _FETCH_NS[1]) + _WINDOW_ROWS * size * _KEEP_NS
+    if encoding.codec == "lz4-strips":
+        total += _WINDOW_ROWS * row_bytes * _PLACE_NS
+    if encoding.codec == "lz4+zstd":
+        total += chunks * (_UNWRAP_NS[0] + rows * size * _UNWRAP_NS[1])
+        encoding = Encoding("lz4", encoding.level, block_rows(encoding.codec, rows, row_bytes))
+
+    decoded_rows, stored_bytes = _decoded(encoding, sizes)
+    if encoding.codec.endswith("zstd"):
+        total += _TABLES_NS * (decoded_rows if row_bytes >= FRAME_BYTES else chunks)
+    rates = _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
+    plain_ns, literal_ns, match_ns = rates
+    literal_share = min(1.0, deflated / row_bytes / 0.9)
+    stored_ns = literal_share * literal_ns + (1 - literal_share) * match_ns
+    return total + decoded_rows * row_bytes * plain_ns + stored_bytes * stored_ns
+
+
+def _chunks_touched(chunk_rows: int) -> float:
+    return 1 + (_WINDOW_ROWS - 1) / chunk_rows
+
+
+def _decoded(encoding: Encoding, sizes: Mapping[Encoding, float]) -> tuple[float, float]:
+    """The rows and the stored bytes that a window makes the codec go through."""
+    rows, size = encoding.chunk_rows, sizes[encoding]
+    # A window starts anywhere in its first chunk, which is decoded from its beginning.
+    chunks, decoded_rows = _chunks_touched(rows), _WINDOW_ROWS + (rows - 1) / 2
+    first = sizes.get(replace(encoding, chunk_rows=1))
+    if rows == 1 or first is None:  # Small rows are never tried alone, and decode as a whole.
+        return decoded_rows, chunks * rows * size
+    later = (rows * size - first) / (rows - 1)
+    return decoded_rows, chunks * first + (decoded_rows - chunks) * later

@@ -19,8 +19,8 @@ from cliplake.storage.rows import RowType
 _BLOSC_HEADER = struct.Struct("<4B3i")
 _BLOSC_SHUFFLED, _BLOSC_UNSPLIT, _BLOSC_LZ4, _BLOSC_ZSTD = 0x01, 0x10, 0x20, 0x80
 BLOSC_HEADER_BYTES = _BLOSC_HEADER.size
-# The level of LZ4 that `edges` writes. Any other is one of LZ4HC.
-EDGE_LEVEL = 1
+# The level of LZ4 that `flat_lz4` writes. Any other is one of LZ4HC.
+FLAT_LEVEL = 1
 
 
 @dataclass(frozen=True)
@@ -97,10 +97,10 @@ def _blosc_frame(
 
 
 def _lz4(level: int, block: memoryview) -> bytes:
-    if level == EDGE_LEVEL:
-        from cliplake.storage.write import flat_lz4 as edges  # numba is slow to import.
+    if level == FLAT_LEVEL:
+        from cliplake.storage.write import flat_lz4  # numba is slow to import.
 
-        return edges.compress(np.asarray(block))
+        return flat_lz4.compress(np.asarray(block))
     stored: bytes = lz4.block.compress(
         block, mode="high_compression", compression=level, store_size=False
     )

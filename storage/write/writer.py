@@ -39,7 +39,7 @@ class Placed(NamedTuple):
 class ArrayWriter:
     """Writes new, uniquely named arrays, so writers need no coordination. One for each thread.
 
-    Leaving the `with` block drops whatever `close` has not finished.
+    Leaving the `with` drops whatever `close` has not finished.
     """
 
     def __init__(self, store: Store) -> None:
@@ -56,9 +56,9 @@ class ArrayWriter:
         while self._open:
             self._open.popitem()[1].drop()
 
-    def append(self, stream: str, blocks: Iterable[NDArray[Any]]) -> Placed:
-        """Store one clip's stream, given as consecutive blocks of its rows (at least one)."""
-        row_type, parts = _as_rows(stream, iter(blocks))
+    def append(self, stream: str, batches: Iterable[NDArray[Any]]) -> Placed:
+        """Store one clip's stream, given as consecutive batches of its rows (at least one)."""
+        row_type, parts = _as_rows(stream, iter(batches))
         encoding = None
         if row_type.size_bytes >= layout.FRAME_BYTES:
             sample, parts = _peek(parts, sample_rows(row_type.size_bytes))
@@ -191,19 +191,19 @@ class _OpenArray:
         assert self._encoding
         step = self._encoding.chunk_rows
         whole = len(rows) - len(rows) % step
-        batch: list[bytes] = []
-        batch_bytes = 0
+        encoded: list[bytes] = []
+        encoded_bytes = 0
         for start in range(0, whole, step):
             part = rows[start : start + step]
             for chunk in self._encoder.encode(part, self._encoding, self._row_type):
                 crc = layout.crc32c(chunk)
                 self._chunk_sizes.append(len(chunk) + len(crc))
                 self._crcs += crc
-                batch += [chunk, crc]
-                batch_bytes += len(chunk)
-            if batch_bytes >= _WRITE_BYTES or start + step == whole:
-                self._write(*batch)
-                batch, batch_bytes = [], 0
+                encoded += [chunk, crc]
+                encoded_bytes += len(chunk)
+            if encoded_bytes >= _WRITE_BYTES or start + step == whole:
+                self._write(*encoded)
+                encoded, encoded_bytes = [], 0
         self._pending = bytearray(rows[whole:].tobytes())
 
     def _write(self, *parts: bytes) -> None:
@@ -214,10 +214,10 @@ class _OpenArray:
             self._shard_bytes += file.write(b"".join(parts))
 
 
-def _as_rows(stream: str, blocks: Iterator[NDArray[Any]]) -> tuple[RowType, Iterator[_Rows]]:
-    first = next(blocks, None)
+def _as_rows(stream: str, batches: Iterator[NDArray[Any]]) -> tuple[RowType, Iterator[_Rows]]:
+    first = next(batches, None)
     if first is None or first.ndim == 0:
-        raise UsageError(f"stream {stream!r}: give at least one block, with an axis of rows")
+        raise UsageError(f"stream {stream!r}: give at least one batch, with an axis of rows")
     row_type = RowType(first.dtype, first.shape[1:])
     try:
         _ = row_type.number
@@ -229,16 +229,16 @@ def _as_rows(stream: str, blocks: Iterator[NDArray[Any]]) -> tuple[RowType, Iter
             f"{layout.MAX_ROW_BYTES >> 20} MiB; put the long axis first, or split the array"
         )
 
-    def convert(block: NDArray[Any]) -> _Rows:
-        if block.ndim == 0 or RowType(block.dtype, block.shape[1:]) != row_type:
+    def convert(batch: NDArray[Any]) -> _Rows:
+        if batch.ndim == 0 or RowType(batch.dtype, batch.shape[1:]) != row_type:
             raise ShapeError(
                 f"stream {stream!r}: rows of {row_type.dtype} {row_type.shape} are followed by "
-                f"{block.dtype} {block.shape[1:]}; a clip's rows must all be alike"
+                f"{batch.dtype} {batch.shape[1:]}; a clip's rows must all be alike"
             )
-        values = np.ascontiguousarray(block, block.dtype.newbyteorder("<"))
-        return values.reshape(-1).view(np.uint8).reshape(len(block), row_type.size_bytes)
+        values = np.ascontiguousarray(batch, batch.dtype.newbyteorder("<"))
+        return values.reshape(-1).view(np.uint8).reshape(len(batch), row_type.size_bytes)
 
-    return row_type, map(convert, chain(iter([first]), blocks))
+    return row_type, map(convert, chain(iter([first]), batches))
 
 
 def _peek(parts: Iterator[_Rows], rows: int) -> tuple[_Rows, Iterator[_Rows]]:

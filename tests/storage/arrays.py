@@ -8,7 +8,7 @@ import numpy as np
 from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.stores.local import LocalStore
 from cliplake.storage.write import writer
-from cliplake.storage.write.encoding import EDGE_LEVEL, Encoding
+from cliplake.storage.write.encoding import FLAT_LEVEL, Encoding
 
 CODECS = [
     ("raw", 0),
@@ -16,7 +16,7 @@ CODECS = [
     ("lz4-strips", 5),
     ("zstd", 7),
     ("zstd", -1),
-    ("lz4+zstd", EDGE_LEVEL),
+    ("lz4+zstd", FLAT_LEVEL),
     ("shuffle-lz4", 4),
     ("shuffle-zstd", 3),
 ]

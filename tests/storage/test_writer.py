@@ -78,7 +78,7 @@ def test_a_failed_clip_does_not_disturb_the_next(tmp_path):
         ([np.zeros((1, 2)), np.zeros((1, 3))], ShapeError, r"\(2,\) are followed by"),
         ([np.zeros(1), np.zeros(1, "i8")], ShapeError, "followed by int64"),
         ([np.array(1)], UsageError, "axis of rows"),
-        ([], UsageError, "at least one block"),
+        ([], UsageError, "at least one batch"),
     ],
 )
 def test_refusals_name_the_stream(tmp_path, blocks, error, message):

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from cliplake.catalog.sources.files.archives import open_archive
 from cliplake.catalog.sources.files.base import FileInfo, Files
 from cliplake.catalog.sources.files.diagnosis import explained
 from cliplake.catalog.sources.files.folder import Folder
@@ -11,7 +12,7 @@ from cliplake.catalog.sources.files.paths import natural_key
 from cliplake.errors import SourceError, UsageError
 from cliplake.storage.stores.clients import SCHEMES
 
-__all__ = ["FileInfo", "Files", "explained", "natural_key", "open_files"]
+__all__ = ["FileInfo", "Files", "explained", "natural_key", "open_archive", "open_files"]
 
 _HUB_PAGE = re.compile(r"^https://huggingface\.co/(datasets/[^/]+/[^/]+)/?$")
 

@@ -15,8 +15,8 @@ from cliplake.catalog.sources.files import limits
 from cliplake.catalog.sources.files.base import COPY_BYTES, FileInfo, Files
 from cliplake.catalog.sources.files.diagnosis import explained
 from cliplake.catalog.sources.files.members import Members, check_member_count
-from cliplake.catalog.sources.files.paths import Listing, normal_form
-from cliplake.catalog.sources.files.window import part_of
+from cliplake.catalog.sources.files.paths import FilesByPath, normal_form
+from cliplake.catalog.sources.files.range_file import part_of
 from cliplake.catalog.sources.files.zips import Zip
 from cliplake.errors import SourceError
 
@@ -25,7 +25,6 @@ _INFLATERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"BZh91AY&SY": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
 }
-_BLOCK_BYTES = tarfile.BLOCKSIZE
 
 
 class _Member(NamedTuple):
@@ -38,9 +37,9 @@ class Tar(Members[_Member | None]):
         super().__init__(parent, path)
         self._inflate = inflate
 
-    def scan(self) -> Listing[_Member | None]:
+    def scan(self) -> FilesByPath[_Member | None]:
         with self._open_plain() as file:
-            return Listing(_scan(file, self.location))
+            return FilesByPath(_scan(file, self.location))
 
     @contextmanager
     def inflated(self) -> Iterator[Path | None]:
@@ -83,16 +82,20 @@ class Tar(Members[_Member | None]):
             self._inflate(file) as plain,
             target.open("wb") as copy,
         ):
-            while block := plain.read(COPY_BYTES):
-                copy.write(block)
+            while piece := plain.read(COPY_BYTES):
+                copy.write(piece)
                 limit = max(limits.ALWAYS_INFLATED_BYTES, file.tell() * limits.MAX_INFLATION)
                 remedy = "if it is no decompression bomb, unpack it first"
                 limits.check_limit(self.location, "inflated bytes", copy.tell(), limit, remedy)
 
 
 @contextmanager
-def open_archive(parent: Files, path: str) -> Iterator[Files]:
-    with ExitStack() as stack:
+def open_archive(parent: Files, path: str, *, sha256: str | None = None) -> Iterator[Files]:
+    """The regular members of a TAR or ZIP archive."""
+    path = parent.safe(path)
+    with parent.at_hand(path), ExitStack() as stack:
+        if sha256:
+            parent.check(path, sha256)
         with explained(parent, path):
             with parent.open(path) as file:
                 start = file.read(16)
@@ -138,24 +141,24 @@ def _scan(file: BinaryIO, where: str) -> Iterator[tuple[str, _Member | None]]:
                 yield name, _Member(info.offset_data, info.size) if is_regular else None
         # tarfile takes a damaged or absent header for the end of the archive.
         file.seek(tar.offset)
-        if file.read(_BLOCK_BYTES) != bytes(_BLOCK_BYTES):
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise ValueError(f"neither a member nor the end marker at byte {tar.offset:,}")
-        while block := file.read(COPY_BYTES):
-            if block.count(0) != len(block):
+        while piece := file.read(COPY_BYTES):
+            if piece.count(0) != len(piece):
                 raise ValueError(f"data follows the end marker at byte {tar.offset:,}")
 
 
 def _count_members(file: BinaryIO, where: str) -> None:
     """Refuse too many members by their sizes alone, which is far quicker than parsing them."""
-    if file.seek(0, io.SEEK_END) <= limits.MAX_ARCHIVE_MEMBERS * _BLOCK_BYTES:
+    if file.seek(0, io.SEEK_END) <= limits.MAX_ARCHIVE_MEMBERS * tarfile.BLOCKSIZE:
         return
     file.seek(0)
     count = 0
     while count <= limits.MAX_ARCHIVE_MEMBERS:
-        header = file.read(_BLOCK_BYTES)
+        header = file.read(tarfile.BLOCKSIZE)
         octal = header[124:136].strip(b"\0 ")
         if not octal or octal.strip(b"01234567"):
             return
         count += header[156:157] not in b"xgLK"  # these describe the next member
-        file.seek(-(-int(octal, 8) // _BLOCK_BYTES) * _BLOCK_BYTES, io.SEEK_CUR)
+        file.seek(-(-int(octal, 8) // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE, io.SEEK_CUR)
     check_member_count(where, count)

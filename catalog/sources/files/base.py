@@ -5,8 +5,8 @@ import io
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Self, cast
@@ -83,7 +83,7 @@ class Files(ABC):
 
     def glob(self, pattern: str) -> list[str]:
         """The files that match `*`, `?` and `**`, in natural order."""
-        pattern = self._safe(pattern)
+        pattern = self.safe(pattern)
         prefix = literal_prefix(pattern)
         if prefix == pattern:
             return [pattern] if self._stat(pattern) else []
@@ -101,10 +101,10 @@ class Files(ABC):
 
     def stat(self, path: str) -> FileInfo | None:
         """None where there is no such file; a folder is not a file."""
-        return self._stat(self._safe(path))
+        return self._stat(self.safe(path))
 
     def open(self, path: str) -> BinaryIO:
-        return self._open(self._safe(path))
+        return self._open(self.safe(path))
 
     def stream(self, path: str) -> BinaryIO:
         """The file, to read once from front to back."""
@@ -116,28 +116,16 @@ class Files(ABC):
 
     def local_path(self, path: str) -> Path:
         """The file on this machine. A copy lasts at least until this thread asks for another."""
-        path = self._safe(path)
+        path = self.safe(path)
         with self._copy(path) as copy:
             self.scratch.keep(self._key("copy", path))
             return copy
 
-    @contextmanager
-    def archive(self, path: str, *, sha256: str | None = None) -> Iterator["Files"]:
-        """The regular members of a TAR or ZIP archive."""
-        from cliplake.catalog.sources.files.archives import open_archive  # which subclasses Files
-
-        path = self._safe(path)
-        with self._at_hand(path):
-            if sha256:
-                self.check(path, sha256)
-            with open_archive(self, path) as members:
-                yield members
-
     def check(self, path: str, sha256: str) -> None:
-        path = self._safe(path)
+        path = self.safe(path)
 
         def digest() -> tuple[str, int]:
-            with explained(self, path), self._at_hand(path), self._open(path) as file:
+            with explained(self, path), self.at_hand(path), self._open(path) as file:
                 hashed = hashlib.file_digest(cast(io.BufferedReader, file), "sha256")
                 return hashed.hexdigest(), IN_MEMORY_BYTES
 
@@ -155,7 +143,7 @@ class Files(ABC):
             f"{self.describe(path)}: no such file; check the path, and that the download is whole"
         )
 
-    def _safe(self, path: str) -> str:
+    def safe(self, path: str) -> str:
         normal = normal_form(path)
         if normal is None:
             raise SourceError(
@@ -167,7 +155,7 @@ class Files(ABC):
     def _key(self, kind: str, path: str) -> Hashable:
         return kind, self.describe(path), self._stat(path)
 
-    def _at_hand(self, path: str) -> AbstractContextManager[object]:
+    def at_hand(self, path: str) -> AbstractContextManager[object]:
         """While this lasts, reading the whole file again costs no transfer."""
         return nullcontext()
 

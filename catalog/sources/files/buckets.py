@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from cliplake.catalog.sources.files.base import COPY_BYTES, FileInfo
 from cliplake.catalog.sources.files.diagnosis import TransferError
-from cliplake.catalog.sources.files.paths import Listing
+from cliplake.catalog.sources.files.paths import FilesByPath
 from cliplake.catalog.sources.files.remote import CutShortError, NoRangesError, Remote
 from cliplake.errors import CliplakeError, SourceError, import_extra
 from cliplake.storage.stores.clients import error_summary, object_store
@@ -93,10 +93,10 @@ class Bucket(_Objects):
         return self._all.starting_with(prefix)
 
     @cached_property
-    def _all(self) -> Listing[FileInfo]:
+    def _all(self) -> FilesByPath[FileInfo]:
         with self._reaching(""):
             pages = self._store.list(chunk_size=1000)
-            return Listing((meta["path"], _info(meta)) for page in pages for meta in page)
+            return FilesByPath((meta["path"], _info(meta)) for page in pages for meta in page)
 
     def holds_anything(self) -> bool:
         with self._reaching(""):

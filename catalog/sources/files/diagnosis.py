@@ -5,12 +5,9 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import BinaryIO, Protocol
 
 from cliplake.errors import CliplakeError, SourceError
-
-if TYPE_CHECKING:
-    from cliplake.catalog.sources.files.base import Files
 
 START_BYTES = 200
 _STAND_INS = {
@@ -21,6 +18,11 @@ _STAND_INS = {
         "this is a web page, probably a login or error page saved by a download; get it again"
     ),
 }
+
+
+class _Named(Protocol):
+    def describe(self, path: str) -> str: ...
+    def stream(self, path: str) -> BinaryIO: ...
 
 
 class TransferError(SourceError):
@@ -47,7 +49,7 @@ def stand_in(start: bytes) -> str | None:
 
 
 @contextmanager
-def explained(files: "Files", path: str) -> Iterator[None]:
+def explained(files: _Named, path: str) -> Iterator[None]:
     """Name the file and the likely cause in whatever reading it raises."""
     try:
         with needing_room(files.describe(path)):

@@ -30,7 +30,7 @@ class Folder(Files):
         return str(self._root / path)
 
     def local_path(self, path: str) -> Path:
-        path = self._safe(path)
+        path = self.safe(path)
         if self._status(path) is None:
             raise self.absent(path)
         return self._root / path

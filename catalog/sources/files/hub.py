@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 from cliplake.catalog.sources.files.base import FileInfo
 from cliplake.catalog.sources.files.diagnosis import TransferError
-from cliplake.catalog.sources.files.paths import Listing, join
+from cliplake.catalog.sources.files.paths import FilesByPath, join
 from cliplake.catalog.sources.files.remote import CutShortError, NoRangesError, Remote
 from cliplake.errors import SourceError, UsageError, import_extra
 
@@ -34,7 +34,7 @@ class Hub(Remote):
         return {name: value for name, value in super().__getstate__().items() if name != "_all"}
 
     @cached_property
-    def _all(self) -> Listing[FileInfo]:
+    def _all(self) -> FilesByPath[FileInfo]:
         with _reaching(self.location):
             return _tree(self._endpoint, self._repository, self.revision, self._folder)
 
@@ -100,19 +100,19 @@ def _resolve(endpoint: str, repository: str, revision: str) -> str:
 
 
 @lru_cache(maxsize=4)  # a commit never changes, so each worker process lists it once
-def _tree(endpoint: str, repository: str, commit: str, folder: str) -> Listing[FileInfo]:
+def _tree(endpoint: str, repository: str, commit: str, folder: str) -> FilesByPath[FileInfo]:
     entries = _hub.HfApi(endpoint).list_repo_tree(
         repository, folder or None, recursive=True, revision=commit, repo_type="dataset"
     )
     prefix = f"{folder}/".lstrip("/")
     try:
-        return Listing(
+        return FilesByPath(
             (entry.path.removeprefix(prefix), FileInfo(entry.size, entry.blob_id))
             for entry in entries
             if hasattr(entry, "blob_id") and entry.path.startswith(prefix)
         )
     except _http.EntryNotFoundError:
-        return Listing(())
+        return FilesByPath(())
 
 
 @contextmanager

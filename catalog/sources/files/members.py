@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from cliplake.catalog.sources.files import limits
 from cliplake.catalog.sources.files.base import Files
-from cliplake.catalog.sources.files.paths import Listing
+from cliplake.catalog.sources.files.paths import FilesByPath
 from cliplake.catalog.sources.files.scratch import IN_MEMORY_BYTES
 from cliplake.errors import SourceError
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Members(Files, Generic[T]):
-    members: Listing[T]
+    members: FilesByPath[T]
 
     def __init__(self, parent: Files, path: str) -> None:
         super().__init__(parent.describe(path), scratch=parent.scratch)
@@ -29,13 +29,13 @@ class Members(Files, Generic[T]):
         """The scratch space is the parent's to clear."""
 
     @abstractmethod
-    def scan(self) -> Listing[T]: ...
+    def scan(self) -> FilesByPath[T]: ...
 
     @contextmanager
     def scanned_once(self) -> Iterator[None]:
         """Set `members`, sharing the scan with other threads and later uses."""
 
-        def scan() -> tuple[Listing[T], int]:
+        def scan() -> tuple[FilesByPath[T], int]:
             members = self.scan()
             return members, (len(members) + 1) * IN_MEMORY_BYTES
 

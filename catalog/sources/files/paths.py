@@ -55,7 +55,7 @@ def starting_with(prefix: str, names: Sequence[str]) -> Sequence[str]:
     return names[bisect_left(names, prefix) : bisect_left(names, prefix + "\U0010ffff")]
 
 
-class Listing(dict[str, T]):
+class FilesByPath(dict[str, T]):
     """Files by path, not changed once built."""
 
     @cached_property

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from cliplake.catalog.sources.files.base import Files
 from cliplake.catalog.sources.files.diagnosis import TransferError, needing_room
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.files.window import Window
+from cliplake.catalog.sources.files.range_file import RangeFile
 
 PART_BYTES = 2**23
 _MAX_REQUEST_BYTES = 2**34  # the Hub refuses plain requests for more than 50 GB
@@ -48,8 +48,8 @@ class Remote(Files):
         if size_bytes <= PART_BYTES or self.scratch.holds(self._key("copy", path)):
             with self._copy(path) as copy:
                 return copy.open("rb")
-        window = Window(lambda offset, buffer: self._read_at(path, offset, buffer), size_bytes)
-        return io.BufferedReader(window)
+        file = RangeFile(lambda offset, buffer: self._read_at(path, offset, buffer), size_bytes)
+        return io.BufferedReader(file)
 
     def _read_at(self, path: str, offset: int, buffer: memoryview) -> int:
         if self._has_ranges:
@@ -64,13 +64,13 @@ class Remote(Files):
         with self._copy(path) as copy:
             return _read_into(copy, offset, buffer)
 
-    def _at_hand(self, path: str) -> AbstractContextManager[object]:
+    def at_hand(self, path: str) -> AbstractContextManager[object]:
         return self._copy(path)
 
     def _write(self, path: str, target: Path) -> None:
         inside = [] if self._stat(path) else self.glob(join(path, "**"))
         for name in inside:
-            copy = target / self._safe(name).removeprefix(path).lstrip("/")
+            copy = target / self.safe(name).removeprefix(path).lstrip("/")
             copy.parent.mkdir(parents=True, exist_ok=True)
             self._write(name, copy)
         if not inside:

@@ -12,12 +12,14 @@ from cliplake.catalog.sources.files import limits
 from cliplake.catalog.sources.files.base import COPY_BYTES, FileInfo, Files
 from cliplake.catalog.sources.files.diagnosis import explained
 from cliplake.catalog.sources.files.members import Members, check_member_count
-from cliplake.catalog.sources.files.paths import Listing, normal_form
+from cliplake.catalog.sources.files.paths import FilesByPath, normal_form
+from cliplake.catalog.sources.files.range_file import part_of
 from cliplake.catalog.sources.files.scratch import IN_MEMORY_BYTES
-from cliplake.catalog.sources.files.window import part_of
 from cliplake.errors import SourceError
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+# The number of members and the size of their directory, in the end record and in ZIP64's.
+_END, _END_64 = struct.Struct("<10xHI6x"), struct.Struct("<32xQQ28x")
 _PIECE_BYTES = 2**18  # small enough to stay in the processor's cache between inflate and CRC
 
 
@@ -34,7 +36,7 @@ class Zip(Members[_Member]):
         # Opening a small archive again for each member would cost more than inflating it.
         self._small = parent.read(path) if self._whole.size_bytes <= COPY_BYTES else None
 
-    def scan(self) -> Listing[_Member]:
+    def scan(self) -> FilesByPath[_Member]:
         with self._open_whole() as file:
             members = [_locate(file, entry) for entry in self._directory(file)]
         end = 0
@@ -44,11 +46,11 @@ class Zip(Members[_Member]):
                 raise ValueError(f"{entry.filename} overlaps another member, or the file's end")
             end = offset + entry.compress_size
         named = ((normal_form(m.entry.filename), m) for m in members if _is_file(m.entry))
-        return Listing((name, member) for name, member in named if name)
+        return FilesByPath((name, member) for name, member in named if name)
 
     def stream(self, path: str) -> BinaryIO:
         """A member to read front to back, with no copy. Reaching its end checks its CRC."""
-        path = self._safe(path)
+        path = self.safe(path)
         entry = self._entry(path)
         return io.BufferedReader(_Checked(self._packed(path), entry), 256)
 
@@ -99,18 +101,30 @@ class Zip(Members[_Member]):
 
     def _directory(self, file: BinaryIO) -> list[zipfile.ZipInfo]:
         # zipfile loads a directory of any size, and stops without a word at some damage to it.
-        end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
-        if not end:
-            raise ValueError("it does not end as a ZIP file does")
-        count, size_bytes, offset = end[4:7]
+        count, size_bytes = _directory_size(file)
         check_member_count(self.location, count)
         most = (count + 1) * 1024
         limits.check_limit(self.location, "directory bytes", size_bytes, most, "it is damaged")
         with zipfile.ZipFile(file) as archive:
             entries = archive.infolist()
-        if len(entries) != count or (not entries and (offset or end[-1])):
+        if len(entries) != count:
             raise ValueError("its ZIP directory has lost members")
         return entries
+
+
+def _directory_size(file: BinaryIO) -> tuple[int, int]:
+    """How many members, and how many bytes of directory, the end of the archive claims."""
+    file.seek(max(0, file.seek(0, io.SEEK_END) - 2**16 - _END.size - _END_64.size))
+    tail = file.read()  # a comment of up to 64 KiB may follow the record
+    at = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
+    if at < 0:
+        raise ValueError("it does not end as a ZIP file does")
+    if at >= _END_64.size and tail.startswith(b"PK\6\6", at - _END_64.size):
+        return _END_64.unpack_from(tail, at - _END_64.size)
+    count, size_bytes = _END.unpack_from(tail, at)
+    if at and not count:
+        raise ValueError("its ZIP directory has lost members")
+    return count, size_bytes
 
 
 def _locate(file: BinaryIO, entry: zipfile.ZipInfo) -> _Member:

@@ -14,10 +14,7 @@ from cliplake.storage.native import (
 )
 from cliplake.storage.read.crop import START, STOP
 from cliplake.storage.read.kernel.fetch import ALTERED
-from cliplake.storage.read.kernel.plan import (
-    IN_ARRAY,
-    Integers,
-)
+from cliplake.storage.read.kernel.plan import IN_ARRAY, Integers
 from cliplake.storage.read.kernel.scratch import STATE_BYTES, ZSTD_CONTEXT
 from cliplake.storage.read.shards import (
     BLOCK_ROWS,

@@ -4,18 +4,8 @@ import os
 
 from cliplake.storage import native
 from cliplake.storage.layout import CRC_BYTES
-from cliplake.storage.native import (
-    internal,
-    load32,
-    load64,
-    store64,
-)
-from cliplake.storage.read.kernel.plan import (
-    CHUNK,
-    FETCHED,
-    IN_ARRAY,
-    Integers,
-)
+from cliplake.storage.native import internal, load32, load64, store64
+from cliplake.storage.read.kernel.plan import CHUNK, FETCHED, IN_ARRAY, Integers
 from cliplake.storage.read.kernel.scratch import (
     CRC,
     DESCRIPTOR,
@@ -26,14 +16,7 @@ from cliplake.storage.read.kernel.scratch import (
     STATE_BYTES,
     VECTORS,
 )
-from cliplake.storage.read.shards import (
-    BOUNDS,
-    CODEC,
-    CRCS,
-    PATH,
-    RAW,
-    STRIPS,
-)
+from cliplake.storage.read.shards import BOUNDS, CODEC, CRCS, PATH, RAW, STRIPS
 
 # In place of an address.
 UNREADABLE, ALTERED = -1, -2

@@ -36,12 +36,7 @@ from cliplake.storage.read.kernel.plan import (
     Integers,
 )
 from cliplake.storage.read.kernel.scratch import FILE, STATE_BYTES
-from cliplake.storage.read.shards import (
-    CODEC,
-    LZ4_IN_ZSTD,
-    ROW_BYTES,
-    STRIPS,
-)
+from cliplake.storage.read.shards import CODEC, LZ4_IN_ZSTD, ROW_BYTES, STRIPS
 
 Bytes = NDArray[np.uint8]
 

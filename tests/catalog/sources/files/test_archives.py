@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cliplake.catalog.sources.files import archives, limits, open_files
+from cliplake.catalog.sources.files import archives, limits, open_archive, open_files
 from cliplake.errors import SourceError
 from tests.catalog.sources.files.builders import LFS_POINTER, sha256, tar_bytes, write_tree
 
@@ -17,7 +17,7 @@ TAR = tar_bytes(MEMBERS, format=tarfile.GNU_FORMAT)
 
 def contents_of(folder, archive, **options):
     with open_files(write_tree(folder, {"x.tar": archive})) as files:  # noqa: SIM117
-        with files.archive("x.tar", **options) as members:
+        with open_archive(files, "x.tar", **options) as members:
             return {name: members.read(name) for name in members.names()}
 
 
@@ -38,14 +38,18 @@ def test_members_read_whatever_the_suffix_says(tmp_path, kind, scratch_files):
 
 def test_a_real_shard_agrees_with_tarfile(shared_data):
     path = shared_data / "real/webdataset/sample.tgz"
-    with tarfile.open(path) as tar, open_files(path) as files, files.archive(path.name) as members:
+    with (
+        tarfile.open(path) as tar,
+        open_files(path) as files,
+        open_archive(files, path.name) as members,
+    ):
         expected = {info.name: tar.extractfile(info).read() for info in tar if info.isreg()}
         assert {name: members.read(name) for name in members.names()} == expected
 
 
 def test_a_member_is_a_seekable_file_with_its_own_end(tmp_path):
     files = open_files(write_tree(tmp_path, {"x.tar": TAR}))
-    with files.archive("x.tar") as members, members.open("a/10.bin") as file:
+    with open_archive(files, "x.tar") as members, members.open("a/10.bin") as file:
         assert file.seek(-4, io.SEEK_END) == 1196
         assert file.read(100) == b"nten"
 
@@ -65,7 +69,7 @@ def test_links_devices_and_escaping_names_are_never_read(tmp_path, scratch_files
     escaping = [("../private", b"changed"), (str(outside), b"changed")]
     archive = tar_bytes([("deep/ok.bin", b"ok"), *special, *escaping])
     with open_files(write_tree(tmp_path / "s", {"x.tar": archive})) as files:  # noqa: SIM117
-        with files.archive("x.tar") as members:
+        with open_archive(files, "x.tar") as members:
             assert members.names() == ("deep/ok.bin",)
             for name, *_ in special:
                 with pytest.raises(SourceError, match=f"x.tar, member {name}: a link"):
@@ -82,7 +86,7 @@ def test_threads_share_one_scan_and_one_inflated_copy(tmp_path, monkeypatch, scr
     members = [(str(n), bytes([n]) * 9000) for n in range(40)]
 
     def read(member):
-        with files.archive("x.tgz") as archive:
+        with open_archive(files, "x.tgz") as archive:
             return member[0], archive.read(member[0])
 
     write_tree(tmp_path, {"x.tgz": tar_bytes(members, "w:gz")})
@@ -95,7 +99,7 @@ def test_a_wrong_hash_names_archive_and_member(tmp_path):
     assert contents_of(tmp_path, TAR, sha256=sha256(TAR))
     with pytest.raises(SourceError, match=r"x\.tar: its SHA256"):
         contents_of(tmp_path, TAR[:700], sha256=sha256(TAR))
-    with open_files(write_tree(tmp_path, {"x.tar": TAR})).archive("x.tar") as members:
+    with open_archive(open_files(write_tree(tmp_path, {"x.tar": TAR})), "x.tar") as members:
         members.check("a/2.bin", sha256(b"two"))
         with pytest.raises(SourceError, match=r"x\.tar, member a/2\.bin: its SHA256"):
             members.check("a/2.bin", sha256(b"2"))

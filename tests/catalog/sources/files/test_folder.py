@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from cliplake.catalog.sources.files import natural_key, open_files
+from cliplake.catalog.sources.files import natural_key, open_archive, open_files
 from cliplake.errors import SourceError
 from tests.catalog.sources.files.builders import sha256, tar_bytes, write_tree
 
@@ -122,10 +122,10 @@ def test_version_and_hash_follow_the_file(tmp_path):
 def test_scratch_of_a_killed_process_is_cleared_and_a_live_ones_is_not(tmp_path, scratch_files):
     write_tree(tmp_path, {"a.tgz": tar_bytes([("x", b"x")], "w:gz")})
     script = (
-        "import os, sys; from cliplake.catalog.sources.files import open_files\n"
-        "with open_files(sys.argv[1]).archive('a.tgz'): os.kill(os.getpid(), 9)"
+        "import os, sys; from cliplake.catalog.sources.files import open_archive, open_files\n"
+        "with open_archive(open_files(sys.argv[1]), 'a.tgz'): os.kill(os.getpid(), 9)"
     )
-    with open_files(tmp_path) as live, live.archive("a.tgz"):
+    with open_files(tmp_path) as live, open_archive(live, "a.tgz"):
         (own,) = scratch_files()
         environment = {**os.environ, "TMPDIR": tempfile.gettempdir()}
         killed = subprocess.run([sys.executable, "-c", script, tmp_path], env=environment)
@@ -133,6 +133,6 @@ def test_scratch_of_a_killed_process_is_cleared_and_a_live_ones_is_not(tmp_path,
         (abandoned,) = set(scratch_files()) - {own}
         for path in (own, abandoned):
             os.utime(path.parent, (1, 1))
-        with open_files(tmp_path) as files, files.archive("a.tgz"):
+        with open_files(tmp_path) as files, open_archive(files, "a.tgz"):
             assert own.exists()
             assert not abandoned.exists()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cliplake.catalog.sources.arrays import open_container
-from cliplake.catalog.sources.files import open_files, remote, scratch
+from cliplake.catalog.sources.files import open_archive, open_files, remote, scratch
 from cliplake.errors import SourceError, UsageError
 from tests.catalog.sources.files.builders import npy_bytes, sha256, tar_bytes, write_tree
 
@@ -85,7 +85,7 @@ def test_threads_share_one_download_of_an_archive(server, source, name, monkeypa
     monkeypatch.setattr(remote, "PART_BYTES", 100)
 
     def read(member):
-        with files.archive(name, sha256=sha256(CONTENTS[name])) as archive:
+        with open_archive(files, name, sha256=sha256(CONTENTS[name])) as archive:
             return member[0], archive.read(member[0])
 
     with open_files(server.publish(source)) as files, ThreadPoolExecutor(6) as pool:
@@ -213,7 +213,7 @@ def test_a_workers_downloads_go_with_its_task(web, source, scratch_files):
     files = pickle.loads(pickle.dumps(open_files(web.publish(source))))
     gc.disable()
     try:
-        with files.archive("shards/2.tar.gz") as archive:
+        with open_archive(files, "shards/2.tar.gz") as archive:
             assert (archive.read(MEMBERS[0][0]), len(scratch_files())) == (MEMBERS[0][1], 2)
         del files, archive
         assert scratch_files() == []

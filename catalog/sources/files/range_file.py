@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, BinaryIO, cast
 
 
-class Window(io.RawIOBase):
+class RangeFile(io.RawIOBase):
     """`read_at(offset, buffer)` fills the start of a buffer, and says how far."""
 
     def __init__(
@@ -58,4 +58,4 @@ def part_of(file: BinaryIO, start: int, size_bytes: int) -> BinaryIO:
         file.seek(start + offset)
         return cast(io.BufferedReader, file).readinto(buffer)
 
-    return io.BufferedReader(Window(read_at, size_bytes, file.close))
+    return io.BufferedReader(RangeFile(read_at, size_bytes, file.close))
