@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
 from cliplake.catalog.sources.arrays import Container, Header, open_container
-from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.files import Files, open_archive
 from cliplake.catalog.sources.files.diagnosis import TransferError
 from cliplake.errors import CliplakeError, SourceError
 from cliplake.storage.layout import StoredArray
@@ -175,7 +175,7 @@ def _holder(files: Files, assets: Sequence[Asset]) -> Iterator[Files]:
         if archive is not None:
             try:
                 with _naming(assets[0]):
-                    files = stack.enter_context(files.archive(archive, sha256=sha256))
+                    files = stack.enter_context(open_archive(files, archive, sha256=sha256))
             except SourceError as error:
                 if sha256 and not isinstance(error, TransferError):
                     _name_altered_member(files, archive, assets)
@@ -187,7 +187,7 @@ def _name_altered_member(files: Files, archive: str, assets: Sequence[Asset]) ->
     """Where an archive's hash is wrong, the member whose hash is wrong is the better report."""
     with ExitStack() as stack:
         try:
-            members = stack.enter_context(files.archive(archive))
+            members = stack.enter_context(open_archive(files, archive))
         except SourceError:
             return
         for asset in assets:

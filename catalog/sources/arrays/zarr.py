@@ -22,7 +22,7 @@ from cliplake.catalog.sources.arrays.container import (
 from cliplake.catalog.sources.arrays.json import check_length
 from cliplake.catalog.sources.arrays.zarr_codecs import bounded, most_bytes, unsafe_codecs
 from cliplake.catalog.sources.arrays.zarr_store import FilesStore
-from cliplake.catalog.sources.files import Files, explained, limits
+from cliplake.catalog.sources.files import Files, explained, limits, open_archive
 from cliplake.catalog.sources.files.paths import join, normal_form
 from cliplake.errors import SourceError
 
@@ -191,7 +191,7 @@ def open(files: Files, path: str) -> Iterator[Container]:
     if files.stat(path) is None:
         yield _checked(files, normal_form(path) or "")
         return
-    with files.archive(path) as members:
+    with open_archive(files, path) as members:
         # `zip -r` puts the folder itself into the archive.
         top = next(iter(members.names()), "").partition("/")[0]
         yield _checked(members, "" if _holds_zarr(members, "") else top)

@@ -10,7 +10,7 @@ import xxhash
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import open_container, read_array
 from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
-from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.files import Files, open_archive
 from cliplake.catalog.sources.files.paths import join
 from cliplake.catalog.sources.guess.names import has_manifest
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
@@ -108,7 +108,7 @@ def _is_toy_v0(files: Files) -> bool:
     sizes = {path: info.size_bytes for path in packed if (info := files.stat(path))}
     if not sizes:
         return False
-    with files.archive(min(sizes, key=sizes.__getitem__)) as members:
+    with open_archive(files, min(sizes, key=sizes.__getitem__)) as members:
         return _holds_episodes(members, "rgb.npz")
 
 
@@ -123,7 +123,7 @@ def _by_split(files: Files, pattern: re.Pattern[str]) -> dict[str, str]:
 
 def _episodes(files: Files, names: list[str]) -> Iterator[tuple[Row, str]]:
     for archive in filter(None, map(_ARCHIVE.fullmatch, names)):
-        with files.archive(archive[0]) as members:
+        with open_archive(files, archive[0]) as members:
             for folder in _episode_folders(list(members.names())):
                 row = _episode(members, folder, default_split=archive[1])
                 yield {"archive_file": archive[0]} | row, members.describe(folder)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.sources.arrays import PICKLES, kind_of, read_headers
 from cliplake.catalog.sources.file_names import folder_of
-from cliplake.catalog.sources.files import Files, explained, limits
+from cliplake.catalog.sources.files import Files, explained, limits, open_archive
 from cliplake.catalog.sources.guess.array_files import ArrayFiles, Probes
 from cliplake.catalog.sources.guess.names import is_one_clip_a_folder, split_of
 from cliplake.catalog.sources.guess.notes import Notes
@@ -47,7 +47,7 @@ class _Scan:
         self.notes = Notes()
         self._probes: dict[str, Probes] = {}  # the first member of each field of arrays
         for shard in _shards(files):
-            with files.archive(shard) as members:
+            with open_archive(files, shard) as members:
                 for key, sample in group_samples(members.names()).items():
                     row = self._row(members, shard, sample)
                     self.rows.append(row | {"key": key, "shard": shard})

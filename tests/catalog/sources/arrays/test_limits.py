@@ -13,7 +13,7 @@ import zarr
 from PIL import Image
 
 from cliplake.catalog.sources.arrays import open_container
-from cliplake.catalog.sources.files import limits, open_files
+from cliplake.catalog.sources.files import limits, open_archive, open_files
 from cliplake.errors import CliplakeError
 from tests.catalog.sources.arrays.reading import read_all
 from tests.catalog.sources.arrays.test_images import png_bytes
@@ -24,7 +24,7 @@ UNDER_A_MEMORY_CAP = """
 import resource, sys
 import psutil, zarr, tifffile
 from cliplake.catalog.sources.arrays import open_container
-from cliplake.catalog.sources.files import open_files
+from cliplake.catalog.sources.files import open_archive, open_files
 from cliplake.errors import SourceError
 
 # Libraries reserve memory for each core as they load.
@@ -128,7 +128,7 @@ def mutated(content, rng):
 
 def values_of(files, path):
     if path.endswith((".tar", ".tgz")):
-        with files.archive(path) as members:
+        with open_archive(files, path) as members:
             return [values_of(members, name) for name in members.names()]
     with open_container(files, path) as container:
         return [b"".join(b.tobytes() for b in container.read(key)) for key in container.headers()]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cliplake.catalog.sources.arrays import container, open_container
-from cliplake.catalog.sources.files import open_files
+from cliplake.catalog.sources.files import open_archive, open_files
 from cliplake.errors import SourceError
 from tests.catalog.sources.arrays.reading import assert_same, joined, read, read_all
 from tests.catalog.sources.files.builders import (
@@ -42,7 +42,7 @@ def test_whole_arrays_and_row_ranges_equal_numpy(tmp_path, monkeypatch, save, na
     content = npz_bytes(save, **{name: array}) if save else npy_bytes(array)
     write_tree(tmp_path, {path: content, "x.tar": tar_bytes([(path, content)])})
     assert_same(read_all(tmp_path, path)[key], array)
-    with open_files(tmp_path) as files, files.archive("x.tar") as members:  # noqa: SIM117
+    with open_files(tmp_path) as files, open_archive(files, "x.tar") as members:  # noqa: SIM117
         with open_container(members, path) as opened:
             for start, stop in [(2, 7), (None, 1), (8, None), (4, 4)] * (array.shape[:1] >= (9,)):
                 blocks = list(opened.read(key, start, stop))
