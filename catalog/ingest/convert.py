@@ -148,7 +148,7 @@ def _convert_assets(
 ) -> Iterator[Placement]:
     for _, in_archive in groupby(task.assets, lambda asset: asset.archive):
         assets = list(in_archive)
-        with _holder(task.files, assets) as files:
+        with _files_holding(task.files, assets) as files:
             for path, in_file in groupby(assets, lambda asset: asset.path):
                 first = next(in_file)
                 with ExitStack() as stack:
@@ -168,7 +168,7 @@ def _convert_assets(
 
 
 @contextmanager
-def _holder(files: Files, assets: Sequence[Asset]) -> Iterator[Files]:
+def _files_holding(files: Files, assets: Sequence[Asset]) -> Iterator[Files]:
     """The assets' archive, or the source itself where they are loose."""
     archive, sha256 = assets[0].archive, assets[0].archive_sha256
     with ExitStack() as stack:
@@ -201,7 +201,7 @@ def _naming(asset: Asset) -> Iterator[None]:
     try:
         yield
     except CliplakeError as error:
-        member = f", member {asset.path}" * (asset.path not in str(error) and bool(asset.archive))
+        member = f", member {asset.path}" if asset.archive and asset.path not in str(error) else ""
         error.args = (f"clip {asset.id!r}, stream {asset.origin!r}{member}: {error}",)
         raise
 
@@ -229,11 +229,12 @@ def _convert_asset(
         placement = Placement(asset.key, asset.id, asset.origin)
         placement.source_key = key if stream.key == EVERY_KEY else ""
         full_key = "/".join(filter(None, (asset.group, key)))
-        time_axis = _time_axis(stream, headers[key].shape[asset.position is not None :], where)
+        shape = headers[key].shape if asset.position is None else headers[key].shape[1:]
+        time_axis = _time_axis(stream, shape, where)
         yield store_array(writer, placement, _blocks(container, full_key, asset, time_axis))
 
 
-def _time_axis(stream: Stream, shape: tuple[int | None, ...], where: str) -> int:
+def _time_axis(stream: Stream, shape: tuple[int, ...], where: str) -> int:
     if stream.time_axis != "auto":
         return stream.time_axis
     if len(shape) != 5 or shape[0] == shape[1]:
@@ -241,7 +242,7 @@ def _time_axis(stream: Stream, shape: tuple[int | None, ...], where: str) -> int
             f"{where}: in an array of shape {shape}, time cannot be told from views; "
             "set the stream's `time_axis` in the recipe"
         )
-    return int((shape[1] or 0) > (shape[0] or 0))
+    return 1 if shape[1] > shape[0] else 0
 
 
 def _keys(streams: Mapping[str, Stream], origin: str, headers: Mapping[str, Header]) -> list[str]:
@@ -266,7 +267,7 @@ def _keys(streams: Mapping[str, Stream], origin: str, headers: Mapping[str, Head
 
 
 def _file_of(origin: str, stream: Stream) -> tuple[str | None, ...]:
-    """Equal for streams in one file. Clips and each kind of bank have records of their own."""
+    """Equal for streams that lie in one file. A bank's streams never share one with a clip's."""
     bank_kind = origin.split("/")[1] if origin.startswith(FUTURES_PREFIX) else None
     return bank_kind, stream.archive, stream.path, stream.group
 

@@ -1,15 +1,23 @@
-"""How many bytes a conversion reads and roughly stores, from files' sizes and suffixes."""
+"""How many bytes a conversion will read and store: by files' sizes, or by converting a sample."""
 
+import math
+import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import zstandard
 
+from cliplake.catalog.ingest.convert import Asset, Task, convert
+from cliplake.catalog.recipe import Stream
 from cliplake.catalog.sources.arrays import kind_of, video
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.sampling import spread
+from cliplake.catalog.tables.frames import MOST_VALUES_A_FRAME
 from cliplake.errors import SourceError
+from cliplake.storage.stores.local import LocalStore
 
 # Stored bytes for each byte of source, where nothing is probed.
 _VIDEO_RATIO = 40.0
@@ -17,6 +25,9 @@ _RATIOS = {"jpg": 12.0, "jpeg": 12.0, "png": 2.0, "npy": 1.0, "h5": 1.0, "hdf5":
 _OTHER_RATIO = 1.35
 _PROBED_FRAMES = 8
 _SIZED_LOCAL, _SIZED_REMOTE = 4096, 64
+_SAMPLED_CLIPS, _SAMPLED_ARCHIVES = 32, 2
+_SAMPLE_BYTES = 64 << 20  # the most to store for a sample, or to inflate for it
+_PLACEMENT_BYTES = 40  # in Parquet
 
 
 @dataclass(frozen=True)
@@ -93,10 +104,11 @@ def _sizes(files: Files, paths: pl.Series) -> pl.Series:
 
 def _size(files: Files, path: str) -> float:
     """The bytes of a file, an image sequence or a Zarr folder; 0 where there is none."""
-    if "*" not in path and path != "." and (info := files.stat(path)):
-        return info.size_bytes
-    if "*" not in path and path != "." and "." in path.removesuffix(".zarr").rpartition("/")[2]:
-        return 0
+    if "*" not in path and path != ".":
+        if info := files.stat(path):
+            return info.size_bytes
+        if "." in path.removesuffix(".zarr").rpartition("/")[2]:  # named like a file, not a folder
+            return 0
     names = files.glob(path if "*" in path else f"{path}/**/*".removeprefix("./"))
     infos = [files.stat(name) for name in spread(names, _SIZED_REMOTE)]
     return sum(info.size_bytes for info in infos if info) * len(names) / max(len(infos), 1)
@@ -104,7 +116,7 @@ def _size(files: Files, path: str) -> float:
 
 def _store_bytes(files: Files, part: pl.DataFrame) -> float:
     """The stored size of the files of one stream and kind."""
-    # The last row or position asked for is all that is known of a shared file's length.
+    # Clips may take only a part of a file. Its length is taken to be the last row that they name.
     share = pl.coalesce(pl.col("rows") / pl.col("stop"), pl.col("len") / (pl.col("index") + 1))
     share = (share / pl.col("streams")).fill_nan(0).fill_null(1).clip(0, 1)
     part = part.with_columns(used_bytes=pl.col("size_bytes") * share)
@@ -138,3 +150,51 @@ def _probe(files: Files, part: pl.DataFrame) -> tuple[float, float] | None:
             continue  # The conversion reports it, unless the stream is optional.
         return frame_bytes, frame_bytes * total / _size(files, path)
     return None
+
+
+def measure_bytes(
+    files: Files, streams: Mapping[str, Stream], assets: pl.DataFrame, rough_bytes: int
+) -> int | None:
+    """Convert a few rows of `sources` and scale up. None where that is costly, or fails."""
+    count = min(_SAMPLED_CLIPS, _SAMPLE_BYTES * assets["key"].n_unique() // max(rough_bytes, 1))
+    if files.remote or not count:
+        return None
+    total = 0.0
+    for rows in assets.partition_by("origin"):
+        archives = spread(rows["archive"].unique().sort().to_list(), _SAMPLED_ARCHIVES)
+        if not all(_is_quick_to_open(files, archive) for archive in archives if archive):
+            return None
+        near = rows.filter(pl.col("archive").is_in(archives, nulls_equal=True))
+        sample = near[spread(range(len(near)), max(count, 2))[:count]]
+        try:
+            stored = _sample_bytes(files, streams, sample)
+        except (SourceError, OSError):  # the conversion itself reports it
+            return None
+        total += stored * _weight_ratio(rows, sample)
+    return round(total)
+
+
+def _is_quick_to_open(files: Files, archive: str) -> bool:
+    info = files.stat(archive)
+    return archive.endswith((".tar", ".zip")) or info is None or info.size_bytes <= _SAMPLE_BYTES
+
+
+def _sample_bytes(files: Files, streams: Mapping[str, Stream], sample: pl.DataFrame) -> int:
+    unchecked = sample.with_columns(sha256=None, archive_sha256=None).sort("archive", "path", "key")
+    with tempfile.TemporaryDirectory() as folder:
+        store = LocalStore(Path(folder))
+        receipt = convert(Task(files, store, streams, Asset.from_rows(unchecked)))
+    # Small rows are stored again, as rows of `frames`, `objects` or `events`.
+    return _PLACEMENT_BYTES * len(receipt.placements) + sum(
+        array.shard_bytes * (2 if math.prod(array.row_shape) <= MOST_VALUES_A_FRAME else 1)
+        for array in receipt.arrays
+    )
+
+
+def _weight_ratio(rows: pl.DataFrame, sample: pl.DataFrame) -> float:
+    """How many times the sample all the rows are: by length, by size, or else by count."""
+    for weight in (pl.col("stop") - pl.col("start"), pl.col("size_bytes")):
+        whole, part = (table.select(weight).to_series() for table in (rows, sample))
+        if not whole.null_count() and part.sum():
+            return float(whole.sum()) / float(part.sum())
+    return len(rows) / len(sample)

@@ -126,7 +126,7 @@ class _Sequence:
 
 
 def _frames(files: Files, pattern: str) -> list[str]:
-    """Among several sequences, the one in which the last `*` is a number alone."""
+    """The files that match. Of `rgb_1.png` and `rgb_left_1.png`, `rgb_*.png` means the first."""
     paths = files.glob(pattern)
     if len({tuple(natural_key(path)[0][::2]) for path in paths}) < 2:
         return paths
@@ -140,12 +140,11 @@ def _check_numbering(paths: Sequence[str], where: str) -> None:
     numbers = [key[1::2] for key in keys]
     if len(paths) == 1 or not any(numbers):
         return
-    for path, key in zip(paths, keys, strict=True):
-        if key[::2] != keys[0][::2]:
-            raise SourceError(
-                f"{where}: matches both {paths[0]} and {path}, which are not of one sequence; "
-                "narrow the pattern"
-            )
+    if others := [path for path, key in zip(paths, keys, strict=True) if key[::2] != keys[0][::2]]:
+        raise SourceError(
+            f"{where}: matches both {paths[0]} and {others[0]}, which are not of one sequence; "
+            "narrow the pattern"
+        )
     breaks = [
         [row for row, (a, b) in enumerate(pairwise(counter)) if int(b) - int(a) != 1]
         for counter in zip(*numbers, strict=True)

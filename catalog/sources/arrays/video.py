@@ -1,12 +1,13 @@
 """Video files, decoded by PyAV and addressed by integer frame."""
 
+import io
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,6 @@ from cliplake.catalog.sources.arrays.container import (
     look_up,
     row_range,
 )
-from cliplake.catalog.sources.arrays.video_length import is_cut_off
 from cliplake.catalog.sources.files import Files, explained
 from cliplake.errors import SourceError, import_extra
 
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 _OPTIONS = {"format_whitelist": "mov,matroska,avi"}
 _DEEP_GREY = ("gray10le", "gray12le", "gray16le", "gray16be")
 _TIMELINES_KEPT = 64
+_MATROSKA = (b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67")  # the header, and the segment after it
+_MP4_CONTENT = (b"moov", b"moof", b"mdat")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ class Video:
     @property
     def frame_shape(self) -> tuple[int, ...]:
         picture = self._stream.codec_context
-        return (picture.height, picture.width, *[3] * (self._format == "rgb24"))
+        size = (picture.height, picture.width)
+        return (*size, 3) if self._format == "rgb24" else size
 
     def times_s(self) -> NDArray[np.float64]:
         """When each frame is shown, counted from the first."""
@@ -92,10 +95,8 @@ class Video:
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
     ) -> Iterator[NDArray[Any]]:
-        header = look_up(self.headers(), key, self._where)
-        for run in blocks_of(
-            row_range(check_size(header, self._where), start, stop, self._where), header
-        ):
+        header = check_size(look_up(self.headers(), key, self._where), self._where)
+        for run in blocks_of(row_range(header, start, stop, self._where), header):
             block = np.empty((len(run), *self.frame_shape), header.dtype)
             with _explained(self._where):
                 for target, row in zip(block, run, strict=True):
@@ -188,6 +189,37 @@ class Video:
         return self._media.decode(self._stream)
 
 
+def _is_cut_off(file: BinaryIO) -> bool:
+    """FFmpeg takes a cut-off file for a short video, so check the sizes that its parts state."""
+    file_bytes, start = file.seek(0, io.SEEK_END), 0
+    while start < file_bytes:
+        file.seek(start)
+        head = file.read(16).ljust(16, b"\0")
+        size_bytes = _element_bytes(head)
+        if size_bytes < 8:
+            break
+        start += size_bytes
+        if start > file_bytes:
+            # Some cameras append data of their own, and some AVI writers count the head twice.
+            is_content = head[4:8] in _MP4_CONTENT or head.startswith(_MATROSKA)
+            return is_content or (head.startswith(b"RIFF") and start > file_bytes + 8)
+    return False
+
+
+def _element_bytes(head: bytes) -> int:
+    """0 where the size is left open, as in a live recording."""
+    if head.startswith(b"RIFF"):
+        size_bytes = int.from_bytes(head[4:8], "little")
+        return 0 if size_bytes == 2**32 - 1 else 8 + size_bytes + size_bytes % 2
+    if head.startswith(_MATROSKA):
+        width = 9 - head[4].bit_length()
+        all_ones = 2 ** (7 * width) - 1
+        size_bytes = int.from_bytes(head[4 : 4 + width]) & all_ones
+        return 0 if size_bytes == all_ones else 4 + width + size_bytes
+    size_bytes = int.from_bytes(head[:4])
+    return int.from_bytes(head[8:16]) if size_bytes == 1 else size_bytes
+
+
 @contextmanager
 def _explained(where: str) -> Iterator[None]:
     try:
@@ -207,7 +239,7 @@ def open(files: Files, path: str) -> Iterator[Video]:
     with files.local_path(path).open("rb") if files.remote else files.open(path) as file:
         info = files.stat(path)
         with explained(files, path), _explained(where):
-            is_cut = is_cut_off(file)
+            is_cut = _is_cut_off(file)
             file.seek(0)
             # PyAV 18 would fail on a tag that is not UTF-8, and 19 has dropped the option.
             lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}

@@ -6,9 +6,9 @@ from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, parquet, read_array
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.pictures import is_colour, is_video, main_first
-from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, ROWS, Dataset, Episode, Place
-from cliplake.catalog.sources.layouts.lerobot.rows import place_rows
-from cliplake.catalog.sources.layouts.lerobot.videos import place_videos
+from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, ROWS, Dataset, Episode, Span
+from cliplake.catalog.sources.layouts.lerobot.rows import find_rows
+from cliplake.catalog.sources.layouts.lerobot.videos import find_frames
 from cliplake.catalog.sources.records import Records, from_rows, read_records
 from cliplake.catalog.sources.records.rows import Row, as_number, as_object, finished
 from cliplake.catalog.sqltext import quote
@@ -49,19 +49,19 @@ def detect(files: Files) -> Recipe | None:
 def records(files: Files, recipe: Recipe) -> Records:
     dataset = Dataset(files)
     episodes = _episodes(dataset)
-    place_rows(dataset, episodes)
+    find_rows(dataset, episodes)
     if not episodes:
         raise SourceError(f"{files.location}: this LeRobot dataset has no episodes; record some")
     ordered = [episodes[index] for index in sorted(episodes)]
     for camera in dataset.cameras:
-        place_videos(dataset, camera, ordered)
+        find_frames(dataset, camera, ordered)
     _check_features(dataset)
     _check_totals(dataset, ordered)
     splits = _splits(dataset, ordered)
     tasks = _tasks(dataset)
     rows = [_row(dataset, episode, splits, tasks) for episode in ordered]
-    origins = [files.describe(episode.places[ROWS].path) for episode in ordered]
-    hidden = (f"{part}:{field}" for part in (ROWS, *dataset.cameras) for field in Place._fields)
+    origins = [files.describe(episode.spans[ROWS].path) for episode in ordered]
+    hidden = (f"{part}:{field}" for part in (ROWS, *dataset.cameras) for field in Span._fields)
     return finished(from_rows(rows, origins), hidden=hidden, notes=dataset.notes)
 
 
@@ -179,7 +179,7 @@ def _row(
     dataset: Dataset, episode: Episode, splits: dict[str, range], tasks: dict[int, str]
 ) -> Row:
     row = {key: value for key, value in episode.fields.items() if not key.startswith(_BOOKKEEPING)}
-    named = row.get("tasks") or _tasks_of_rows(dataset, episode.places[ROWS])
+    named = row.get("tasks") or _tasks_of_rows(dataset, episode.spans[ROWS])
     named = named if isinstance(named, list) else [named]
     named = [tasks.get(one, str(one)) if isinstance(one, int) else str(one) for one in named]
     holders = [name for name, held in splits.items() if episode.index in held]
@@ -193,17 +193,17 @@ def _row(
     row.setdefault("task", named[0] if named else None)
     row.setdefault("split", holders[0] if len(holders) == 1 else None)
     row.setdefault("robot_type", dataset.info.get("robot_type"))
-    for part, place in episode.places.items():
-        fields = Place._fields if dataset.shares_files else ("path",)
-        row |= {f"{part}:{field}": getattr(place, field) for field in fields}
+    for part, span in episode.spans.items():
+        fields = Span._fields if dataset.shares_files else ("path",)
+        row |= {f"{part}:{field}": getattr(span, field) for field in fields}
     return row
 
 
-def _tasks_of_rows(dataset: Dataset, place: Place) -> list[int]:
-    if dataset.files.remote or not dataset.files.stat(place.path):
+def _tasks_of_rows(dataset: Dataset, span: Span) -> list[int]:
+    if dataset.files.remote or not dataset.files.stat(span.path):
         return []
-    with parquet.open(dataset.files, place.path) as table:
+    with parquet.open(dataset.files, span.path) as table:
         if "task_index" not in table.headers():
             return []
-        column = read_array(table, "task_index", place.start, place.stop)
+        column = read_array(table, "task_index", span.start, span.stop)
         return list(dict.fromkeys(column.ravel().tolist()))

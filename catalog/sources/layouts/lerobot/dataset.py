@@ -21,7 +21,9 @@ _SHARED_FILE = re.compile(r"chunk[_-](\d+)/(?:.*/)?file[_-](\d+)\.\w+$")
 _SLOT = re.compile(r"\{(\w+)(?::0?(\d)d)?\}")
 
 
-class Place(NamedTuple):
+class Span(NamedTuple):
+    """A file, and the rows or frames of it that are one episode's."""
+
     path: str
     start: int | None = None
     stop: int | None = None
@@ -32,7 +34,7 @@ class Episode:
     index: int
     fields: dict[str, Any]
     length: int | None = None
-    places: dict[str, Place] = field(default_factory=dict)  # of its rows, and of each camera
+    spans: dict[str, Span] = field(default_factory=dict)  # of its rows, and of each camera
 
 
 class Dataset:
@@ -52,9 +54,7 @@ class Dataset:
         if self.fps is None:
             self.notes.append(f"{INFO} gives no usable fps, so clips have none.")
         # Some datasets keep other tables beside their frames, such as annotations.
-        tables = [name for name in files.names() if kind_of(name) == "parquet"]
-        tables = [name for name in tables if _OWN_FILE.search(name) or _SHARED_FILE.search(name)]
-        tables = [name for name in tables if not name.startswith("meta/")]
+        tables = [name for name in self._numbered_files("parquet") if not name.startswith("meta/")]
         top = str(self.info.get("data_path")).partition("/")[0]
         self.data_files = [name for name in tables if name.startswith(f"{top}/")] or tables
         self.shares_files = any(_SHARED_FILE.search(name) for name in self.data_files)
@@ -95,7 +95,8 @@ class Dataset:
                     f"the stale file, or correct {template} in {INFO}"
                 )
             found[index] = expected if expected in names else names[0]
-            elsewhere += [index] * (expected not in names)
+            if expected not in names:
+                elsewhere.append(index)
         where = f"{template} in {INFO} puts {camera or 'them'}"
         self.note(f"are not where {where}, and were found by name", elsewhere)
         return found
@@ -107,7 +108,7 @@ class Dataset:
             for path in paths:
                 if numbers := _SHARED_FILE.search(path):
                     self._numbered[part][int(numbers[1]), int(numbers[2])] = path
-        expected = self.nowhere(episode, part).path
+        expected = self.expected_span(episode, part).path
         if expected in paths:
             return expected
         slots = self._slots(episode, "" if part == ROWS else part)
@@ -117,18 +118,18 @@ class Dataset:
             self.notes.append(note)
         return found or expected
 
-    def nowhere(self, episode: Episode, part: str) -> Place:
+    def expected_span(self, episode: Episode, part: str) -> Span:
         """Where the metadata puts an episode's rows or camera, for one that has no such file."""
         if part == ROWS:
-            return Place(self._expected("data_path", episode, ""))
-        return Place(self._expected("video_path", episode, part))
+            return Span(self._expected("data_path", episode, ""))
+        return Span(self._expected("video_path", episode, part))
 
     def _slots(self, episode: Episode, camera: str) -> dict[str, Any]:
         prefix = f"videos/{camera}" if camera else "data"
+        chunk_size = as_number(self.info.get("chunks_size"), int) or 1000
         return {
             "episode_index": episode.index,
-            "episode_chunk": episode.index
-            // (as_number(self.info.get("chunks_size"), int) or 1000),
+            "episode_chunk": episode.index // chunk_size,
             "video_key": camera,
             "chunk_index": as_number(episode.fields.get(f"{prefix}/chunk_index"), int),
             "file_index": as_number(episode.fields.get(f"{prefix}/file_index"), int),
@@ -140,14 +141,14 @@ class Dataset:
         # Not str.format, which would let a dataset reach into Python objects.
         return _SLOT.sub(lambda slot: str(slots.get(slot[1])).zfill(int(slot[2] or 0)), str(text))
 
+    def _numbered_files(self, kind: str) -> list[str]:
+        names = (name for name in self.files.names() if kind_of(name) == kind)
+        return [name for name in names if _OWN_FILE.search(name) or _SHARED_FILE.search(name)]
+
     def _find_videos(self) -> dict[str, list[str]]:
         declared = [key for key in self.features if self.feature(key).get("dtype") == "video"]
         found: dict[str, list[str]] = {key: [] for key in declared}
-        for path in self.files.names():
-            if kind_of(path) != "video" or not (
-                _OWN_FILE.search(path) or _SHARED_FILE.search(path)
-            ):
-                continue
+        for path in self._numbered_files("video"):
             folders = [part for part in path.split("/")[1:-1] if not re.match(r"chunk[_-]\d", part)]
             camera = next((key for key in declared if f"/{key}/" in f"/{path}"), "/".join(folders))
             if camera in declared or (camera and path.startswith("video")):

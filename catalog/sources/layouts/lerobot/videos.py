@@ -6,26 +6,26 @@ from itertools import accumulate
 import numpy as np
 
 from cliplake.catalog.sources.arrays import video
-from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, Dataset, Episode, Place
+from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, Dataset, Episode, Span
 from cliplake.catalog.sources.records.rows import as_number, as_object
 from cliplake.errors import SourceError
 
 _ENCODERS = {"h264": ("libx264", "avc1"), "hevc": ("libx265", "h265"), "av1": ("libsvtav1",)}
 
 
-def place_videos(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
-    """Give each episode its place for this camera; an absent video gets a path with no file."""
+def find_frames(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
+    """Give each episode its span for this camera; an absent video gets a path with no file."""
     paths = dataset.video_files[camera]
     if paths and not dataset.files.remote:
         _check_description(dataset, camera, paths[0])
-    (_place_shared if dataset.shares_files else _place_own)(dataset, camera, episodes)
-    without = [episode for episode in episodes if camera not in episode.places]
+    (_in_shared_files if dataset.shares_files else _in_own_files)(dataset, camera, episodes)
+    without = [episode for episode in episodes if camera not in episode.spans]
     if paths:
         dataset.note(f"have no video of {camera}", [episode.index for episode in without])
     else:
         dataset.notes.append(f"{INFO} declares the camera {camera}, which has no files.")
     for episode in without:
-        episode.places[camera] = dataset.nowhere(episode, camera)
+        episode.spans[camera] = dataset.expected_span(episode, camera)
 
 
 def _check_description(dataset: Dataset, camera: str, path: str) -> None:
@@ -41,20 +41,21 @@ def _check_description(dataset: Dataset, camera: str, path: str) -> None:
             )
 
 
-def _place_own(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
+def _in_own_files(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
     paths = dataset.by_episode(dataset.video_files[camera], "video_path", camera)
     unequal = []
     for episode in episodes:
         if path := paths.get(episode.index):
-            episode.places[camera] = Place(path)
+            episode.spans[camera] = Span(path)
             if not dataset.files.remote:
                 with video.open(dataset.files, path) as movie:
-                    if episode.length not in (movie.declared_frames, None):
-                        unequal += [episode.index] * (len(movie.times_s()) != episode.length)
+                    may_differ = episode.length not in (movie.declared_frames, None)
+                    if may_differ and len(movie.times_s()) != episode.length:
+                        unequal.append(episode.index)
     dataset.note(f"have more or fewer frames of {camera} than rows", unequal)
 
 
-def _place_shared(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
+def _in_shared_files(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
     paths = set(dataset.video_files[camera])
     by_file: dict[str, list[Episode]] = defaultdict(list)
     for episode in episodes:
@@ -75,12 +76,15 @@ def _place_shared(dataset: Dataset, camera: str, episodes: list[Episode]) -> Non
                     f"which starts at frame {start} of {frame_count}; the video was probably cut "
                     "off or belongs to another version of the dataset, so fetch it again"
                 )
-            episode.places[camera] = Place(path, start, stop)
+            episode.spans[camera] = Span(path, start, stop)
             first_s, last_s = (_time_s(episode, camera, end) or 0 for end in ("from", "to"))
             rate = dataset.fps or 0
-            inclusive += [episode.index] * (round((last_s - first_s) * rate) == length - 1)
-            moved += [episode.index] * (round(first_s * rate) != start)
-            short += [episode.index] * (stop - start < length)
+            if round((last_s - first_s) * rate) == length - 1:
+                inclusive.append(episode.index)
+            if round(first_s * rate) != start:
+                moved.append(episode.index)
+            if stop - start < length:
+                short.append(episode.index)
     dataset.note(f"give the last frame's time, not the end, as to_timestamp of {camera}", inclusive)
     dataset.note(f"do not start at from_timestamp × fps in {camera}; the frames count", moved)
     dataset.note(f"have fewer frames of {camera} than rows", short)
