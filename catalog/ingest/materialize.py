@@ -13,8 +13,7 @@ from cliplake.catalog.ingest.add_arrays import Converted, place
 from cliplake.catalog.ingest.asset_finder import require_as_indexed
 from cliplake.catalog.ingest.banks import streams_by_origin
 from cliplake.catalog.ingest.convert import Asset, Task, convert, receipt_path
-from cliplake.catalog.ingest.estimate import Estimate, estimate_bytes
-from cliplake.catalog.ingest.trial import trial_bytes
+from cliplake.catalog.ingest.estimate import Estimate, estimate_bytes, measure_bytes
 from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.tables.catalog import Catalog
@@ -98,7 +97,7 @@ def estimate(
         n_frames = lengths.gather(assets.select(pl.when(IS_CLIP).then("key")).to_series())
         part = estimate_bytes(files, assets.with_columns(n_frames, stream="origin"))
         if with_trial and part.store_bytes and not rough_bytes:
-            tried = trial_bytes(files, streams, assets, part.store_bytes)
+            tried = measure_bytes(files, streams, assets, part.store_bytes)
             correction = 1.0 if tried is None else tried / part.store_bytes
         transfer_bytes += part.transfer_bytes
         rough_bytes += part.store_bytes
