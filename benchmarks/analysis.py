@@ -76,9 +76,11 @@ def array_checks(path: Path) -> str:
     }
     rows = []
     for what, check in cases.items():
-        time_s = median_seconds(lambda check=check: check(cliplake.open(path).engine), repeats=3)
+        time_s = median_seconds(lambda check=check: check(cliplake.open(path)._engine), repeats=3)
         rows.append((what, duration(time_s)))
-    return markdown_table((f"{len(cliplake.open(path).select()):,} clips with streams", "measured"), rows)
+    return markdown_table(
+        (f"{len(cliplake.open(path).select()):,} clips with streams", "measured"), rows
+    )
 
 
 def catalog_calls() -> str:

@@ -143,7 +143,7 @@ def fetches(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 def frames(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     path = filled_lake(1, options.cache)
     lake = cliplake.open(path)
-    tables = [str(lake.engine.catalog.path(file)) for file in lake.engine.catalog.files("frames")]
+    tables = [str(lake._engine.catalog.path(file)) for file in lake._engine.catalog.files("frames")]
     connection = duckdb.connect()
     columns = ", ".join(connection.read_parquet(tables).columns[:2])
     for condition in ("speed > 0.999", "speed > 0.9"):

@@ -67,7 +67,7 @@ class Cliplake(peers.Cliplake):
         (cache_folder() / "ranges").unlink(missing_ok=True)
 
     def needed_bytes(self, request: Request) -> int:
-        catalog = cliplake.open(self.folder / OURS / "lake").engine.catalog
+        catalog = cliplake.open(self.folder / OURS / "lake")._engine.catalog
         (numbers, rows), total = self.rows(request), 0
         for number, array in enumerate(stored_arrays(catalog)):
             [index] = catalog.store.read_ranges(

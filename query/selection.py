@@ -7,6 +7,7 @@ keeps DuckDB out of a process that only unpickles a selection and reads it.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -16,13 +17,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.errors import IndexingError
+from cliplake.errors import IndexingError, UsageError
 from cliplake.query.arguments import Location, Names, Params, as_names, local_path
 from cliplake.query.arrays import lookup
 from cliplake.query.arrays.banks import bank_streams
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.lazy_array import LazyArray
 from cliplake.query.select import ranges, table
+from cliplake.query.select.items import Items, Kind
 from cliplake.query.select.resolve import require_inside, require_lengths
 from cliplake.query.select.selected import Selected
 
@@ -37,26 +39,34 @@ if TYPE_CHECKING:
     from cliplake.query.training.sampler import Sampler
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Selection(Selected):
+class Selection:
     """Clips, ranges of frames, or single frames. Immutable, and bound to its snapshot."""
 
-    lake: "Lake"
+    def __init__(self, selected: Selected, lake: "Lake") -> None:
+        self._selected, self.lake = selected, lake
+        self._engine, self._items = selected.engine, selected.items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @property
+    def kind(self) -> Kind:
+        return self._items.kind
 
     @property
     def snapshot(self) -> int:
-        return self.engine.snapshot.number
+        return self._engine.snapshot.number
 
     @property
     def streams(self) -> list[str]:
         """The names that `sel[name]` takes."""
-        names = lookup.stream_names(self.engine)
-        return names if self.items.low is None else [*names, "is_pad"]
+        names = lookup.stream_names(self._engine)
+        return names if self._items.low is None else [*names, "is_pad"]
 
     @property
     def table(self) -> pl.DataFrame:
         """The items, with their clips' columns and the query's other columns."""
-        return table.item_table(self.engine, self.items, self.provenance.extras)
+        return self._selected.table
 
     @property
     def futures(self) -> "FutureBanks":
@@ -69,7 +79,7 @@ class Selection(Selected):
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Selection": ...
     def __getitem__(self, index: Any) -> "LazyArray | Selection":
         if isinstance(index, str):
-            return LazyArray(*lookup.stream_array(self.engine, self.items, index).parts)
+            return LazyArray(*lookup.stream_array(self._engine, self._items, index).parts)
         if isinstance(index, tuple):
             raise IndexingError('a selection has one axis; index a stream, as in sel["rgb"][0, 5]')
         if isinstance(index, pl.Series) and index.dtype == pl.Boolean:
@@ -77,7 +87,7 @@ class Selection(Selected):
         positions = narrow(range(len(self)), *one_key_an_axis(index, 1))
         if isinstance(positions, range) and positions == range(len(self)):
             return self
-        return self.with_items(self.items.take(as_array(positions)), _index_text(index))
+        return self._with_items(self._items.take(as_array(positions)), _index_text(index))
 
     def __iter__(self) -> Iterator["Selection"]:
         return (self[position] for position in range(len(self)))
@@ -85,29 +95,21 @@ class Selection(Selected):
     def __contains__(self, stream: object) -> bool:
         return stream in self.streams
 
-    def on_catalog(self, catalog: Catalog) -> "Selection":
-        """The same items after a commit, which the lake then follows too."""
-        engine, items = self.lake.follow(catalog), self.items
-        if items.kind == "clips":
-            items = replace(items, count=engine.n_frames[items.key])
-        require_inside(engine, items, "its length is known now that it is fetched; select again")
-        return replace(self, engine=engine, items=items)
-
     def where(self, condition: str, params: Params = None, *, partial: bool = False) -> "Selection":
         """The items that meet a SQL condition on `table`, or for single frames on `frames` too."""
-        extras = self.provenance.extras
-        items = table.where(self.engine, self.items, extras, condition, params, partial=partial)
-        return self.with_items(items, f"where({condition!r})")
+        extras = self._selected.provenance.extras
+        items = table.where(self._engine, self._items, extras, condition, params, partial=partial)
+        return self._with_items(items, f"where({condition!r})")
 
     def having(self, stream: Names) -> "Selection":
         """The items whose clip has each stream, fetched or not, for all of their frames.
 
         `futures/<stream>` gives those to which a bank with that stream applies.
         """
-        items = self.items
+        items = self._items
         for name in as_names(stream):
-            items = lookup.having(self.engine, items, name)
-        return self.with_items(items, f"having({stream!r})")
+            items = lookup.having(self._engine, items, name)
+        return self._with_items(items, f"having({stream!r})")
 
     def windows(
         self, length: int, stride: int = 1, step: int = 1, *, pad: tuple[int, int] = (0, 0)
@@ -116,23 +118,27 @@ class Selection(Selected):
 
         `pad=(before, after)` repeats each item's edge frames, and adds `is_pad`.
         """
-        require_lengths(self.engine, self.items)
-        items = ranges.windows(self.items, length, stride, step, pad)
-        return self.with_items(items, f"windows({length}, {stride=}, {step=}, {pad=})")
+        require_lengths(self._engine, self._items)
+        items = ranges.windows(self._items, length, stride, step, pad)
+        return self._with_items(items, f"windows({length}, {stride=}, {step=}, {pad=})")
 
     def runs(self, min_length: int = 1) -> "Selection":
         """Consecutive single frames merged into ranges, in catalog order."""
-        merged = self.with_items(ranges.runs(self.items, min_length), f"runs({min_length})")
-        return replace(merged, provenance=replace(merged.provenance, extras=None))
+        runs = self._selected.with_items(
+            ranges.runs(self._items, min_length), f"runs({min_length})"
+        )
+        return Selection(replace(runs, provenance=replace(runs.provenance, extras=None)), self.lake)
 
     def around(
         self, before: int, after: int, *, edge: Literal["error", "drop", "pad"] = "error"
     ) -> "Selection":
         """For each single frame, the range from `before` frames earlier to `after` later."""
-        require_lengths(self.engine, self.items)
-        items = ranges.around(self.items, self.engine.n_frames[self.items.key], before, after, edge)
-        require_inside(self.engine, items, 'pass edge="drop" or edge="pad"')
-        return self.with_items(items, f"around({before}, {after}, {edge=})")
+        require_lengths(self._engine, self._items)
+        items = ranges.around(
+            self._items, self._engine.n_frames[self._items.key], before, after, edge
+        )
+        require_inside(self._engine, items, 'pass edge="drop" or edge="pad"')
+        return self._with_items(items, f"around({before}, {after}, {edge=})")
 
     def export(
         self,
@@ -144,7 +150,7 @@ class Selection(Selected):
         """Write `selection.jsonl` and its `.meta.json`; or NPZ files, a lake, or a DuckDB file."""
         from cliplake.query.export.exports import export
 
-        export(self, target := local_path(path), to, streams)
+        export(self._selected, target := local_path(path), to, streams)
         return target
 
     def fetch(
@@ -162,9 +168,9 @@ class Selection(Selected):
         from cliplake.catalog.ingest.ingesting import fetch
         from cliplake.query.arrays.fetching import origins_to_fetch
 
-        origins = origins_to_fetch(self.engine, streams, mode, references=references)
-        keys = np.unique(self.items.key)
-        return self.on_catalog(fetch(self.engine.catalog, keys, origins, executor))
+        origins = origins_to_fetch(self._engine, streams, mode, references=references)
+        keys = np.unique(self._items.key)
+        return self._on_catalog(fetch(self._engine.catalog, keys, origins, executor))
 
     def fetch_size(
         self, streams: Names | None = None, *, mode: Access | None = None, references: bool = False
@@ -173,14 +179,14 @@ class Selection(Selected):
         from cliplake.catalog.ingest.ingesting import estimate_fetch
         from cliplake.query.arrays.fetching import origins_to_fetch
 
-        origins = origins_to_fetch(self.engine, streams, mode, references=references)
-        return estimate_fetch(self.engine.catalog, np.unique(self.items.key), origins)
+        origins = origins_to_fetch(self._engine, streams, mode, references=references)
+        return estimate_fetch(self._engine.catalog, np.unique(self._items.key), origins)
 
     def sample(self, n: int, by: str = "family_id", seed: int = 0) -> "Selection":
         """`n` whole groups, chosen by a stable hash."""
         from cliplake.query.select.groups import sample
 
-        return self.with_items(sample(self, n, by, seed), f"sample({n}, {by=}, {seed=})")
+        return self._with_items(sample(self._selected, n, by, seed), f"sample({n}, {by=}, {seed=})")
 
     def split(
         self,
@@ -197,8 +203,8 @@ class Selection(Selected):
         from cliplake.query.select.groups import split
 
         step = f"split({shares!r}, {by=}, {seed=}, {exact=})"
-        parts = split(self, shares, by, seed, exact)
-        return {name: self.with_items(items, f"{step}[{name!r}]") for name, items in parts.items()}
+        parts = split(self._selected, shares, by, seed, exact)
+        return {name: self._with_items(items, f"{step}[{name!r}]") for name, items in parts.items()}
 
     def dataset(
         self,
@@ -216,7 +222,7 @@ class Selection(Selected):
         from cliplake.query.training.build import build_dataset
 
         return build_dataset(
-            self,
+            self._selected,
             mode,
             include_targets=include_targets,
             context=context,
@@ -239,7 +245,7 @@ class Selection(Selected):
         """Draws a cohort by weight, then uniformly at each level, then an item."""
         from cliplake.query.training.levels import build_sampler
 
-        return build_sampler(self, draws, seed, levels, weights, rank, world_size)
+        return build_sampler(self._selected, draws, seed, levels, weights, rank, world_size)
 
     def mean_std(
         self, stream: str, axis: int | Sequence[int] | None = -1
@@ -247,13 +253,13 @@ class Selection(Selected):
         """A stream's mean and standard deviation, in bounded memory, for each place on `axis`."""
         from cliplake.query.training.moments import mean_std
 
-        return mean_std(self, stream, axis)
+        return mean_std(self._selected, stream, axis)
 
     def matched(self, same: Names, vary: "Vary" = None) -> "Matched":
         """Sets of items that agree on `same`, aligned by their values of `vary`."""
         from cliplake.query.analysis.matched import match
 
-        return match(self, same, vary)
+        return match(self._selected, same, vary, partial(Selection, lake=self.lake))
 
     def coverage(
         self, factors: Names | None = None, sampler: "Sampler | None" = None
@@ -261,7 +267,7 @@ class Selection(Selected):
         """Clips, families and share of items for each combination of factors, empty ones too."""
         from cliplake.query.analysis.coverage import coverage
 
-        return coverage(self, factors, sampler)
+        return coverage(self._selected, factors, sampler)
 
     def shortcuts(
         self, factors: Names | None = None, sampler: "Sampler | None" = None
@@ -269,7 +275,7 @@ class Selection(Selected):
         """How well each factor gives away each other one, uniformly and under a sampler."""
         from cliplake.query.analysis.coverage import shortcuts
 
-        return shortcuts(self, factors, sampler)
+        return shortcuts(self._selected, factors, sampler)
 
     def scores(
         self,
@@ -283,13 +289,15 @@ class Selection(Selected):
         """Per-item scores by factor: the mean over families, with a bootstrap interval."""
         from cliplake.query.analysis.scores import summarise_scores
 
-        return summarise_scores(self, scores, by, draws=draws, seed=seed, confidence=confidence)
+        return summarise_scores(
+            self._selected, scores, by, draws=draws, seed=seed, confidence=confidence
+        )
 
     def overlap(self, other: "Selection", *, read_arrays: bool = True) -> pl.DataFrame:
         """What two selections share: families, trajectories, frames, content, observed history."""
         from cliplake.query.analysis.audit.leaks import overlap
 
-        return overlap(self, other, read_arrays=read_arrays)
+        return overlap(self._selected, _selected_of(other), read_arrays=read_arrays)
 
     def add_stream(
         self,
@@ -303,8 +311,10 @@ class Selection(Selected):
         """Store one array an item as a new stream. Gives the selection on the new snapshot."""
         from cliplake.query.derived.add_stream import add_stream
 
-        return self.on_catalog(
-            add_stream(self, name, arrays, access=access, timed=timed, overwrite=overwrite)
+        return self._on_catalog(
+            add_stream(
+                self._selected, name, arrays, access=access, timed=timed, overwrite=overwrite
+            )
         )
 
     def map(
@@ -323,7 +333,7 @@ class Selection(Selected):
         from cliplake.query.derived.map_stream import map_stream
 
         catalog = map_stream(
-            self,
+            self._selected,
             function,
             name,
             streams,
@@ -333,7 +343,7 @@ class Selection(Selected):
             overwrite=overwrite,
             executor=executor,
         )
-        return self.on_catalog(catalog)
+        return self._on_catalog(catalog)
 
     def show(
         self,
@@ -359,17 +369,17 @@ class Selection(Selected):
             frames=frames,
             fps=fps,
         )
-        return show_items(self, stream, options)
+        return show_items(self._selected, stream, options)
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import selection_summary
 
-        return selection_summary(self).text()
+        return selection_summary(self._selected).text()
 
     def _repr_html_(self) -> str:
         from cliplake.query.display.summaries import selection_summary
 
-        return selection_summary(self).html()
+        return selection_summary(self._selected).html()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         # pandas cannot convert the string views that Polars would export.
@@ -377,6 +387,25 @@ class Selection(Selected):
 
     def _ipython_key_completions_(self) -> list[str]:
         return self.streams
+
+    def _with_items(self, items: Items, step: str) -> "Selection":
+        return Selection(self._selected.with_items(items, step), self.lake)
+
+    def _on_catalog(self, catalog: Catalog) -> "Selection":
+        """The same items after a commit, which the lake then follows too."""
+        engine, items = self.lake._follow(catalog), self._items
+        if items.kind == "clips":
+            items = replace(items, count=engine.n_frames[items.key])
+        require_inside(engine, items, "its length is known now that it is fetched; select again")
+        return Selection(replace(self._selected, engine=engine, items=items), self.lake)
+
+
+def _selected_of(other: Selection) -> Selected:
+    if not isinstance(other, Selection):
+        raise UsageError(
+            f"expected a selection, as lake.select() gives, not {type(other).__name__}"
+        )
+    return other._selected
 
 
 def _index_text(index: object) -> str:
@@ -394,4 +423,4 @@ class FutureBanks:
         return self.selection[FUTURES_PREFIX + str(stream).removeprefix(FUTURES_PREFIX)]
 
     def _ipython_key_completions_(self) -> list[str]:
-        return bank_streams(self.selection.engine)
+        return bank_streams(self.selection._engine)

@@ -74,7 +74,7 @@ def sql(lake: str, query: str, style: str, partial: bool, snapshot: int | None) 
     """Run a query over the catalog and print its result."""
     from cliplake.query.export.table_text import table_text, write_csv, write_json_lines
 
-    database = cliplake.open(lake, snapshot).engine.database
+    database = cliplake.open(lake, snapshot)._engine.database
     with _ended_by_ctrl_c(), closing(database.batches(query, partial=partial)) as batches:
         if style == "table":
             click.echo(table_text(batches))
@@ -100,7 +100,11 @@ def select(
     selection = cliplake.open(lake, snapshot).select(
         query, partial=partial, duplicates="keep" if keep_duplicates else "error"
     )
-    groups = f"{selection.provenance.groups} → " if selection.provenance.groups else ""
+    groups = (
+        f"{selection._selected.provenance.groups} → "
+        if selection._selected.provenance.groups
+        else ""
+    )
     click.echo(f"{groups}{len(selection):,} {selection.kind} in {selection.export(output)}")
 
 

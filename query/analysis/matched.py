@@ -1,6 +1,6 @@
 """Matched sets: items that agree on some columns, aligned by their values of others."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, overload
@@ -21,16 +21,17 @@ from cliplake.query.analysis.columns import (
 from cliplake.query.analysis.scores import Scores, paired_differences
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
+from cliplake.query.arrays.lookup import stream_array
 from cliplake.query.display.summaries import MatchedSets, matched_summary
 from cliplake.query.lazy_array import LazyArray
 from cliplake.query.memory import require_memory
 from cliplake.query.select.items import Integers
+from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import FRAME_COLUMNS
 
 if TYPE_CHECKING:
     from cliplake.query.display.colours import Style
     from cliplake.query.display.figure import Figure
-    from cliplake.query.selection import Selection
 
 Vary = str | Sequence[str] | Mapping[str, Sequence[Any]] | None
 
@@ -48,7 +49,8 @@ class _Gaps:
 class Matched:
     """The complete sets. Item `set * len(variants) + variant` of `selection` fills each slot."""
 
-    selection: "Selection"
+    _selected: Selected
+    _as_selection: Callable[[Selected], Any]
     same: tuple[str, ...]
     vary: tuple[str, ...]  # empty for unlabelled groups
     sets: pl.DataFrame
@@ -59,11 +61,16 @@ class Matched:
         return len(self.sets)
 
     @property
+    def selection(self) -> Any:
+        """The items of all sets, as a `Selection`."""
+        return self._as_selection(self._selected)
+
+    @property
     def table(self) -> pl.DataFrame:
         """The items, each with its `set` and `variant` number."""
-        numbers = np.divmod(np.arange(len(self.selection)), max(len(self.variants), 1))
+        numbers = np.divmod(np.arange(len(self._selected)), max(len(self.variants), 1))
         slots = pl.DataFrame(dict(zip(SLOT_COLUMNS, numbers, strict=True)))
-        table = beside(self.selection.table, slots)
+        table = beside(self._selected.table, slots)
         return table[:, -2:].hstack(table[:, :-2])
 
     @property
@@ -90,13 +97,18 @@ class Matched:
     @overload
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Matched": ...
     def __getitem__(self, index: Any) -> "LazyArray | Matched":
-        slots = np.arange(len(self.selection)).reshape(len(self), len(self.variants))
+        slots = np.arange(len(self._selected)).reshape(len(self), len(self.variants))
         if isinstance(index, str):
-            return self.selection[index][slots]
+            return LazyArray(
+                *stream_array(self._selected.engine, self._selected.items, index).parts
+            )[slots]
         if isinstance(index, tuple):
             raise IndexingError('this picks sets only; index a stream, as in m["rgb"][0, 1]')
         sets = as_array(narrow(range(len(self)), *one_key_an_axis(index, 1)))
-        return replace(self, selection=self.selection[slots[sets].ravel()], sets=self.sets[sets])
+        selected = self._selected.with_items(
+            self._selected.items.take(slots[sets].ravel()), "[...]"
+        )
+        return replace(self, _selected=selected, sets=self.sets[sets])
 
     def __iter__(self) -> Iterator["Matched"]:
         return (self[position] for position in range(len(self)))
@@ -126,7 +138,7 @@ class Matched:
             position = variants.index(wanted)
         names = tuple(dict.fromkeys((*as_names(by), *self.vary)))
         return paired_differences(
-            self.selection, len(variants), position, scores, names, draws, seed, confidence
+            self._selected, len(variants), position, scores, names, draws, seed, confidence
         )
 
     def show(
@@ -153,22 +165,24 @@ class Matched:
             frames=frames,
             fps=fps,
         )
-        return show_items(self.selection, stream, options, self._for_display())
+        return show_items(self._selected, stream, options, self._for_display())
 
     def __repr__(self) -> str:
-        return matched_summary(self.selection, self._for_display()).text()
+        return matched_summary(self._selected, self._for_display()).text()
 
     def _repr_html_(self) -> str:
-        return matched_summary(self.selection, self._for_display()).html()
+        return matched_summary(self._selected, self._for_display()).html()
 
     def _for_display(self) -> MatchedSets:
         return MatchedSets(self.same, self.vary, self.sets, self.variants, self.n_incomplete)
 
     def _ipython_key_completions_(self) -> list[str]:
-        return self.selection.streams
+        return list(self.selection.streams)
 
 
-def match(selection: "Selection", same: Names, vary: Vary) -> Matched:
+def match(
+    selection: Selected, same: Names, vary: Vary, as_selection: Callable[[Selected], Any]
+) -> Matched:
     same, varied = as_names(same), as_names(vary)
     if not same or set(same) & set(varied):
         raise UsageError("`same` needs at least one column, and none that is also in `vary`")
@@ -205,7 +219,7 @@ def match(selection: "Selection", same: Names, vary: Vary) -> Matched:
     aligned = selection.with_items(
         selection.items.take(kept), f"matched({list(same)}, {list(varied)})"
     )
-    return Matched(aligned, same, varied, sets.filter(is_complete), variants, gaps)
+    return Matched(aligned, as_selection, same, varied, sets.filter(is_complete), variants, gaps)
 
 
 def _declared_variants(
@@ -234,11 +248,14 @@ def _declared_variants(
 
 
 def _confounded(
-    selection: "Selection", slots: pl.DataFrame, first: Integers, second: Integers
+    selection: Selected, slots: pl.DataFrame, first: Integers, second: Integers
 ) -> UsageError:
     """Pairs of items want the same slot: names the columns that tell them apart."""
     spread = np.unique(np.linspace(0, len(first) - 1, 500).astype(int))
-    ones, others = selection[first[spread]].table, selection[second[spread]].table
+    ones, others = (
+        selection.with_items(selection.items.take(positions[spread]), "").table
+        for positions in (first, second)
+    )
     differing = [
         one.name
         for one, other in zip(ones, others, strict=True)

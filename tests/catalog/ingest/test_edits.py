@@ -38,7 +38,7 @@ def test_an_edited_stream_is_as_in_a_new_lake_and_converts_nothing(source, path,
     stored = set(cliplake.ingest(source, path, RECIPE).sql("from assets")["zarr_path"])
     lake, fresh = (cliplake.ingest(source, to, edited) for to in (path, tmp_path / "fresh"))
     assert set(lake.sql("from assets")["zarr_path"]) == stored
-    assert lake.engine.snapshot.streams == fresh.engine.snapshot.streams
+    assert lake._engine.snapshot.streams == fresh._engine.snapshot.streams
     for table in ("frames", "(select sample_id, stream, source, status, digest from assets)"):
         found, expected = (one.sql(f"from {table} order by all") for one in (lake, fresh))
         assert sorted(found.columns) == sorted(expected.columns)

@@ -56,7 +56,7 @@ def test_many_small_fetches_equal_one_ingest(lake, clips, tmp_path):
     assert before.table["digest"].null_count() == 20
     after = before.fetch()
     assert after.fetch().snapshot == after.snapshot == lake.snapshot == before.snapshot + 1
-    assert max(map(len, lake.engine.snapshot.tables.values())) <= 7
+    assert max(map(len, lake._engine.snapshot.tables.values())) <= 7
 
     whole = cliplake.ingest(tmp_path / "source", tmp_path / "whole", RECIPE)
     for table in (

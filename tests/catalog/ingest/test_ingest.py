@@ -249,7 +249,7 @@ def test_records_on_disk_and_in_slices_give_the_same_lake(monkeypatch, toy_sourc
     clips = "select * exclude (digest) from clips"
     assert sliced.sql(clips).equals(toy_lake.sql(clips))
     found, expected = (
-        lake.engine.catalog.scan("sources").drop("version").sort("origin", "key").collect()
+        lake._engine.catalog.scan("sources").drop("version").sort("origin", "key").collect()
         for lake in (sliced, toy_lake)
     )
     assert found.equals(expected)

@@ -14,7 +14,7 @@ def ingest(tmp_path, clips, recipe=RECIPE, **options):
 
 
 def timed(lake):
-    return {name for name, info in lake.engine.snapshot.streams.items() if info.timed}
+    return {name for name, info in lake._engine.snapshot.streams.items() if info.timed}
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3)))[::2])

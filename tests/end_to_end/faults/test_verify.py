@@ -87,7 +87,7 @@ def test_damage_names_its_clips_and_is_refetched(lake, capsys):
     "table", ["clips", "families", "sources", "placements", "arrays", "frames"]
 )
 def test_a_damaged_table_is_refused_and_rebuilt(lake, table):
-    for file in cliplake.open(lake).engine.catalog.files(table):
+    for file in cliplake.open(lake)._engine.catalog.files(table):
         flip(lake / file.path)
     with pytest.raises(cliplake.DamageError, match="cliplake verify"):
         opened = cliplake.open(lake)
@@ -153,7 +153,7 @@ def test_a_newer_format_is_refused(lake):
 
 
 def test_paths_in_a_snapshot_cannot_leave_the_lake(lake, tmp_path):
-    catalog = cliplake.open(lake).engine.catalog
+    catalog = cliplake.open(lake)._engine.catalog
     (file,) = catalog.files("clips")
     shutil.copy(lake / file.path, tmp_path / "outside.parquet")
     outside = msgspec.structs.replace(file, path="../outside.parquet")

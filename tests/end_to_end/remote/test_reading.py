@@ -47,7 +47,7 @@ def test_a_tables_files_are_fetched_side_by_side(web, tmp_path):
     for clips in (4, 6):
         cliplake.ingest(write_source(tmp_path / "source", clips=clips), tmp_path / "lake")
     lake = cliplake.open(web.publish(tmp_path / "lake"))
-    together = threading.Barrier(len(lake.engine.catalog.files("placements")), timeout=50)
+    together = threading.Barrier(len(lake._engine.catalog.files("placements")), timeout=50)
     web.fault = lambda verb, path: ("placements" in path and together.wait() and None) or None
     assert len(lake.sql("from assets")) == 6
     assert together.parties > 1 and not together.broken

@@ -90,7 +90,7 @@ def test_only_overwrite_replaces_and_only_the_selected_clips(lake):
 
     assert lake.select().add_stream("z", np.arange(8), overwrite=True)["z"].shape == (8,)
     assert "z" not in lake.sql("from frames").columns
-    assert lake.engine.snapshot.streams["z"].count == 8
+    assert lake._engine.snapshot.streams["z"].count == 8
 
 
 @pytest.mark.parametrize("name", ["rgb", "Position", "state", "futures/z", "frame", "is_pad", ""])

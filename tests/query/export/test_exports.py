@@ -70,10 +70,12 @@ def test_a_small_lake_stands_alone(toy_lake, tmp_path):
     sel = copy.select("select sample_id from futures where stream = 'rgb' order by 1 desc")
     small = cliplake.open(sel.windows(8, 40).export(tmp_path / "small", to="lake"))
     shutil.rmtree(copy.location)
-    original = toy_lake.select(sel.provenance.sql)
+    original = toy_lake.select(sel._selected.provenance.sql)
     loaded = small.load_selection(tmp_path / "small/selection.jsonl")
     assert_array_equal(loaded["rgb"], original.windows(8, 40)["rgb"])
-    assert_array_equal(small.select(sel.provenance.sql).futures["rgb"], original.futures["rgb"])
+    assert_array_equal(
+        small.select(sel._selected.provenance.sql).futures["rgb"], original.futures["rgb"]
+    )
     for query in (
         "from clips",
         "from events",
