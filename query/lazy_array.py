@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from cliplake.query.arrays import adapters
 from cliplake.query.arrays.stream_array import StreamArray
 
 if TYPE_CHECKING:
@@ -31,16 +32,13 @@ class LazyArray(StreamArray):
 
     def to_dask(self) -> Any:
         """A Dask array of the same values, still lazy."""
-        from cliplake.query.arrays.adapters import to_dask
-
-        return to_dask(self)
+        return adapters.to_dask(self)
 
     def to_xarray(self) -> Any:
         """An xarray DataArray of the same values, still lazy."""
-        from cliplake.query.arrays.adapters import to_xarray
         from cliplake.query.display.axes import item_axes
 
-        return to_xarray(self, item_axes)
+        return adapters.to_xarray(self, item_axes)
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import array_summary

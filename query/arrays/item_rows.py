@@ -1,7 +1,7 @@
 """From items and positions within them to the rows of stored arrays, and so to values."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,6 @@ from cliplake.query.arrays.indexing import Positions, as_array
 from cliplake.query.select.items import Integers, Items
 
 IS_PAD = "is_pad"
-
-
-class ClipIds(Protocol):
-    def __getitem__(self, key: int, /) -> object: ...
 
 
 class View(NamedTuple):
@@ -37,7 +33,7 @@ class StreamItems:
     name: str
     index: StreamIndex
     items: Items
-    names: ClipIds
+    names: Any  # a list or an Arrow array of ids
     row_axes: int  # how many of an item's leading axes run over stored rows: two in a bank
     # Items differ in dtype or shape where there is more than one view: which view each block has.
     view_numbers: Integers | None

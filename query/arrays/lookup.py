@@ -2,7 +2,7 @@
 
 import difflib
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from cliplake.catalog.tables.stream_index import Form, StreamIndex
 from cliplake.errors import NotFetchedError, ShapeError, UnknownStreamError
 from cliplake.query.arrays.banks import bank_keys, bank_links
 from cliplake.query.arrays.indexing import Positions
-from cliplake.query.arrays.item_rows import IS_PAD, ClipIds, StreamItems, View
+from cliplake.query.arrays.item_rows import IS_PAD, StreamItems, View
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, repeated
@@ -167,7 +167,7 @@ def _pad_index(engine: Engine) -> StreamIndex:
     return StreamIndex(IS_PAD, reader, True, 0, forms, zeros, zeros, *[zeros.astype(np.int64)] * 2)
 
 
-def _stream_array(name: str, index: StreamIndex, items: Items, names: ClipIds) -> StreamArray:
+def _stream_array(name: str, index: StreamIndex, items: Items, names: Any) -> StreamArray:
     by_frame = index.timed and items.kind != "clips"
     forms = index.forms or (Form(np.dtype(np.uint8), ()),)
     form = index.form[items.key] if len(forms) > 1 else np.zeros(1, int)

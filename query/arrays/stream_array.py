@@ -54,8 +54,6 @@ class StreamArray:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The source's dtype or, where clips differ, NumPy's common one. A read never rounds."""
-        if len(self._views) == 1:
-            return next(iter(self._views.values())).dtype
         dtypes = {view.dtype: number for number, view in self._views.items()}
         if len(dtypes) == 1:
             return next(iter(dtypes))
@@ -67,7 +65,7 @@ class StreamArray:
     @property
     def nbytes(self) -> int:
         """The bytes that `read`, or for ragged axes `read_padded`, would return."""
-        return math.prod(self._padded_shape()) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
 
     @property
     def size(self) -> int:
@@ -177,19 +175,17 @@ class StreamArray:
             return
         # Items that differ only in length still go in one read.
         numbers = self._view_numbers(positions)
+        by_view = {number: stream.row_offsets(view) for number, view in self._views.items()}
+        offsets = np.array([*by_view.values()])[np.searchsorted([*by_view], numbers)]
         groups: dict[object, list[int]] = {}
-        offsets = np.zeros((max(self._views) + 1, 0), np.int64)
         for number, view in self._views.items():
-            view_offsets = stream.row_offsets(view)
-            offsets = offsets if offsets.size else np.zeros((len(offsets), len(view_offsets)), int)
-            offsets[number] = view_offsets
             groups.setdefault((view.dtype, view.full_shape[row_axes:]), []).append(number)
         for members in groups.values():
             view = self._views[members[0]]
             if len(groups) == 1:
-                stream.read_into(by_item, positions, offsets[numbers], view)
+                stream.read_into(by_item, positions, offsets, view)
             elif len(at := np.flatnonzero(np.isin(numbers, members))):
-                values = stream.read(positions[at], offsets[numbers[at]], view.axes[row_axes:])
+                values = stream.read(positions[at], offsets[at], view.axes[row_axes:])
                 by_item[at] = widened(values, by_item.dtype, self.name).reshape(len(at), -1)
 
     def _fill_with_progress(self, positions: Integers, by_item: NDArray[Any]) -> None:

@@ -43,7 +43,7 @@ def add_stream(
         with ArrayWriter(store) as writer:
             placements = list(store_arrays(writer, name, owners.rows(), arrays, "`arrays`"))
             converted = Converted.from_receipt(Receipt(placements, writer.close()))
-        return commit_stream(selected, info, converted, timed=timed, overwrite=overwrite)
+        return commit_stream(selected, info, converted, timed, overwrite)
 
 
 def plan_stream(
@@ -57,13 +57,9 @@ def plan_stream(
         raise UsageError(f"access must be one of {get_args(Access)}, not {access!r}")
     if not len(items):
         raise UsageError(f"the selection is empty, so there is nothing to store as {name!r}")
-    owners = pl.DataFrame(
-        {
-            "key": pl.Series(items.key, dtype=pl.Int32),
-            "id": engine.sample_ids.take(items.key),
-            "item": item_labels(items),
-        }
-    )
+    keys = pl.Series(items.key, dtype=pl.Int32)
+    ids = engine.sample_ids.take(items.key)
+    owners = pl.DataFrame({"key": keys, "id": ids, "item": item_labels(items)})
     if len(twice := owners.is_duplicated().arg_true()):
         raise UsageError(
             f"the selection has {describe_item(engine, items, twice[0])} twice, and a stream "
@@ -76,12 +72,7 @@ def plan_stream(
 
 
 def commit_stream(
-    selected: Selected,
-    info: StreamInfo,
-    converted: Converted,
-    *,
-    timed: bool | None,
-    overwrite: bool,
+    selected: Selected, info: StreamInfo, converted: Converted, timed: bool | None, overwrite: bool
 ) -> Catalog:
     items = selected.items.explicit()
     frames = pl.DataFrame({"key": pl.Series(items.key, dtype=pl.Int32), "frames": items.count})

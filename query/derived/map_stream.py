@@ -79,7 +79,7 @@ def map_stream(
                 parts.append(Converted.from_receipt(receipt))
                 bar.update(len(task.owners))
         converted = Converted.concat(parts, list(receipts.values()))
-        catalog = commit_stream(selected, info, converted, timed=timed, overwrite=overwrite)
+        catalog = commit_stream(selected, info, converted, timed, overwrite)
         for path in converted.receipts:
             store.delete(path)
     return catalog

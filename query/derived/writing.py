@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cliplake.catalog.ingest.convert import (
-    Placement,
-    Receipt,
-    adopt_receipt,
-    leave_receipt,
-    store_array,
-)
+from cliplake.catalog.ingest import convert
+from cliplake.catalog.ingest.convert import Placement, Receipt
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.stream_array import StreamArray
@@ -35,7 +30,7 @@ class MapTask:
 
 
 def run_task(task: MapTask) -> Receipt:
-    if receipt := adopt_receipt(task.store, task.receipt):
+    if receipt := convert.adopt_receipt(task.store, task.receipt):
         return receipt
     placements: list[Placement] = []
     with ArrayWriter(task.store) as writer:
@@ -53,7 +48,7 @@ def run_task(task: MapTask) -> Receipt:
                 )
             placements += store_arrays(writer, task.name, owners, results, "the function's result")
         receipt = Receipt(placements, writer.close())
-    leave_receipt(task.store, task.receipt, receipt)
+    convert.leave_receipt(task.store, task.receipt, receipt)
     return receipt
 
 
@@ -85,6 +80,6 @@ def store_arrays(
                 f"stream {name!r}, clip {sample_id!r}: the value is not a plain array ({error}); "
                 "convert it to NumPy"
             ) from error
-        yield store_array(writer, Placement(key, sample_id, name, label), [array])
+        yield convert.store_array(writer, Placement(key, sample_id, name, label), [array])
     if count < len(owners):
         raise misfit(f"ended after {count:,}")

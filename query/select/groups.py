@@ -29,7 +29,7 @@ def sample(selected: Selected, n: int, by: str, seed: int) -> Items:
 
 
 def split(
-    selected: Selected, shares: Mapping[str, float], by: str, seed: int, exact: bool = False
+    selected: Selected, shares: Mapping[str, float], by: str, seed: int, exact: bool
 ) -> dict[str, Items]:
     """A group's part follows from its name alone or, if `exact`, from its rank among the others."""
     wanted = normalised("shares", shares)

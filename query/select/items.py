@@ -20,10 +20,6 @@ def first_true(mask: ArrayLike) -> int | None:
     return next(map(int, np.flatnonzero(mask)), None)
 
 
-def _is_repeated(column: Integers) -> bool:
-    return column.strides == (0,) and len(column) > 0
-
-
 @dataclass(frozen=True)
 class Items:
     """Parallel arrays with an entry for each block, which is normally one item.
@@ -87,11 +83,11 @@ class Items:
         """Whole blocks, by number or mask. Windows stay implicit."""
         numbers = np.flatnonzero(blocks) if blocks.dtype == bool else blocks
         names = [field.name for field in fields(self) if field.name not in ("kind", "offsets")]
-        taken: dict[str, Any] = {
-            name: repeated(column[0], len(numbers)) if _is_repeated(column) else column[numbers]
-            for name in names
-            if (column := getattr(self, name)) is not None
-        }
+        taken: dict[str, Any] = {}
+        for name in names:
+            if (column := getattr(self, name)) is not None:
+                is_repeated = column.strides == (0,) and len(column) > 0
+                taken[name] = repeated(column[0], len(numbers)) if is_repeated else column[numbers]
         if self.offsets is not None:
             taken["offsets"] = offsets_of(self.block_sizes[blocks])
         return replace(self, **taken)
