@@ -23,9 +23,7 @@ def tour(folder: Path) -> Iterator[str]:
         if not (source / "release.json").exists():  # it is written last
             write_toy(source, size=64, state_draws=16, rgb_draws=4)
     except OSError as error:
-        raise UsageError(
-            f"{folder}: {error.strerror}; name a folder that can be written"
-        ) from error
+        raise UsageError(f"{folder}: {error.strerror}; name a writable folder") from error
 
     yield f"\n2. Ingest them, with no recipe: {lake_path}"
     lake = ingest(source, lake_path)
@@ -60,9 +58,7 @@ Next:
 def _claim(folder: Path) -> None:
     if (folder / _MARK).exists():
         return
-    if folder.exists() and not (
-        folder.is_dir() and set(folder.iterdir()) <= {folder / ".DS_Store"}
-    ):
+    if folder.is_file() or any(path.name != ".DS_Store" for path in folder.glob("*")):
         raise UsageError(
             f"{folder} exists, and was not made by `cliplake demo`; name a new or empty folder"
         )

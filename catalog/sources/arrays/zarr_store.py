@@ -3,7 +3,8 @@
 import asyncio
 import io
 import math
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
+from typing import Any
 
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
@@ -72,17 +73,7 @@ class FilesStore(Store):
     async def exists(self, key: str) -> bool:
         return self._files.stat(join(self._folder, key)) is not None
 
-    async def set(self, key: str, value: Buffer) -> None:
+    def _unsupported(self, *arguments: object) -> Any:
         raise io.UnsupportedOperation
 
-    async def delete(self, key: str) -> None:
-        raise io.UnsupportedOperation
-
-    def list(self) -> AsyncIterator[str]:
-        raise io.UnsupportedOperation
-
-    def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        raise io.UnsupportedOperation
-
-    def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        raise io.UnsupportedOperation
+    set = delete = list = list_prefix = list_dir = _unsupported  # type: ignore[assignment]

@@ -65,7 +65,10 @@ class ArrayFiles:
         self._axes = {name: _time_axis(sizes, stepped) for name, sizes in self._leading.items()}
         self._has_video = has_video or bool(self._videos)
         if not (self._has_video or self._axes):
-            self._videos = _main_grids(seen, _lengths(stepped))
+            lengths = _lengths(stepped)
+            timed = [one for one in seen if not lengths or lengths & set(one.header.shape[:1])]
+            labels = main_grids((one.label, one.header) for one in timed)
+            self._videos = [one for one in timed if one.label in labels]
             if not self._videos and (still := next(filter(_is_still, seen), None)):
                 self._leave_to_user(still, _STILL)
 
@@ -97,12 +100,8 @@ class ArrayFiles:
             if axis is None or one.key in streams or (axis == "auto" and is_harmless):
                 continue
             is_seen = _VIEWS.search(one.label) and is_video(one.label, Header(dtype, shape[1:]))
-            streams[one.key] = replace(
-                where,
-                key=one.key or None,
-                time_axis=axis,
-                access="teacher" if is_seen else "oracle",
-            )
+            access = "teacher" if is_seen else "oracle"
+            streams[one.key] = replace(where, key=one.key or None, time_axis=axis, access=access)
             if axis == "auto":
                 self._leave_to_user(one, _TWO_AXES)
         return streams
@@ -110,12 +109,6 @@ class ArrayFiles:
     def _leave_to_user(self, array: _Array, problem: str) -> None:
         name, shape = array.key or "the array", array.header.shape
         self._notes.questions.append(f"{name} in {array.path} has the shape {shape}, {problem}")
-
-
-def _main_grids(arrays: list[_Array], lengths: set[int]) -> list[_Array]:
-    timed = [one for one in arrays if not lengths or lengths & set(one.header.shape[:1])]
-    labels = main_grids((one.label, one.header) for one in timed)
-    return [one for one in timed if one.label in labels]
 
 
 def _is_still(array: _Array) -> bool:

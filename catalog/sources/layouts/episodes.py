@@ -45,8 +45,9 @@ def detect(files: Files) -> Recipe | None:
     arrays = ArrayFiles(parts, notes, has_video=any(map(is_colour, movies)))
     streams: dict[str, Stream] = {}
     for part, held in paths.items():
-        drafted = _draft(arrays, part, is_movie=part in movies)
-        drafted |= dreamer.late_actions(files, parts.get(part, {}), _where(part), notes)
+        where = Stream(path=quote(_column(part)))
+        drafted = _draft(arrays, part, where, is_movie=part in movies)
+        drafted |= dreamer.late_actions(files, parts.get(part, {}), where, notes)
         if twice := sorted(drafted.keys() & streams.keys()):
             raise SourceError(
                 f"{files.describe(held[0])}: another file of its clip also holds {twice[0]!r}; "
@@ -135,10 +136,6 @@ def _column(part: str) -> str:
     return f"{part}_file"
 
 
-def _where(part: str) -> Stream:
-    return Stream(path=quote(_column(part)))
-
-
 def _probes(files: Files, paths: Sequence[str], count: int) -> Probes:
     """Files from all over the dataset: folders often differ in their keys."""
     one_a_folder = list({folder_of(path): path for path in paths}.values())
@@ -146,8 +143,7 @@ def _probes(files: Files, paths: Sequence[str], count: int) -> Probes:
     return {path: read_headers(files, path) for path in chosen}
 
 
-def _draft(arrays: ArrayFiles, part: str, *, is_movie: bool) -> dict[str, Stream]:
-    where = _where(part)
+def _draft(arrays: ArrayFiles, part: str, where: Stream, *, is_movie: bool) -> dict[str, Stream]:
     if is_movie:
         return {part: replace(where, access="student" if is_colour(part) else "oracle")}
     keys, own = arrays.keys(part), arrays.streams(part, where)

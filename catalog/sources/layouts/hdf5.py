@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, hdf5, kind_of, read_array
@@ -43,9 +42,6 @@ class _File:
     def numbered(self, group: str, prefix: str) -> list[str]:
         names = (name for name in self.h5.children(group) if re.fullmatch(rf"{prefix}\d+", name))
         return sorted(names, key=natural_key)
-
-    def whole(self, key: str) -> NDArray[Any]:
-        return read_array(self.h5, key).ravel()
 
     def sidecar(self, path: str) -> Row:
         document = read_json(self.files, path) if self.files.stat(path) else None
@@ -162,7 +158,7 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
     }
     masks: dict[str, list[str]] = defaultdict(list)
     for mask in file.h5.children("mask"):
-        for name in dict.fromkeys(file.whole(f"mask/{mask}").tolist()):
+        for name in dict.fromkeys(read_array(file.h5, f"mask/{mask}").ravel().tolist()):
             masks[str(name)].append(mask)
     if absent := sorted(masks.keys() - set(file.h5.children("data")), key=natural_key):
         file.note(f"masks name {first_few(absent)}, which the file does not hold.")
@@ -204,7 +200,7 @@ def _plain(file: _File, groups: list[str]) -> Iterator[Row]:
     """Numbered groups, as Minari and many simulators write them."""
     shared: Row = {}
     if file.path.endswith("main_data.hdf5"):
-        document = file.sidecar(f"{folder_of(file.path)}/metadata.json".removeprefix("/"))
+        document = file.sidecar(join(folder_of(file.path), "metadata.json"))
         shared = {key: document[key] for key in ("dataset_id", "algorithm_name") if key in document}
         if (total := document.get("total_episodes", len(groups))) != len(groups):
             file.note(f"metadata.json counts {total} episodes, and the file holds {len(groups)}.")
@@ -222,7 +218,7 @@ def _step_keys(headers: Mapping[str, Header]) -> list[str]:
 
 
 def _flat(file: _File, groups: list[str]) -> Iterator[Row]:
-    lengths, offsets = (file.whole(key) for key in _EPISODE_TABLE)
+    lengths, offsets = (read_array(file.h5, key).ravel() for key in _EPISODE_TABLE)
     where = file.files.describe(file.path)
     is_whole = lengths.dtype.kind in "iu" and offsets.dtype.kind in "iu"
     if not is_whole or len(lengths) != len(offsets) or (lengths < 0).any() or (offsets < 0).any():
@@ -240,9 +236,8 @@ def _flat(file: _File, groups: list[str]) -> Iterator[Row]:
                 "the recording probably stopped early, so write the file again"
             )
     others = [key for key in headers if key not in (*step_keys, *_EPISODE_TABLE)]
-    columns = {
-        key: file.whole(key).tolist() for key in others if headers[key].shape == lengths.shape
-    }
+    fitting = [key for key in others if headers[key].shape == lengths.shape]
+    columns = {key: read_array(file.h5, key).tolist() for key in fitting}
     if unused := [key for key in others if key not in columns]:
         file.note(f"{first_few(unused)}: neither a row a step nor a value an episode, so left out.")
     for index, (first, length) in enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True)):

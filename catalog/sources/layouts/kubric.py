@@ -8,6 +8,7 @@ from functools import partial
 from typing import Annotated, Any, NotRequired, TypedDict
 
 import msgspec
+from msgspec.structs import replace
 
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
@@ -45,19 +46,15 @@ _Whole = Annotated[float, msgspec.Meta(multiple_of=1)]
 Layers = dict[tuple[str, str], list[str]]  # a scene's images, by layer and suffix
 
 
-class _Flags(TypedDict, total=False):
+class _Numbers(TypedDict, total=False):
     frame_start: _Whole
+    num_frames: _Whole
     frame_rate: float | None
 
 
-class _Summary(TypedDict, total=False):
-    num_frames: _Whole
-    frame_rate: float
-
-
 class _Metadata(TypedDict, total=False):
-    flags: _Flags
-    metadata: _Summary
+    flags: _Numbers
+    metadata: _Numbers
     camera: Row
     instances: list[Row]
 
@@ -84,14 +81,9 @@ def detect(files: Files) -> Recipe | None:
     if not (is_described or present["data_ranges.json"]) and has_manifest(files):
         return None
     layers = dict.fromkeys(name for scene in scenes.values() for name in _sequences(scene))
-    streams = {
-        name: Stream(
-            path=quote(f"{name}_files"),
-            timed=True,
-            access="student" if name in _VIDEOS else "oracle",
-        )
-        for name in layers
-    }
+    streams = {name: Stream(path=quote(f"{name}_files"), timed=True) for name in layers}
+    videos = tuple(name for name in _VIDEOS if name in layers)
+    streams |= {name: replace(streams[name], access="student") for name in videos}
     in_metadata = partial(Stream, path="metadata_file", optional=True)
     if documents:
         for key in _TRACKS["instances"]:
@@ -102,7 +94,7 @@ def detect(files: Files) -> Recipe | None:
             streams[key] = in_metadata(key=f"camera/{key}", timed=False)
     return Recipe(
         layout="kubric",
-        video=tuple(name for name in _VIDEOS if name in layers),
+        video=videos,
         clips=Clips(
             objects="object_rows" if documents else None,
             events="event_rows" if present["events.json"] else None,

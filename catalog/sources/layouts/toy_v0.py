@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import PurePosixPath
 from typing import TypedDict
 
@@ -36,22 +37,17 @@ class _SplitList(TypedDict):
 def detect(files: Files) -> Recipe | None:
     if not _is_toy_v0(files):
         return None
-    archive = "archive_file"
+    packed = partial(Stream, archive="archive_file")
+    states = partial(packed, path="states_file")
     return Recipe(
         layout="toy_v0",
         factors=("split",),
         clips=Clips(trajectory_id="states_digest"),
         streams={
-            "rgb": Stream(path="rgb_file", archive=archive, access="student"),
-            "segmentation": Stream(path="segmentation_file", archive=archive),
-            "timestamps": Stream(
-                path="states_file",
-                archive=archive,
-                key="timestamps",
-                access="student",
-                optional=True,
-            ),
-            "states": Stream(path="states_file", archive=archive, key=EVERY_KEY),
+            "rgb": packed(path="rgb_file", access="student"),
+            "segmentation": packed(path="segmentation_file"),
+            "timestamps": states(access="student", key="timestamps", optional=True),
+            "states": states(key=EVERY_KEY),
         },
         notes=("Episodes whose states.npz hold identical arrays share a trajectory_id.",),
     )

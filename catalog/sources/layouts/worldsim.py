@@ -98,11 +98,7 @@ def _is_split(files: Files, folder: str, arrays: dict[str, str]) -> bool:
     is_marked = "events" in arrays or files.stat(join(folder, "meta.json"))
     if not (is_marked and arrays.keys() >= {"frames", "states"}):
         return False
-    return len(_shape(files, arrays["frames"])) == 5
-
-
-def _shape(files: Files, path: str) -> tuple[int, ...]:
-    return read_headers(files, path)[""].shape
+    return len(read_headers(files, arrays["frames"])[""].shape) == 5
 
 
 def _load(files: Files, path: str) -> NDArray[Any]:
@@ -128,7 +124,7 @@ def _fitting(
         is_collected = name in ("frames", *_PER_STEP)
         has_time = is_collected or _LATENT.match(name)
         expected = (episodes, n_frames - (name in _PER_STEP)) if has_time else (episodes,)
-        shape = _shape(files, path)
+        shape = read_headers(files, path)[""].shape
         misfit = f"has shape {shape}, but states.npy calls for one that starts {expected}"
         if shape[: len(expected)] == expected:
             fitting[name] = path

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -152,12 +153,8 @@ def _floats(cells: pa.Array) -> pa.Array | None:
     """None where a float would round an integer, or overflow."""
     values = pc.utf8_ltrim(cells, "+").cast(pa.float64())
     large = cells.filter(pc.greater_equal(pc.abs(values), float(EXACT_FLOAT))).to_pylist()
-    if any(
-        text.lstrip("+-").isdigit() or ("inf" not in text and abs(float(text)) == float("inf"))
-        for text in large
-    ):
-        return None
-    return values
+    overflows = any("inf" not in text and math.isinf(float(text)) for text in large)
+    return None if overflows or any(text.lstrip("+-").isdigit() for text in large) else values
 
 
 def _nested(cells: list[str], name: str, notes: list[str]) -> pa.Array | None:

@@ -1,8 +1,10 @@
 """Records from files of any of the manifest formats."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -61,7 +63,10 @@ def read_records(
     where 1.10 is not 1.1. With `compact`, repetitive text columns may be dictionaries. With
     `keep`, the next call for the same files parses nothing.
     """
-    paths = _match_files(files, patterns)
+    matched = {pattern: files.glob(pattern) for pattern in patterns}
+    if idle := [files.describe(pattern) for pattern, found in matched.items() if not found]:
+        raise SourceError(f"{idle[0]}: no such file; check the name, or `files` in the recipe")
+    paths = dict.fromkeys(chain.from_iterable(matched.values()))
     key = (records, *paths)
     parts = _kept.get(files, {}).pop(key, None)
     if parts is None:
@@ -99,19 +104,6 @@ def from_rows(rows: Sequence[dict[str, Any]], origins: Sequence[str]) -> Records
     return join_blocks([block_of_rows(rows, origins.__getitem__)])
 
 
-def _match_files(files: Files, patterns: Sequence[str]) -> list[str]:
-    """The files that the patterns name, each once. A pattern that names none is an error."""
-    paths: dict[str, None] = {}
-    for pattern in patterns:
-        found = files.glob(pattern)
-        if not found:
-            raise SourceError(
-                f"{files.describe(pattern)}: no such file; check the name, or `files` in the recipe"
-            )
-        paths.update(dict.fromkeys(found))
-    return list(paths)
-
-
 def format_by_name(path: str) -> str | None:
     return FORMATS.get(PurePosixPath(path.lower().removesuffix(".gz")).suffix)
 
@@ -120,9 +112,9 @@ def _joined(parts: list[Part], labels: Collection[str]) -> Records:
     sheets = [part for _, part in parts if isinstance(part, Sheet)]
     typed = iter(type_sheets(sheets, labels) if sheets else ())
     blocks = [next(typed) if isinstance(part, Sheet) else part for _, part in parts]
-    counts: dict[str, int] = {}
+    counts = Counter[str]()
     for (path, _), block in zip(parts, blocks, strict=True):
-        counts[path] = counts.get(path, 0) + block.size
+        counts[path] += block.size
     return replace(join_blocks(blocks), counts=tuple(counts.items()))
 
 

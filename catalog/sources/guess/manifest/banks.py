@@ -129,7 +129,6 @@ def _streams(locations: Sequence[Location]) -> dict[str, Stream]:
         name = "rgb" if is_video else stream_name(one)
         while name in streams:
             name += "_"
-        streams[name] = Stream(
-            path=one.sql, key=None if is_video else EVERY_KEY, optional=one.optional
-        )
+        key = None if is_video else EVERY_KEY
+        streams[name] = Stream(path=one.sql, key=key, optional=one.optional)
     return streams

@@ -9,15 +9,11 @@ import pyarrow as pa
 
 from cliplake.catalog.recipe import Clips, Futures, Recipe
 from cliplake.catalog.sources.arrays import kind_of
-from cliplake.catalog.sources.expressions import cast, evaluate
+from cliplake.catalog.sources.expressions import cast, evaluate, texts_of
 from cliplake.catalog.sources.file_names import folder_of, slashed
 from cliplake.catalog.sources.files import Files, open_files
 from cliplake.catalog.sources.guess.manifest.bank_rules import drafted_clips
-from cliplake.catalog.sources.guess.manifest.banks import (
-    draft_banks,
-    draft_own_banks,
-    is_bank_file,
-)
+from cliplake.catalog.sources.guess.manifest.banks import draft_banks, draft_own_banks, is_bank_file
 from cliplake.catalog.sources.guess.manifest.clip_fields import ClipFields, draft_clip_fields
 from cliplake.catalog.sources.guess.manifest.documents import draft_documents
 from cliplake.catalog.sources.guess.manifest.factors import draft_factors
@@ -25,6 +21,7 @@ from cliplake.catalog.sources.guess.manifest.fields import Field, completed, fie
 from cliplake.catalog.sources.guess.manifest.index import draft_index
 from cliplake.catalog.sources.guess.manifest.paths import Location, Locator, Places
 from cliplake.catalog.sources.guess.manifest.record_lists import (
+    Findings,
     RecordList,
     patterns_of,
     records_key,
@@ -36,7 +33,7 @@ from cliplake.catalog.sources.guess.manifest.streams import (
     holds_arrays,
     shows_colour,
 )
-from cliplake.catalog.sources.guess.manifest.survey import Survey, survey
+from cliplake.catalog.sources.guess.manifest.survey import survey
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.splits import split_lists
 from cliplake.catalog.sources.manifests import with_documents, with_file_names
@@ -56,7 +53,7 @@ class Examined:
     described: list[Field]  # the fields of the clips' own JSON files
     chosen: ClipFields
     settings: Settings
-    bank_lists: list[RecordList]
+    bank_lists: Sequence[RecordList]
     bank_files: list[Location]  # named by the clips' own records
     notes: Notes
 
@@ -112,7 +109,9 @@ def examine(files: Files) -> Examined | None:
     clips = Clips(files=patterns, records=key, documents=documents)
     recipe = Recipe(video=videos, clips=clips, asset_index=index, streams=streams)
 
-    main, settings = _main_file(table, own), Settings(found.documents, notes)
+    settings = Settings(found.documents, notes)
+    best = max(own, key=lambda one: (holds_arrays(one), one.field.count, shows_colour(one)))
+    main = Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
     file = Field(("manifest_file",), "manifest_file", table["manifest_file"])
     lists = split_lists(files, dict(records.counts))
     chosen = draft_clip_fields(fields, described, file, main, settings.weights(), lists, notes)
@@ -135,11 +134,6 @@ def draft_recipe(found: Examined, canonical: str | None = None) -> Recipe:
     elif recipe.asset_index:
         notes.append("No list of future banks was found.")
     return notes.added_to(msgspec.structs.replace(recipe, futures=tuple(futures)))
-
-
-def _main_file(table: pa.Table, locations: Sequence[Location]) -> Field:
-    best = max(locations, key=lambda one: (holds_arrays(one), one.field.count, shows_colour(one)))
-    return Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
 
 
 def _with_settings(found: Examined) -> Recipe:
@@ -181,7 +175,7 @@ def _listing(files: Files) -> Sequence[str]:
         return files.names()
 
 
-def _is_a_bystander(files: Files, found: Survey, own: Sequence[Location], rows: int) -> bool:
+def _is_a_bystander(files: Files, found: Findings, own: Sequence[Location], rows: int) -> bool:
     """Whether a table, such as one of scores, names a small part of a folder of episodes."""
     if files.only or found.index or any("manifest" in one.paths[0].lower() for one in found.clips):
         return False
@@ -192,9 +186,7 @@ def _is_a_bystander(files: Files, found: Survey, own: Sequence[Location], rows: 
 
 def _unlisted_files(files: Files, table: pa.Table, own: Sequence[Location]) -> list[str]:
     """Files that lie beside those of the clips, are of their kind, and belong to no clip."""
-    columns = evaluate("streams", table, {str(at): cast(one.sql) for at, one in enumerate(own)})
-    paths = (path for column in columns for path in column.to_pylist() if path)
-    known = set(map(slashed, paths))
+    known = {slashed(path) for one in own for path in texts_of(table, "streams", one.sql) if path}
     places = {(folder_of(path), kind_of(path)) for path in known if kind_of(path) != "json"}
     if any("*" in path for path in known):
         return []

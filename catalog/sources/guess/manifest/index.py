@@ -29,9 +29,8 @@ def draft_index(
     # Runs of neighbours show what one archive's rows share.
     starts = range(0, len(table), max(_RUN_ROWS, len(table) // _RUNS))
     sample = pa.concat_tables(table.slice(start, _RUN_ROWS) for start in starts)
-    plain = [
-        (f.name, pa.string() if pa.types.is_dictionary(f.type) else f.type) for f in table.schema
-    ]
+    encoded = {f.name for f in table.schema if pa.types.is_dictionary(f.type)}
+    plain = [f.with_type(pa.string()) if f.name in encoded else f for f in table.schema]
     fields = fields_of(sample.cast(pa.schema(plain)))
     whole = {field.keys: field.values for field in fields_of(table)}
 

@@ -76,13 +76,14 @@ class Places:
         return normal_form(path) is not None and self.files.stat(path) is not None
 
 
+@dataclass(frozen=True)
 class Locator:
     """Finds the files of one table's records."""
 
-    def __init__(
-        self, places: Places, table: pa.Table, fields: Sequence[Field], notes: Notes
-    ) -> None:
-        self._places, self._table, self._fields, self._notes = places, table, fields, notes
+    _places: Places
+    _table: pa.Table
+    _fields: Sequence[Field]
+    _notes: Notes
 
     def archives(self, field: Field) -> str:
         return next((one.sql for one in self.files([field])), field.sql)

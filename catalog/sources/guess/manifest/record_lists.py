@@ -59,6 +59,10 @@ class Findings:
     documents: dict[str, Any] = field(default_factory=dict)  # such as release.json, by path
     empty: list[str] = field(default_factory=list)  # meant as manifests, but with no records
     notes: Notes = field(default_factory=Notes)
+    # What `survey` takes each of the lists for.
+    clips: Sequence[RecordList] = ()
+    index: Sequence[RecordList] = ()
+    banks: Sequence[RecordList] = ()
 
 
 def patterns_of(lists: Sequence[RecordList]) -> tuple[str, ...]:

@@ -90,6 +90,7 @@ def draft_streams(
     videos: list[str] = []
     for name, one in by_name.items():
         where = Stream(path=one.sql, archive=archive, optional=one.optional)
+        has_keys = kind_of(one.examples[0]) not in ("npy", "video", "images")
         if _holds_views(one) and "views" not in streams:
             axis = arrays.time_axis(name)
             drafted = {"views": replace(where, time_axis=axis, access="teacher")}
@@ -98,7 +99,7 @@ def draft_streams(
                 notes.append("Time is the longer of its first two axes; if not, set time_axis.")
         elif marks(one) & _EVENT_WORDS and not any(stream.table for stream in streams.values()):
             drafted = {name: replace(where, key=EVERY_KEY, table="events")}
-        elif parts[name] and _has_many_arrays(one):
+        elif parts[name] and has_keys:
             drafted = _seen(arrays, name, where, parts[name])
             drafted |= dreamer.late_actions(places.files, parts[name], where, notes)
         else:
@@ -107,8 +108,8 @@ def draft_streams(
                 name = "rgb" if not videos and "rgb" not in by_name else name
                 drafted = {name: replace(where, access="student")}
             else:
-                drafted = {name: replace(where, key=EVERY_KEY) if _has_many_arrays(one) else where}
-        if _has_many_arrays(one) and all(s.key != EVERY_KEY for s in drafted.values()):
+                drafted = {name: replace(where, key=EVERY_KEY) if has_keys else where}
+        if has_keys and all(s.key != EVERY_KEY for s in drafted.values()):
             drafted[f"{next(iter(drafted))}_others"] = replace(where, key=EVERY_KEY)
         for key, stream in drafted.items():
             while key in streams:
@@ -148,10 +149,6 @@ def _probes(places: Places, paths: Sequence[str]) -> Probes:
             with suppress(SourceError):
                 probes[path] = read_headers(places.files, path)
     return probes
-
-
-def _has_many_arrays(location: Location) -> bool:
-    return kind_of(location.examples[0]) not in ("npy", "video", "images")
 
 
 def _by_name(locations: Sequence[Location]) -> dict[str, Location]:

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.manifest.fields import BANK_WORDS, ID_WORDS, Field, words_of
@@ -12,12 +11,12 @@ from cliplake.catalog.sources.guess.manifest.record_lists import (
     BYSTANDER_WORDS,
     INDEX_WORDS,
     MANIFEST_WORDS,
+    Findings,
     RecordList,
     look_at,
     patterns_of,
     records_key,
 )
-from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.records import format_by_name
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
@@ -27,16 +26,7 @@ _FUTURE_WORDS = BANK_WORDS | {"reference"}
 _FORMAT_ORDER = ("parquet", "lines", "json", "csv")
 
 
-@dataclass(frozen=True)
-class Survey:
-    clips: list[RecordList]
-    index: list[RecordList]
-    banks: list[RecordList]
-    documents: dict[str, Any]
-    notes: Notes
-
-
-def survey(files: Files, names: Sequence[str]) -> Survey:
+def survey(files: Files, names: Sequence[str]) -> Findings:
     found = look_at(files, names)
     lists = _one_format_each(found.lists, files.only)
     kept = [one for one in lists if not one.words & BYSTANDER_WORDS or files.only in one.paths]
@@ -66,7 +56,7 @@ def survey(files: Files, names: Sequence[str]) -> Survey:
         suspects = [one for one in unused if one.path_fields and "selection" not in one.words]
         kind = notes.checks if set(suspects) & set(lists) and not files.only else notes
         kind.append(f"Not taken for clips, and left out: {first_few(patterns_of(unused))}.")
-    return Survey(clips, index, banks, found.documents, notes)
+    return replace(found, clips=clips, index=index, banks=banks)
 
 
 def _one_format_each(lists: Sequence[RecordList], only: str) -> list[RecordList]:
