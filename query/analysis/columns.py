@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import FRAME_COLUMNS, block_columns, column_names
 
+Floats = NDArray[np.float64]
 SLOT_COLUMNS = ("set", "variant")  # what a matched table adds
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 import polars as pl
@@ -18,20 +18,19 @@ from cliplake.query.analysis.columns import (
     first_rows,
     number_rows,
 )
-from cliplake.query.analysis.scores import Scores, paired_differences
+from cliplake.query.analysis.scores import Bootstrap, Scores, paired_differences
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.arrays.lookup import stream_array
+from cliplake.query.display.colours import Style
+from cliplake.query.display.figure import Figure
+from cliplake.query.display.show import ShowOptions, show_items
 from cliplake.query.display.summaries import MatchedSets, matched_summary
 from cliplake.query.lazy_array import LazyArray
 from cliplake.query.memory import require_memory
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import FRAME_COLUMNS
-
-if TYPE_CHECKING:
-    from cliplake.query.display.colours import Style
-    from cliplake.query.display.figure import Figure
 
 Vary = str | Sequence[str] | Mapping[str, Sequence[Any]] | None
 
@@ -97,17 +96,14 @@ class Matched:
     @overload
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Matched": ...
     def __getitem__(self, index: Any) -> "LazyArray | Matched":
-        slots = np.arange(len(self._selected)).reshape(len(self), len(self.variants))
+        engine, items = self._selected.engine, self._selected.items
+        slots = np.arange(len(items)).reshape(len(self), len(self.variants))
         if isinstance(index, str):
-            return LazyArray(
-                *stream_array(self._selected.engine, self._selected.items, index).parts
-            )[slots]
+            return LazyArray(*stream_array(engine, items, index).parts)[slots]
         if isinstance(index, tuple):
             raise IndexingError('this picks sets only; index a stream, as in m["rgb"][0, 1]')
         sets = as_array(narrow(range(len(self)), *one_key_an_axis(index, 1)))
-        selected = self._selected.with_items(
-            self._selected.items.take(slots[sets].ravel()), "[...]"
-        )
+        selected = self._selected.with_items(items.take(slots[sets].ravel()), "[...]")
         return replace(self, _selected=selected, sets=self.sets[sets])
 
     def __iter__(self) -> Iterator["Matched"]:
@@ -136,10 +132,8 @@ class Matched:
                 known = [row if len(row) > 1 else row[0] for row in variants[:20]]
                 raise UsageError(f"the baseline {baseline!r} is not a variant; choose from {known}")
             position = variants.index(wanted)
-        names = tuple(dict.fromkeys((*as_names(by), *self.vary)))
-        return paired_differences(
-            self._selected, len(variants), position, scores, names, draws, seed, confidence
-        )
+        names, bootstrap = as_names((*as_names(by), *self.vary)), Bootstrap(draws, seed, confidence)
+        return paired_differences(self._selected, len(variants), position, scores, names, bootstrap)
 
     def show(
         self,
@@ -148,14 +142,12 @@ class Matched:
         limit: int | None = None,
         curves: Names = (),
         labels: Names | None = None,
-        colours: "Style | None" = None,
+        colours: Style | None = None,
         size: int | None = None,
         frames: int = 6,
         fps: float | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """The variants side by side; docs/notebooks.md lists the options."""
-        from cliplake.query.display.show import ShowOptions, show_items
-
         options = ShowOptions(
             limit=limit,
             curves=curves,

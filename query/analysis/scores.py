@@ -1,16 +1,16 @@
 """Scores by factor. A family is one piece of evidence, however many items it has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from cliplake.errors import UsageError
 from cliplake.query.analysis.columns import (
     SLOT_COLUMNS,
+    Floats,
     beside,
     by_cohort,
     columns_of,
@@ -26,13 +26,17 @@ from cliplake.query.select.table import FRAME_COLUMNS
 from cliplake.query.select.user_tables import as_data_frame, is_copy, require_known
 
 Scores = Any  # a DataFrame with `sample_id`, or the names of some of the selection's columns
-Floats = NDArray[np.float64]
 _MOST_DRAWS = 1_000_000
 _VALUES_AT_ONCE = 1 << 17
 
 
-@dataclass(frozen=True)
-class _Scored:
+class Bootstrap(NamedTuple):
+    draws: int
+    seed: int
+    confidence: float
+
+
+class _Scored(NamedTuple):
     """Parallel rows: the selection's items in order, once for each run that was scored."""
 
     labels: pl.DataFrame
@@ -44,7 +48,7 @@ class _Scored:
 def summarise_scores(
     selected: Selected, scores: Scores, by: Names, *, draws: int, seed: int, confidence: float
 ) -> pl.DataFrame:
-    return _summary(_scored(selected, scores, as_names(by)), draws, seed, confidence)
+    return _summary(_scored(selected, scores, by), Bootstrap(draws, seed, confidence))
 
 
 def paired_differences(
@@ -52,10 +56,8 @@ def paired_differences(
     variant_count: int,
     baseline: int,
     scores: Scores,
-    by: Sequence[str],
-    draws: int,
-    seed: int,
-    confidence: float,
+    by: Names,
+    bootstrap: Bootstrap,
 ) -> pl.DataFrame:
     """`selected` holds whole matched sets, one after another."""
     scored = _scored(selected, scores, by)
@@ -70,10 +72,11 @@ def paired_differences(
         values = {name: value[rows] - value[partners] for name, value in scored.values.items()}
     labels = pl.DataFrame([column.gather(rows) for column in scored.labels])
     pairs = _Scored(labels, scored.family[rows], scored.clip[rows], values)
-    return _summary(pairs, draws, seed, confidence, are_pairs=True)
+    return _summary(pairs, bootstrap, are_pairs=True)
 
 
-def _scored(selected: Selected, scores: Scores, by: Sequence[str]) -> _Scored:
+def _scored(selected: Selected, scores: Scores, by: Names) -> _Scored:
+    by = as_names(by)
     is_named = isinstance(scores, str) or (
         isinstance(scores, list | tuple) and all(isinstance(name, str) for name in scores)
     )
@@ -160,9 +163,8 @@ def _is_number(dtype: pl.DataType) -> bool:
     return dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
 
 
-def _summary(
-    scored: _Scored, draws: int, seed: int, confidence: float, *, are_pairs: bool = False
-) -> pl.DataFrame:
+def _summary(scored: _Scored, bootstrap: Bootstrap, *, are_pairs: bool = False) -> pl.DataFrame:
+    draws, seed, confidence = bootstrap
     draws, seed = whole_number("draws", draws, 1, _MOST_DRAWS), whole_number("seed", seed)
     if not (isinstance(confidence, float | np.floating) and 0 < confidence < 1):
         raise UsageError(f"confidence must be between 0 and 1, such as 0.95, not {confidence!r}")
@@ -180,10 +182,7 @@ def _summary(
         units, unit = np.unique(group[has] << 32 | family[has], return_inverse=True)
         means = np.bincount(unit, values[has]) / np.bincount(unit)
         bounds = np.searchsorted(units >> 32, np.arange(size + 1))
-        estimates = [
-            _estimate(means[bounds[at] : bounds[at + 1]], draws, seed, confidence)
-            for at in range(size)
-        ]
+        estimates = [_estimate(means[a:b], draws, seed, confidence) for a, b in pairwise(bounds)]
         counts = {"n_families": np.diff(bounds)}
         if not are_pairs:
             clips = pl.Series(group[has] << 32 | clip[has]).unique().to_numpy()

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from cliplake.query.analysis.audit.checks import (
     FETCH_IT,
@@ -17,12 +16,12 @@ from cliplake.query.analysis.audit.checks import (
     holders,
     same_forms,
 )
+from cliplake.query.analysis.columns import Floats
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import unfetched_keys
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers
 
-Floats = NDArray[np.float64]
 REPROJECTION = pl.Schema({"sample_id": pl.String, "mean_px": pl.Float64, "max_px": pl.Float64})
 # Stored points may count from a pixel's corner or its centre, which are 0.71 apart.
 TOLERANCE_PX = 1.0
@@ -170,7 +169,7 @@ def _pickcube(
     radii = math.sqrt(3) * cube[:, 2].min(initial=np.inf) * intrinsics[..., 0, 0] / depths
     frames = np.argsort(-shown, kind="stable")[:_CUBE_FRAMES]
     frames = frames[shown[frames] > 0]
-    images: NDArray[Any] = clip_array(engine, np.array([key]), "rgb")[0][frames].read()
+    images = clip_array(engine, np.array([key]), "rgb")[0][frames].read()
     if images.shape[-1] < 3:
         raise _Misfit
     errors = []

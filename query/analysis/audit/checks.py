@@ -15,7 +15,7 @@ from cliplake.query.display.document import counted
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items
 
-Status = Literal["passed", "failed", "partial", "skipped"]
+Status = Literal["failed", "passed", "partial", "skipped"]
 FINDINGS = pl.Schema({"subject": pl.String(), "detail": pl.String(), "clips": pl.List(pl.String)})
 FETCH_IT = "fetch them to check them"
 

@@ -44,8 +44,7 @@ def split_checks(engine: Engine, *, read_arrays: bool) -> Iterator[Check]:
 
 
 def overlap(first: Selected, second: Selected, *, read_arrays: bool) -> pl.DataFrame:
-    location = first.engine.catalog.store.location
-    if not isinstance(second, Selected) or second.engine.catalog.store.location != location:
+    if first.engine.catalog.store.location != second.engine.catalog.store.location:
         raise UsageError("overlap compares two selections of one lake")
     engine = max(first.engine, second.engine, key=lambda engine: engine.snapshot.number)
     clips = keyed_clips(engine, "family_id", "trajectory_id")

@@ -61,18 +61,11 @@ def physics_check(engine: Engine) -> Check:
         .filter(pl.col("key").list.len() > 1)
         .collect()
     )
-    differing = pairs.filter("differs").group_by("trajectory_id").agg(pl.col("stream").sort())
-    renders = clips.join(differing, on="trajectory_id", how="semi", maintain_order="left")
-    findings = (
-        renders.group_by("trajectory_id", maintain_order=True)
-        .agg(clips="sample_id")
-        .join(differing, on="trajectory_id", maintain_order="left")
-        .select(
-            subject="trajectory_id",
-            detail="its renders differ in " + pl.col("stream").list.join(", "),
-            clips="clips",
-        )
-    )
+    differences = "its renders differ in " + pl.col("stream").sort().str.join(", ")
+    differing = pairs.filter("differs").group_by("trajectory_id").agg(detail=differences)
+    renders = clips.join(differing, on="trajectory_id", maintain_order="left")
+    by_trajectory = renders.group_by(subject="trajectory_id", maintain_order=True)
+    findings = by_trajectory.agg(pl.first("detail"), clips="sample_id")
     compared = pairs["key"].explode().unique().to_numpy() if len(pairs) else np.empty(0, int)
     count = len(np.setdiff1d(compared, unfetched_keys(engine, origins)))
     detail = f"renders of a trajectory have identical {', '.join(streams) or 'physical states'}"
@@ -91,14 +84,10 @@ def futures_check(engine: Engine, *, read_arrays: bool) -> Check:
     links = engine.catalog.scan("futures").collect()
     placed = engine.catalog.scan("placements").select("origin", "stream", bank_key="key")
     stored = links.lazy().drop("stream").join(placed, on=["origin", "bank_key"])
+    stored = stored.drop_nulls("stream").sort("stream", "key")
     checked: set[int] = set()
     rows: list[tuple[str, str, list[str]]] = []
-    for (name,), users in (
-        stored.drop_nulls("stream")
-        .sort("stream", "key")
-        .collect()
-        .group_by("stream", maintain_order=True)
-    ):
+    for (name,), users in stored.collect().group_by("stream", maintain_order=True):
         rows += _bank_findings(engine, name.removeprefix(FUTURES_PREFIX), users, checked)
     left = links["key"].n_unique() - len(checked)
     reason = "whose bank holds no observed frames"
@@ -139,9 +128,8 @@ def _bank_findings(
     # Whatever a bank holds, it cannot continue two different histories.
     sharing = users.filter(pl.col("bank_key").is_duplicated() & (stream == name))
     sharing = sharing.with_columns(history_digests(engine, sharing["key"].to_numpy(), stream))
-    for bank_id, named in _clips_by_bank(
-        sharing.filter(pl.col("value").n_unique().over("bank_key") > 1)
-    ):
+    torn = sharing.filter(pl.col("value").n_unique().over("bank_key") > 1)
+    for bank_id, named in _clips_by_bank(torn):
         yield bank_id, f"it applies to clips that differ in their observed {stream}", named
 
 

@@ -1,8 +1,10 @@
 """An audit as text, and as HTML. Every value from the lake is escaped."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import pairwise
+from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -10,6 +12,7 @@ import polars as pl
 from cliplake.errors import UsageError
 from cliplake.messages import first_few
 from cliplake.query.analysis.audit.cameras import TOLERANCE_PX
+from cliplake.query.analysis.audit.checks import Status
 from cliplake.query.analysis.audit.plots import bars, heat_map
 from cliplake.query.analysis.columns import columns_of, number_rows
 from cliplake.query.analysis.coverage import coverage, shortcuts
@@ -92,12 +95,8 @@ def page(
 
 
 def _verdict(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
-    statuses = checks["status"].to_list()
-    tally = [
-        f"{statuses.count(s)} {s}"
-        for s in ("failed", "passed", "partial", "skipped")
-        if s in statuses
-    ]
+    counts = Counter(checks["status"])
+    tally = [f"{counts[status]} {status}" for status in get_args(Status) if counts[status]]
     found = "no findings" if findings.is_empty() else counted(len(findings), "finding")
     return f"{found} (checks: {', '.join(tally)})"
 
