@@ -71,7 +71,6 @@ def _bind(library: ctypes.CDLL, name: str, signature: Any) -> Callable[..., int]
 _libc = ctypes.CDLL(None)
 _codecs = _extension("numcodecs", "blosc")
 _crc = _extension("isal", "igzip_lib")
-
 bind_codec = partial(_bind, _codecs)
 
 open_file = _bind(_libc, "open", _int(_word, _int))

@@ -12,18 +12,9 @@ from cliplake.storage import layout
 from cliplake.storage.read import readahead
 from cliplake.storage.read.crop import Crop
 from cliplake.storage.read.kernel import loop as kernel
+from cliplake.storage.read.kernel import plan
 from cliplake.storage.read.kernel.fetch import ALTERED
-from cliplake.storage.read.kernel.plan import (
-    ARRAY_SHIFT,
-    BLOCK,
-    CHUNK,
-    FETCHED,
-    NOT_LOADED,
-    OUT_OF_RANGE,
-    UNKNOWN_ARRAY,
-    Integers,
-    plan_pieces,
-)
+from cliplake.storage.read.kernel.plan import ARRAY_SHIFT, BLOCK, CHUNK, FETCHED, Integers
 from cliplake.storage.read.kernel.scratch import scratch_for
 from cliplake.storage.read.shards import ROW_BYTES, Shards, read_ranges
 from cliplake.storage.threads import run_together
@@ -47,8 +38,8 @@ class Batch:
         capacity = min(rows.size, 2 * len(array) + (1 << 16))
         while True:
             pieces = np.empty((capacity, FETCHED + 1), np.int64)
-            count, detail, work_rows, ordered = plan_pieces(shards.table, array, rows, pieces)
-            if count == NOT_LOADED:
+            count, detail, work_rows, ordered = plan.plan_pieces(shards.table, array, rows, pieces)
+            if count == plan.NOT_LOADED:
                 shards.load(array[(array >= 0) & (array < len(shards.table))])
             elif count < 0:
                 raise self._refusal(count, array[0], array[detail])
@@ -141,10 +132,10 @@ class Batch:
 
     def _refusal(self, reason: int, first: int, number: int) -> CliplakeError:
         arrays = self._shards.arrays
-        if reason == UNKNOWN_ARRAY:
+        if reason == plan.UNKNOWN_ARRAY:
             return IndexingError(f"there is no array {number} among {len(arrays)}")
         array, other = arrays[number], arrays[first]
-        if reason == OUT_OF_RANGE:
+        if reason == plan.OUT_OF_RANGE:
             return IndexingError(f"a row is outside the {array.rows:,} rows of {array.path}")
         return ShapeError(
             f"{other.path} holds {other.dtype} {other.row_shape} and {array.path} holds "

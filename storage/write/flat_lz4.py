@@ -8,20 +8,8 @@ gives about the same size in a fifth of the time.
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage import buffers
-from cliplake.storage.native import (
-    compiled,
-    internal,
-    least,
-    load8,
-    load32,
-    load64,
-    memcpy,
-    store8,
-    store16,
-    store32,
-    trailing_zeros,
-)
+from cliplake.storage import buffers, native
+from cliplake.storage.native import compiled, internal, least, load8, load32, load64, store8
 
 # LZ4's rules: how far back a match may lie, its least length, and how near a block's end it may
 # start and stop.
@@ -117,8 +105,8 @@ def _index_edge(source: int, indices: int, pixel: int, edge: int, second: int, t
     for run, at in ((0, edge), (0, edge - pixel), (second - edge, second), (third - second, third)):
         key = ((key + run) * _MIX + (load64(source + at, 0) & colour)) * _MIX
         slot = key >> 64 - _HASH_BITS & (1 << _HASH_BITS) - 1
-        store32(index + _LATEST_BYTES, edge % _WINDOW, load32(index, slot))
-        store32(index, slot, edge)
+        native.store32(index + _LATEST_BYTES, edge % _WINDOW, load32(index, slot))
+        native.store32(index, slot, edge)
         index += _INDEX_BYTES
 
 
@@ -147,7 +135,7 @@ def _common(one: int, other: int, most: int) -> int:
     while count + 8 <= most:
         difference = load64(one + count, 0) ^ load64(other + count, 0)
         if difference:
-            return count + trailing_zeros(difference) // 8
+            return count + native.trailing_zeros(difference) // 8
         count += 8
     while count < most and load8(one, count) == load8(other, count):
         count += 1
@@ -159,10 +147,10 @@ def _put_sequence(out: int, literals: int, count: int, offset: int, length: int)
     """Write `count` literals and a match, or at the end of a block none; gives the next address."""
     store8(out, 0, least(count, 15) << 4 | (least(length - _SHORTEST, 15) if length else 0))
     out = _put_excess(out + 1, count - 15)
-    memcpy(out, literals, count)
+    native.memcpy(out, literals, count)
     if not length:
         return out + count
-    store16(out + count, 0, offset)
+    native.store16(out + count, 0, offset)
     return _put_excess(out + count + 2, length - _SHORTEST - 15)
 
 

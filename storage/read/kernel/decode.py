@@ -2,16 +2,7 @@
 
 from cliplake.storage import native
 from cliplake.storage.layout import CRC_BYTES, FRAME_BYTES
-from cliplake.storage.native import (
-    internal,
-    load8,
-    load32,
-    load64,
-    memcpy,
-    store16,
-    store32,
-    store64,
-)
+from cliplake.storage.native import internal, load8, load32, load64, store64
 from cliplake.storage.read.crop import START, STOP
 from cliplake.storage.read.kernel.fetch import ALTERED
 from cliplake.storage.read.kernel.plan import IN_ARRAY, Integers
@@ -120,7 +111,7 @@ def decode_strips(
             rows = part
         for row in range(first, stop):
             place = target + (row - first) * row_bytes + strip * strip_bytes
-            memcpy(place, rows + row * strip_bytes, strip_bytes)
+            native.memcpy(place, rows + row * strip_bytes, strip_bytes)
         decoded += stop * strip_bytes
     return decoded
 
@@ -183,11 +174,11 @@ def _unshuffle(planes: int, size: int, width: int, low: int, high: int, target: 
     count = (high - low) // width
     if width == 2:
         for i in range(count):
-            store16(target, i, load8(at, i) | load8(at + step, i) << 8)
+            native.store16(target, i, load8(at, i) | load8(at + step, i) << 8)
     elif width == 4:
         for i in range(count):
             value = load8(at, i) | load8(at + step, i) << 8 | load8(at + 2 * step, i) << 16
-            store32(target, i, value | load8(at + 3 * step, i) << 24)
+            native.store32(target, i, value | load8(at + 3 * step, i) << 24)
     else:
         for i in range(count):
             value = 0

@@ -7,22 +7,8 @@ and nothing is decoded twice.
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage.native import (
-    address,
-    compiled,
-    fetch_add,
-    internal,
-    least,
-    load8,
-    load16,
-    load32,
-    load64,
-    memcpy,
-    store8,
-    store16,
-    store32,
-    store64,
-)
+from cliplake.storage import native
+from cliplake.storage.native import address, compiled, fetch_add, internal, least, load64
 from cliplake.storage.read.crop import HEAD_LENGTH, OUTER_COUNT, RUN_BYTES, STOP
 from cliplake.storage.read.kernel.decode import can_decode_just, decode_block, decode_strips, unzstd
 from cliplake.storage.read.kernel.fetch import ALTERED, checked_chunk, switch_file
@@ -61,7 +47,7 @@ def decode(
     part_bytes = (len(scratch) - STATE_BYTES) // 3
     plain = state + STATE_BYTES + part_bytes
     halfway = plain + part_bytes
-    store64(state, FILE, 0)
+    native.store64(state, FILE, 0)
     kept_bytes = crop[RUN_BYTES] * crop[OUTER_COUNT] * (len(crop) - HEAD_LENGTH - crop[OUTER_COUNT])
     at = limit = chunks = decoded = turn = source = size = 0
     chunk = -1
@@ -124,7 +110,7 @@ def decode(
                 for row in range(pieces[piece, COUNT]):
                     _gather(origin + row * row_bytes, place + row * kept_bytes, crop)
             elif origin != place:
-                memcpy(place, origin, pieces[piece, COUNT] * row_bytes)
+                native.memcpy(place, origin, pieces[piece, COUNT] * row_bytes)
             turn += pieces[piece, COUNT] * kept_bytes
         at, decoded, turn = end, decoded + made, turn + made
 
@@ -144,13 +130,13 @@ def _gather(row: int, target: int, crop: Integers) -> None:
             source = base + crop[inner]
             # A call would cost more than a pixel's bytes: two overlapping moves cover them.
             if run > 8:
-                memcpy(target, source, run)
+                native.memcpy(target, source, run)
             elif run >= 4:
-                store32(target, 0, load32(source, 0))
-                store32(target + run - 4, 0, load32(source + run - 4, 0))
+                native.store32(target, 0, native.load32(source, 0))
+                native.store32(target + run - 4, 0, native.load32(source + run - 4, 0))
             elif run >= 2:
-                store16(target, 0, load16(source, 0))
-                store16(target + run - 2, 0, load16(source + run - 2, 0))
+                native.store16(target, 0, native.load16(source, 0))
+                native.store16(target + run - 2, 0, native.load16(source + run - 2, 0))
             else:
-                store8(target, 0, load8(source, 0))
+                native.store8(target, 0, native.load8(source, 0))
             target += run
