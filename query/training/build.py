@@ -1,6 +1,5 @@
 """From a selection and an access mode to a dataset, checked in full before anything is read."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -70,40 +69,29 @@ def build_dataset(
         may_see_future=may_see_future,
     )
     parts: dict[str, Part] = {}
-    keys: set[str] = set()
-    for name, part in _parts(engine, cut, inputs, controls, labels, bool(include_targets)):
-        if twice := keys.intersection(keys_of(name, part)):
+
+    def add(name: str, part: Part) -> None:
+        if twice := set(keys_of(parts)).intersection(keys_of({name: part})):
             raise UsageError(f"an example would hold {min(twice)!r} twice; name that stream once")
         parts[name] = part
-        keys.update(keys_of(name, part))
-    is_remote = engine.catalog.store.remote
-    return Dataset(parts, len(items), fingerprint(engine, items), is_remote=is_remote)
 
-
-def _parts(
-    engine: Engine,
-    cut: Cut,
-    inputs: list[str],
-    controls: Sequence[str],
-    labels: list[str],
-    include_targets: bool,
-) -> Iterator[tuple[str, Part]]:
     for name in inputs:
-        yield name, _field(engine, cut.inputs, name)
-    yield TIMESTAMPS, _times(engine, cut.inputs.items)
-    is_padded = cut.inputs.whole.low is not None
-    if is_padded:
-        yield IS_PAD, Padding(Frames.of(cut.inputs.items))
+        add(name, _field(engine, cut.inputs, name))
+    add(TIMESTAMPS, _times(engine, cut.inputs.items))
+    if items.low is not None:
+        add(IS_PAD, Padding(Frames(cut.inputs.items)))
     if include_targets:
         for name in inputs:
             if is_timed(engine, name):
-                yield f"target_{name}", _field(engine, cut.targets, name)
-        if is_padded:
-            yield f"target_{IS_PAD}", Padding(Frames.of(cut.targets.items))
+                add(f"target_{name}", _field(engine, cut.targets, name))
+        if items.low is not None:
+            add(f"target_{IS_PAD}", Padding(Frames(cut.targets.items)))
     for name in controls:
-        yield name, _field(engine, cut.both, name, stack=_common_step(cut.both.whole))
+        add(name, _field(engine, cut.both, name, stack=_common_step(items)))
     for name in labels:
-        yield f"label_{name}", _field(engine, cut.both if include_targets else cut.inputs, name)
+        add(f"label_{name}", _field(engine, cut.both if include_targets else cut.inputs, name))
+    is_remote = engine.catalog.store.remote
+    return Dataset(parts, len(items), fingerprint(engine, items), is_remote=is_remote)
 
 
 def _common_step(items: Items) -> int:
@@ -143,7 +131,7 @@ def _field(engine: Engine, span: Span, stream: str, *, stack: int = 1) -> Field:
     if (low >= first).all() and (high <= last).all() and (stack == 1 or items.low is None):
         return Field(array if stack == 1 else stream_array(engine, items, stream), stack=stack)
     inside = replace(items, low=low.clip(first, last), high=high.clip(first, last))
-    coverage = Coverage(Frames.of(items), first, last)
+    coverage = Coverage(Frames(items), first, last)
     return Field(stream_array(engine, inside, stream), coverage, stack=stack)
 
 
@@ -177,4 +165,4 @@ def _times(engine: Engine, items: Items) -> Times:
         is_stored &= all(dtype[1] in "iuf" for dtype in info.dtypes)
     stored = stream_array(engine, items.take_blocks(is_stored), stream) if is_stored.any() else None
     skipped = np.cumsum(items.block_sizes * ~is_stored)
-    return Times(Frames.of(items), fps, bool(np.ptp(items.count)), stored, is_stored, skipped)
+    return Times(Frames(items), fps, bool(np.ptp(items.count)), stored, is_stored, skipped)

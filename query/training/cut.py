@@ -69,14 +69,10 @@ def cut_items(
 
     zeros = repeated(0, blocks)
     targets = items.count - inputs if horizon is None else repeated(horizon, blocks)
-    cut = Cut(
-        Span(items, zeros, inputs),
-        Span(items, inputs, targets),
-        Span(items, zeros, inputs + targets),
-    )
+    shown = Span(items, zeros, inputs)
     if boundary is not None and not may_see_future:
-        _require_observed(engine, cut.inputs.items, boundary)
-    return cut
+        _require_observed(engine, shown.items, boundary)
+    return Cut(shown, Span(items, inputs, targets), Span(items, zeros, inputs + targets))
 
 
 def _at_boundary(

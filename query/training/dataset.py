@@ -81,8 +81,7 @@ class Dataset:
         return _prefetched(read, iter(lambda: list(islice(indices, batch_size)), []), ahead)
 
     def __repr__(self) -> str:
-        keys = [key for name, part in self._parts.items() for key in keys_of(name, part)]
-        return f"<Dataset: {self._length:,} examples of {', '.join(keys)}>"
+        return f"<Dataset: {self._length:,} examples of {', '.join(keys_of(self._parts))}>"
 
     def _positions(self, indices: Sequence[int] | NDArray[Any]) -> NDArray[Any]:
         numbers = np.asarray(indices)

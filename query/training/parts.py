@@ -1,6 +1,7 @@
 """The parts of an example, and how each is read for a batch. Plain NumPy data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,10 @@ class Frames:
     """The frame numbers of each item, continued to the length of the longest."""
 
     items: Items
-    length: int
 
-    @staticmethod
-    def of(items: Items) -> "Frames":
-        return Frames(items, int(items.count.max()))
+    @cached_property
+    def length(self) -> int:
+        return int(self.items.count.max())
 
     def at(self, positions: Integers) -> tuple[Integers, Integers, Integers]:
         """Each item's block, its frames, and the frames that padding puts in their place."""
@@ -139,5 +139,5 @@ class Times:
 Part = Field | Padding | Times
 
 
-def keys_of(name: str, part: Part) -> list[str]:
-    return [name, name + MASK_SUFFIX] if part.has_mask else [name]
+def keys_of(parts: dict[str, Part]) -> list[str]:
+    return [*parts, *(name + MASK_SUFFIX for name, part in parts.items() if part.has_mask)]
