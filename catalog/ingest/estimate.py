@@ -8,23 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import zstandard
 
 from cliplake.catalog.ingest.convert import Asset, Task, convert
 from cliplake.catalog.recipe import Stream
-from cliplake.catalog.sources.arrays import kind_of, video
+from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.tables.frames import MOST_VALUES_A_FRAME
 from cliplake.errors import SourceError
 from cliplake.storage.stores.local import LocalStore
 
-# Stored bytes for each byte of source, where nothing is probed.
+# Stored bytes for each byte of source.
 _VIDEO_RATIO = 40.0
 _RATIOS = {"jpg": 12.0, "jpeg": 12.0, "png": 2.0, "npy": 1.0, "h5": 1.0, "hdf5": 1.0}
 _OTHER_RATIO = 1.35
-_PROBED_FRAMES = 8
-_SIZED_LOCAL, _SIZED_REMOTE = 4096, 64
+_SIZED_LOCAL, _SIZED_REMOTE, _SIZED_SEQUENCES = 4096, 64, 8
 _SAMPLED_CLIPS, _SAMPLED_ARCHIVES = 32, 2
 _SAMPLE_BYTES = 64 << 20  # the most to store for a sample, or to inflate for it
 _PLACEMENT_BYTES = 40  # in Parquet
@@ -40,15 +38,15 @@ def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
     """Estimate the conversion of `assets`, with no download and without opening an archive.
 
     `assets` has a row an array, with the nullable columns stream, path (the member's name where
-    archive is set), archive, size_bytes (of the file at path), group, index, start, stop and
-    n_frames. Past a few thousand files of unknown size, a sample stands for the rest.
+    archive is set), archive, size_bytes (of the file at path), group, index, start and stop.
+    Past a few thousand files of unknown size, a sample stands for the rest.
     """
     is_loose = pl.col("archive").is_null()
     parts = (
         assets.lazy()
         .filter(pl.col("path").is_not_null())
         .cast({"stream": pl.String, "path": pl.String, "archive": pl.String})
-        .cast(dict.fromkeys(("size_bytes", "index", "start", "stop", "n_frames"), pl.Float64))
+        .cast(dict.fromkeys(("size_bytes", "index", "start", "stop"), pl.Float64))
         .with_columns(rows=pl.col("stop") - pl.col("start").fill_null(0))
         .with_columns(pl.col("stream").cast(pl.Categorical))
         # Hashes group several times faster than millions of paths do.
@@ -56,7 +54,7 @@ def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
         .agg(
             pl.col("archive", "path", "stream").first(),
             pl.col("size_bytes", "stop", "index").max(),
-            pl.col("rows", "n_frames").sum(),
+            pl.col("rows").sum(),
             pl.col("stream").n_unique().alias("streams"),
             pl.len(),
         )
@@ -81,7 +79,7 @@ def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
     sizes = [archive_bytes["archive_bytes"], *(part["size_bytes"] for part in loose)]
     transfer = sum(float(size.sum()) for size in sizes)
     by_kind = pl.concat([members, *loose]).partition_by("stream", "kind")
-    return Estimate(round(transfer), round(sum(_store_bytes(files, part) for part in by_kind)))
+    return Estimate(round(transfer), round(sum(_store_bytes(part) for part in by_kind)))
 
 
 def _sized(files: Files, loose: pl.DataFrame) -> pl.DataFrame:
@@ -94,7 +92,7 @@ def _sizes(files: Files, paths: pl.Series) -> pl.Series:
     sizes = np.zeros(len(paths))
     count = _SIZED_REMOTE if files.remote else _SIZED_LOCAL
     if len(paths) and "*" in paths[0]:
-        count = _PROBED_FRAMES
+        count = _SIZED_SEQUENCES
     if chosen := spread(range(len(paths)), count):
         measured = [_size(files, paths[position]) for position in chosen]
         sizes[:] = np.mean(measured)
@@ -114,42 +112,14 @@ def _size(files: Files, path: str) -> float:
     return sum(info.size_bytes for info in infos if info) * len(names) / max(len(infos), 1)
 
 
-def _store_bytes(files: Files, part: pl.DataFrame) -> float:
+def _store_bytes(part: pl.DataFrame) -> float:
     """The stored size of the files of one stream and kind."""
     # Clips may take only a part of a file. Its length is taken to be the last row that they name.
     share = pl.coalesce(pl.col("rows") / pl.col("stop"), pl.col("len") / (pl.col("index") + 1))
     share = (share / pl.col("streams")).fill_nan(0).fill_null(1).clip(0, 1)
-    part = part.with_columns(used_bytes=pl.col("size_bytes") * share)
     kind = part["kind"][0].rpartition(".")[2].lower()
-    if kind_of(f".{kind}") != "video":
-        return float(part["used_bytes"].sum()) * _RATIOS.get(kind, _OTHER_RATIO)
-    present = part.filter(pl.col("size_bytes") > 0)
-    probed = _probe(files, present)
-    if probed is None:
-        return float(part["used_bytes"].sum()) * _VIDEO_RATIO
-    frame_bytes, ratio = probed
-    frames = pl.max_horizontal("rows", "n_frames")
-    stored = pl.when(frames > 0).then(frames * frame_bytes).otherwise(pl.col("used_bytes") * ratio)
-    return float(present.select(stored.sum()).item())
-
-
-def _probe(files: Files, part: pl.DataFrame) -> tuple[float, float] | None:
-    """Stored bytes for each frame and for each source byte, from one local video."""
-    paths = part.filter(pl.col("archive").is_null())["path"]
-    for path in [] if files.remote else spread(paths.to_list(), 3):
-        try:
-            with video.open(files, path) as movie:
-                total = len(movie.times_s())
-                count = min(total, _PROBED_FRAMES)
-                first = (total - count) // 2
-                blocks = movie.read("", first, first + count)
-                frame_bytes = (
-                    sum(len(zstandard.compress(block.data, 1)) for block in blocks) / count
-                )
-        except SourceError:
-            continue  # The conversion reports it, unless the stream is optional.
-        return frame_bytes, frame_bytes * total / _size(files, path)
-    return None
+    ratio = _VIDEO_RATIO if kind_of(f".{kind}") == "video" else _RATIOS.get(kind, _OTHER_RATIO)
+    return float(part.select((pl.col("size_bytes") * share).sum()).item()) * ratio
 
 
 def measure_bytes(

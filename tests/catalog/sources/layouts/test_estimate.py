@@ -1,13 +1,11 @@
-import numpy as np
 import polars as pl
 
 from cliplake.catalog.ingest.estimate import Estimate, estimate_bytes
 from cliplake.catalog.sources.files import open_files
-from tests.catalog.sources.layouts.fixtures import write_video
 
 SCHEMA = {
     **dict.fromkeys(("stream", "path", "archive", "group"), pl.String),
-    **dict.fromkeys(("size_bytes", "index", "start", "stop", "n_frames"), pl.Int64),
+    **dict.fromkeys(("size_bytes", "index", "start", "stop"), pl.Int64),
 }
 
 
@@ -43,11 +41,6 @@ def test_folders_and_sequences_are_sized_by_their_files(source):
     assert estimate(source, [{"path": "."}]).transfer_bytes == 500
 
 
-def test_video_is_sized_by_its_decoded_frames(source):
-    scene = np.random.default_rng(0).integers(0, 256, (64, 200, 3), np.uint8)
-    frames = np.stack([scene[:, step : step + 64] for step in range(60)])
-    size = write_video(source / "a.mp4", frames, options={"g": "60"}).stat().st_size
-    for known in ({"n_frames": 60}, {"start": 0, "stop": 60}, {}):
-        found = estimate(source, [{"path": "a.mp4", **known}])
-        assert found.transfer_bytes == size
-        assert 3 * size < found.store_bytes < 1.1 * frames.nbytes
+def test_video_is_taken_to_grow(source):
+    (source / "a.mp4").write_bytes(bytes(1000))
+    assert estimate(source, [{"path": "a.mp4"}]) == Estimate(1000, 40_000)
