@@ -18,7 +18,6 @@ from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import LakeError
 from cliplake.messages import progress_bar
@@ -90,12 +89,10 @@ def estimate(
     catalog: Catalog, files: Files, wanted: pl.Expr | bool, *, with_trial: bool = True
 ) -> Estimate:
     """The trial on the first wave corrects, for every wave, what sizes and suffixes suggest."""
-    lengths = catalog.scan("clips").select("n_frames").collect()["n_frames"]
     streams = streams_by_origin(catalog.snapshot.recipe)
     transfer_bytes, rough_bytes, correction = 0, 0, 1.0
     for _, assets in _waves(catalog, wanted):
-        n_frames = lengths.gather(assets.select(pl.when(IS_CLIP).then("key")).to_series())
-        part = estimate_bytes(files, assets.with_columns(n_frames, stream="origin"))
+        part = estimate_bytes(files, assets.with_columns(stream="origin"))
         if with_trial and part.store_bytes and not rough_bytes:
             tried = measure_bytes(files, streams, assets, part.store_bytes)
             correction = 1.0 if tried is None else tried / part.store_bytes
