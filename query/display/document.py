@@ -12,16 +12,9 @@ _MOST_LINE_CHARACTERS = 600
 _MOST_GRID_ROWS = 40
 
 
-class Share(NamedTuple):
-    """One value of a column, and how often it occurs."""
-
-    label: str
-    number: int
-
-
 class Balance(NamedTuple):
     name: str
-    shares: Sequence[Share]  # the commonest values
+    shares: Sequence[tuple[object, int]]  # the commonest values, and how often each occurs
     total: int
     other_values: int
 
@@ -39,15 +32,15 @@ class Balance(NamedTuple):
 class Grid(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
-    left_out: str = ""
+    total: int  # `rows` may be only the first
 
     def cells(self) -> list[list[str]]:
         rows = [self.header, *self.rows[:_MOST_GRID_ROWS]]
         return [[plain(cell, _MOST_CELL_CHARACTERS) for cell in row] for row in rows]
 
     def footer(self) -> str:
-        hidden = len(self.rows) - _MOST_GRID_ROWS
-        return f"… {hidden:,} more" if hidden > 0 else self.left_out
+        hidden = self.total - min(len(self.rows), _MOST_GRID_ROWS)
+        return f"… {hidden:,} more" if hidden else ""
 
 
 @dataclass(frozen=True)

@@ -119,13 +119,11 @@ class ItemVideo:
 
 def stride_for(videos: Sequence[ItemVideo], size: int, least_steps: int) -> int:
     """How many frames apart the steps must be to stay within the budgets."""
-    pixels = [len(f.pictures) * f.height * f.width for f in videos]
-    kept = sum(
-        n * f.length / f.shrink_factor(size) ** 2 for n, f in zip(pixels, videos, strict=True)
-    )
-    read = sum(
-        n * f.length * 3 * f.array.dtype.itemsize for n, f in zip(pixels, videos, strict=True)
-    )
+    kept = read = 0.0
+    for video in videos:
+        pixels = len(video.pictures) * video.height * video.width * video.length
+        kept += pixels / video.shrink_factor(size) ** 2
+        read += pixels * 3 * video.array.dtype.itemsize
     length = max(f.length + f.delay for f in videos)
     wanted = math.ceil(max(kept / _MOST_PIXELS, read / _MOST_READ_BYTES, length / _MOST_STEPS))
     return max(1, min(wanted, length // least_steps))

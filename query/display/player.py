@@ -50,7 +50,7 @@ def player_html(scene: Scene) -> str:
         f'<div class="controls" {"hidden" if scene.step_count == 1 else ""}>'
         '<button type="button">Play</button>'
         f'<input type="range" aria-label="Frame" value="0" max="{scene.step_count - 1}"></div>'
-        f'<div class="groups">{groups}</div><p class="dim">{_text(scene.caption)}</p></div>'
+        f'<div class="groups">{groups}</div><p class="dim">{escape(plain(scene.caption))}</p></div>'
         f"<details open><summary>Contact sheet</summary>{picture}</details>"
         f"<cliplake-start></cliplake-start><script>{asset('player.js')}</script>"
     )
@@ -83,7 +83,7 @@ def _chart(chart: Chart, count: int, size: int) -> str:
         for colour, points in chart.runs
     )
     return (
-        f'<div class="line">{_text(chart.name)} '
+        f'<div class="line">{escape(plain(chart.name))} '
         f'<span class="dim">{chart.low:.4g} to {chart.high:.4g}</span></div>'
         f'<svg viewBox="-4 -10 408 420" preserveAspectRatio="none" '
         f'style="height:{max(40, (size + 18) // count - 18)}px">{paths}'
@@ -93,27 +93,20 @@ def _chart(chart: Chart, count: int, size: int) -> str:
 
 def _line(text: str, classes: str, style: str = "") -> str:
     attributes = f'class="line {classes}" style="{style}"'
-    return f"<div {attributes}>{_text(text)}</div>" if text else ""
-
-
-def _text(text: str) -> str:
-    return escape(plain(text))
+    return f"<div {attributes}>{escape(plain(text))}</div>" if text else ""
 
 
 def _encoded(clips: Sequence[Pixels], most_bytes: int) -> tuple[list[str], int]:
     """Each clip as the data address of one image, and by how much the frames were shrunk."""
     pixel_count = sum(clip.size for clip in clips) // 3
     encodings = _ENCODINGS[1:] if pixel_count > _MOST_LOSSLESS_PIXELS else _ENCODINGS
+    # A trial on a few frames spares most attempts that would not fit.
+    trial = [clip[len(clip) // 8 :: len(clip) // 4] for clip in clips if len(clip) >= 32]
+    trial_share = sum(clip.size for clip in trial) / (3 * pixel_count)
     with ThreadPoolExecutor(4) as pool:
         for quality, shrink in encodings:
             encode = partial(_sprite, quality=quality, shrink=shrink)
-            # A trial on a few frames spares most attempts that would not fit.
-            trial = [clip[len(clip) // 8 :: len(clip) // 4] for clip in clips if len(clip) >= 32]
-            size_bytes = sum(map(len, pool.map(encode, trial)))
-            if (
-                size_bytes * pixel_count * 3 > most_bytes * sum(t.size for t in trial)
-                and shrink < 8
-            ):
+            if shrink < 8 and sum(map(len, pool.map(encode, trial))) > most_bytes * trial_share:
                 continue
             files = list(pool.map(encode, clips))
             if sum(map(len, files)) <= most_bytes:
@@ -126,11 +119,8 @@ def _sprite(frames: Pixels, quality: int | None, shrink: int) -> bytes:
     """Frames in a grid, by rows."""
     frames = frames[:, ::shrink, ::shrink]
     columns = math.isqrt(len(frames))
-    padding = [
-        (0, -len(frames) % columns),
-        *((0, -n % _BLOCK_PX) for n in frames.shape[1:3]),
-        (0, 0),
-    ]
+    edges = [(0, -size % _BLOCK_PX) for size in frames.shape[1:3]]
+    padding = [(0, -len(frames) % columns), *edges, (0, 0)]
     if any(after for _, after in padding):
         frames = np.pad(frames, padding, "edge")
     _, height, width, _ = frames.shape

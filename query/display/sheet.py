@@ -13,6 +13,7 @@ from cliplake.query.display.scene import Chart, Group, Panel, Scene, colour_of
 _PAPER, _INK, _FAINT, _RULE = "#ffffff", "#1c1e21", "#5c6370", "#d5d8dd"
 _LINE_PX, _GAP_PX, _MARGIN_PX = 16, 3, 10
 _PAGE_WIDTH_PX, _CHART_WIDTH_PX = 1700, 190
+_font = cache(ImageFont.load_default)  # used at twice the size: it spaces small letters badly
 _LEAST_GIF_FRAME_MS = 20  # browsers slow shorter frames down to 100 ms
 
 
@@ -57,15 +58,8 @@ def write_gif(scene: Scene, file: IO[bytes]) -> None:
         for step in range(scene.step_count)
     )
     duration_ms = min(max(_LEAST_GIF_FRAME_MS, round(1000 * scene.stride / scene.fps, -1)), 60_000)
-    next(frames).save(
-        file,
-        "GIF",
-        save_all=True,
-        append_images=frames,
-        duration=duration_ms,
-        loop=0,
-        optimize=False,
-    )
+    options = {"save_all": True, "duration": duration_ms, "loop": 0, "optimize": False}
+    next(frames).save(file, "GIF", append_images=frames, **options)
 
 
 def _tile(scene: Scene, panel: Panel, step: int) -> Image.Image:
@@ -149,7 +143,7 @@ def _joined(images: Sequence[Image.Image], gap: int, axis: int) -> Image.Image:
 @lru_cache(maxsize=1024)
 def _text(text: str, width: int, colour: str, size: int = 12) -> Image.Image:
     # Pillow's own font has little beyond ASCII, and escapes tell labels apart where boxes do not.
-    text, font = plain(text, 300).encode("ascii", "backslashreplace").decode(), _font(size)
+    text, font = plain(text, 300).encode("ascii", "backslashreplace").decode(), _font(2 * size)
     fitted, kept = text, len(text)
     while kept > 1 and (length := font.getlength(fitted) / 2) > width:
         kept = min(kept - 1, int(kept * width / length))
@@ -157,9 +151,3 @@ def _text(text: str, width: int, colour: str, size: int = 12) -> Image.Image:
     line = Image.new("RGB", (2 * width, 2 * _LINE_PX), _PAPER)
     ImageDraw.Draw(line).text((0, 24), fitted, colour, font, "ls")
     return line.reduce(2)
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """Twice the size, since the font spaces its letters badly when small."""
-    return ImageFont.load_default(2 * size)

@@ -64,9 +64,7 @@ def show_array(array: StreamArray, options: ShowOptions) -> Figure:
         Group(f"set {number}" if len(shape) == 2 else name_of(group[0].array), "", [], {})
         for number, group in enumerate(videos)
     ]
-    caption = [_share(len(groups), total, "set" if len(shape) == 2 else "item")]
-    if len(shape) == 2 and shape[1] > _MOST_VARIANTS:
-        caption.append(_share(_MOST_VARIANTS, shape[1], "variant"))
+    caption = _shares(len(groups), total, "set" if len(shape) == 2 else "item", *shape[1:])
     return _figure(groups, videos, options, _USUAL_FPS, caption)
 
 
@@ -123,9 +121,7 @@ def show_items(
         detail = _pairs({name: value for name, value in shared.items() if value is not None})
         groups.append(Group(title, detail, [], lines))
     noun = selected.kind.removesuffix("s") if matched is None else "set"
-    caption = [_share(len(groups), total, noun)]
-    if width > len(shown):
-        caption.append(_share(len(shown), width, "variant"))
+    caption = _shares(len(groups), total, noun, width)
     fps = (table["fps"][0] or _USUAL_FPS) / max(1, abs(int(items.step[0])))
     return _figure(groups, videos, options, fps, caption)
 
@@ -215,5 +211,8 @@ def _pairs(values: Mapping[str, object]) -> str:
     return ", ".join(parts)
 
 
-def _share(shown: int, total: int, noun: str) -> str:
-    return f"the first {shown} of {counted(total, noun)}" if shown < total else counted(total, noun)
+def _shares(shown: int, total: int, noun: str, variants: int = 1) -> list[str]:
+    text = f"the first {shown} of {counted(total, noun)}" if shown < total else counted(total, noun)
+    if variants > _MOST_VARIANTS:
+        return [text, f"the first {_MOST_VARIANTS} of {variants:,} variants"]
+    return [text]

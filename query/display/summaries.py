@@ -14,7 +14,7 @@ from cliplake.errors import ShapeError
 from cliplake.messages import first_few, size_text
 from cliplake.query.arrays.lookup import stream_names
 from cliplake.query.arrays.stream_array import StreamArray
-from cliplake.query.display.document import Balance, Grid, Share, Summary, counted, plain
+from cliplake.query.display.document import Balance, Grid, Summary, counted, plain
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import UNKNOWN, Integers
 from cliplake.query.select.selected import Selected
@@ -59,7 +59,7 @@ def lake_summary(engine: Engine) -> Summary:
         facts.append(("rgb", f"names {', or else '.join(video)}"))
     if snapshot.recipe.observed_frames:
         facts.append(("observed", f"frames before {snapshot.recipe.observed_frames}"))
-    notes = list(snapshot.notes[:_MOST_NOTES])
+    rows, notes = _stream_rows(snapshot), list(snapshot.notes[:_MOST_NOTES])
     if hidden := len(snapshot.notes) - len(notes):
         notes.append(f"{hidden:,} more in snapshots/{snapshot.number:08d}.json")
     return Summary(
@@ -67,7 +67,7 @@ def lake_summary(engine: Engine) -> Summary:
         f"{catalog.store.location}, snapshot {snapshot.number}",
         facts,
         _balances(engine, np.ones(clip_count, np.int64)),
-        Grid(("stream", "shape", "dtype", "access", "fetched"), _stream_rows(snapshot)),
+        Grid(("stream", "shape", "dtype", "access", "fetched"), rows, len(rows)),
         notes if snapshot.has_families else [*notes, _NO_FAMILIES],
     )
 
@@ -111,7 +111,7 @@ def matched_summary(selection: Selected, matched: MatchedSets) -> Summary:
         kind="Matched",
         headline=f"{counted(len(sets), 'set')} × {counted(len(variants), 'variant')}",
         facts=[("same", ", ".join(matched.same)), ("vary", varied), items.facts[0]],
-        grid=_grid(sets.head(_FIRST_ROWS), len(sets)),
+        grid=Grid(sets.columns, sets.head(_FIRST_ROWS).rows(), len(sets)),
         notes=notes,
     )
 
@@ -179,9 +179,8 @@ def _balances(engine: Engine, per_clip: Integers) -> list[Balance]:
         counts = rows.group_by("value", maintain_order=True).sum()
         if counts["value"].null_count() < len(counts):
             top = counts.sort("number", descending=True, maintain_order=True)[:_MOST_VALUES]
-            shares = [Share(plain(value), number) for value, number in top.iter_rows()]
             total = int(counts["number"].sum())
-            balances.append(Balance(column.name, shares, total, len(counts) - len(top)))
+            balances.append(Balance(column.name, top.rows(), total, len(counts) - len(top)))
     return balances
 
 
@@ -191,9 +190,4 @@ def _first_rows(selection: Selected) -> Grid:
     computed = [] if extras is None else [n for n in extras.columns if n not in engine.clip_columns]
     names = list(dict.fromkeys([*computed, "family_id", *factors_of(engine)]))[:_FIRST_COLUMNS]
     table = item_table(engine, first, extras, names).drop("is_pad", "pad_bounds", strict=False)
-    return _grid(table, len(selection))
-
-
-def _grid(first: pl.DataFrame, total: int) -> Grid:
-    hidden = total - len(first)
-    return Grid(first.columns, first.rows(), f"… {hidden:,} more" if hidden else "")
+    return Grid(table.columns, table.rows(), len(selection))
