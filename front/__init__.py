@@ -3,66 +3,25 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cliplake.errors import (
-    CliplakeError,
-    ClusterError,
-    DamageError,
-    IndexingError,
-    LakeError,
-    MissingExtraError,
-    NotFetchedError,
-    QueryError,
-    RecipeError,
-    ShapeError,
-    SourceError,
-    TooLargeError,
-    UnknownStreamError,
-    UsageError,
-)
+from cliplake.errors import *  # noqa: F403
 
 if TYPE_CHECKING:
-    from cliplake.api import gc, ingest, inspect, open, verify
-    from cliplake.catalog.recipe import Recipe
-    from cliplake.query.analysis.audit.audit import Audit
-    from cliplake.query.analysis.matched import Matched
-    from cliplake.query.display.figure import Figure
-    from cliplake.query.lake import Lake
-    from cliplake.query.lazy_array import LazyArray
-    from cliplake.query.selection import Selection
-    from cliplake.query.training.dataset import Dataset
-    from cliplake.query.training.sampler import Sampler
+    from cliplake.api import gc as gc
+    from cliplake.api import ingest as ingest
+    from cliplake.api import inspect as inspect
+    from cliplake.api import open as open
+    from cliplake.api import verify as verify
+    from cliplake.catalog.recipe import Recipe as Recipe
+    from cliplake.query.analysis.audit.audit import Audit as Audit
+    from cliplake.query.analysis.matched import Matched as Matched
+    from cliplake.query.display.figure import Figure as Figure
+    from cliplake.query.lake import Lake as Lake
+    from cliplake.query.lazy_array import LazyArray as LazyArray
+    from cliplake.query.selection import Selection as Selection
+    from cliplake.query.training.dataset import Dataset as Dataset
+    from cliplake.query.training.sampler import Sampler as Sampler
 
 __version__ = "0.1.0"
-__all__ = [
-    "Audit",
-    "CliplakeError",
-    "ClusterError",
-    "DamageError",
-    "Dataset",
-    "Figure",
-    "IndexingError",
-    "Lake",
-    "LakeError",
-    "LazyArray",
-    "Matched",
-    "MissingExtraError",
-    "NotFetchedError",
-    "QueryError",
-    "Recipe",
-    "RecipeError",
-    "Sampler",
-    "Selection",
-    "ShapeError",
-    "SourceError",
-    "TooLargeError",
-    "UnknownStreamError",
-    "UsageError",
-    "gc",
-    "ingest",
-    "inspect",
-    "open",
-    "verify",
-]
 
 # Imported on first use, so that `cliplake --help` and loader workers start quickly.
 _MODULES = {
@@ -81,6 +40,7 @@ _MODULES = {
     "Recipe": "catalog.recipe",
     "Selection": "query.selection",
 }
+__all__ = [*_MODULES, *(name for name in globals().copy() if name.endswith("Error"))]
 
 
 def _imported(name: str) -> Any:
