@@ -16,6 +16,7 @@ from cliplake.errors import RecipeError
 
 Expression = str
 Access = Literal["student", "teacher", "oracle"]
+Role = Literal["video", "depth", "labels", "flow", "action", "camera", "data"]
 EVERY_KEY = "*"
 FUTURES_PREFIX = "futures/"
 
@@ -26,7 +27,20 @@ class _Section(
     pass
 
 
-class Stream(_Section, frozen=True, kw_only=True):
+class Words(_Section, frozen=True, kw_only=True):
+    """What a recipe or a call says of a stream. What it leaves as None is guessed, once."""
+
+    role: Role | None = None
+    axes: tuple[str, ...] | None = None
+    access: Access | None = None
+    timed: bool | None = None
+    first_frame: int | None = None  # row r belongs to frame `first_frame + r * every`
+    every: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    timestamps: str | None = None  # in place of those, the stream that holds this one's times
+    unit: str | None = None
+
+
+class Stream(Words, frozen=True, kw_only=True):
     """Where each clip keeps one array, or with `key = "*"`, all the arrays of one file."""
 
     path: Expression  # NULL: this clip has no such stream
@@ -38,11 +52,8 @@ class Stream(_Section, frozen=True, kw_only=True):
     stop: Expression | None = None
     # "auto": the longer of the first two axes of a video with several views
     time_axis: Annotated[int, msgspec.Meta(ge=0)] | Literal["auto"] = 0
-    timed: bool | None = None  # default: timed where its length follows the clips' lengths
-    first_frame: int = 0
     columns: tuple[str, ...] | str = ()  # component names, or the clips column that lists them
     table: Literal["objects", "events"] | None = None  # its rows are rows of this table
-    access: Access = "oracle"
     optional: bool = False  # an absent file is `missing`, and an absent key is no asset
 
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from cliplake.catalog.recipe import Recipe, RecipeLike
 from cliplake.catalog.tables.commit import open_catalog, open_earlier_catalog
+from cliplake.catalog.tables.snapshot import UNNAMED
 from cliplake.query.arguments import Location, as_location, whole_number
 from cliplake.query.lake import Lake
 from cliplake.storage.stores.locations import open_store
@@ -48,6 +49,8 @@ def ingest(
     catalog = ingesting.ingest(
         as_location(source),
         _store_of(lake),
+        name=UNNAMED,
+        sync=False,
         recipe=recipe,
         catalog_only=catalog_only,
         revision=revision,

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import polars as pl
 
 from cliplake.catalog.recipe import Recipe
@@ -71,7 +70,7 @@ class Lake:
         """The items that a query's result names, or without a query, every clip."""
         engine = self._engine
         if sql is None:
-            items = Items.whole_clips(np.arange(len(engine.n_frames)), engine.n_frames)
+            items = Items.whole_clips(engine.live_keys, engine.n_frames[engine.live_keys])
             return Selection(Selected(engine, items, Provenance()), self)
         params = plain_params(params)
         result, is_ordered = engine.database.run(

@@ -1,19 +1,40 @@
 """Entering converted arrays in the catalog, with everything that follows from them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 import polars as pl
 import xxhash
 
 from cliplake.catalog.ingest.convert import Placement, Receipt
-from cliplake.catalog.ingest.stream_records import name_streams, summarise
-from cliplake.catalog.ingest.timing import clip_lengths, guess_timed
+from cliplake.catalog.ingest.stream_records import (
+    Recorded,
+    counted_in,
+    listed_lengths,
+    record_streams,
+)
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import update_clips
-from cliplake.catalog.tables.frames import derive_tables, frame_columns
-from cliplake.catalog.tables.schemas import IS_CLIP, PLACEMENTS
+from cliplake.catalog.tables.clips import stored_columns, update_rows
+from cliplake.catalog.tables.frames import (
+    derive_tables,
+    derive_values,
+    lists_rows,
+    outlasting_keys,
+    without_clips,
+)
+from cliplake.catalog.tables.groups import following_values
+from cliplake.catalog.tables.schemas import (
+    FRAME_VALUES,
+    IS_CLIP,
+    PLACEMENTS,
+    Keys,
+    has_key,
+    is_from,
+)
+from cliplake.catalog.tables.snapshot import Source
+from cliplake.errors import SourceError
 from cliplake.storage.layout import StoredArray
 
 
@@ -44,81 +65,81 @@ class Converted:
         return Converted(rows.sort("key", maintain_order=True), arrays, receipts)
 
 
-def place(catalog: Catalog, converted: Converted, *, keep_timing: bool = False) -> Catalog:
+def place(
+    catalog: Catalog,
+    converted: Converted,
+    *,
+    keep_guesses: bool = False,
+    replaced: pl.DataFrame | None = None,
+) -> Catalog:
     """Add the placements that the catalog lacks; another writer may have added some.
 
-    `keep_timing` is for a part of what was placed before, which tells less than the whole did.
+    `keep_guesses` is for a part of what was placed before, which tells less than the whole did.
+    `replaced` has placements of an added stream that were just removed in favour of these.
     """
     new = converted.placements
-    is_touched = pl.col("key").is_in(new["key"].unique().implode())
-    old = catalog.scan("placements").filter(is_touched).collect()
+    old = catalog.scan("placements").filter(has_key(new["key"].unique())).collect()
     new = new.join(old, on=["key", "origin", "item"], how="anti", maintain_order="left")
     if not len(new):
         return catalog
-    new = name_streams(catalog.snapshot, new).sort("key", maintain_order=True)
-    fetched = dict(new.unique(["key", "origin"])["origin"].value_counts().iter_rows())
-    left = {name: n - fetched.get(name, 0) for name, n in catalog.snapshot.unfetched.items()}
+    snapshot = catalog.snapshot
+    is_added = pl.col("origin").is_in([name for name, r in snapshot.streams.items() if r.derived])
+    added = new.filter(is_added).with_columns(stream="origin")
+    fetched = dict(new.filter(~is_added).unique(["key", "origin"])["origin"].value_counts().rows())
+    left = {name: count - fetched.get(name, 0) for name, count in snapshot.unfetched.items()}
     catalog = catalog.changed(
-        streams=summarise(catalog.snapshot, new),
+        streams=counted_in(snapshot.streams, added),
         unfetched={name: count for name, count in left.items() if count > 0},
     )
+    by_source: dict[str, Recorded] = {}
+    for name, source in snapshot.sources.items():
+        is_own = is_from(source) & ~is_added
+        if len(rows := new.filter(is_own)):
+            recorded = record_streams(
+                catalog, name, rows, old.filter(is_own), keep_guesses=keep_guesses
+            )
+            by_source[name], catalog = recorded, recorded.catalog
+    new = pl.concat([added, *(recorded.placements for recorded in by_source.values())])
     # Sorted by stream, so that locating one reads few row groups.
     catalog = catalog.appended("placements", [new.sort("stream", "key").to_arrow()])
     catalog = with_arrays(catalog, converted.arrays, new["array"])
 
-    keys = new.filter(IS_CLIP)["key"].unique().sort()
-    if not len(keys):
-        return catalog
-    old = old.filter(IS_CLIP, pl.col("key").is_in(keys.implode()))
-    derived = [name for name, info in catalog.snapshot.streams.items() if info.derived]
-    revisited = old["key"].unique()
-    if not new["origin"].is_in(derived).all():
-        is_sourced = IS_CLIP & ~pl.col("origin").is_in(derived)
-        catalog, redone = _with_clip_facts(catalog, pl.concat([old, new]), is_sourced, keep_timing)
-        if redone is not None:
-            keys = revisited = redone
-    else:
-        columns = (*frame_columns(catalog).values(), *catalog.snapshot.frame_columns.values())
-        if not new["stream"].is_in([column.stream for column in columns]).any():
-            return catalog
-    return derive_tables(catalog, keys.to_numpy(), revisited=revisited.to_numpy())
-
-
-def _with_clip_facts(
-    catalog: Catalog, touched: pl.DataFrame, is_sourced: pl.Expr, keep_timing: bool
-) -> tuple[Catalog, pl.Series | None]:
-    """Set the touched clips' lengths and digests. Gives every placed key if other clips change."""
-    listed = catalog.scan("clips").select("n_frames").collect()["n_frames"]
-    if not catalog.snapshot.lists_lengths:
-        listed = listed.clear(len(listed))
-    held, streams, redone = touched.filter(is_sourced), catalog.snapshot.streams, None
-    timed = {} if keep_timing else guess_timed(catalog.snapshot, held, listed)
-    counts = dict(held["stream"].value_counts().iter_rows())
-    elsewhere = [name for name in timed if streams[name].count > counts[name]]
-    if any(timed[name] != streams[name].timed for name in elsewhere):
-        everything = catalog.scan("placements").filter(is_sourced).collect()
-        timed = guess_timed(catalog.snapshot, everything, listed)
-        if any(timed[name] != streams[name].timed for name in timed):
-            held, redone = everything, everything["key"].unique().sort()
-    catalog = catalog.changed(
-        streams=streams | {n: msgspec.structs.replace(streams[n], timed=timed[n]) for n in timed}
-    )
-    facts = clip_lengths(catalog.snapshot, held, listed).join(_digests(catalog, held), on="key")
-    return update_clips(catalog, facts.sort("key")), redone
+    # A clip gets its rows of `frames` with its first array, and anew with each of its source's.
+    has_rows = _keys(old) if replaced is None else np.union1d(_keys(old), _keys(replaced))
+    written = [np.setdiff1d(_keys(added), has_rows), outlasting_keys(catalog, added)]
+    if replaced is not None:
+        written.append(outlasting_keys(catalog, replaced))
+    for name, recorded in by_source.items():
+        source = catalog.snapshot.sources[name]
+        held = pl.concat([old.filter(has_key(_keys(recorded.placements))), recorded.placements])
+        if recorded.is_retimed:
+            held = catalog.scan("placements").filter(is_from(source)).collect()
+            has_rows = np.union1d(has_rows, np.setdiff1d(_keys(held), _keys(new)))
+        catalog = _with_clip_facts(catalog, source, held.filter(IS_CLIP, ~is_added))
+        written.append(_keys(held))
+    keys, before = np.unique(np.concatenate(written)), catalog
+    catalog = derive_tables(catalog, keys, revisited=np.intersect1d(keys, has_rows))
+    for (name,), rows in added.group_by("stream"):
+        table = FRAME_VALUES + str(name)
+        if catalog.files(table) == before.files(table):  # or else it was just written whole
+            catalog = derive_values(catalog, str(name), _keys(rows))
+    return catalog
 
 
 def unplaced(catalog: Catalog, placements: pl.DataFrame) -> Catalog:
     """The catalog without its arrays, ready for these to be placed again under the same names."""
     snapshot, kept = catalog.snapshot, set(placements["stream"])
     streams = {
-        name: msgspec.structs.replace(info, dtypes=(), shape=None, count=0)
-        for name, info in snapshot.streams.items()
+        name: msgspec.structs.replace(record, dtypes=(), shape=None, count=0)
+        for name, record in snapshot.streams.items()
         if name in kept
     }
-    derived = [n for n in ("objects", "events") if getattr(snapshot.recipe.clips, n) is None]
-    dropped = ("placements", "arrays", "frames", *derived)
-    tables = {name: files for name, files in snapshot.tables.items() if name not in dropped}
-    return catalog.changed(streams=streams, tables=tables, frame_columns={})
+    clips = stored_columns(catalog, ["sample_id"]).with_row_index("key")
+    for table in ("objects", "events"):
+        catalog = without_clips(catalog, table, clips.filter(~lists_rows(snapshot, table)))
+    for table in ("placements", "arrays", "frames", *catalog.tables_under(FRAME_VALUES)):
+        catalog = catalog.with_files(table, [])
+    return catalog.changed(streams=streams, frame_columns={})
 
 
 def with_arrays(catalog: Catalog, arrays: Sequence[StoredArray], used: pl.Series) -> Catalog:
@@ -130,14 +151,66 @@ def with_arrays(catalog: Catalog, arrays: Sequence[StoredArray], used: pl.Series
     return catalog.appended("arrays", [table.to_arrow()])
 
 
+def _keys(placements: pl.DataFrame) -> Keys:
+    return placements.filter(IS_CLIP)["key"].unique().sort().to_numpy()
+
+
+def _with_clip_facts(catalog: Catalog, source: Source, held: pl.DataFrame) -> Catalog:
+    """Set the lengths and digests of the clips whose placements these are."""
+    if held.is_empty():
+        return catalog
+    facts = _lengths(catalog, source, held).join(_digests(catalog, held), on="key").sort("key")
+    keys = facts["key"].to_numpy()
+    is_as_long = stored_columns(catalog, ["n_frames"], keys).to_series().equals(facts["n_frames"])
+    catalog = update_rows(catalog, facts)
+    return catalog if is_as_long else following_values(catalog, keys, ["n_frames"])
+
+
+def _lengths(catalog: Catalog, source: Source, held: pl.DataFrame) -> pl.DataFrame:
+    """A clip is as long as its video; without that, as listed, or as its longest timed stream."""
+    records = catalog.snapshot.streams.items()
+    by_frame = {name: r for name, r in records if r.time_axis == 0 and not r.timestamps}
+
+    def of_stream(values: Mapping[str, int]) -> pl.Expr:
+        return pl.col("stream").replace_strict(values, default=None, return_dtype=pl.Int64)
+
+    first = of_stream({name: record.first_frame for name, record in by_frame.items()})
+    every = of_stream({name: record.every for name, record in by_frame.items()})
+    end = first + ((pl.col("length") - 1) * every + 1).clip(0)
+    lengths = (
+        held.with_columns(end=end, rank=of_stream({n: at for at, n in enumerate(source.video)}))
+        .group_by("key")
+        .agg(
+            pl.first("id"),
+            video=pl.col("end").filter(pl.col("rank") == pl.min("rank")).first(),
+            longest=pl.max("end"),
+        )
+    )
+    lengths = lengths.with_columns(listed=listed_lengths(catalog, source).gather(lengths["key"]))
+    wrong = lengths.filter(pl.col("video") != pl.col("listed"))
+    if len(wrong) and source.recipe.clips.n_frames is not None:
+        row = wrong.row(0, named=True)
+        raise SourceError(
+            f"clip {row['id']!r}: the source lists {row['listed']} frames, but its video has "
+            f"{row['video']}; correct the file, or remove `n_frames` from the recipe"
+        )
+    return lengths.select("key", n_frames=pl.coalesce("video", "listed", "longest"))
+
+
 def _digests(catalog: Catalog, held: pl.DataFrame) -> pl.DataFrame:
     """A clip's digest covers all of its source's arrays, so it waits for the last of them."""
-    is_held = pl.col("key").is_in(held["key"].unique().implode()) & IS_CLIP
-    waiting = catalog.unfetched(is_held).select("key").collect()["key"]
+    digests = clip_digests(held)
+    if not catalog.snapshot.unfetched:
+        return digests
+    waiting = catalog.unfetched(IS_CLIP & has_key(digests["key"])).select("key").collect()["key"]
+    return digests.with_columns(pl.when(~has_key(waiting)).then("digest"))
+
+
+def clip_digests(placements: pl.DataFrame) -> pl.DataFrame:
+    """The `key` of each clip, and the `digest` of these arrays of it."""
     entry = pl.concat_str(
         pl.when(pl.col("source_key") == "").then("origin").otherwise("source_key"), "digest"
     )
-    joined = held.group_by("key").agg(entry.drop_nulls().sort().str.join(" ").alias("entries"))
-    digests = [xxhash.xxh3_128_hexdigest(entries.encode()) for entries in joined["entries"]]
-    digest = pl.when(~pl.col("key").is_in(waiting.implode())).then(pl.Series(digests))
-    return joined.select("key", digest=digest)
+    joined = placements.group_by("key").agg(entry.drop_nulls().sort().str.join(" ").alias("all"))
+    digests = [xxhash.xxh3_128_hexdigest(entries.encode()) for entries in joined["all"]]
+    return joined.select("key", digest=pl.Series(digests, dtype=pl.String))

@@ -33,7 +33,7 @@ class AssetFinder:
     def find(
         self, records: Records, owners: pl.DataFrame, origin: str, stream: Stream
     ) -> Iterator[pl.DataFrame]:
-        """`owners` has the `key` and `id` of each record."""
+        """`owners` has the `key` and `id` of each record; a dropped clip's key is NULL."""
         expressions = {name: cast_path(getattr(stream, name)) for name in ("path", "archive")}
         expressions["group"] = cast(stream.group)
         expressions |= {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
@@ -42,7 +42,7 @@ class AssetFinder:
             part = records.table.slice(first, step)
             located = pl.DataFrame(evaluate(f"streams.{origin}", part, expressions))
             rows = owners.slice(first, step).hstack(located).with_row_index("record", first)
-            rows = self._with_stamps(self._through_index(rows.drop_nulls("path")), stream)
+            rows = self._with_stamps(self._through_index(rows.drop_nulls(["key", "path"])), stream)
             if self._require_files and not stream.optional:
                 self._require_present(rows, records, origin)
             is_missing = pl.col("missing") & stream.optional

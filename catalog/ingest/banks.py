@@ -11,6 +11,7 @@ from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql, req
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.records import Records, read_records
 from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.snapshot import extended, id_prefix
 from cliplake.errors import RecipeError
 
 
@@ -39,29 +40,34 @@ def read_banks(files: Files, futures: Futures) -> Records:
 
 
 def key_banks(
-    catalog: Catalog, kind: int, futures: Futures, records: Records
+    catalog: Catalog, kind: int, futures: Futures, records: Records, source_name: str
 ) -> tuple[Catalog, pl.DataFrame]:
     """The `key` and `id` of each bank. As with clips, a key is a row number that never changes."""
     ids = evaluate("futures", records.table, {"id": cast(futures.bank_id)})[0]
     require_unique(ids, records, "bank_id")
-    listed = pl.DataFrame({"id": pl.Series(ids)}).with_columns(kind=pl.lit(kind, pl.Int32))
+    listed = pl.DataFrame({"id": id_prefix(source_name) + pl.Series(ids)}).with_columns(
+        kind=pl.lit(kind, pl.Int32)
+    )
     known = [catalog.scan("banks").collect()] if catalog.files("banks") else []
     banks = pl.concat([*known, listed]).unique(maintain_order=True)
     keyed = listed.join(banks.with_row_index("key"), on=["id", "kind"], maintain_order="left")
-    return catalog.replaced("banks", [banks.to_arrow()]), keyed.select(
-        pl.col("key").cast(pl.Int32), "id"
+    bank_keys = catalog.snapshot.sources[source_name].bank_keys
+    catalog = catalog.with_source(
+        source_name, bank_keys=extended(bank_keys, catalog.row_count("banks"), len(banks))
     )
+    owners = keyed.select(pl.col("key").cast(pl.Int32), "id")
+    return catalog.replaced("banks", [banks.to_arrow()]), owners
 
 
 def link_banks(
     clips: pa.Table, futures: Futures, records: Records, owners: pl.DataFrame
 ) -> pl.DataFrame:
-    """A row for each clip and each bank that applies to it."""
+    """A row for each clip, by its position, and each bank that applies to it."""
     bank = records.table.append_column("__key", owners["key"].to_arrow())
     clip = clips.append_column("__key", pa.array(np.arange(len(clips), dtype=np.int32)))
     with recipe_sql("futures", bank=bank, clip=clip) as connection:
         pairs = connection.table("clip").join(connection.table("bank"), futures.applies_to)
-        columns = "clip.__key as key, clip.sample_id, bank.__key as bank_key"
+        columns = "clip.__key as position, bank.__key as bank_key"
         links = pl.DataFrame(pairs.project(columns).to_arrow_table())
     return links.join(owners.rename({"key": "bank_key", "id": "bank_id"}), on="bank_key")
 

@@ -114,7 +114,11 @@ def adopt_receipt(store: Store, path: str) -> Receipt | None:
 
 
 def store_array(
-    writer: ArrayWriter | None, placement: Placement, blocks: Iterable[NDArray[Any]]
+    writer: ArrayWriter | None,
+    placement: Placement,
+    blocks: Iterable[NDArray[Any]],
+    *,
+    has_draws: bool = False,
 ) -> Placement:
     """Write one array, given in blocks along its first axis, and fill in its placement."""
     hasher, shapes = xxhash.xxh3_128(), []
@@ -124,7 +128,7 @@ def store_array(
             placement.dtype = block.dtype.str
             shapes.append(block.shape)
             block = np.ascontiguousarray(block)
-            if placement.origin.startswith(FUTURES_PREFIX) and block.ndim > 1:
+            if has_draws and block.ndim > 1:
                 # A row is one frame of one draw, so that a read can slice both.
                 block = block.reshape(block.shape[0] * block.shape[1], *block.shape[2:])
             yield block
@@ -231,7 +235,13 @@ def _convert_asset(
         full_key = "/".join(filter(None, (asset.group, key)))
         shape = headers[key].shape if asset.position is None else headers[key].shape[1:]
         time_axis = _time_axis(stream, shape, where)
-        yield store_array(writer, placement, _blocks(container, full_key, asset, time_axis))
+        blocks = _blocks(container, full_key, asset, time_axis)
+        yield store_array(writer, placement, blocks, has_draws=has_draws(asset.origin, stream))
+
+
+def has_draws(origin: str, stream: Stream) -> bool:
+    is_sampled = (stream.axes or ())[:2] == ("draw", "time") and stream.timed is not False
+    return is_sampled or origin.startswith(FUTURES_PREFIX)
 
 
 def _time_axis(stream: Stream, shape: tuple[int, ...], where: str) -> int:

@@ -1,6 +1,6 @@
 """The first half of an ingest: list a source's clips, and where their arrays are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -15,15 +15,19 @@ from cliplake.catalog.ingest.banks import (
     read_banks,
     require_one_bank,
 )
+from cliplake.catalog.ingest.merging import merge_clips, own_clips, with_prefix
+from cliplake.catalog.ingest.recipe_edits import changes_streams
+from cliplake.catalog.ingest.stream_records import with_main_streams
 from cliplake.catalog.recipe import FUTURES_PREFIX, Recipe, Stream
 from cliplake.catalog.sources.expressions import core_expression, map_clips, map_listed_rows
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.layouts import layout_named
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import holds_clips, merge_clips, write_clips
-from cliplake.catalog.tables.schemas import SOURCES
-from cliplake.errors import RecipeError, SourceError
+from cliplake.catalog.tables.dropping import count_unfetched
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, SOURCES, in_ranges, is_from, rows_of_clips
+from cliplake.catalog.tables.snapshot import Source
+from cliplake.errors import RecipeError
 
 
 @dataclass(frozen=True)
@@ -46,64 +50,92 @@ def list_source(files: Files, recipe: Recipe) -> ListedSource:
     return ListedSource(files, recipe, records, map_clips(records, recipe), banks)
 
 
-def index(base: Catalog, listing: ListedSource, *, require_files: bool) -> Catalog:
-    """Add the listing to a catalog. Clips that the source no longer lists stay in the lake."""
+@dataclass(frozen=True)
+class Indexed:
+    catalog: Catalog
+    lost: pl.DataFrame  # the `key`, `sample_id` and `digest` of clips that are no longer listed
+    changed: pl.DataFrame  # the `key` of each clip whose fields differ, and the `column`
+
+
+def index(base: Catalog, name: str, listing: ListedSource, *, require_files: bool) -> Indexed:
+    """Add a source's listing to a catalog. Clips that it no longer lists stay in the lake."""
     recipe, records = listing.recipe, listing.records
-    listed_ids = listing.clips["sample_id"]
-    _require_same_source(base, listing)
-    for name, info in base.snapshot.streams.items():
-        if name in recipe.streams and (info.derived or info.origin != name):
-            other = "added to it" if info.derived else f"read through [streams.{info.origin}]"
+    for taken, record in base.snapshot.streams.items():
+        if record.derived and taken in recipe.streams:
             raise RecipeError(
-                f"recipe [streams.{name}]: the lake has another stream of that name, {other}; "
-                "rename this one, or ingest into a new lake"
+                f"recipe [streams.{taken}]: the lake has another stream of that name, added to "
+                "it; rename this one, or drop that one"
             )
-    clips = merge_clips(base, listing.clips, recipe)
-    keys = pc.index_in(listed_ids, clips["sample_id"].combine_chunks())
-    owners = pl.DataFrame({"key": pl.Series(keys), "id": pl.Series(listed_ids)})
-    catalog = base.changed(
-        source=listing.files.location,
+    before = base.snapshot.sources.get(name, Source(recipe=recipe)).recipe
+    catalog = base.with_source(
+        name,
+        location=listing.files.location,
         revision=listing.files.revision,
         recipe=recipe,
         notes=records.notes,
         lists_lengths=core_expression(recipe, records.table, "n_frames") is not None,
         has_families=core_expression(recipe, records.table, "family_id") is not None,
     )
-    if not (recipe == base.snapshot.recipe and holds_clips(base, clips)):
-        catalog = write_clips(catalog, clips)
+    clips = with_prefix(listing.clips, name)
+    merged = merge_clips(catalog, name, clips, may_differ=_may_differ(before, recipe))
+    catalog = with_main_streams(merged.catalog, name)
+    owners = pl.DataFrame({"key": merged.keys, "id": pl.Series(clips["sample_id"])})
+    kept = owners.drop_nulls().rename({"id": "sample_id"})
 
-    for name, sql in (("objects", recipe.clips.objects), ("events", recipe.clips.events)):
+    for table, sql in (("objects", recipe.clips.objects), ("events", recipe.clips.events)):
         if sql is not None:
-            catalog = catalog.replaced(name, map_listed_rows(records.table, listed_ids, name, sql))
-            if base.files(name) and len(clips) > len(owners):
-                gone = base.scan(name).filter(~pl.col("sample_id").is_in(owners["id"].implode()))
-                rows = pl.concat([gone, catalog.scan(name)], how="diagonal_relaxed")
-                catalog = catalog.replaced(name, rows)
+            parts = map_listed_rows(records.table, clips["sample_id"], table, sql)
+            if len(kept) < len(owners):
+                ids = kept["sample_id"].to_arrow()
+                parts = (part.filter(pc.is_in(part["sample_id"], ids)) for part in parts)
+            catalog = _with_rows(catalog, table, parts, rows_of_clips(table, kept))
 
     finder = AssetFinder(listing.files, recipe.asset_index, require_files=require_files)
-    wanted = [(records, owners, name, stream) for name, stream in recipe.streams.items()]
+    streams = catalog.snapshot.sources[name].kept_recipe.streams
+    wanted = [(records, owners, origin, stream) for origin, stream in streams.items()]
     links = []
     for kind, (futures, banks) in enumerate(zip(recipe.futures, listing.banks, strict=True)):
-        catalog, bank_owners = key_banks(catalog, kind, futures, banks)
-        pairs = link_banks(clips, futures, banks, bank_owners)
-        for name, stream in futures.streams.items():
-            origin = bank_origin(kind, name)
+        catalog, bank_owners = key_banks(catalog, kind, futures, banks, name)
+        pairs = link_banks(listing.clips, futures, banks, bank_owners)
+        pairs = owners[pairs["position"]].rename({"id": "sample_id"}).hstack(pairs.drop("position"))
+        for stream_name, stream in futures.streams.items():
+            origin = bank_origin(kind, stream_name)
             wanted.append((banks, bank_owners, origin, stream))
             holders = pl.concat(finder.find(banks, bank_owners, origin, stream))["key"].implode()
-            held = pairs.filter(pl.col("bank_key").is_in(holders))
-            links.append(held.with_columns(origin=pl.lit(origin), stream=pl.lit(name)))
+            held = pairs.drop_nulls("key").filter(pl.col("bank_key").is_in(holders))
+            links.append(held.with_columns(origin=pl.lit(origin), stream=pl.lit(stream_name)))
+    source = catalog.snapshot.sources[name]
     if links:
         linked = pl.concat(links).sort("key", "stream", "bank_key")
         require_one_bank(linked)
-        catalog = catalog.replaced("futures", [linked.to_arrow()])
+        catalog = _with_rows(
+            catalog, "futures", [linked.to_arrow()], rows_of_clips("futures", kept)
+        )
     else:
-        catalog = catalog.with_files("futures", [])
-    return count_unfetched(catalog.replaced("sources", _source_rows(finder, wanted)))
+        catalog = catalog.without("futures", in_ranges(source.keys))
+    catalog = _with_rows(catalog, "sources", _source_rows(finder, wanted), is_from(source))
+    lost = own_clips(base, name).join(owners, left_on="sample_id", right_on="id", how="anti")
+    return Indexed(count_unfetched(catalog), lost.sort("key"), merged.changed)
 
 
-def count_unfetched(catalog: Catalog) -> Catalog:
-    counts = catalog.unfetched().group_by("origin").len().sort("origin").collect()
-    return catalog.changed(unfetched=dict(counts.iter_rows()))
+def _may_differ(before: Recipe, after: Recipe) -> set[str]:
+    """The columns that an edit of the recipe may have changed."""
+    names = {"n_frames"} if changes_streams(before, after) else set()
+    if (before.clips, before.fps) != (after.clips, after.fps):
+        names |= {*CORE_COLUMNS, *before.clips.columns, *after.clips.columns} - {"n_frames"}
+    return names
+
+
+def _with_rows(
+    catalog: Catalog, table: str, rows: Iterable[pa.Table], is_replaced: pl.Expr | None
+) -> Catalog:
+    """The rows of one source keep a file of their own, so the same file means no change."""
+    file = catalog.write(table, rows)
+    if file in catalog.files(table):
+        return catalog
+    if is_replaced is not None:
+        catalog = catalog.without(table, is_replaced)
+    return catalog.with_files(table, [*catalog.files(table), file])
 
 
 def _source_rows(
@@ -112,18 +144,3 @@ def _source_rows(
     yield pl.DataFrame(schema=SOURCES).to_arrow()
     for arguments in wanted:
         yield from (rows.to_arrow() for rows in finder.find(*arguments))
-
-
-def _require_same_source(base: Catalog, listing: ListedSource) -> None:
-    if not base.files("clips"):
-        return
-    known = base.read("clips", ["sample_id"])[0]
-    gone = known.filter(pc.invert(pc.is_in(known, listing.clips["sample_id"].combine_chunks())))
-    before, after = base.snapshot.recipe.clips, listing.recipe.clips
-    is_same = (base.snapshot.source, before.sample_id) == (listing.files.location, after.sample_id)
-    if len(gone) and not is_same:
-        raise SourceError(
-            f"{base.store.location} was made from {base.snapshot.source}, and holds {len(gone)} "
-            f"clips that {listing.files.location} does not list under the same id, such as "
-            f"{gone[0].as_py()!r}; a lake has one source, so ingest into a new lake"
-        )

@@ -2,21 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Executor
-from functools import partial
 from itertools import islice
 
 import polars as pl
 
 from cliplake.catalog.ingest.convert import PENDING_FOLDER
 from cliplake.catalog.ingest.estimate import Estimate
-from cliplake.catalog.ingest.indexing import index, list_source
-from cliplake.catalog.ingest.later_ingests import (
-    require_unchanged,
-    under_new_recipe,
-    with_arrays_handed_over,
-)
+from cliplake.catalog.ingest.indexing import list_source
+from cliplake.catalog.ingest.later_ingests import follow_source
 from cliplake.catalog.ingest.materialize import estimate, materialize
 from cliplake.catalog.recipe import FUTURES_PREFIX, RecipeLike, load_recipe
 from cliplake.catalog.sources.files import Files, open_files
@@ -30,8 +25,9 @@ from cliplake.catalog.tables.commit import (
     require_same_lake,
     writing_to,
 )
-from cliplake.catalog.tables.frames import Keys
-from cliplake.catalog.tables.schemas import IS_CLIP
+from cliplake.catalog.tables.groups import with_group_tables
+from cliplake.catalog.tables.schemas import IS_CLIP, Keys, is_from
+from cliplake.catalog.tables.snapshot import Source
 from cliplake.errors import LakeError
 from cliplake.storage.stores.store import Store
 
@@ -39,35 +35,52 @@ log = logging.getLogger("cliplake")
 
 
 def ingest(
-    source: str | os.PathLike[str],
+    location: str | os.PathLike[str],
     store: Store,
     *,
+    name: str,
     recipe: RecipeLike | None,
     catalog_only: bool | None,
     revision: str | None,
+    sync: bool,
     executor: Executor | None,
 ) -> Catalog:
     with reporting_faults(store):
         before = latest_catalog(store).snapshot
         if not before.number:
             require_free(store)
-    given = before.recipe if before.recipe_given else None
+    known = before.sources.get(name)
+    given = known.recipe if known and known.recipe_given else None
     if recipe is not None:
         given = load_recipe(recipe)
-    with open_files(source, revision=revision) as files:
+    with open_files(location, revision=revision) as files:
         convert_now = not (files.remote if catalog_only is None else catalog_only)
         listing = list_source(files, given or detect(files))
         guesses = [f"Check: {check}" for check in listing.recipe.checks]
         for note in (*(() if given else guesses), *listing.records.notes):
             log.warning("%s", note)
+        receipts: list[str] = []
+        counts: dict[str, int] = {}
 
-        def indexed(base: Catalog) -> Catalog:
-            handed_over = with_arrays_handed_over(base, listing.recipe)
-            catalog = index(handed_over, listing, require_files=convert_now)
-            require_unchanged(handed_over, catalog, files, executor)
-            return under_new_recipe(base, catalog).changed(recipe_given=given is not None)
+        def change(base: Catalog) -> Catalog:
+            catalog = follow_source(
+                base, name, listing, executor, sync=sync, convert_now=convert_now
+            )
+            counts.update(catalog.snapshot.counts)
+            catalog = catalog.with_source(name, recipe_given=given is not None)
+            if convert_now:
+                source = catalog.snapshot.sources[name]
+                catalog, left = materialize(catalog, source, files, True, executor)
+                receipts.extend(left)
+            return catalog
 
-        return _commit_materialized(store, files, indexed, lambda _: convert_now, executor)
+        action = " ".join(filter(None, ("sync" if sync else "ingest", name)))
+        catalog = _commit_converted(store, change, action, receipts)
+    if known and any(counts.values()):
+        advice = "; sync=True (--sync) drops the lost ones" if counts["lost"] else ""
+        found = ", ".join(f"{count:,} {what}" for what, count in counts.items())
+        log.warning("clips: %s%s", found, advice)
+    return catalog
 
 
 def fetch(
@@ -77,20 +90,34 @@ def fetch(
     require_same_lake(seen)
     with reporting_faults(store := seen.store):
         catalog = latest_catalog(store)
-        wanted = partial(_needed_by, keys, origins)
-        if not catalog.has_unfetched(wanted(catalog)):
+        if not catalog.has_unfetched(_needed_by(keys, origins, catalog)):
             return catalog
-    with open_source(catalog) as files:
-        return _commit_materialized(store, files, lambda latest: latest, wanted, executor)
+    receipts: list[str] = []
+
+    def change(catalog: Catalog) -> Catalog:
+        wanted = _needed_by(keys, origins, catalog)
+        for source, files in sources_lacking(catalog, wanted):
+            catalog, left = materialize(catalog, source, files, wanted, executor)
+            receipts.extend(left)
+        return catalog.changed(counts={"changed": len(keys)})
+
+    return _commit_converted(store, change, "fetch", receipts)
 
 
 def estimate_fetch(seen: Catalog, keys: Keys, origins: Collection[str]) -> Estimate:
     require_same_lake(seen)
     catalog = open_catalog(seen.store)
-    if not catalog.has_unfetched(wanted := _needed_by(keys, origins, catalog)):
-        return Estimate(0, 0)
-    with open_source(catalog) as files:
-        return estimate(catalog, files, wanted)
+    wanted = _needed_by(keys, origins, catalog)
+    parts = [estimate(catalog, *opened, wanted) for opened in sources_lacking(catalog, wanted)]
+    return Estimate(sum(p.transfer_bytes for p in parts), sum(p.store_bytes for p in parts))
+
+
+def sources_lacking(catalog: Catalog, wanted: pl.Expr) -> Iterator[tuple[Source, Files]]:
+    """Each source that has some of the wanted assets still to fetch, with its files open."""
+    for source in catalog.snapshot.sources.values():
+        if catalog.has_unfetched(wanted & is_from(source)):
+            with open_files(source.location, revision=source.revision) as files:
+                yield source, files
 
 
 def _needed_by(keys: Keys, origins: Collection[str], catalog: Catalog) -> pl.Expr:
@@ -103,32 +130,21 @@ def _needed_by(keys: Keys, origins: Collection[str], catalog: Catalog) -> pl.Exp
     return wanted & pl.col("origin").is_in(list(origins))
 
 
-def _commit_materialized(
-    store: Store,
-    files: Files,
-    prepare: Callable[[Catalog], Catalog],
-    wanted: Callable[[Catalog], pl.Expr | bool],
-    executor: Executor | None,
+def _commit_converted(
+    store: Store, change: Callable[[Catalog], Catalog], action: str, receipts: list[str]
 ) -> Catalog:
-    """After a lost race this starts over, and finds its finished tasks by their receipts."""
-    receipts: set[str] = set()
+    """After a lost race the change starts over, and finds its finished tasks by their receipts."""
 
-    def change(base: Catalog) -> Catalog:
-        catalog = prepare(base)
-        if (assets := wanted(catalog)) is not False:
-            catalog, left = materialize(catalog, files, assets, executor)
-            receipts.update(left)
-        return catalog
+    def with_groups(base: Catalog) -> Catalog:
+        catalog = change(base)
+        is_changed = catalog.snapshot.tables != base.snapshot.tables
+        return with_group_tables(catalog) if is_changed and not catalog.files("cells") else catalog
 
     with writing_to(store):
-        catalog = commit(store, change)
-        for path in receipts:
+        catalog = commit(store, with_groups, action)
+        for path in set(receipts):
             store.delete(path)
     return catalog
-
-
-def open_source(catalog: Catalog) -> Files:
-    return open_files(catalog.snapshot.source, revision=catalog.snapshot.revision)
 
 
 def require_free(store: Store) -> None:

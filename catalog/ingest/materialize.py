@@ -18,6 +18,8 @@ from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.locate import stored_arrays
+from cliplake.catalog.tables.schemas import is_from
+from cliplake.catalog.tables.snapshot import Source
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import LakeError
 from cliplake.messages import progress_bar
@@ -28,17 +30,23 @@ _MANY_ARCHIVES = 16
 
 
 def materialize(
-    catalog: Catalog, files: Files, wanted: pl.Expr | bool, executor: Executor | None
+    catalog: Catalog,
+    source: Source,
+    files: Files,
+    wanted: pl.Expr | bool,
+    executor: Executor | None,
 ) -> tuple[Catalog, list[str]]:
-    """Convert and place the unfetched assets among those wanted, committing nothing.
+    """Convert and place the source's unfetched assets among those wanted, committing nothing.
 
     Also gives the tasks' receipts, to delete after the commit.
     """
-    _require_room(catalog, files, wanted)
+    _require_room(catalog, source, files, wanted)
     receipts: list[str] = []
-    for label, assets in _waves(catalog, wanted):
+    for label, assets in _waves(catalog, is_from(source) & wanted):
         require_as_indexed(files, assets)
-        converted = convert_assets(catalog, files, assets, executor, label=f"converting{label}")
+        converted = convert_assets(
+            catalog, source, files, assets, executor, label=f"converting{label}"
+        )
         catalog = place(catalog, converted)
         receipts += converted.receipts
     return catalog, receipts
@@ -46,6 +54,7 @@ def materialize(
 
 def convert_assets(
     catalog: Catalog,
+    source: Source,
     files: Files,
     assets: pl.DataFrame,
     executor: Executor | None,
@@ -54,7 +63,7 @@ def convert_assets(
     write: bool = True,
 ) -> Converted:
     """Convert rows of `sources`, or without `write` only hash them."""
-    streams = streams_by_origin(catalog.snapshot.recipe)
+    streams = streams_by_origin(source.recipe)
     receipts: list[str] = []
     stopped = threading.Event()
 
@@ -86,12 +95,17 @@ def convert_assets(
 
 
 def estimate(
-    catalog: Catalog, files: Files, wanted: pl.Expr | bool, *, with_trial: bool = True
+    catalog: Catalog,
+    source: Source,
+    files: Files,
+    wanted: pl.Expr | bool,
+    *,
+    with_trial: bool = True,
 ) -> Estimate:
     """The trial on the first wave corrects, for every wave, what sizes and suffixes suggest."""
-    streams = streams_by_origin(catalog.snapshot.recipe)
+    streams = streams_by_origin(source.recipe)
     transfer_bytes, rough_bytes, correction = 0, 0, 1.0
-    for _, assets in _waves(catalog, wanted):
+    for _, assets in _waves(catalog, is_from(source) & wanted):
         part = estimate_bytes(files, assets.with_columns(stream="origin"))
         if with_trial and part.store_bytes and not rough_bytes:
             tried = measure_bytes(files, streams, assets, part.store_bytes)
@@ -119,14 +133,14 @@ def _waves(catalog: Catalog, wanted: pl.Expr | bool) -> Iterator[tuple[str, pl.D
         yield f" part {number} of {len(waves)}", assets.collect()
 
 
-def _require_room(catalog: Catalog, files: Files, wanted: pl.Expr | bool) -> None:
+def _require_room(catalog: Catalog, source: Source, files: Files, wanted: pl.Expr | bool) -> None:
     store = catalog.store
     if store.remote:
         return
     free = shutil.disk_usage(store.local_root).free
-    if estimate(catalog, files, wanted, with_trial=False).store_bytes <= free:
+    if estimate(catalog, source, files, wanted, with_trial=False).store_bytes <= free:
         return
-    needed = estimate(catalog, files, wanted).store_bytes
+    needed = estimate(catalog, source, files, wanted).store_bytes
     # An interrupted run has already stored part of it.
     committed = sum(array.shard_bytes for array in stored_arrays(catalog))
     if needed > free + sum(size for _, size in store.sizes("arrays")) - committed:

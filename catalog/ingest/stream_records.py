@@ -1,79 +1,265 @@
-"""Naming newly converted streams, and keeping the snapshot's summary of each."""
+"""Naming a source's newly stored streams, and deciding the record of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-import msgspec
 import polars as pl
+from msgspec.structs import replace
 
 from cliplake.catalog.ingest.banks import streams_by_origin
-from cliplake.catalog.recipe import FUTURES_PREFIX, Stream
-from cliplake.catalog.tables.snapshot import Snapshot, StreamInfo
+from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
+from cliplake.catalog.sources.guess.stream_clocks import guess_clock, guess_own_times, guess_timed
+from cliplake.catalog.sources.guess.stream_meaning import (
+    describe,
+    describe_bank,
+    is_seen,
+    main_video,
+    stated_timed,
+)
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import stored_columns
+from cliplake.catalog.tables.schemas import IS_CLIP, is_from
+from cliplake.catalog.tables.snapshot import Snapshot, Source, source_label
+from cliplake.catalog.tables.stream_record import Feed, StreamRecord
+from cliplake.errors import RecipeError, ShapeError, UsageError
+
+_Records = dict[str, StreamRecord]
+# Sources share a stream only if they agree on these.
+_SHARED_WORDS = ("role", "axes", "access", "timed", "first_frame", "every", "timestamps", "columns")
 
 
-def name_streams(snapshot: Snapshot, placements: pl.DataFrame) -> pl.DataFrame:
+@dataclass(frozen=True)
+class Recorded:
+    catalog: Catalog
+    placements: pl.DataFrame  # the new ones, with their `stream`
+    is_retimed: bool  # whether they have changed the guess for arrays that were stored before
+
+
+def record_streams(
+    catalog: Catalog, source_name: str, new: pl.DataFrame, old: pl.DataFrame, *, keep_guesses: bool
+) -> Recorded:
+    """Enter new placements of one source in the records. `old` has its clips' other ones."""
+    snapshot, source = catalog.snapshot, catalog.snapshot.sources[source_name]
+    # Inside, streams go by the names that they would have in a lake of this source alone.
+    before = _records_of(snapshot, source_name)
+    new, records = _named(source_name, source, before, new)
+    open_names = {name for name in records if name not in before}
+    if not keep_guesses:
+        open_names |= {name for name, record in before.items() if len(record.feeds) == 1}
+    records = counted_in(records, new)
+    local = {stored: name for name, stored in stored_names(snapshot, source_name).items()}
+    held = pl.concat([old.with_columns(pl.col("stream").replace(local)), new])
+    decided, clock = _decided(catalog, source, records, held, open_names)
+    is_retimed = _differ_in_clock(before, decided)
+    if is_retimed:
+        stored = catalog.scan("placements").filter(is_from(source)).collect()
+        held = pl.concat([stored.with_columns(pl.col("stream").replace(local)), new])
+        decided, clock = _decided(catalog, source, records, held, open_names)
+        is_retimed = _differ_in_clock(before, decided)
+    catalog = _entered(catalog, source_name, decided, clock)
+    names = stored_names(catalog.snapshot, source_name)
+    return Recorded(catalog, new.with_columns(pl.col("stream").replace(names)), is_retimed)
+
+
+def with_main_streams(catalog: Catalog, source_name: str) -> Catalog:
+    """Name a source's video and clock from its recipe, before any of its arrays is stored."""
+    if _records_of(catalog.snapshot, source_name):
+        return catalog
+    return _entered(
+        catalog, source_name, {}, catalog.snapshot.sources[source_name].recipe.timestamps
+    )
+
+
+def stored_names(snapshot: Snapshot, source_name: str) -> dict[str, str]:
+    """The name in this lake of each stream of a source."""
+    return {
+        feed.name: name
+        for name, record in snapshot.streams.items()
+        for feed in record.feeds
+        if feed.source == source_name
+    }
+
+
+def counted_in(records: Mapping[str, StreamRecord], placements: pl.DataFrame) -> _Records:
+    counted = dict(records)
+    by_stream = placements.drop_nulls("stream").group_by("stream")
+    summaries = by_stream.agg(pl.col("dtype", "shape").unique(), pl.len())
+    for name, dtypes, shapes, count in summaries.iter_rows():
+        counted[name] = records[name].counting(dtypes, shapes, count)
+    return counted
+
+
+def listed_lengths(catalog: Catalog, source: Source) -> pl.Series:
+    """By key: each clip's length, if its source lists it."""
+    if source.lists_lengths:
+        return stored_columns(catalog, ["n_frames"]).to_series()
+    return pl.Series(dtype=pl.Int64).clear(catalog.row_count("clips"))
+
+
+def _records_of(snapshot: Snapshot, source_name: str) -> _Records:
+    names = stored_names(snapshot, source_name)
+    local = {stored: name for name, stored in names.items()}
+    records = {name: snapshot.streams[stored] for name, stored in names.items()}
+    return {
+        name: replace(record, timestamps=local.get(record.timestamps or "", record.timestamps))
+        for name, record in records.items()
+    }
+
+
+def _named(
+    source_name: str, source: Source, known: _Records, placements: pl.DataFrame
+) -> tuple[pl.DataFrame, _Records]:
     """Fill in `stream`. An array found in a file takes its key as its name, where that is free."""
-    specs = streams_by_origin(snapshot.recipe)
-    names = {(info.origin, info.source_key): name for name, info in snapshot.streams.items()}
+    specs, records = streams_by_origin(source.recipe), dict(known)
+    names = {
+        (feed.origin, feed.key): feed.name
+        for record in known.values()
+        for feed in record.feeds
+        if feed.source == source_name
+    }
     found = placements.filter(pl.col("array").is_not_null()).select("origin", "source_key")
     order = {origin: position for position, origin in enumerate(specs)}
     pairs = sorted(found.unique(maintain_order=True).rows(), key=lambda p: order.get(p[0], 0))
+    pairs = [pair for pair in pairs if pair not in source.dropped_streams]
     for origin, key in (pair for pair in pairs if pair not in names):
         name = "" if key == "arr_0" else key  # what NumPy calls an array saved without a name
         if origin.startswith(FUTURES_PREFIX):
-            names[origin, key] = FUTURES_PREFIX + (name or origin.split("/", 2)[2])
-            continue
-        name, taken = name or origin, {*names.values(), "is_pad", *(set(specs) - {origin})}
-        if key and (specs[origin].table or name in taken or name.startswith(FUTURES_PREFIX)):
-            name = f"{origin}/{key}"
+            name = FUTURES_PREFIX + (name or origin.split("/", 2)[2])
+        else:
+            name, taken = name or origin, {*names.values(), "is_pad", *(set(specs) - {origin})}
+            if key and (specs[origin].table or name in taken or name.startswith(FUTURES_PREFIX)):
+                name = f"{origin}/{key}"
         names[origin, key] = name
+        record = records.get(name, StreamRecord(origin=origin))
+        records[name] = replace(record, feeds=(*record.feeds, Feed(source_name, origin, key, name)))
     named = pl.DataFrame(
         [(*pair, names[pair]) for pair in pairs],
         schema=dict.fromkeys(("origin", "source_key", "stream"), pl.String),
         orient="row",
     )
     joined = placements.drop("stream").join(named, on=["origin", "source_key"], how="left")
-    stream = pl.when(pl.col("array").is_not_null()).then("stream")
-    return joined.with_columns(stream=stream).select(placements.columns)
+    is_kept = pl.col("array").is_not_null() & pl.col("stream").is_not_null()
+    kept = joined.with_columns(pl.when(is_kept).then(pl.col("stream", "array")))
+    return kept.select(placements.columns), records
 
 
-def summarise(snapshot: Snapshot, new: pl.DataFrame) -> dict[str, StreamInfo]:
-    """The snapshot's streams with the new placements counted in."""
-    specs, streams = streams_by_origin(snapshot.recipe), dict(snapshot.streams)
-    for (name,), rows in new.drop_nulls("stream").group_by("stream", maintain_order=True):
-        info = streams.get(str(name))
-        if info is None:
-            origin, key = rows.select("origin", "source_key").row(0)
-            info = with_spec(StreamInfo(origin=origin, source_key=key, timed=False), specs[origin])
-        shapes = rows["shape"].unique().to_list() + ([info.shape] if info.count else [])
-        streams[str(name)] = msgspec.structs.replace(
-            info,
-            dtypes=tuple(sorted({*info.dtypes, *rows["dtype"].unique()})),
-            shape=common_shape(shapes),
-            count=info.count + len(rows),
+def _decided(
+    catalog: Catalog, source: Source, records: _Records, held: pl.DataFrame, open_names: set[str]
+) -> tuple[_Records, str | None]:
+    """The records, with the held ones among those named decided afresh; and the source's clock."""
+    recipe, specs = source.recipe, streams_by_origin(source.recipe)
+    held_names = set(held["stream"].drop_nulls().unique())
+    words = {
+        name: _words(specs[record.origin])
+        for name, record in records.items()
+        if name in open_names & held_names
+    }
+    of_clips = {n: record for n, record in records.items() if not n.startswith(FUTURES_PREFIX)}
+    held, video = held.filter(IS_CLIP).drop_nulls("stream"), main_video(recipe, of_clips)
+    unsaid = {name for name in words if name in of_clips and stated_timed(words[name]) is None}
+    timed = {name for name, r in of_clips.items() if r.timed and not r.timestamps} - set(words)
+    timed |= {
+        n for n in of_clips if n in words and stated_timed(words[n]) and not words[n].timestamps
+    }
+    if unsaid:
+        is_partial = bool(catalog.snapshot.unfetched)
+        lengths = listed_lengths(catalog, source)
+        timed |= unsaid & guess_timed(held, lengths, video, is_partial=is_partial)
+    clock = guess_clock(of_clips, timed, video, recipe.timestamps)
+    own_times = guess_own_times(held, records, unsaid - timed) if clock in timed else {}
+
+    decided = dict(records)
+    for name, said in words.items():
+        old = records[name]
+        try:
+            if name in of_clips:
+                is_timed = name in timed or name in own_times
+                record = describe(name, said, old.dtypes, old.shape, looks_timed=is_timed)
+                record = replace(record, timestamps=own_times.get(name, record.timestamps))
+            else:
+                short = name.removeprefix(FUTURES_PREFIX)
+                record = describe_bank(
+                    short, said, old.dtypes, old.shape, recipe.observed_frames or 0
+                )
+        except (ShapeError, UsageError) as error:
+            raise RecipeError(f"recipe [streams.{old.origin}]: {error}") from None
+        # A role that was guessed holds when more arrays come, unless the axes cannot.
+        is_as_before = (old.timed, len(old.axes)) == (record.timed, len(record.axes))
+        if old.axes and is_as_before:
+            record = replace(record, role=old.role, axes=old.axes)
+        decided[name] = replace(
+            record,
+            origin=old.origin,
+            feeds=old.feeds,
+            count=old.count,
+            columns=said.columns,
+            table=said.table,
         )
-    return streams
+    for name in main_video(recipe, {name: decided[name] for name in of_clips}):
+        is_open = name in words and words[name].access is None
+        if is_open and (name in ("rgb", *recipe.video) or is_seen(name, decided[name])):
+            decided[name] = replace(decided[name], access="student")
+    return decided, clock
 
 
-def with_spec(info: StreamInfo, spec: Stream) -> StreamInfo:
-    """What the recipe states wins over what was inferred."""
-    stated = spec.timed
-    if spec.table or info.origin.startswith(FUTURES_PREFIX):
-        stated = False
-    elif stated is None and spec.time_axis not in (0, "auto"):
-        stated = True
-    return msgspec.structs.replace(
-        info,
-        timed=info.timed if stated is None else stated,
-        timed_is_guess=stated is None,
-        first_frame=spec.first_frame,
-        access=spec.access,
-        columns=spec.columns,
-        table=spec.table,
+def _words(spec: Stream) -> Stream:
+    """A recipe's stream, with what its other keys imply."""
+    if spec.table:
+        return replace(spec, timed=False)
+    if spec.timed is None and spec.time_axis not in (0, "auto"):
+        return replace(spec, timed=True)
+    if spec.key == EVERY_KEY and spec.first_frame == 0:  # which says nothing of each array
+        return replace(spec, first_frame=None)
+    return spec
+
+
+def _differ_in_clock(before: _Records, after: _Records) -> bool:
+    return any(
+        (old.timed, old.timestamps) != (after[name].timed, after[name].timestamps)
+        for name, old in before.items()
     )
 
 
-def common_shape(shapes: Sequence[Sequence[int | None] | None]) -> tuple[int | None, ...] | None:
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes) or len({len(shape) for shape in known}) > 1:
-        return None
-    return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*known, strict=True))
+def _entered(catalog: Catalog, source_name: str, records: _Records, clock: str | None) -> Catalog:
+    """Put a source's records in the snapshot. A new one joins another source's, or stands apart."""
+    snapshot, source = catalog.snapshot, catalog.snapshot.sources[source_name]
+    streams, names = dict(snapshot.streams), stored_names(snapshot, source_name)
+    dropped = {origin for origin, key in source.dropped_streams if not key}
+    of_clips = {n: record for n, record in records.items() if not n.startswith(FUTURES_PREFIX)}
+    video = tuple(name for name in main_video(source.recipe, of_clips) if name not in dropped)
+    # A stream of times comes before those that name it.
+    for name in sorted(records, key=lambda name: records[name].timestamps not in (None, name)):
+        record = records[name]
+        record = replace(record, timestamps=names.get(record.timestamps or "", record.timestamps))
+        if name not in names and name in streams:
+            part = (video.index(name) if name in video else None, name == clock)
+            if _can_join(snapshot, name, record, part):
+                other = streams[name].counting(record.dtypes, [record.shape], record.count)
+                record = replace(other, feeds=(*other.feeds, *record.feeds))
+            else:
+                names[name] = _apart(name, source_name)
+                if record.timestamps == name:
+                    record = replace(record, timestamps=names[name])
+        streams[names.setdefault(name, name)] = record
+    stored_video = tuple(names.get(name, name) for name in video)
+    stored_clock = clock and names.get(clock, clock)
+    return catalog.changed(streams=streams).with_source(
+        source_name, video=stored_video, clock=stored_clock
+    )
+
+
+def _can_join(
+    snapshot: Snapshot, name: str, record: StreamRecord, part: tuple[int | None, bool]
+) -> bool:
+    """`part` is the stream's rank among its source's videos, and whether it is the clock."""
+    other = snapshot.streams[name]
+    if other.derived or other.table != record.table or record.unit not in (None, other.unit):
+        return False
+    source = snapshot.sources[other.feeds[0].source]
+    its_part = (source.video.index(name) if name in source.video else None, name == source.clock)
+    return part == its_part and all(getattr(other, w) == getattr(record, w) for w in _SHARED_WORDS)
+
+
+def _apart(name: str, source_name: str) -> str:
+    prefix = FUTURES_PREFIX if name.startswith(FUTURES_PREFIX) else ""
+    return f"{prefix}{source_label(source_name)}/{name.removeprefix(prefix)}"

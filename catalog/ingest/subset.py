@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
-from cliplake.catalog.ingest.indexing import count_unfetched
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import write_clips
+from cliplake.catalog.tables.clips import stored_rows, write_rows
 from cliplake.catalog.tables.commit import commit, writing_to
-from cliplake.catalog.tables.frames import Keys
+from cliplake.catalog.tables.dropping import count_unfetched
+from cliplake.catalog.tables.format_1 import upgraded
+from cliplake.catalog.tables.frames import lists_rows
+from cliplake.catalog.tables.groups import with_group_tables
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tables.schemas import IS_CLIP, PLACEMENTS
+from cliplake.catalog.tables.schemas import EDITS, IS_CLIP, PLACEMENTS, Keys
+from cliplake.catalog.tables.snapshot import KeyRanges
 from cliplake.messages import progress_bar
 from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.stores.store import Store
@@ -25,7 +29,7 @@ _BLOCK_BYTES = 32 << 20
 
 def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: Store) -> Catalog:
     """Copy these clips' arrays of these streams, and their fetched banks. The rest is unfetched."""
-    clips = catalog.read("clips").take(keys)
+    clips = stored_rows(catalog, keys)
     new_key = pl.col("key").replace_strict(keys, np.arange(len(keys)), default=None).cast(pl.Int32)
     is_kept = pl.col("key").is_in(pl.Series(keys, dtype=pl.Int32).implode())
     links = catalog.scan("futures").filter(is_kept).collect() if catalog.files("futures") else None
@@ -38,20 +42,37 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
     placements = rows_of("placements").filter(~IS_CLIP | pl.col("origin").is_in(list(origins)))
     with writing_to(store):
         converted = _copy_arrays(catalog, placements.sort("key").collect(), store)
+        sources = {
+            name: replace(source, keys=_renumbered(source.keys, keys))
+            for name, source in catalog.snapshot.sources.items()
+        }
         subset = Catalog(store, catalog.snapshot).changed(
-            number=0, tables={}, oldest_kept=1, given_up=()
+            number=0, sources=sources, tables={}, tags={}, oldest_kept=1, given_up=()
         )
-        subset = unplaced(subset, converted.placements)
-        subset = write_clips(subset, clips).replaced("sources", rows_of("sources"))
+        subset = write_rows(subset, clips).replaced("sources", rows_of("sources"))
+        for table in catalog.tables_under(EDITS):
+            subset = subset.replaced(
+                table, catalog.scan(table).filter(is_kept).with_columns(new_key)
+            )
+        subset = with_group_tables(unplaced(subset, converted.placements))
         if links is not None:
             subset = subset.replaced("futures", links.lazy().with_columns(key=new_key))
             subset = subset.replaced("banks", catalog.scan("banks"))
-        is_listed = pl.col("sample_id").is_in(pl.Series(clips["sample_id"]).implode())
         for table in ("objects", "events"):
-            if getattr(catalog.snapshot.recipe.clips, table) is not None:
+            if catalog.files(table):
+                listing = pl.DataFrame({"key": keys, "id": clips["sample_id"]}).filter(
+                    lists_rows(catalog.snapshot, table)
+                )
+                is_listed = pl.col("sample_id").is_in(listing["id"].implode())
                 subset = subset.replaced(table, catalog.scan(table).filter(is_listed))
-        subset = place(count_unfetched(subset), converted, keep_timing=True)
-        return commit(store, lambda _: subset)
+        subset = place(count_unfetched(subset), converted, keep_guesses=True)
+        return commit(store, lambda _: with_group_tables(upgraded(subset)), "export")
+
+
+def _renumbered(ranges: KeyRanges, kept: Keys) -> KeyRanges:
+    return tuple(
+        (int(kept.searchsorted(start)), int(kept.searchsorted(stop))) for start, stop in ranges
+    )
 
 
 def _copy_arrays(catalog: Catalog, placements: pl.DataFrame, store: Store) -> Converted:

@@ -13,6 +13,7 @@ from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sources.records.spill import release_pages
 from cliplake.catalog.sqltext import free_name, literal, quote, scratch_cursor
+from cliplake.catalog.tables.clips import cell_ids
 from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
 from cliplake.errors import RecipeError, SourceError
 
@@ -165,11 +166,4 @@ def _with_cells(clips: pa.Table, factors: tuple[str, ...]) -> pa.Table:
     for factor in factors:
         if factor.lower() not in map(str.lower, clips.column_names):
             clips = clips.append_column(factor, evaluate("factors", clips, {"f": f"({factor})"})[0])
-    # Values are escaped and NULL leaves its factor out, so distinct cells get distinct ids.
-    pairs = [
-        rf"{literal(re.sub('[|=]', '_', factor) + '=')} || "
-        rf"replace(replace({cast(quote(factor))}, '\', '\\'), '|', '\|')"
-        for factor in factors
-    ]
-    cell_id = f"concat_ws('|', {', '.join(pairs)})" if pairs else "'all'"
-    return clips.add_column(4, "cell_id", evaluate("factors", clips, {"c": cell_id})[0])
+    return clips.add_column(4, "cell_id", cell_ids(clips, factors))

@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,11 +16,13 @@ import pyarrow.parquet as pq
 import xxhash
 
 from cliplake.catalog.sqltext import path_literal, require_unforked
-from cliplake.catalog.tables.schemas import PLACEMENTS, SOURCES
+from cliplake.catalog.tables.schemas import DROPPED, PLACEMENTS, SOURCES, rows_of_clips
 from cliplake.catalog.tables.snapshot import (
     Snapshot,
+    Source,
     TableFile,
 )
+from cliplake.catalog.tables.stacking import stacked
 from cliplake.errors import DamageError, RecipeError
 from cliplake.storage.stores.store import Store
 
@@ -28,8 +30,10 @@ ROW_GROUP_ROWS = 122_880
 # Larger files are checked by size on use, and in full by `verify`.
 _HASH_ON_USE_BYTES = 64 << 20
 _MOST_DOWNLOADS = 32
+# Writing such a file again costs less than opening one more file in every query.
+_SMALL_FILE_BYTES = 48 << 10
 
-_EMPTY = {"sources": SOURCES, "placements": PLACEMENTS}
+_EMPTY = {"sources": SOURCES, "placements": PLACEMENTS, "dropped": DROPPED}
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,12 @@ class Catalog:
             return list(pool.map(self.path, files))
 
     def scan(self, table: str, files: Sequence[TableFile] | None = None) -> pl.LazyFrame:
+        """A table without the rows of dropped clips. `clips` keeps those, as keys count them."""
+        rows = self.scan_stored(table, files)
+        is_of_clip = rows_of_clips(table, self.dropped().filter(~pl.col("is_purged")))
+        return rows if is_of_clip is None or not self.files(table) else rows.filter(~is_of_clip)
+
+    def scan_stored(self, table: str, files: Sequence[TableFile] | None = None) -> pl.LazyFrame:
         require_unforked()
         files = self.files(table) if files is None else files
         scans = [pl.scan_parquet(path, glob=False) for path in self.paths(files)]
@@ -83,11 +93,14 @@ class Catalog:
             return pl.LazyFrame(schema=_EMPTY.get(table))
         return pl.concat(scans, how="diagonal_relaxed")
 
-    def read(self, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+    def dropped(self) -> pl.DataFrame:
+        require_unforked()
+        return _remembered_dropped(tuple(self.paths(self.files("dropped"))))
+
+    def read(self, table: str, files: Sequence[TableFile] | None = None) -> pa.Table:
         """A table in its stored Arrow types, which a trip through Polars would alter."""
-        return pa.concat_tables(
-            pq.ParquetFile(path).read(columns) for path in self.paths(self.files(table))
-        )
+        paths = self.paths(self.files(table) if files is None else files)
+        return stacked([pq.ParquetFile(path).read() for path in paths])
 
     def unfetched(self, wanted: pl.Expr | bool = True) -> pl.LazyFrame:
         """The rows of `sources` that are still to convert. `wanted` looks at `key` and `origin`."""
@@ -102,12 +115,11 @@ class Catalog:
         paths = [path_literal(path) for path in self.paths(self.files(table))]
         # Parquet's statistics leave NaN out, so skipping row groups by them would lose rows.
         options = "hive_partitioning = false, can_have_nan = true"
-        # Only the tables that gain columns pay for reading every file's schema.
-        return f"read_parquet([{', '.join(paths)}], {options}, union_by_name = {table != 'clips'})"
+        return f"read_parquet([{', '.join(paths)}], {options}, union_by_name = {len(paths) > 1})"
 
     def write(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> TableFile:
         """Write one file, in bounded memory. Arrow tables share the schema of the first."""
-        name = f"tables/{table}-{uuid.uuid4().hex}.parquet"
+        name = f"tables/{table.partition(':')[0]}-{uuid.uuid4().hex}.parquet"
         with self.store.writing(name) as path:
             if isinstance(content, pl.LazyFrame):
                 _sink(content, path)
@@ -126,20 +138,64 @@ class Catalog:
                 self.store.delete(name)
 
     def with_files(self, table: str, files: Iterable[TableFile]) -> "Catalog":
-        return self.changed(tables=self.snapshot.tables | {table: tuple(files)})
+        tables = self.snapshot.tables | {table: tuple(files)}
+        return self.changed(tables={name: held for name, held in tables.items() if held})
+
+    def tables_under(self, prefix: str) -> list[str]:
+        return [table for table in self.snapshot.tables if table.startswith(prefix)]
+
+    def with_source(self, name: str, **fields: Any) -> "Catalog":
+        source = msgspec.structs.replace(self.snapshot.sources.get(name, Source()), **fields)
+        return self.changed(sources=self.snapshot.sources | {name: source})
 
     def replaced(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> "Catalog":
         return self.with_files(table, [self.write(table, content)])
 
     def appended(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> "Catalog":
         """Add rows. A file merges with those after it once they outgrow it, so files stay few."""
+        if isinstance(content, list) and content[0].nbytes < _SMALL_FILE_BYTES:
+            # A few rows go straight into the file that they merge with.
+            kept, tail = split_tail(self.files(table), sum(map(len, content)))
+            if tail:
+                parts = [self.scan(table, tail), *(pl.DataFrame(part).lazy() for part in content)]
+                content = pl.concat(parts, how="diagonal_relaxed")
+            return self.with_files(table, [*kept, self.write(table, content)])
         new = self.write(table, content)
-        kept, tail = list(self.files(table)), [new]
-        while kept and kept[-1].rows <= sum(file.rows for file in tail):
-            tail.insert(0, kept.pop())
-        if len(tail) == 1:
-            return self.with_files(table, [*kept, new])
-        return self.with_files(table, [*kept, self.write(table, self.scan(table, tail))])
+        kept, tail = split_tail(self.files(table), new.rows)
+        if tail:
+            new = self.write(table, self.scan(table, [*tail, new]))
+        return self.with_files(table, [*kept, new])
+
+    def rewritten(
+        self, table: str, is_affected: pl.Expr, change: Callable[[pl.LazyFrame], pl.LazyFrame]
+    ) -> "Catalog":
+        """Apply `change` to just the files that have an affected row."""
+        files = []
+        for file in self.files(table):
+            rows = self.scan_stored(table, [file])
+            is_hit = rows.select(is_affected.any()).collect().item()
+            files.append(self.write(table, change(rows)) if is_hit else file)
+        return self.with_files(table, [file for file in files if file.rows])
+
+    def without(self, table: str, is_stale: pl.Expr) -> "Catalog":
+        return self.rewritten(table, is_stale, lambda rows: rows.remove(is_stale))
+
+
+def split_tail(
+    files: Sequence[TableFile], new_rows: int
+) -> tuple[list[TableFile], list[TableFile]]:
+    """The files that stay, and the last ones, which are to merge with so many new rows."""
+    kept, tail = list(files), list[TableFile]()
+    while kept and (kept[-1].rows <= new_rows or kept[-1].size_bytes < _SMALL_FILE_BYTES):
+        new_rows += kept[-1].rows
+        tail.insert(0, kept.pop())
+    return kept, tail
+
+
+@lru_cache(maxsize=8)
+def _remembered_dropped(paths: tuple[Path, ...]) -> pl.DataFrame:
+    parts = [pl.read_parquet(path, glob=False) for path in paths]
+    return pl.concat([pl.DataFrame(schema=DROPPED), *parts])
 
 
 def hash_file(path: Path) -> str:

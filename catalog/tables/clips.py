@@ -1,166 +1,197 @@
-"""Writing `clips`, and the `families` and `cells` that follow from it.
+"""The `clips` table: its stored rows, and the edits that lie over them.
 
-A clip's key is its row number. Rows are only ever added at the end, so keys never change.
+A clip's key is its row number. Rows are only ever added at the end, and a dropped clip leaves its
+row behind, hidden, so keys never change.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
 
-import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from cliplake.catalog.recipe import Recipe
-from cliplake.catalog.sqltext import quote, scratch_cursor
-from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.schemas import CORE_COLUMNS
-from cliplake.errors import SourceError
+from cliplake.catalog.sqltext import literal, quote, scratch_cursor
+from cliplake.catalog.tables.catalog import Catalog, split_tail
+from cliplake.catalog.tables.schemas import EDITS, Keys
+from cliplake.catalog.tables.snapshot import TableFile
+from cliplake.catalog.tables.stacking import stacked
 
-# Clips are stored in parts, so that a small fetch rewrites little.
+# Clips are stored in parts, so that a small change rewrites little.
 _MOST_PARTS = 32
 _LEAST_PART_ROWS = 32_768
-_FROM_ARRAYS = ("n_frames", "digest")
 
 
-def write_clips(catalog: Catalog, clips: pa.Table) -> Catalog:
-    part_rows = max(_LEAST_PART_ROWS, -(-len(clips) // _MOST_PARTS))
-    starts = range(0, len(clips), part_rows)
-    catalog = catalog.with_files(
-        "clips", [catalog.write("clips", [clips.slice(start, part_rows)]) for start in starts]
-    )
-    with scratch_cursor() as connection:
-        connection.register("clips", clips)
-        left_out = {"sample_id", "family_id", "digest"}
-        if clips["n_frames"].null_count:
-            left_out.add("n_frames")
-        candidates = [name for name in clips.column_names if name not in left_out]
-        varying = _varying(connection, "clips", "family_id", candidates)
-        constant = [name for name in candidates if name not in varying and name != "split"]
-        families = connection.sql("""
-            select family_id, if(min(hash(split)) = max(hash(split)), min(split), null) as split,
-                count(*) as n_clips, count(distinct trajectory_id) as n_trajectories,
-                list_sort(list_distinct(flatten(list(cohorts)))) as any_cohorts
-            from clips group by family_id order by family_id""").to_arrow_table()
-        names = map(quote, catalog.snapshot.recipe.factors)
-        factors = "".join(f", first({name}) as {name}" for name in names)
-        cells = connection.sql(f"""
-            select cell_id {factors}, count(*) as n_clips, count(distinct family_id) as n_families
-            from clips group by cell_id order by cell_id""").to_arrow_table()
-    # These stay in Arrow, since some types do not come back from DuckDB as they went in.
-    first_clips = pc.index_in(families["family_id"], clips["family_id"].combine_chunks())
-    for name in constant:
-        families = families.append_column(name, clips[name].take(first_clips))
-    catalog = catalog.replaced("families", [families]).replaced("cells", [cells])
-    return catalog.changed(varying_columns=varying)
+def live_keys(catalog: Catalog) -> Keys:
+    """The keys of the clips that are not dropped, in order."""
+    return np.delete(np.arange(catalog.row_count("clips")), catalog.dropped()["key"].to_numpy())
 
 
-def update_clips(catalog: Catalog, values: pl.DataFrame) -> Catalog:
-    """Set `n_frames` and `digest` for each `key`, rewriting only the parts that hold them."""
-    parts, first_key, lengths_changed = [], 0, False
-    for file in catalog.files("clips"):
-        rows = values.filter(pl.col("key").is_between(first_key, first_key + file.rows - 1))
+def stored_schema(catalog: Catalog) -> pl.Schema:
+    return _remembered_schema(tuple(catalog.paths(catalog.files("clips"))))
+
+
+def column_names(catalog: Catalog) -> list[str]:
+    return list(dict.fromkeys([*stored_schema(catalog), *catalog.snapshot.added_columns]))
+
+
+def edited_columns(catalog: Catalog) -> list[str]:
+    """The columns whose values are not, or not all, in the stored rows."""
+    edited = [table.removeprefix(EDITS) for table in catalog.tables_under(EDITS)]
+    return [*edited, "cell_id"] if _edited_factors(catalog) else edited
+
+
+def clip_columns(catalog: Catalog, names: Sequence[str], keys: Keys | None = None) -> pl.DataFrame:
+    """Columns as users see them: for these keys in rising order, or for every row by key."""
+    schema = stored_schema(catalog)
+    stored = stored_columns(catalog, [name for name in names if name in schema], keys)
+    if not set(names) & set(edited_columns(catalog)):
+        return stored
+    keys = np.arange(catalog.row_count("clips")) if keys is None else keys
+    columns = []
+    for name in names:
+        values = stored[name] if name in schema else pl.Series(name, [None]).clear(len(keys))
+        columns.append(_with_edits(values, keys, _edits_of(catalog, name, keys)))
+    return pl.DataFrame(columns)
+
+
+def stored_columns(
+    catalog: Catalog, names: Sequence[str], keys: Keys | None = None
+) -> pl.DataFrame:
+    if not names:
+        return pl.DataFrame()
+    wanted = pl.selectors.by_name(names)
+    if keys is None:
+        return catalog.scan_stored("clips").select(wanted).collect()
+    schema = stored_schema(catalog)
+    empty = pl.LazyFrame(schema={name: schema[name] for name in names})
+    parts, positions, first = [empty], [np.empty(0, int)], 0
+    for file, _, rows in _parts_holding(catalog, keys):
         if len(rows):
-            old = part = pq.ParquetFile(catalog.path(file)).read()
-            for name in _FROM_ARRAYS:
-                column = pl.Series(part[name]).scatter(rows["key"] - first_key, rows[name])
-                place = part.column_names.index(name)
-                part = part.set_column(place, name, column.to_arrow().cast(part[name].type))
-            lengths_changed |= not part["n_frames"].equals(old["n_frames"])
-            if not part.select(_FROM_ARRAYS).equals(old.select(_FROM_ARRAYS)):
+            parts.append(catalog.scan_stored("clips", [file]))
+            positions.append(rows + first)
+            first += file.rows
+    table = pl.concat(parts, how="diagonal_relaxed").select(wanted).collect()
+    return table if len(keys) == len(table) else table[np.concatenate(positions)]
+
+
+def stored_rows(catalog: Catalog, keys: Keys) -> pa.Table:
+    """Whole rows without edits, in their Arrow types, for at least one key, in rising order."""
+    parts = _parts_holding(catalog, keys)
+    return stacked(
+        [catalog.read("clips", [file]).take(rows) for file, _, rows in parts if len(rows)]
+    )
+
+
+def write_rows(catalog: Catalog, clips: pa.Table) -> Catalog:
+    """Replace every stored row."""
+    part_rows = max(_LEAST_PART_ROWS, -(-len(clips) // _MOST_PARTS))
+    parts = (clips.slice(start, part_rows) for start in range(0, len(clips), part_rows))
+    return catalog.with_files("clips", [catalog.write("clips", [part]) for part in parts])
+
+
+def append_rows(catalog: Catalog, clips: pa.Table) -> Catalog:
+    files = catalog.files("clips")
+    if len(files) > 2 * _MOST_PARTS:
+        return write_rows(catalog, stacked([catalog.read("clips"), clips]))
+    full = max(
+        (at + 1 for at, file in enumerate(files) if file.rows >= _LEAST_PART_ROWS), default=0
+    )
+    kept, tail = split_tail(files[full:], len(clips))
+    last = stacked([catalog.read("clips", tail), clips]) if tail else clips
+    return catalog.with_files("clips", [*files[:full], *kept, catalog.write("clips", [last])])
+
+
+def update_rows(catalog: Catalog, values: pl.DataFrame) -> Catalog:
+    """Set stored columns for each `key`, rewriting only the parts that change."""
+    values, files = values.sort("key"), []
+    for file, first, rows in _parts_holding(catalog, values["key"].to_numpy()):
+        if len(rows):
+            old = part = catalog.read("clips", [file])
+            for new in values.drop("key").slice(first, len(rows)):
+                column = pl.Series(part[new.name]).scatter(rows, new).to_arrow()
+                place = part.column_names.index(new.name)
+                part = part.set_column(place, new.name, column.cast(part[new.name].type))
+            if not part.select(values.columns[1:]).equals(old.select(values.columns[1:])):
                 file = catalog.write("clips", [part])
-        parts.append(file)
-        first_key += file.rows
-    catalog = catalog.with_files("clips", parts)
-    if lengths_changed and not catalog.read("clips", ["n_frames"])[0].null_count:
-        return write_clips(catalog, catalog.read("clips"))
-    return catalog
+        files.append(file)
+    return catalog.with_files("clips", files)
 
 
-def merge_clips(catalog: Catalog, listed: pa.Table, recipe: Recipe) -> pa.Table:
-    """The lake's clips in their order, then those that the source has gained."""
-    if not catalog.files("clips"):
-        return listed
-    added = catalog.snapshot.added_columns
-    if clash := {n.lower() for n in added} & {n.lower() for n in listed.column_names}:
-        raise SourceError(
-            f"the source now has a field {min(clash)!r}, which is also a column added to the "
-            "lake; rename the field, or ingest into a new lake"
-        )
-    old = catalog.read("clips", [*CORE_COLUMNS, "digest", *added])
-    listed_row = pc.index_in(old["sample_id"], listed["sample_id"].combine_chunks())
-    _require_same_fields(catalog, listed, listed_row, recipe)
-    with scratch_cursor() as connection:
-        connection.register("old", old)
-        # A value that was given for a whole group holds for the clips that join the group, unless
-        # an edited recipe has regrouped the clips since.
-        inherited = {
-            name: group
-            for name, group in catalog.snapshot.added_by.items()
-            if group != "sample_id" and not _varying(connection, "old", group, [name])
-        }
-        if listed_row.null_count:
-            gone = catalog.read("clips").drop_columns(list(added)).filter(listed_row.is_null())
-            connection.register("listed", listed)
-            connection.register("gone", gone)
-            listed = connection.sql("from listed union all by name from gone").to_arrow_table()
-    old_row = pc.index_in(listed["sample_id"], old["sample_id"].combine_chunks())
-    for name in _FROM_ARRAYS:
-        values = pc.coalesce(old[name].take(old_row), listed[name])
-        listed = listed.set_column(listed.column_names.index(name), name, values)
-    for name in added:
-        rows = old_row
-        if group := inherited.get(name):
-            rows = pc.coalesce(old_row, pc.index_in(listed[group], old[group].combine_chunks()))
-        listed = listed.append_column(name, old[name].take(rows))
-    order = pc.fill_null(old_row, len(old)).to_numpy()
-    is_in_order = (order[:-1] <= order[1:]).all()  # as it is for a source that grows at its end
-    return listed if is_in_order else listed.take(np.argsort(order, kind="stable"))
-
-
-def holds_clips(catalog: Catalog, clips: pa.Table) -> bool:
+def holds_rows(catalog: Catalog, clips: pa.Table) -> bool:
     """Whether `clips` is stored as it is, going by one part at a time."""
     first = 0
     for file in catalog.files("clips"):
-        if pq.ParquetFile(catalog.path(file)).read() != clips.slice(first, file.rows):
+        if catalog.read("clips", [file]) != clips.slice(first, file.rows):
             return False
         first += file.rows
     return first == len(clips)
 
 
-def _require_same_fields(
-    catalog: Catalog, listed: pa.Table, listed_row: pa.ChunkedArray, recipe: Recipe
-) -> None:
-    before, may_differ = catalog.snapshot.recipe, {"sample_id", "cell_id", *_FROM_ARRAYS}
-    if (before.clips, before.fps) != (recipe.clips, recipe.fps):
-        may_differ |= {*CORE_COLUMNS, *before.clips.columns, *recipe.clips.columns}
-    stored = pq.read_schema(catalog.path(catalog.files("clips")[0])).names
-    for name in (n for n in listed.column_names if n in stored and n not in may_differ):
-        if catalog.read("clips", [name])[0] == listed[name].take(listed_row):
-            continue
-        # New clips may have widened the column's type, which SQL sees through.
-        with scratch_cursor() as connection:
-            connection.register("listed", listed)
-            connection.register("old", catalog.read("clips", ["sample_id", name]))
-            both = "(from listed union all by name from old)"
-            if clip := _varying(connection, both, "sample_id", [name]).get(name):
-                raise SourceError(
-                    f"clip {clip!r} has changed in the source since it was ingested (its {name!r} "
-                    "differs); restore it, give it a new id, or ingest into a new lake"
-                )
+def cell_ids(clips: pa.Table, factors: Sequence[str]) -> pa.ChunkedArray:
+    """Values are escaped and NULL leaves its factor out, so distinct cells get distinct ids."""
+    known = {name.lower() for name in clips.column_names}
+    pairs = [
+        rf"{literal(re.sub('[|=]', '_', factor) + '=')} || "
+        rf"replace(replace({quote(factor)}::varchar, '\', '\\'), '|', '\|')"
+        if factor.lower() in known
+        else "null"
+        for factor in factors
+    ]
+    with scratch_cursor() as connection:
+        connection.register("clips", clips)
+        cell_id = f"concat_ws('|', {', '.join(pairs)})" if pairs else "'all'"
+        return connection.sql(f"select {cell_id} from clips").to_arrow_table()[0]
 
 
-def _varying(
-    connection: duckdb.DuckDBPyConnection, table: str, group: str, columns: Sequence[str]
-) -> dict[str, str]:
-    """Each column that varies within a group, with one such group. NULL counts as a value."""
-    if not columns:
-        return {}
-    groups = ", ".join(
-        f"if(min(hash({quote(name)})) = max(hash({quote(name)})), null, {group})"
-        for name in columns
+def _parts_holding(catalog: Catalog, keys: Keys) -> Iterator[tuple[TableFile, int, Keys]]:
+    """Each part, the position of the first of the keys that it holds, and their rows in it."""
+    first_key = 0
+    for file in catalog.files("clips"):
+        first, stop = keys.searchsorted([first_key, first_key + file.rows])
+        yield file, int(first), keys[first:stop] - first_key
+        first_key += file.rows
+
+
+def _edited_factors(catalog: Catalog) -> list[str]:
+    factors = {factor.lower() for factor in catalog.snapshot.recipe.factors}
+    return [
+        table
+        for table in catalog.tables_under(EDITS)
+        if table.removeprefix(EDITS).lower() in factors
+    ]
+
+
+def _edits_of(catalog: Catalog, name: str, keys: Keys) -> pl.DataFrame | None:
+    """The `key` and `value` of each edit. A cell follows from its factors, edited or not."""
+    if catalog.files(EDITS + name):
+        return catalog.scan_stored(EDITS + name).collect().unique("key", keep="last")
+    if name != "cell_id" or not (tables := _edited_factors(catalog)):
+        return None
+    edited = pl.concat(catalog.scan_stored(table).select("key") for table in tables).collect()
+    keys = np.intersect1d(keys, edited["key"].to_numpy())
+    factors = catalog.snapshot.recipe.factors
+    lowered = {factor.lower() for factor in factors}
+    columns = clip_columns(
+        catalog, [n for n in column_names(catalog) if n.lower() in lowered], keys
     )
-    query = f"select min(columns(*)) from (select {groups} from {table} group by {group})"
-    found = zip(columns, connection.sql(query).fetchall()[0], strict=True)
-    return {name: example for name, example in found if example is not None}
+    cells = pl.Series(cell_ids(columns.to_arrow(), factors))
+    return pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "value": cells})
+
+
+def _with_edits(values: pl.Series, keys: Keys, edits: pl.DataFrame | None) -> pl.Series:
+    if edits is None:
+        return values
+    rows = pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "stored": values}).join(
+        edits.with_columns(is_set=True), on="key", how="left", maintain_order="left"
+    )
+    edited = pl.when("is_set").then("value").otherwise("stored")
+    return rows.select(edited.alias(values.name)).to_series()
+
+
+@lru_cache(maxsize=8)
+def _remembered_schema(paths: tuple[Path, ...]) -> pl.Schema:
+    scans = [pl.scan_parquet(path, glob=False) for path in paths]
+    return pl.concat([pl.LazyFrame(), *scans], how="diagonal_relaxed").collect_schema()

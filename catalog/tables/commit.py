@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.snapshot import (
-    Snapshot,
+from cliplake.catalog.tables.format_1 import upgraded
+from cliplake.catalog.tables.snapshot import Snapshot
+from cliplake.catalog.tables.snapshot_files import (
     latest_number,
     publish_snapshot,
     read_snapshot,
     snapshot_path,
 )
 from cliplake.errors import DamageError, LakeError
+from cliplake.messages import first_few
 from cliplake.storage.stores.store import Store
 
 
@@ -26,12 +29,20 @@ def open_catalog(store: Store, number: int | None = None) -> Catalog:
         return Catalog(store, read_snapshot(store, number))
 
 
-def open_earlier_catalog(store: Store, number: int) -> Catalog:
-    catalog = open_catalog(store, number)
+def open_earlier_catalog(store: Store, which: int | str) -> Catalog:
+    """A snapshot by its number, or by its tag."""
+    if isinstance(which, str):
+        tags = open_catalog(store).snapshot.tags
+        if which not in tags:
+            known = first_few(list(tags), 10) or "none"
+            raise LakeError(f"{store.location} has no tag {which!r}; its tags: {known}")
+        return open_catalog(store, tags[which])
+    catalog = open_catalog(store, which)
     with suppress(DamageError):  # an earlier snapshot is the way round a damaged latest one
-        if number < (oldest := open_catalog(store).snapshot.oldest_kept):
+        if not (latest := open_catalog(store).snapshot).keeps(which):
             raise LakeError(
-                f"{store.location}: `gc` has expired snapshot {number}; the oldest kept is {oldest}"
+                f"{store.location}: `gc` has expired snapshot {which}; the oldest kept is "
+                f"{latest.oldest_kept}"
             )
     return catalog
 
@@ -54,27 +65,34 @@ def require_same_lake(seen: Catalog) -> None:
             )
 
 
-def commit(store: Store, change: Callable[[Catalog], Catalog]) -> Catalog:
+def commit(store: Store, change: Callable[[Catalog], Catalog], action: str) -> Catalog:
     """Apply `change` to the latest snapshot, and again whenever another writer gets there first.
 
-    The caller is inside `writing_to`. A change that changes nothing commits nothing.
+    The caller is inside `writing_to`. A change that changes nothing commits nothing. `action`
+    says in the log what was done, beside the `counts` that the change has set.
     """
     while True:
-        base = latest_catalog(store)
+        latest = latest_catalog(store)
         try:
+            base = upgraded(latest).changed(counts={})
             changed = change(base)
         except BaseException:
             with suppress(OSError, LakeError):
-                base.drop_unused()
+                latest.drop_unused()
             raise
-        if changed.snapshot == base.snapshot:
-            base.drop_unused()
-            return base
-        changed = changed.changed(number=base.snapshot.number + 1)
+        if changed.changed(counts={}).snapshot == base.snapshot:
+            latest.drop_unused()
+            return latest
+        changed = numbered(changed, latest.snapshot.number + 1, action, **changed.snapshot.counts)
         if publish_snapshot(store, changed.snapshot):
             changed.drop_unused()
             return changed
-        base.drop_unused()
+        latest.drop_unused()
+
+
+def numbered(catalog: Catalog, number: int, action: str, **counts: int) -> Catalog:
+    """The catalog as the snapshot of this number, ready to publish."""
+    return catalog.changed(number=number, time=datetime.now(UTC), action=action, counts=counts)
 
 
 @contextmanager

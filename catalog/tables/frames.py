@@ -8,37 +8,84 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import ROW_GROUP_ROWS, Catalog
+from cliplake.catalog.tables.clips import clip_columns, live_keys
 from cliplake.catalog.tables.locate import locate_in_clips
-from cliplake.catalog.tables.schemas import IS_CLIP, RESERVED_COLUMNS
-from cliplake.catalog.tables.snapshot import FrameColumn, StreamInfo
+from cliplake.catalog.tables.schemas import (
+    FRAME_VALUES,
+    IS_CLIP,
+    RESERVED_COLUMNS,
+    Keys,
+    has_key,
+    in_ranges,
+    rows_of_clips,
+)
+from cliplake.catalog.tables.snapshot import FrameColumn, Snapshot
 from cliplake.catalog.tables.stream_index import StreamIndex, widened
+from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import RecipeError
 
 MOST_VALUES_A_FRAME = 64
-Keys = NDArray[np.integer[Any]]
 
 
 def derive_tables(catalog: Catalog, keys: Keys, *, revisited: Keys) -> Catalog:
     """Write the rows of these clips; the `revisited` among them may have rows already."""
-    columns = frame_columns(catalog)
-    if any(columns.get(name) != old for name, old in catalog.snapshot.frame_columns.items()):
-        keys = revisited = placed_keys(catalog)
+    before, columns = catalog.snapshot.frame_columns, frame_columns(catalog)
     catalog = catalog.changed(frame_columns=columns)
-    named_by = {info.columns for info in catalog.snapshot.streams.values()}
+    for name, column in before.items():
+        if columns.get(name) == column:
+            continue
+        if column.is_apart:
+            catalog = catalog.with_files(FRAME_VALUES + column.stream, [])
+        else:
+            keys = revisited = placed_keys(catalog)
+            catalog = catalog.with_files("frames", [])
+    for column in columns.values():
+        if column.is_apart and not catalog.files(FRAME_VALUES + column.stream):
+            holders = catalog.scan("placements").filter(stream=column.stream).select("key")
+            catalog = derive_values(catalog, column.stream, holders.collect()["key"].to_numpy())
+    if not len(keys):
+        return catalog
+
+    named_by = {record.columns for record in catalog.snapshot.streams.values()}
     needed = {"sample_id", "n_frames", "fps", *(name for name in named_by if isinstance(name, str))}
-    clips = catalog.scan("clips").select(needed).with_row_index("key").collect()
-    stale = clips["sample_id"].gather(revisited)
-    clips = clips[keys]
-    catalog = _without(catalog, "frames", stale).appended("frames", _frames(catalog, clips))
+    clips = clip_columns(catalog, list(needed), keys).with_columns(key=keys)
+    stale = clips.filter(has_key(revisited))
+    catalog = without_clips(catalog, "frames", stale).appended("frames", _frames(catalog, clips))
     for table in ("objects", "events"):
-        if getattr(catalog.snapshot.recipe.clips, table) is None:
-            for rows in _listed_rows(catalog, table, clips):
-                catalog = _without(catalog, table, stale).appended(table, rows)
+        is_from_arrays = ~lists_rows(catalog.snapshot, table)
+        for rows in _listed_rows(catalog, table, clips.filter(is_from_arrays)):
+            catalog = without_clips(catalog, table, stale.filter(is_from_arrays))
+            catalog = catalog.appended(table, rows)
     return catalog
+
+
+def derive_values(catalog: Catalog, stream: str, keys: Keys) -> Catalog:
+    """Write an added stream's values in these clips, a list a clip, if it is a column at all."""
+    columns = (column for column in catalog.snapshot.frame_columns.values() if column.is_apart)
+    column = next((column for column in columns if column.stream == stream), None)
+    if column is None or not len(keys):
+        return catalog
+    keys = np.sort(keys)
+    index = locate_in_clips(catalog, [stream], pl.Series(keys))[stream]
+    clips = clip_columns(catalog, ["sample_id"], keys).with_columns(key=keys)
+
+    def parts() -> Iterator[pa.Table]:
+        for part in _batches(clips.with_columns(rows=index.record.end_frame(index.rows[keys]))):
+            counts = part["rows"].to_numpy()
+            clip, frame = _expand(counts)
+            pieces = _read_frames(index, part["key"].to_numpy()[clip], frame)
+            values = _column(stream, pieces, len(frame), column.dtype, column.depth)
+            lists = pa.LargeListArray.from_arrays(np.append(0, counts.cumsum()), values)
+            yield pa.table({"sample_id": part["sample_id"].to_arrow(), "by_frame": lists})
+
+    table = FRAME_VALUES + stream
+    return without_clips(catalog, table, clips).appended(table, parts())
 
 
 def placed_keys(catalog: Catalog) -> Keys:
@@ -46,31 +93,51 @@ def placed_keys(catalog: Catalog) -> Keys:
     return own.select(pl.col("key").unique().sort()).collect()["key"].to_numpy()
 
 
-def _without(catalog: Catalog, table: str, sample_ids: pl.Series) -> Catalog:
-    if not len(sample_ids):
-        return catalog
-    is_stale, files = pl.col("sample_id").is_in(sample_ids.implode()), []
-    for file in catalog.files(table):
-        rows = catalog.scan(table, [file])
-        stale_rows = rows.select(is_stale.sum()).collect().item()
-        if stale_rows < file.rows:
-            files.append(catalog.write(table, rows.filter(~is_stale)) if stale_rows else file)
-    return catalog.with_files(table, files)
+def frames_are_complete(catalog: Catalog) -> bool:
+    """Whether every clip has its rows, which it gets with its first array."""
+    live = live_keys(catalog)
+    is_known = not clip_columns(catalog, ["n_frames"], live).to_series().has_nulls()
+    return is_known and len(placed_keys(catalog)) == len(live)
+
+
+def outlasting_keys(catalog: Catalog, placements: pl.DataFrame) -> Keys:
+    """The clips in which one of these arrays gives `frames` a row past the clip's last frame."""
+    streams = {column.stream for column in frame_columns(catalog).values()}
+    found = [np.empty(0, np.int32)]
+    for stream in streams.intersection(placements["stream"].unique()):
+        rows = placements.filter(stream=stream).sort("key")
+        keys = rows["key"].to_numpy()
+        n_frames = clip_columns(catalog, ["n_frames"], keys).to_series().fill_null(0).to_numpy()
+        ends = catalog.snapshot.streams[stream].end_frame(rows["length"].to_numpy())
+        found.append(keys[ends > n_frames])
+    return np.unique(np.concatenate(found))
+
+
+def lists_rows(snapshot: Snapshot, table: str) -> pl.Expr:
+    """Whether a clip's `objects` or `events` are in its source's records, and not in arrays."""
+    listing = (s for s in snapshot.sources.values() if getattr(s.recipe.clips, table) is not None)
+    return in_ranges(tuple(pair for source in listing for pair in source.keys))
+
+
+def without_clips(catalog: Catalog, table: str, clips: pl.DataFrame) -> Catalog:
+    is_stale = rows_of_clips(table, clips)
+    return catalog if is_stale is None else catalog.without(table, is_stale)
 
 
 def frame_columns(catalog: Catalog) -> dict[str, FrameColumn]:
     wanted: list[FrameColumn] = []
-    for stream, info in catalog.snapshot.streams.items():
-        dtype = _column_dtype(info)
-        if not (info.timed and info.shape and dtype) or info.per_item:
+    for stream, record in catalog.snapshot.streams.items():
+        dtype = _column_dtype(record)
+        is_by_frame = record.time_axis == 0 and not record.timestamps and not record.per_item
+        if not (is_by_frame and record.shape and dtype) or stream.startswith(FUTURES_PREFIX):
             continue
-        row_shape = info.shape[1:]
-        components = _components(catalog, stream, info)
-        if components:
-            wanted += [FrameColumn(stream, name, dtype, 0, info.first_frame) for name in components]
+        row_shape = record.shape[1:]
+        column = FrameColumn(stream, None, dtype, 0, record.first_frame, record.every)
+        if components := _components(catalog, stream, record):
+            wanted += [replace(column, component=name) for name in components]
         elif _most_values(catalog, stream, row_shape) <= MOST_VALUES_A_FRAME:
             depth = 0 if row_shape == (1,) else len(row_shape)
-            wanted.append(FrameColumn(stream, None, dtype, depth, info.first_frame))
+            wanted.append(replace(column, depth=depth, is_apart=record.derived))
     uses = Counter((column.component or column.stream).lower() for column in wanted)
     columns: dict[str, FrameColumn] = {}
     for column in wanted:
@@ -81,9 +148,9 @@ def frame_columns(catalog: Catalog) -> dict[str, FrameColumn]:
     return columns
 
 
-def _column_dtype(info: StreamInfo) -> str | None:
+def _column_dtype(record: StreamRecord) -> str | None:
     """The one type that holds every clip's values exactly, if SQL has such a type."""
-    dtypes = [np.dtype(dtype) for dtype in info.dtypes]
+    dtypes = [np.dtype(dtype) for dtype in record.dtypes]
     kinds = {dtype.kind for dtype in dtypes}
     if kinds == {"U"}:
         return "str"
@@ -101,20 +168,23 @@ def _most_values(catalog: Catalog, stream: str, row_shape: tuple[int | None, ...
     return max(map(math.prod, shapes.unique().collect()["shape"].to_list()))
 
 
-def _components(catalog: Catalog, stream: str, info: StreamInfo) -> list[str]:
-    if not info.columns:
+def _components(catalog: Catalog, stream: str, record: StreamRecord) -> list[str]:
+    if not record.columns:
         return []
-    assert info.shape is not None
-    if isinstance(info.columns, str):
+    assert record.shape is not None
+    if isinstance(record.columns, str):
         clips = catalog.scan("clips")
-        if len(info.shape) == 2 and info.columns in clips.collect_schema():
-            names = pl.col(info.columns).explode().drop_nulls().unique(maintain_order=True)
+        if len(record.shape) == 2 and record.columns in clips.collect_schema():
+            names = pl.col(record.columns).explode().drop_nulls().unique(maintain_order=True)
             return clips.select(names).collect().to_series().to_list()
-    elif info.shape[1:] == (len(info.columns),) or (len(info.shape), len(info.columns)) == (1, 1):
-        return list(info.columns)
+    elif record.shape[1:] == (len(record.columns),) or (len(record.shape), len(record.columns)) == (
+        1,
+        1,
+    ):
+        return list(record.columns)
     raise RecipeError(
-        f"recipe [streams.{stream}]: `columns` is {info.columns!r}, but a frame of the stream has "
-        f"shape {info.shape[1:]}; give one name a component, or a clips column that lists them"
+        f"recipe [streams.{stream}]: `columns` is {record.columns!r}, but a frame of the stream has "
+        f"shape {record.shape[1:]}; give one name a component, or a clips column that lists them"
     )
 
 
@@ -122,32 +192,52 @@ def _frames(catalog: Catalog, clips: pl.DataFrame) -> Iterator[pa.Table]:
     snapshot = catalog.snapshot
     streams = {column.stream for column in snapshot.frame_columns.values()}
     indexes = locate_in_clips(catalog, streams, clips["key"])
-    clips = clips.with_columns(pl.col("n_frames").fill_null(0))
-    batch = (pl.col("n_frames").cum_sum() // (2 * ROW_GROUP_ROWS)).alias("batch")
-    for part in clips.with_columns(batch).partition_by("batch") or [clips]:
-        clip, frame = _expand(part["n_frames"].to_numpy())
+    # States often have a row after the video's last frame, and SQL must see it.
+    ends = [i.record.end_frame(i.rows[clips["key"].to_numpy()]) for i in indexes.values()]
+    counts = np.max([clips["n_frames"].fill_null(0).to_numpy(), *ends], axis=0)
+    columns = {n: column for n, column in snapshot.frame_columns.items() if not column.is_apart}
+    for part in _batches(clips.with_columns(rows=counts)):
+        clip, frame = _expand(part["rows"].to_numpy())
         keys = part["key"].to_numpy()[clip]
-        groups = {s: _read(i, keys, frame - i.first_frame) for s, i in indexes.items()}
+        read = {
+            s: _read_frames(indexes[s], keys, frame) for s in {c.stream for c in columns.values()}
+        }
         time = pl.Series(frame) / part["fps"].gather(clip)
         values = {}
-        for name, column in snapshot.frame_columns.items():
-            pieces = groups[column.stream]
+        for name, column in columns.items():
+            pieces = read[column.stream]
             if column.component is not None:
                 names = snapshot.streams[column.stream].columns
                 pieces = _component(pieces, _positions(part, names, column.component)[clip])
             values[name] = _column(column.stream, pieces, len(frame), column.dtype, column.depth)
-            if column.stream == snapshot.recipe.timestamps and not column.depth:
-                time = pl.Series(values[name]).cast(pl.Float64, strict=False).fill_null(time)
+            if column.stream in snapshot.clocks and not column.depth:
+                stamps = pl.Series(values[name]).cast(pl.Float64, strict=False)
+                time = _timed_by(stamps, clip, otherwise=time)
         sample_id = part["sample_id"].to_arrow().take(clip)
         yield pa.table({"sample_id": sample_id, "frame": frame, "time": time.to_arrow()} | values)
 
 
+def _timed_by(stamps: pl.Series, clip: Keys, *, otherwise: pl.Series) -> pl.Series:
+    """A clip has its own timestamps or the other times, never some of each."""
+    has_stamps = np.bincount(clip, stamps.is_not_null().to_numpy())[clip] > 0
+    return stamps.zip_with(pl.Series(has_stamps), otherwise)
+
+
+def _batches(clips: pl.DataFrame) -> list[pl.DataFrame]:
+    """Runs of clips whose `rows` fit in memory together."""
+    return clips.with_columns(batch=pl.col("rows").cum_sum() // (2 * ROW_GROUP_ROWS)).partition_by(
+        "batch"
+    )
+
+
 def _listed_rows(catalog: Catalog, table: str, clips: pl.DataFrame) -> Iterator[pl.LazyFrame]:
     """Arrays under one prefix (`collisions/frame`, `collisions/force`) form rows of one `kind`."""
+    if clips.is_empty():
+        return
     kinds: dict[str, dict[str, str]] = {}
-    for stream, info in catalog.snapshot.streams.items():
-        if info.table == table and info.shape and _column_dtype(info):
-            kind, _, name = (info.source_key or stream).rpartition("/")
+    for stream, record in catalog.snapshot.streams.items():
+        if record.table == table and record.shape and _column_dtype(record):
+            kind, _, name = (record.source_key or stream).rpartition("/")
             kinds.setdefault(kind, {})[free_name(name, ["sample_id"])] = stream
     parts = []
     for kind, streams in kinds.items():
@@ -159,8 +249,8 @@ def _listed_rows(catalog: Catalog, table: str, clips: pl.DataFrame) -> Iterator[
         if kind and "kind" not in streams:
             rows["kind"] = pa.repeat(kind, len(row))
         for name, index in indexes.items():
-            info = catalog.snapshot.streams[index.name]
-            dtype, depth = str(_column_dtype(info)), len(info.shape or ()) - 1
+            record = catalog.snapshot.streams[index.name]
+            dtype, depth = str(_column_dtype(record)), len(record.shape or ()) - 1
             rows[name] = _column(index.name, _read(index, keys[clip], row), len(row), dtype, depth)
         parts.append(pl.DataFrame(pa.table(rows)).lazy())
     if parts:
@@ -174,6 +264,11 @@ def _expand(counts: Keys) -> tuple[Keys, Keys]:
     """For consecutive runs of these lengths: each row's run, and its position in the run."""
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
+
+
+def _read_frames(index: StreamIndex, keys: Keys, frames: Keys) -> Pieces:
+    rows, late = np.divmod(frames - index.record.first_frame, index.record.every)
+    return _read(index, keys, np.where(late, -1, rows))
 
 
 def _read(index: StreamIndex, keys: Keys, rows: Keys) -> Pieces:

@@ -8,26 +8,13 @@ import polars as pl
 
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.snapshot import Snapshot
+from cliplake.catalog.tables.schemas import has_key
 from cliplake.catalog.tables.stream_index import Form, StreamIndex
+from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.read.zarr_reader import ZarrReader
 
 LOCATION_COLUMNS = ("array", "start", "stop", "length")
-
-
-def main_video(snapshot: Snapshot) -> tuple[str, ...]:
-    """The streams that `rgb` names: each clip's video is the first of these that it has."""
-    recipe = snapshot.recipe
-    if "rgb" in recipe.streams or "rgb" in snapshot.streams:
-        return tuple(dict.fromkeys(("rgb", *recipe.video)))
-    images = [
-        name
-        for name, info in snapshot.streams.items()
-        if info.timed and not info.derived and len(info.shape or ()) >= 4
-        if not name.startswith(FUTURES_PREFIX)
-    ]
-    return recipe.video or tuple(images[:1])
 
 
 def stored_arrays(catalog: Catalog, paths: pl.Series | None = None) -> list[StoredArray]:
@@ -54,7 +41,7 @@ def locate_in_clips(
     """An index of each stream in these clips alone, which costs little in a large lake."""
     if not streams:
         return {}
-    is_wanted = pl.col("stream").is_in(list(streams)) & pl.col("key").is_in(keys.implode())
+    is_wanted = pl.col("stream").is_in(list(streams)) & has_key(keys)
     rows = catalog.scan("placements").filter(is_wanted)
     placements = rows.select("key", "stream", *LOCATION_COLUMNS).collect()
     arrays, size = stored_arrays(catalog, placements["array"].unique()), catalog.row_count("clips")
@@ -85,10 +72,12 @@ def build_index(
     ).with_columns(placements["length"].fill_null(-1))
     distinct = traits.unique(maintain_order=True)
     forms, by_number = [], list(row_forms)
+    record = catalog.snapshot.streams.get(name, StreamRecord(origin=name, timed=True))
+    row_axes = _row_axes(name, record)
     for number, row_count, length in distinct.iter_rows():
         dtype, row_shape = by_number[number]
         leading: tuple[int, ...] = () if length < 0 else (length,)
-        if name.startswith(FUTURES_PREFIX) and length > 0 and _has_time(catalog, name):
+        if row_axes == 2 and length > 0:
             leading = (length, row_count // length)
         forms.append(Form(np.dtype(dtype), (*leading, *row_shape)))
     numbered = distinct.with_row_index("form")
@@ -98,12 +87,11 @@ def build_index(
         else 0
     )
 
-    info = catalog.snapshot.streams.get(name)
     index = StreamIndex(
         name=name,
         reader=ZarrReader(catalog.store, arrays),
-        timed=info is None or info.timed,
-        first_frame=info.first_frame if info else 0,
+        record=record,
+        row_axes=row_axes,
         forms=tuple(forms),
         form=np.full(size, -1, np.int32),
         array=np.zeros(size, np.int32),
@@ -116,7 +104,8 @@ def build_index(
     return index
 
 
-def _has_time(catalog: Catalog, bank_stream: str) -> bool:
-    """A bank's array is (draws, time, ...), unless it holds just one value a draw."""
-    shape = catalog.snapshot.streams[bank_stream].shape
-    return shape is None or len(shape) > 1
+def _row_axes(name: str, record: StreamRecord) -> int:
+    """A row is one frame of one draw, in a forecast and in a bank with more than a value a draw."""
+    if name.startswith(FUTURES_PREFIX):
+        return 2 if record.shape is None or len(record.shape) > 1 else 1
+    return 2 if record.time_axis == 1 else 1

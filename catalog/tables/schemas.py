@@ -1,8 +1,17 @@
 """The columns of a lake's tables."""
 
+from typing import Any
+
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.catalog.tables.snapshot import KeyRanges, Source
+
+Keys = NDArray[np.integer[Any]]
+# A table for each edited column of `clips`, each added column of `frames`, each saved selection.
+EDITS, FRAME_VALUES, SAVED = "clips:", "frames:", "saved:"
 
 CORE_COLUMNS = (
     *("sample_id", "family_id", "trajectory_id", "split"),
@@ -29,3 +38,41 @@ PLACEMENTS = pl.Schema(
 )
 # In both tables, the other rows belong to future banks, which have keys of their own.
 IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
+# `snapshot` is the last one that had the clip. A clip that its source has lost, unlike one that a
+# user has dropped, may come back. A purged one has no rows left in the other tables.
+DROPPED = pl.Schema(
+    {"key": pl.Int32, "sample_id": pl.String, "snapshot": pl.Int64}
+    | {"is_lost": pl.Boolean, "is_purged": pl.Boolean}
+)
+
+
+def has_key(keys: Keys | pl.Series) -> pl.Expr:
+    """The bounds let a scan skip row groups."""
+    series = pl.Series(keys).cast(pl.Int32)
+    if series.is_empty():
+        return pl.col("key") < 0
+    is_near = pl.col("key").is_between(pl.lit(series.min()), pl.lit(series.max()))
+    return is_near & pl.col("key").is_in(series.implode())
+
+
+def in_ranges(ranges: KeyRanges) -> pl.Expr:
+    key = pl.col("key")
+    return pl.any_horizontal(key < 0, *(key.is_between(*pair, closed="left") for pair in ranges))
+
+
+def is_from(source: Source) -> pl.Expr:
+    """For `sources` and `placements`: whether a row is of one of a source's clips or banks."""
+    return (IS_CLIP & in_ranges(source.keys)) | (~IS_CLIP & in_ranges(source.bank_keys))
+
+
+def rows_of_clips(table: str, clips: pl.DataFrame) -> pl.Expr | None:
+    """Which rows of a table belong to the clips with this `key` and `sample_id`, if any can."""
+    if clips.is_empty():
+        return None
+    if table in ("sources", "placements"):
+        return IS_CLIP & has_key(clips["key"])
+    if table == "futures" or table.startswith(EDITS):
+        return has_key(clips["key"])
+    if table in ("frames", "objects", "events") or table.startswith((FRAME_VALUES, SAVED)):
+        return pl.col("sample_id").is_in(clips["sample_id"].implode())
+    return None

@@ -1,136 +1,146 @@
-"""Snapshots: the numbered, immutable files that say what a lake holds."""
+"""A snapshot: all that a lake holds at one moment, as plain data."""
 
-from contextlib import suppress
-from itertools import compress
+from datetime import datetime
+from functools import cached_property
+from itertools import zip_longest
 
 import msgspec
-import xxhash
+from msgspec.structs import replace
 
-from cliplake.catalog.recipe import Access, Recipe
-from cliplake.errors import DamageError, LakeError
-from cliplake.storage.stores.store import Store
+from cliplake.catalog.recipe import Futures, Recipe, Sampling
+from cliplake.catalog.tables.stream_record import StreamRecord
 
-FORMAT_VERSION = 1
-# How far past the last known snapshot one round of the search looks.
-_NEAR, _FAR = range(7), (8, 12, 16, 24, 32, 64, 128, 256, 512, 2048)
+FORMAT_VERSION = 2
+# The names of the source that was ingested without one, and of the clips that have no source.
+UNNAMED, RECORDED = "", "(recorded)"
+KeyRanges = tuple[tuple[int, int], ...]
 
 
-class TableFile(msgspec.Struct, frozen=True):
+class _Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A field that this release does not know is refused, as a commit would lose it."""
+
+
+class TableFile(_Part, frozen=True):
     path: str
     rows: int
     size_bytes: int
     xxh3: str
 
 
-class StreamInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A stream that at least one clip has in the lake."""
-
-    origin: str  # the recipe's name for it, or for the file in which it was found
-    source_key: str = ""  # its key in that file, where the recipe takes every key
-    timed: bool
-    timed_is_guess: bool = False
-    first_frame: int = 0
-    access: Access = "oracle"
-    columns: tuple[str, ...] | str = ()
-    table: str | None = None
-    derived: bool = False  # added by a user, not read from the source
-    per_item: bool = False  # one array for each range or frame, not for each clip
-    dtypes: tuple[str, ...] = ()
-    shape: tuple[int | None, ...] | None = None  # None where clips differ, on an axis or in rank
-    count: int = 0
-
-
-class FrameColumn(msgspec.Struct, frozen=True):
+class FrameColumn(_Part, frozen=True):
     stream: str
     component: str | None
     dtype: str
     depth: int  # how many lists are nested around a value
     first_frame: int
+    every: int = 1
+    is_apart: bool = False  # in a table of its own, so that adding it rewrites no other column
 
 
-class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
-    number: int = 0  # 0: nothing is committed yet
-    source: str = ""
+class Source(_Part, frozen=True, kw_only=True):
+    location: str = ""
     revision: str | None = None
     recipe: Recipe = Recipe()
     recipe_given: bool = False
+    decode: bool = False  # its video is stored as plain frames
     has_families: bool = False
-    lists_lengths: bool = False  # `n_frames` comes from the source, and not only from arrays
+    lists_lengths: bool = False  # `n_frames` comes from its records, and not only from arrays
     notes: tuple[str, ...] = ()
-    streams: dict[str, StreamInfo] = {}
+    keys: KeyRanges = ()  # of its clips, dropped ones too
+    bank_keys: KeyRanges = ()
+    columns: dict[str, str] = {}  # each of its fields, and the column of `clips` that holds it
+    video: tuple[str, ...] = ()  # `rgb` names the first of these streams that a clip has
+    clock: str | None = None  # the stream that gives `frames.time`
+    dropped_streams: tuple[tuple[str, str], ...] = ()  # by origin and key
+
+    @property
+    def kept_recipe(self) -> Recipe:
+        """The recipe, without the streams that were dropped."""
+        streams = self.recipe.streams
+        kept = {name: streams[name] for name in streams if (name, "") not in self.dropped_streams}
+        return replace(self.recipe, streams=kept)
+
+
+class Snapshot(_Part, frozen=True, kw_only=True, dict=True):
+    number: int = 0  # 0: nothing is committed yet
+    time: datetime | None = None
+    action: str = ""
+    counts: dict[str, int] = {}  # of the clips that the action added, changed, dropped and so on
+    sources: dict[str, Source] = {}
+    streams: dict[str, StreamRecord] = {}
     unfetched: dict[str, int] = {}  # assets not yet converted, by the recipe's stream name
     frame_columns: dict[str, FrameColumn] = {}
     added_columns: tuple[str, ...] = ()
     added_by: dict[str, str] = {}  # an added column, and the id by which all its values were given
+    dropped_columns: tuple[str, ...] = ()
     varying_columns: dict[str, str] = {}  # a clips column, and a family within which it varies
     tables: dict[str, tuple[TableFile, ...]] = {}
-    oldest_kept: int = 1  # `gc` has expired the snapshots before this one
+    tags: dict[str, int] = {}
+    oldest_kept: int = 1  # `gc` has expired the snapshots before this one, but for tagged ones
     given_up: tuple[str, ...] = ()  # damaged files that a repair has replaced
+    needs_upgrade: bool = False  # its tables are as an earlier format had them
+
+    def keeps(self, number: int) -> bool:
+        return number >= self.oldest_kept or number in self.tags.values()
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The first source's recipe, with the streams, banks and factors of the others."""
+        recipes = [source.kept_recipe for source in self.sources.values()] or [Recipe()]
+        factors = (
+            source.columns.get(factor, factor)
+            for source in self.sources.values()
+            for factor in source.recipe.factors
+        )
+        streams = dict(recipes[0].streams)
+        for recipe in recipes[1:]:
+            streams |= {name: spec for name, spec in recipe.streams.items() if name not in streams}
+        return replace(
+            recipes[0],
+            observed_frames=min(filter(None, (r.observed_frames for r in recipes)), default=None),
+            factors=tuple(
+                name for name in dict.fromkeys(factors) if name not in self.dropped_columns
+            ),
+            streams=streams,
+            futures=tuple(map(_joined_banks, zip_longest(*(r.futures for r in recipes)))),
+            sampler=next((r.sampler for r in recipes if r.sampler != Sampling()), Sampling()),
+        )
+
+    @cached_property
+    def video(self) -> tuple[str, ...]:
+        """The streams that `rgb` names: each clip's video is the first of these that it has."""
+        ranks = zip_longest(*(source.video for source in self.sources.values()))
+        return tuple(dict.fromkeys(name for rank in ranks for name in rank if name))
+
+    @property
+    def clocks(self) -> tuple[str, ...]:
+        """The streams that give `frames.time`. A clip has at most one of them."""
+        return tuple(dict.fromkeys(s.clock for s in self.sources.values() if s.clock))
+
+    @property
+    def has_families(self) -> bool:
+        return any(source.has_families for source in self.sources.values())
 
 
-class _Envelope(msgspec.Struct):
-    format_version: int
-    xxh3: str = ""
-    snapshot: msgspec.Raw = msgspec.Raw()
+def extended(ranges: KeyRanges, start: int, stop: int) -> KeyRanges:
+    if start == stop:
+        return ranges
+    if ranges and ranges[-1][1] == start:
+        return (*ranges[:-1], (ranges[-1][0], stop))
+    return (*ranges, (start, stop))
 
 
-def snapshot_path(number: int) -> str:
-    return f"snapshots/{number:08d}.json"
+def id_prefix(name: str) -> str:
+    """What the ids of a source's clips, families and banks start with."""
+    return "" if name in (UNNAMED, RECORDED) else f"{name}/"
 
 
-def _marker_path(number: int) -> str:
-    """An empty file that tells a lost snapshot from one that was never committed."""
-    return f"snapshots/{number:08d}.done"
+def source_label(name: str) -> str:
+    """What is put before a stream's or a column's name, where another source has taken that."""
+    return {UNNAMED: "source", RECORDED: "recorded"}.get(name, name)
 
 
-def latest_number(store: Store) -> int:
-    """Numbers have no gaps, so a search finds the last one without a listing, which HTTP lacks."""
-    known = 0
-    while True:
-        probes = {snapshot_path(known + step): known + step for step in (*_NEAR, *_FAR)}
-        probes |= {_marker_path(known + step): known + step for step in _NEAR}
-        found = max(compress(probes.values(), store.which_exist(list(probes))), default=known)
-        if found + 2 <= known + _NEAR[-1]:  # one absent number may be a lost snapshot
-            return found
-        known = found
-
-
-def read_snapshot(store: Store, number: int) -> Snapshot:
-    where = f"{store.location}/{snapshot_path(number)}"
-    try:
-        envelope = msgspec.json.decode(store.read(snapshot_path(number)), type=_Envelope)
-        if envelope.format_version > FORMAT_VERSION:
-            raise LakeError(
-                f"{where} has format version {envelope.format_version}, and this cliplake reads "
-                f"up to {FORMAT_VERSION}; upgrade cliplake"
-            )
-        if xxhash.xxh3_128_hexdigest(bytes(envelope.snapshot)) != envelope.xxh3:
-            raise ValueError("its checksum does not match")
-        snapshot = msgspec.json.decode(envelope.snapshot, type=Snapshot)
-        if (snapshot.number, envelope.format_version) != (number, FORMAT_VERSION):
-            raise ValueError("its number or format version is wrong")
-        return snapshot
-    except FileNotFoundError:
-        latest = latest_number(store)
-        if not 0 < number <= latest:
-            raise LakeError(
-                f"{store.location} has no snapshot {number}; the latest is {latest}"
-            ) from None
-        fault = "is missing"
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        fault = f"is damaged ({error})"
-    raise DamageError(
-        f"{where} {fault}; restore it from a copy, open an earlier snapshot, or run "
-        f"`cliplake verify {store.location} --repair`"
-    )
-
-
-def publish_snapshot(store: Store, snapshot: Snapshot) -> bool:
-    """Says whether the number was still free."""
-    body = msgspec.json.encode(snapshot)
-    envelope = _Envelope(FORMAT_VERSION, xxhash.xxh3_128_hexdigest(body), msgspec.Raw(body))
-    if not store.create(snapshot_path(snapshot.number), msgspec.json.encode(envelope)):
-        return False
-    with suppress(OSError, LakeError):  # the commit stands without it
-        store.create(_marker_path(snapshot.number), b"")
-    return True
+def _joined_banks(kinds: tuple[Futures | None, ...]) -> Futures:
+    present = [kind for kind in kinds if kind]
+    streams = {name: spec for kind in present for name, spec in kind.streams.items()}
+    return replace(present[0], streams=streams)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import ShapeError
 from cliplake.storage.reader import Reader
 
@@ -21,13 +22,22 @@ class StreamIndex:
 
     name: str
     reader: Reader
-    timed: bool
-    first_frame: int
+    record: StreamRecord
+    row_axes: int  # how many of an array's leading axes run over stored rows
     forms: tuple[Form, ...]  # the distinct dtypes and shapes
     form: NDArray[np.int32]
     array: NDArray[np.int32]  # a position among the reader's arrays
     start: NDArray[np.int64]
     rows: NDArray[np.int64]
+
+    @property
+    def timed(self) -> bool:
+        """Whether a stored row is a frame."""
+        return self.record.timed and self.row_axes == 1 and not self.record.timestamps
+
+    @property
+    def first_frame(self) -> int:
+        return self.record.first_frame
 
 
 def widened(values: NDArray[Any], dtype: np.dtype[Any], stream: str) -> NDArray[Any]:

@@ -4,11 +4,10 @@ import errno
 from contextlib import nullcontext
 
 import polars as pl
-from msgspec.structs import replace
 
 from cliplake.catalog.ingest.convert import PENDING_FOLDER
-from cliplake.catalog.tables.commit import open_catalog, reporting_faults
-from cliplake.catalog.tables.snapshot import publish_snapshot
+from cliplake.catalog.tables.commit import numbered, open_catalog, reporting_faults
+from cliplake.catalog.tables.snapshot_files import publish_snapshot
 from cliplake.catalog.upkeep.needed_files import read_history
 from cliplake.errors import DamageError, LakeError, UsageError
 from cliplake.storage.stores.store import Store
@@ -19,7 +18,8 @@ def collect_garbage(store: Store, keep: int | None, *, dry_run: bool) -> pl.Data
         raise UsageError(f"keep must be at least 1, not {keep}")
     open_catalog(store)  # a folder that is no lake gets no lock file, and loses nothing
     with reporting_faults(store), nullcontext() if dry_run else store.lock(exclusive=True):
-        latest = open_catalog(store).snapshot
+        catalog = open_catalog(store)
+        latest = catalog.snapshot
         oldest = max(latest.oldest_kept, latest.number - keep + 1 if keep else 1)
         history = read_history(store, oldest)
         if history.unreadable:
@@ -37,7 +37,7 @@ def collect_garbage(store: Store, keep: int | None, *, dry_run: bool) -> pl.Data
         if not dry_run:
             # A writer that has lost its lease may have a commit on its way; this takes its number.
             must_commit = oldest != latest.oldest_kept or (store.remote and orphans)
-            after = replace(latest, number=latest.number + 1, oldest_kept=oldest)
+            after = numbered(catalog.changed(oldest_kept=oldest), latest.number + 1, "gc").snapshot
             try:
                 if must_commit and not publish_snapshot(store, after):
                     raise LakeError(f"{store.location} was committed to during gc; run it again")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import open_catalog
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tables.snapshot import TableFile, latest_number, read_snapshot, snapshot_path
+from cliplake.catalog.tables.snapshot import Snapshot, TableFile
+from cliplake.catalog.tables.snapshot_files import latest_number, read_snapshot, snapshot_path
 from cliplake.errors import DamageError
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.stores.store import Store
@@ -21,12 +22,12 @@ class History:
 
 
 def read_history(store: Store, oldest: int = 1) -> History:
-    """What the snapshots from `oldest` on refer to, less what was expired or given up."""
+    """What tagged snapshots and those from `oldest` on refer to, less what was given up."""
     last = latest_number(store) or open_catalog(store).snapshot.number
     history, unreadable = None, {}
     for number in range(last, 0, -1):
-        if history and number < max(oldest, history.latest.snapshot.oldest_kept):
-            break
+        if history and not _is_kept(history.latest.snapshot, oldest, number):
+            continue
         try:
             catalog = Catalog(store, read_snapshot(store, number))
         except DamageError as error:
@@ -50,3 +51,7 @@ def read_history(store: Store, oldest: int = 1) -> History:
         for known in (history.tables, history.arrays, unreadable):
             known.pop(path, None)
     return history
+
+
+def _is_kept(latest: Snapshot, oldest: int, number: int) -> bool:
+    return number >= max(oldest, latest.oldest_kept) or number in latest.tags.values()

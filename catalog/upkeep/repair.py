@@ -4,21 +4,24 @@ import logging
 from collections.abc import Collection
 from concurrent.futures import Executor
 from contextlib import ExitStack
-from functools import cache
 
 import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
-from cliplake.catalog.ingest.indexing import count_unfetched, index, list_source
-from cliplake.catalog.ingest.ingesting import open_source
+from cliplake.catalog.ingest.indexing import ListedSource, index, list_source
+from cliplake.catalog.ingest.ingesting import sources_lacking
 from cliplake.catalog.ingest.materialize import materialize
-from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import write_clips
-from cliplake.catalog.tables.commit import reporting_faults
+from cliplake.catalog.tables.clips import write_rows
+from cliplake.catalog.tables.commit import numbered, reporting_faults
+from cliplake.catalog.tables.dropping import count_unfetched
+from cliplake.catalog.tables.format_1 import upgraded
+from cliplake.catalog.tables.groups import with_group_tables
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import IS_CLIP
-from cliplake.catalog.tables.snapshot import publish_snapshot
+from cliplake.catalog.tables.snapshot import UNNAMED
+from cliplake.catalog.tables.snapshot_files import publish_snapshot
 from cliplake.catalog.upkeep.needed_files import read_history
 from cliplake.catalog.upkeep.verify import damaged_files, findings
 from cliplake.errors import DamageError, LakeError, SourceError
@@ -40,17 +43,14 @@ def repair_lake(store: Store, executor: Executor | None) -> pl.DataFrame:
         if not problems:
             return found
 
-        @cache
-        def source() -> Files:
-            return stack.enter_context(open_source(old))
-
         tables = {
             name: tuple(file for file in files if file.path not in problems)
             for name, files in old.snapshot.tables.items()
         }
-        catalog = old.changed(tables=tables)
+        catalog = old.changed(tables={name: files for name, files in tables.items() if files})
         hurt = {name for name, files in tables.items() if files != old.files(name)}
-        listed = [n for n in ("objects", "events") if getattr(old.snapshot.recipe.clips, n)]
+        recipes = [source.recipe.clips for source in old.snapshot.sources.values()]
+        listed = [n for n in ("objects", "events") if any(getattr(clips, n) for clips in recipes)]
         placements = catalog.scan("placements").collect()
         arrays = [array for array in stored_arrays(catalog) if array.path not in problems]
         is_lost = ~pl.col("array").is_in([array.path for array in arrays])
@@ -59,17 +59,17 @@ def repair_lake(store: Store, executor: Executor | None) -> pl.DataFrame:
 
         receipts: list[str] = []
         if hurt or len(lost):
-            catalog = unplaced(catalog, whole)
             if hurt & {*_INDEX_TABLES, *listed}:
-                catalog = _indexed_again(catalog, source(), hurt, whole)
-            catalog = write_clips(catalog, catalog.read("clips"))
-            catalog = place(count_unfetched(catalog), Converted(whole, arrays), keep_timing=True)
+                catalog = _indexed_again(catalog, hurt, whole)
+            catalog = with_group_tables(upgraded(unplaced(catalog, whole)))
+            catalog = place(count_unfetched(catalog), Converted(whole, arrays), keep_guesses=True)
             wanted = _to_refetch(old, lost, is_record_lost="placements" in hurt)
-            if catalog.has_unfetched(wanted):
-                catalog, receipts = materialize(catalog, source(), wanted, executor)
+            for source, files in sources_lacking(catalog, wanted):
+                catalog, left = materialize(catalog, source, files, wanted, executor)
+                receipts += left
             _require_same_content(old, catalog, lost)
         given_up = (*old.snapshot.given_up, *problems)
-        mended = catalog.changed(number=history.last_number + 1, given_up=given_up)
+        mended = numbered(catalog.changed(given_up=given_up), history.last_number + 1, "repair")
         if not publish_snapshot(store, mended.snapshot):
             raise LakeError(f"{store.location} was committed to during the repair; run it again")
         for path in receipts:
@@ -79,11 +79,22 @@ def repair_lake(store: Store, executor: Executor | None) -> pl.DataFrame:
     return found
 
 
-def _indexed_again(
-    catalog: Catalog, files: Files, hurt: Collection[str], placements: pl.DataFrame
+def _indexed_again(catalog: Catalog, hurt: Collection[str], placements: pl.DataFrame) -> Catalog:
+    snapshot = catalog.snapshot
+    if list(snapshot.sources) != [UNNAMED]:
+        raise DamageError(
+            f"{catalog.store.location}: a table of its catalog is damaged, and it has more than "
+            "one source; restore the file from a copy, or open an earlier snapshot"
+        )
+    source = snapshot.sources[UNNAMED]
+    with open_files(source.location, revision=source.revision) as files:
+        return _indexed_from(catalog, list_source(files, source.recipe), hurt, placements)
+
+
+def _indexed_from(
+    catalog: Catalog, listing: ListedSource, hurt: Collection[str], placements: pl.DataFrame
 ) -> Catalog:
     snapshot = catalog.snapshot
-    listing = list_source(files, snapshot.recipe)
     # A source that has grown lists things in another order than that of the lake's keys.
     owners = [
         table.select("key", "id", "origin")
@@ -91,22 +102,22 @@ def _indexed_again(
     ]
     known = pl.concat(owners).collect().sort("key")
     if "clips" in hurt:
-        if snapshot.added_columns:
+        if snapshot.added_columns and snapshot.needs_upgrade:
             log.warning("the added columns %s are lost; add them again", snapshot.added_columns)
-        catalog = catalog.with_files("clips", []).changed(added_columns=(), added_by={})
+            catalog = catalog.changed(added_columns=(), added_by={})
         ids = known.filter(IS_CLIP).unique("id").select("id", "key")
         listed = pl.DataFrame({"id": pl.Series(listing.clips["sample_id"])})
         order = listed.join(ids, "id", "left", maintain_order="left").select(
             pl.arg_sort_by("key", nulls_last=True, maintain_order=True)
         )
-        catalog = write_clips(catalog, listing.clips.take(order.to_series().to_numpy()))
+        catalog = write_rows(catalog, listing.clips.take(order.to_series().to_numpy()))
     for table in set(hurt) & {"banks", "objects", "events"}:
         catalog = catalog.with_files(table, [])
     if "banks" in hurt:
         kind = pl.col("origin").str.split("/").list.get(1).cast(pl.Int32)
         banks = known.filter(~IS_CLIP).select("id", kind=kind).unique(maintain_order=True)
         catalog = catalog.replaced("banks", [banks.to_arrow()])
-    catalog = index(catalog, listing, require_files=False)
+    catalog = index(catalog, UNNAMED, listing, require_files=False).catalog
     # Placements go by key, so the source must give each clip and bank the one that it had.
     keys = catalog.scan("sources").select("key", "id", is_clip=IS_CLIP)
     clips = catalog.scan("clips").select(id="sample_id").with_row_index("key")

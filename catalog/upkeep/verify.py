@@ -12,7 +12,8 @@ from cliplake.catalog.ingest.worker_check import WorkerCheck
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import reporting_faults
 from cliplake.catalog.tables.schemas import IS_CLIP
-from cliplake.catalog.tables.snapshot import TableFile, snapshot_path
+from cliplake.catalog.tables.snapshot import TableFile
+from cliplake.catalog.tables.snapshot_files import snapshot_path
 from cliplake.catalog.tasks import run_tasks
 from cliplake.catalog.upkeep.needed_files import History, read_history
 from cliplake.errors import DamageError

@@ -2,7 +2,6 @@
 
 from cliplake.catalog.ingest.banks import streams_by_origin
 from cliplake.catalog.recipe import FUTURES_PREFIX
-from cliplake.catalog.tables.locate import main_video
 from cliplake.errors import UnknownStreamError, UsageError
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.lookup import origins_of, stream_names
@@ -27,7 +26,7 @@ def origins_to_fetch(
         origins |= set(recipe.streams)
     elif mode is not None:
         allowed = {name for name, stream in recipe.streams.items() if stream.access == mode}
-        allowed |= set(main_video(engine.snapshot) if mode == "student" else ())
+        allowed |= set(engine.snapshot.video if mode == "student" else ())
         if not allowed:
             raise UsageError(f"the recipe gives no stream {mode} access; name the streams instead")
         clock = engine.snapshot.streams.get(recipe.timestamps)

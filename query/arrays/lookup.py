@@ -9,8 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
-from cliplake.catalog.tables.locate import LOCATION_COLUMNS, build_index, main_video
+from cliplake.catalog.tables.locate import LOCATION_COLUMNS, build_index
 from cliplake.catalog.tables.stream_index import Form, StreamIndex
+from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import NotFetchedError, ShapeError, UnknownStreamError
 from cliplake.query.arrays.banks import bank_keys, bank_links
 from cliplake.query.arrays.indexing import Positions
@@ -30,7 +31,7 @@ def stream_names(engine: Engine) -> list[str]:
         if stream.key != EVERY_KEY and name in snapshot.unfetched
     ]
     stored = [name for name in snapshot.streams if not name.startswith(FUTURES_PREFIX)]
-    video = ["rgb"] if main_video(snapshot) else []
+    video = ["rgb"] if snapshot.video else []
     return list(dict.fromkeys(video + stored + declared))
 
 
@@ -41,7 +42,7 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
     snapshot, origins = engine.snapshot, set()
     for name in engine.stored_streams(stream):
         if name in snapshot.streams:
-            origins.add(snapshot.streams[name].origin)
+            origins |= snapshot.streams[name].origins
         elif name in snapshot.recipe.streams:
             origins.add(name)
     return origins or {
@@ -124,7 +125,7 @@ def _futures_array(engine: Engine, items: Items, stream: str) -> StreamArray:
             f"use sel.fetch(references=True), or `cliplake fetch {catalog.store.location} "
             "selection.jsonl --mode oracle --references`"
         )
-    bank_ids = catalog.read("banks", ["id"])[0]
+    bank_ids = catalog.read("banks")["id"]
     return _stream_array(name, index, replace(items, key=banks), bank_ids)
 
 
@@ -164,7 +165,16 @@ def _per_item_array(engine: Engine, items: Items, stream: str) -> StreamArray:
 def _pad_index(engine: Engine) -> StreamIndex:
     zeros = np.zeros(len(engine.sample_ids), np.int32)
     reader, forms = ZarrReader(engine.catalog.store, []), (Form(np.dtype(bool), (0,)),)
-    return StreamIndex(IS_PAD, reader, True, 0, forms, zeros, zeros, *[zeros.astype(np.int64)] * 2)
+    return StreamIndex(
+        IS_PAD,
+        reader,
+        StreamRecord(origin=IS_PAD, timed=True),
+        1,
+        forms,
+        zeros,
+        zeros,
+        *[zeros.astype(np.int64)] * 2,
+    )
 
 
 def _stream_array(name: str, index: StreamIndex, items: Items, names: Any) -> StreamArray:
@@ -199,7 +209,7 @@ def _stream_array(name: str, index: StreamIndex, items: Items, names: Any) -> St
         )
         raise ShapeError(f"{name!r} differs in rank: {first}, but {second}; select one kind")
     views = {number: view for number, view in views.items() if len(view.axes) == max(ranks)}
-    row_axes = min(max(ranks), 2 if name.startswith(FUTURES_PREFIX) else 1)
+    row_axes = min(max(ranks), index.row_axes)
     stream = StreamItems(name, index, items, names, row_axes, numbers)
     return StreamArray(stream, range(len(items)), views)
 

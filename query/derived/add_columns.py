@@ -4,10 +4,12 @@ from typing import Any
 
 import polars as pl
 
-from cliplake.catalog.ingest.add_derived import with_columns
+from cliplake.catalog.sqltext import quote
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import commit, require_same_lake, writing_to
+from cliplake.catalog.tables.edits import with_columns
 from cliplake.errors import UsageError
+from cliplake.messages import first_few
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.resolve import GROUPS
 from cliplake.query.select.user_tables import as_data_frame, is_copy, require_known
@@ -39,8 +41,11 @@ def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
     if untyped := [name for name, dtype in table.schema.items() if dtype == pl.Object]:
         raise UsageError(f"the column {untyped[0]!r} holds Python objects; give it one plain type")
     table = pl.DataFrame([c.cast(_STORED_TYPES.get(c.dtype.base_type(), c.dtype)) for c in table])
+    action = f"add columns {first_few(table.drop(key).columns)}"
     with writing_to(store := engine.catalog.store):
-        return commit(store, lambda latest: with_columns(latest, table, key, overwrite=overwrite))
+        return commit(
+            store, lambda latest: with_columns(latest, table, key, overwrite=overwrite), action
+        )
 
 
 def _without_copies(
@@ -51,9 +56,16 @@ def _without_copies(
     for source, by in (("clips", key), ("families", "family_id"), ("cells", "cell_id")):
         if table.schema.get(by) not in (pl.String, pl.Categorical):
             continue
-        stored = engine.catalog.scan(source)
-        names = [n for n in stored.collect_schema() if n in table.columns and n not in kept]
-        own = stored.select({by, *names}).collect()
+        stored = (
+            engine.clip_columns
+            if source == "clips"
+            else engine.sql(f"from {source} limit 0").columns
+        )
+        names = [name for name in stored if name in table.columns and name not in kept]
+        if source == "clips":
+            own = engine.clips([by, *names])[engine.live_keys]
+        else:
+            own = engine.sql(f"select {', '.join(map(quote, {by, *names}))} from {source}")
         ids = table.select(pl.col(by).cast(pl.String)).with_row_index("given")
         rows = ids.join(own.select(by).with_row_index("own"), by)
         copies |= {n for n in names if is_copy(table[n][rows["given"]], own[n][rows["own"]])}

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from cliplake.catalog.ingest.add_arrays import Converted
 from cliplake.catalog.ingest.add_derived import kept_placements, with_stream
 from cliplake.catalog.ingest.convert import Receipt
-from cliplake.catalog.recipe import Access
+from cliplake.catalog.recipe import Access, Words
+from cliplake.catalog.sources.guess.stream_meaning import describe
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import commit, latest_catalog, require_same_lake, writing_to
-from cliplake.catalog.tables.snapshot import StreamInfo
+from cliplake.catalog.tables.stream_record import StreamRecord, common_shape
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import item_labels
@@ -48,7 +49,7 @@ def add_stream(
 
 def plan_stream(
     selected: Selected, name: str, access: Access, *, overwrite: bool
-) -> tuple[StreamInfo, pl.DataFrame]:
+) -> tuple[StreamRecord, pl.DataFrame]:
     """The new stream and its owners. Refuses, before any work, what the commit would refuse."""
     engine, items = selected.engine, selected.items.explicit()
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
@@ -66,18 +67,22 @@ def plan_stream(
             "holds one array an item; select it once, and stack its arrays on a new axis"
         )
     per_item = items.kind != "clips"
-    info = StreamInfo(origin=name, timed=False, access=access, derived=True, per_item=per_item)
+    info = StreamRecord(origin=name, timed=False, access=access, derived=True, per_item=per_item)
     kept_placements(latest_catalog(engine.catalog.store), info, owners, overwrite=overwrite)
     return info, owners
 
 
 def commit_stream(
-    selected: Selected, info: StreamInfo, converted: Converted, timed: bool | None, overwrite: bool
+    selected: Selected,
+    info: StreamRecord,
+    converted: Converted,
+    timed: bool | None,
+    overwrite: bool,
 ) -> Catalog:
     items = selected.items.explicit()
     frames = pl.DataFrame({"key": pl.Series(items.key, dtype=pl.Int32), "frames": items.count})
     rows = frames.with_columns(item_labels(items)).join(converted.placements, on=["key", "item"])
-    info = msgspec.structs.replace(info, timed_is_guess=timed is None)
+    words = Words(access=info.access, timed=timed)
     if timed is None:
         is_in_doubt = (pl.col("frames") == UNKNOWN) & pl.col("length").is_not_null()
         if len(clips := rows.filter(is_in_doubt)["id"]):
@@ -94,6 +99,14 @@ def commit_stream(
                 f"stream {info.origin!r}, clip {row['id']!r}: an array of shape {row['shape']} "
                 f"does not fit {row['frames']} frames; put time first, or pass timed=False"
             )
-    info = msgspec.structs.replace(info, timed=bool(timed))
+    shape = common_shape(rows["shape"].unique().to_list())
+    record = describe(
+        info.origin, words, rows["dtype"].unique().to_list(), shape, looks_timed=bool(timed)
+    )
+    info = msgspec.structs.replace(record, derived=True, per_item=info.per_item)
     store = selected.engine.catalog.store
-    return commit(store, lambda latest: with_stream(latest, info, converted, overwrite=overwrite))
+    return commit(
+        store,
+        lambda latest: with_stream(latest, info, converted, overwrite=overwrite),
+        f"add stream {info.origin}",
+    )

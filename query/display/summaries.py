@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
-from cliplake.catalog.tables.locate import main_video
-from cliplake.catalog.tables.snapshot import Snapshot
+from cliplake.catalog.tables.snapshot import Snapshot, Source
 from cliplake.errors import ShapeError
 from cliplake.messages import first_few, size_text
 from cliplake.query.arrays.lookup import stream_names
@@ -42,25 +41,28 @@ class MatchedSets(NamedTuple):
 
 def lake_summary(engine: Engine) -> Summary:
     catalog, snapshot = engine.catalog, engine.snapshot
-    clip_count = catalog.row_count("clips")
-    revision = f" at revision {snapshot.revision}" if snapshot.revision else ""
-    # These two are views, whose rows only a query can count.
+    clip_count = engine.row_count("clips")
+    # These are views, whose rows only a query can count.
     tables = [
-        name if name in ("assets", "futures") else f"{name} {catalog.row_count(name):,}"
+        name if name in ("assets", "futures", "streams") else f"{name} {engine.row_count(name):,}"
         for name in table_names(catalog)
     ]
     facts = [
-        ("source", f"{snapshot.source}{revision} ({snapshot.recipe.layout})"),
-        ("holds", _counts(catalog.row_count("families"), clip_count, engine.n_frames)),
+        *(("source", _source_text(source)) for source in snapshot.sources.values()),
+        (
+            "holds",
+            _counts(engine.row_count("families"), clip_count, engine.n_frames[engine.live_keys]),
+        ),
         ("tables", ", ".join(tables)),
         ("fetched", _fetched(engine)),
     ]
-    if (video := main_video(snapshot)) and video != ("rgb",):
+    if (video := snapshot.video) and video != ("rgb",):
         facts.append(("rgb", f"names {', or else '.join(video)}"))
     if snapshot.recipe.observed_frames:
         facts.append(("observed", f"frames before {snapshot.recipe.observed_frames}"))
-    rows, notes = _stream_rows(snapshot), list(snapshot.notes[:_MOST_NOTES])
-    if hidden := len(snapshot.notes) - len(notes):
+    all_notes = [note for source in snapshot.sources.values() for note in source.notes]
+    rows, notes = _stream_rows(snapshot), all_notes[:_MOST_NOTES]
+    if hidden := len(all_notes) - len(notes):
         notes.append(f"{hidden:,} more in snapshots/{snapshot.number:08d}.json")
     return Summary(
         "Lake",
@@ -70,6 +72,11 @@ def lake_summary(engine: Engine) -> Summary:
         Grid(("stream", "shape", "dtype", "access", "fetched"), rows, len(rows)),
         notes if snapshot.has_families else [*notes, _NO_FAMILIES],
     )
+
+
+def _source_text(source: Source) -> str:
+    revision = f" at revision {source.revision}" if source.revision else ""
+    return f"{source.location}{revision} ({source.recipe.layout})"
 
 
 def selection_summary(selection: Selected) -> Summary:
@@ -85,7 +92,7 @@ def selection_summary(selection: Selected) -> Summary:
         facts.append(("query", plain(" ".join(provenance.sql.split()), 200)))
     if provenance.steps:
         facts.append(("then", ", ".join(provenance.steps)))
-    if engine.snapshot.unfetched and main_video(engine.snapshot):
+    if engine.snapshot.unfetched and engine.snapshot.video:
         fetched = int((engine.index("rgb").form[keys] >= 0).sum())
         facts.append(("fetched", f"rgb of {fetched:,} of {counted(len(keys), 'clip')}"))
     facts.append(("streams", plain(", ".join(stream_names(engine)) or "none", 300)))
@@ -164,7 +171,7 @@ def _stream_rows(snapshot: Snapshot) -> list[Sequence[object]]:
         if name not in begun:
             spec = snapshot.recipe.streams.get(name)
             shape = "a file of streams" if spec and spec.key == EVERY_KEY else ""
-            rows.append((name, shape, "", spec.access if spec else "oracle", f"0 of {waiting:,}"))
+            rows.append((name, shape, "", (spec and spec.access) or "oracle", f"0 of {waiting:,}"))
     return sorted(rows, key=lambda row: str(row[0]).startswith(FUTURES_PREFIX))
 
 

@@ -24,7 +24,7 @@ from cliplake.query.export.selection_file import write_selection
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import creating
 from cliplake.query.select.selected import Selected
-from cliplake.query.sql.views import table_names, view_sql
+from cliplake.query.sql.views import Views, table_names
 from cliplake.storage.stores.locations import open_store
 
 log = logging.getLogger("cliplake")
@@ -128,6 +128,7 @@ def _write_duckdb(selected: Selected, path: Path, streams: Sequence[str] | None)
         connection.register("chosen", chosen)
         # This storage version opens in DuckDB 1.x too.
         connection.execute(f"attach {literal(str(path))} as target (storage_version 'v1.2.0')")
+        views = Views(connection, catalog)
         for table in table_names(catalog):
             try:
                 engine.sql(f"from {table} limit 0")
@@ -135,8 +136,9 @@ def _write_duckdb(selected: Selected, path: Path, streams: Sequence[str] | None)
                 log.warning("`%s` is left out, since some clips are not fetched", table)
                 continue
             key = {"families": "family_id", "cells": "cell_id"}.get(table, "sample_id")
-            rows = f"from ({view_sql(catalog, table)})"
-            if len(chosen) < len(engine.sample_ids):
+            views.create(table)
+            rows = f"from {table}"
+            if len(chosen) < len(engine.live_keys) and table != "streams":
                 rows += f" where {key} in (select {key} from chosen)"
             connection.execute(f"create table target.{table} as {rows}")
         connection.execute("detach target")

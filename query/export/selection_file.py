@@ -10,7 +10,6 @@ import pyarrow as pa
 from cliplake.catalog.sources.expressions import cast, evaluate
 from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.sources.records import read_records
-from cliplake.catalog.tables.snapshot import FORMAT_VERSION
 from cliplake.errors import QueryError, RecipeError, UsageError
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import replacing
@@ -20,6 +19,7 @@ from cliplake.query.select.resolve import ITEM_COLUMNS, Provenance, resolve
 from cliplake.query.select.selected import Selected
 from cliplake.query.select.table import item_tables
 
+_FORMAT_VERSION = 1  # of this file, which need not change with a lake's
 _OTHER_SUFFIXES = (".csv", ".tsv", ".parquet", ".gz", ".npz", ".lake", ".duckdb")
 
 
@@ -31,14 +31,14 @@ def write_selection(selected: Selected, path: Path) -> None:
         )
     engine, items, provenance = selected.engine, selected.items, selected.provenance
     meta = {
-        "format_version": FORMAT_VERSION,
+        "format_version": _FORMAT_VERSION,
         "sql": provenance.sql,
         "params": provenance.params,
         "steps": provenance.steps,
         "items": len(items),
         "kind": items.kind,
         "snapshot": engine.snapshot.number,
-        "revision": engine.snapshot.revision,
+        "revision": next(iter(engine.snapshot.sources.values())).revision,
     }
     with replacing(path) as file, replacing(path.resolve().with_suffix(".meta.json")) as meta_file:
         for table in item_tables(engine, items, provenance.extras):

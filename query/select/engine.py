@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.locate import locate, main_video
+from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
+from cliplake.catalog.tables.groups import GROUP_TABLES
+from cliplake.catalog.tables.locate import locate
 from cliplake.catalog.tables.stream_index import StreamIndex
 from cliplake.query.arguments import Params, Tables, plain_params
 from cliplake.query.select.ids import IdTable
@@ -43,15 +45,29 @@ class Engine:
 
     @cached_property
     def clip_columns(self) -> list[str]:
-        first = self.catalog.path(self.catalog.files("clips")[0])
-        return list(pq.read_schema(first).names)
+        return column_names(self.catalog)
+
+    @cached_property
+    def live_keys(self) -> Integers:
+        """The keys of the clips that are not dropped."""
+        return live_keys(self.catalog)
+
+    def row_count(self, table: str) -> int:
+        """Of `clips`, `families`, `cells`, or a table with rows of clips, without running SQL."""
+        if table == "clips":
+            return len(self.live_keys)
+        if table in GROUP_TABLES and not self.catalog.files(table):
+            group = "family_id" if table == "families" else "cell_id"
+            return self.clips([group]).to_series().gather(self.live_keys).n_unique()
+        if self.catalog.dropped()["is_purged"].all():
+            return self.catalog.row_count(table)
+        return int(self.catalog.scan(table).select(pl.len()).collect().item())
 
     def clips(self, columns: Iterable[str]) -> pl.DataFrame:
-        """Columns of every clip, with the key as the row number."""
+        """Columns with the key as the row number, and so with the rows of dropped clips."""
         names = list(dict.fromkeys(columns))
         if unread := [name for name in names if name not in self._columns]:
-            read = self.catalog.scan("clips").select(pl.selectors.by_name(unread)).collect()
-            self._columns.update(read.rechunk().to_dict())
+            self._columns.update(clip_columns(self.catalog, unread).rechunk().to_dict())
         return pl.DataFrame([self._columns[name] for name in names])
 
     @cached_property
@@ -68,20 +84,47 @@ class Engine:
         """UNKNOWN, which is below every length, if any clip's is."""
         return int(self.n_frames.min())
 
+    @cached_property
+    def observed_frames(self) -> Integers:
+        """By clip key: the frame at which the future starts, or -1 where its source has none."""
+        boundaries = np.full(self.catalog.row_count("clips"), -1)
+        for source in self.snapshot.sources.values():
+            for start, stop in source.keys:
+                boundaries[start:stop] = source.recipe.observed_frames or -1
+        return boundaries
+
     def keys_of(self, sample_ids: pl.Series) -> Integers:
         """The key of each id; -1 where the lake has no such clip."""
-        return self._id_table.keys_of(sample_ids)
+        keys = self._id_table.keys_of(sample_ids)
+        if self.catalog.files("dropped"):
+            keys[np.isin(keys, self.catalog.dropped()["key"].to_numpy())] = -1
+        return keys
 
     @cached_property
     def _id_table(self) -> IdTable:
         return IdTable(self.clips(["sample_id"]).to_series())
 
     def stored_streams(self, stream: str) -> tuple[str, ...]:
-        """The stored streams that a name stands for: itself, or for `rgb` the main videos."""
-        return (stream == "rgb" and main_video(self.snapshot)) or (stream,)
+        """The stored streams that a name stands for.
+
+        `rgb` stands for the main videos. Any other name stands for itself, and for the streams
+        that other sources call so, but that were too unlike it to share the name.
+        """
+        if stream == "rgb" and self.snapshot.video:
+            return self.snapshot.video
+        if len(self.snapshot.sources) < 2:
+            return (stream,)
+        records = self.snapshot.streams.items()
+        namesakes = [name for name, r in records if any(feed.name == stream for feed in r.feeds)]
+        if stream in self.snapshot.streams:
+            namesakes.insert(0, stream)
+        return tuple(dict.fromkeys(namesakes)) or (stream,)
 
     def index(self, stream: str) -> StreamIndex:
-        names = self.stored_streams(stream)
+        return self.stored_index(self.stored_streams(stream))
+
+    def stored_index(self, names: tuple[str, ...]) -> StreamIndex:
+        """Each clip's array is that of the first of these streams that it has."""
         if names not in self._indexes:
             self._indexes[names] = locate(self.catalog, names)
         return self._indexes[names]

@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from cliplake.catalog.sqltext import connect, passing_ctrl_c, require_unforked
 from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.frames import frames_are_complete
 from cliplake.errors import NotFetchedError, QueryError
 from cliplake.query.arguments import Params, Tables
 from cliplake.query.sql.statement import Statement, parse, with_tie_breakers
-from cliplake.query.sql.views import table_names, view_sql
+from cliplake.query.sql.views import Views, table_names
 
 _BATCH_ROWS = 50_000
 _LISTS_TABLES = {"show", "information_schema", "duckdb_views", "duckdb_columns", "query_table"}
@@ -28,7 +29,7 @@ class Database:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._connection = connect(catalog.store.local_root / "tables")
-        self._views: set[str] = set()
+        self._views = Views(self._connection, catalog)
         self._lock = threading.Lock()
 
     def run(
@@ -100,11 +101,9 @@ class Database:
     def _create_views(self, words: frozenset[str]) -> None:
         """A view costs a look at its files, so each waits until a query may need it."""
         with self._lock:
-            for table in table_names(self._catalog):
-                if table not in self._views and (table in words or words & _LISTS_TABLES):
-                    sql = view_sql(self._catalog, table)
-                    self._connection.execute(f"create view {table} as {sql}")
-                    self._views.add(table)
+            for table in (*table_names(self._catalog), "saved"):
+                if table in words or words & _LISTS_TABLES:
+                    self._views.create(table)
 
     def _require_frames(self, statement: Statement) -> None:
         """Tables that are derived from arrays must not answer for the fetched clips alone."""
@@ -122,13 +121,12 @@ class Database:
             return
         every_column = statement.reads_every_column("frames")
         for name, column in snapshot.frame_columns.items():
-            origin = snapshot.streams[column.stream].origin
-            gives_time = column.stream == snapshot.recipe.timestamps and "time" in statement.names
+            waiting = snapshot.streams[column.stream].origins & set(snapshot.unfetched)
+            gives_time = column.stream in snapshot.clocks and "time" in statement.names
             is_used = every_column or gives_time or name.lower() in statement.names
-            if is_used and origin in snapshot.unfetched:
-                raise self._not_fetched(f"the frames column {name!r}", origin)
-        lengths = self._catalog.scan("clips").select("n_frames").collect()["n_frames"]
-        if lengths.null_count() or lengths.sum() != self._catalog.row_count("frames"):
+            if is_used and waiting:
+                raise self._not_fetched(f"the frames column {name!r}", min(waiting))
+        if not frames_are_complete(self._catalog):
             raise self._not_fetched(
                 "`frames`", max(snapshot.unfetched, key=snapshot.unfetched.__getitem__)
             )

@@ -3,8 +3,8 @@
 import re
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, Access
-from cliplake.catalog.tables.locate import main_video
-from cliplake.catalog.tables.snapshot import Snapshot, StreamInfo
+from cliplake.catalog.tables.snapshot import Snapshot
+from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import UsageError
 from cliplake.query.arrays.lookup import holds_stream, stream_names
 from cliplake.query.select.engine import Engine
@@ -37,7 +37,7 @@ def default_streams(engine: Engine, items: Items, mode: Access) -> list[str]:
         # An unfetched file may hold streams that have no name yet.
         names += [name for name in snapshot.unfetched if not name.startswith(FUTURES_PREFIX)]
     bundles = {info.origin for name, info in snapshot.streams.items() if info.origin != name}
-    left_out = {*(main_video(snapshot)[:1] if "rgb" not in snapshot.streams else ())} - {"rgb"}
+    left_out = {*(snapshot.video[:1] if "rgb" not in snapshot.streams else ())} - {"rgb"}
     return [
         name
         for name in dict.fromkeys(names)
@@ -60,7 +60,7 @@ def require_input(engine: Engine, mode: Access, stream: str) -> None:
                 f"{name!r} is for the {access}, so it cannot be a {mode}'s input; pass it in "
                 f'labels=, use mode="{access}", or declare it with access="{mode}"'
             )
-        if info and info.timed_is_guess and not info.timed and _may_span_time(info):
+        if info and "timed" in info.guessed and not info.timed and _may_span_time(info):
             raise UsageError(
                 f"{name!r} has shape {info.shape}, not one row a frame, so its future cannot be "
                 f"cut off for a {mode}; if it has no time axis, declare it with timed=false, and "
@@ -68,7 +68,7 @@ def require_input(engine: Engine, mode: Access, stream: str) -> None:
             )
 
 
-def _may_span_time(info: StreamInfo) -> bool:
+def _may_span_time(info: StreamRecord) -> bool:
     """Anything but a single value or a camera matrix may be a signal at another rate."""
     return info.shape != () and (info.derived or info.shape not in ((3, 3), (3, 4), (4, 4)))
 
@@ -77,7 +77,7 @@ def require_control(engine: Engine, mode: Access, stream: str, *, may_see_future
     """Controls span the horizon, so a video or a state among them would show the future."""
     require_no_bank(mode, stream)
     info = engine.snapshot.streams.get(stream)
-    is_action = bool(_ACTION.search(stream)) and stream not in main_video(engine.snapshot)
+    is_action = bool(_ACTION.search(stream)) and stream not in engine.snapshot.video
     if not is_action or (info and info.derived):
         require_input(engine, mode, stream)
     if not is_action and not may_see_future:
@@ -98,8 +98,12 @@ def _access(snapshot: Snapshot, stream: str) -> Access | None:
     declared = info or snapshot.recipe.streams.get(stream)
     if declared is None:
         return None
-    if declared.access != "oracle" or stream not in main_video(snapshot) or (info and info.derived):
-        return declared.access
+    if (
+        declared.access not in (None, "oracle")
+        or stream not in snapshot.video
+        or (info and info.derived)
+    ):
+        return declared.access or "oracle"
     # Where the recipe names no video, `rgb` is a guess, and may be depth or particles.
     is_colour = info and info.dtypes == ("|u1",) and (info.shape or ())[3:] in ((3,), (4,))
     return "student" if is_colour or stream in ("rgb", *snapshot.recipe.video) else "oracle"

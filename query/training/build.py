@@ -17,7 +17,7 @@ from cliplake.query.select.items import Items, repeated
 from cliplake.query.select.resolve import require_lengths
 from cliplake.query.select.selected import Selected
 from cliplake.query.training import access
-from cliplake.query.training.cut import Cut, Span, cut_items
+from cliplake.query.training.cut import Span, cut_items
 from cliplake.query.training.dataset import Dataset
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.parts import Coverage, Field, Frames, Padding, Part, Times, keys_of

@@ -1,14 +1,18 @@
 """Telling one selection's indices from another's."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import xxhash
 
 from cliplake.errors import UsageError
-from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Items
 
+if TYPE_CHECKING:  # a loader's worker imports this module, and must not load Polars
+    from cliplake.query.select.engine import Engine
 
-def fingerprint(engine: Engine, items: Items) -> str:
+
+def fingerprint(engine: "Engine", items: Items) -> str:
     """Equal for the same items in the same order, also after a fetch or in a copy of the lake."""
     sample_ids = engine.clips(["sample_id"]).to_series().gather(items.key)
     digest = xxhash.xxh3_128(f"{items.kind}\0{sample_ids.str.join(chr(0)).item()}".encode())

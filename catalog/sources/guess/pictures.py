@@ -52,11 +52,11 @@ def main_grids(arrays: Iterable[tuple[str, Header]]) -> list[str]:
 
     Those named like a video come first. Of several other fields, none is the main one.
     """
-    grids = list(dict.fromkeys(key for key, header in arrays if _is_grid(key, header)))
+    grids = list(dict.fromkeys(key for key, header in arrays if is_grid(key, header)))
     return grids if len(grids) == 1 else [key for key in grids if _COLOUR.search(key)]
 
 
-def _is_grid(key: str, header: Header) -> bool:
+def is_grid(key: str, header: Header) -> bool:
     if len(header.shape) not in (3, 4) or header.dtype.kind not in "buif":
         return False
     short, long = sorted(header.shape[1:])[-2:]

@@ -73,7 +73,7 @@ def page(
 ) -> str:
     every_clip = Items.whole_clips(np.arange(len(engine.n_frames)), engine.n_frames)
     selected = Selected(engine, every_clip, Provenance())
-    families = engine.catalog.row_count("families")
+    families = engine.row_count("families")
     name = escape(plain(engine.catalog.store.location.rstrip("/").rpartition("/")[2]))
     sections = [
         ("Checks", "", _checks_table(checks)),

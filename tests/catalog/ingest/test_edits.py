@@ -53,10 +53,11 @@ def test_an_edit_does_not_hide_a_changed_clip(source, path):
         cliplake.ingest(source, path, CLAIM)
 
 
-def test_other_arrays_cannot_take_a_streams_name(source, path):
+def test_a_stream_of_the_recipe_takes_its_name_from_an_array_found_in_a_file(source, path):
     cliplake.ingest(source, path, RECIPE)
-    with pytest.raises(cliplake.RecipeError, match=r"another stream.*\[streams.arrays\]"):
-        cliplake.ingest(source, path, RECIPE + "[streams.speed]\npath = \"'c0.npz'\"")
+    clips = cliplake.ingest(source, path, RECIPE + "[streams.speed]\npath = \"'c0.npz'\"").select()
+    assert_array_equal(clips["speed"], [CLIPS[0]["speed"]] * 4)
+    assert_array_equal(clips["arrays/speed"], [clip["speed"] for clip in CLIPS])
 
 
 def test_window_functions_see_every_record_and_keep_their_order(source, path, monkeypatch):

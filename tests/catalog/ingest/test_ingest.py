@@ -215,7 +215,7 @@ def test_lakes_stay_out_of_other_folders_and_sources(source, path, tmp_path):
     with pytest.raises(cliplake.LakeError, match="not a lake"):
         cliplake.open(source)
     cliplake.ingest(source, path, RECIPE)
-    with pytest.raises(cliplake.SourceError, match="one source"):
+    with pytest.raises(cliplake.SourceError, match="give it a name"):
         cliplake.ingest(write_source(tmp_path / "other", [clip_arrays(0)]), path, RECIPE)
 
 

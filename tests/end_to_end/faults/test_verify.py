@@ -146,9 +146,9 @@ def test_gc_expires_history_only_when_told(lake):
 
 def test_a_newer_format_is_refused(lake):
     path = lake / "snapshots/00000003.json"
-    path.write_text(path.read_text().replace('"format_version":1', '"format_version":2'))
+    path.write_text(path.read_text().replace('"format_version":2', '"format_version":3'))
     for call in (cliplake.open, cliplake.gc, cliplake.verify):
-        with pytest.raises(cliplake.LakeError, match=r"format version 2.*upgrade"):
+        with pytest.raises(cliplake.LakeError, match=r"newer release.*format version 3.*upgrade"):
             call(lake)
 
 
@@ -157,6 +157,6 @@ def test_paths_in_a_snapshot_cannot_leave_the_lake(lake, tmp_path):
     (file,) = catalog.files("clips")
     shutil.copy(lake / file.path, tmp_path / "outside.parquet")
     outside = msgspec.structs.replace(file, path="../outside.parquet")
-    commit(catalog.store, lambda latest: latest.with_files("clips", [outside]))
+    commit(catalog.store, lambda latest: latest.with_files("clips", [outside]), "test")
     with pytest.raises(cliplake.DamageError, match="leaves the lake"):
         cliplake.open(lake).sql("from clips")

@@ -11,7 +11,7 @@ import pytest
 
 import cliplake
 from cliplake import DamageError, LakeError, UsageError
-from cliplake.catalog.tables.snapshot import latest_number, snapshot_path
+from cliplake.catalog.tables.snapshot_files import latest_number, snapshot_path
 from cliplake.storage.stores import connection
 from cliplake.storage.stores.locations import open_store
 from cliplake.storage.stores.range_merging import merge_ranges
@@ -43,7 +43,8 @@ def test_a_query_fetches_only_its_tables_and_only_once(web, folder):
     assert [Path(path).name.split("-")[0] for path in web.gets(".parquet")] == ["clips"]
 
 
-def test_a_tables_files_are_fetched_side_by_side(web, tmp_path):
+def test_a_tables_files_are_fetched_side_by_side(web, tmp_path, monkeypatch):
+    monkeypatch.setattr("cliplake.catalog.tables.catalog._SMALL_FILE_BYTES", 0)
     for clips in (4, 6):
         cliplake.ingest(write_source(tmp_path / "source", clips=clips), tmp_path / "lake")
     lake = cliplake.open(web.publish(tmp_path / "lake"))

@@ -195,7 +195,7 @@ def test_a_writer_that_has_lost_its_lease_commits_nothing(s3, folder, monkeypatc
 
     monkeypatch.setattr(Connection, "write_if_absent", stalled_write)
     with pytest.raises(LakeError, match="has taken its lock"), writing_to(store):
-        commit(store, change)
+        commit(store, change, "test")
     assert collected[1].startswith("tables/events")
     assert "events" not in cliplake.open(url).tables and cliplake.verify(url).is_empty()
 

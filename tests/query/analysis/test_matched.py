@@ -61,7 +61,9 @@ def test_six_appearances(tmp_path):
 
 
 def test_views_that_were_never_rendered_are_missing(pickcube):
-    document = json.loads(Path(pickcube._engine.snapshot.source, "index.json").read_text())
+    document = json.loads(
+        Path(pickcube._engine.snapshot.sources[""].location, "index.json").read_text()
+    )
     battery = [camera["name"] for camera in document["battery"]]
     matched = pickcube.select().matched("trajectory_id", {"cam": battery})
     rendered = {(f"{clip['traj']}/{clip['kind']}", clip["cam"]) for clip in document["index"]}

@@ -106,7 +106,7 @@ def test_every_example_has_one_native_dtype(tmp_path):
 
 
 def test_unfetched_data_is_reported_at_construction(bounded_lake, tmp_path):
-    source = bounded_lake._engine.snapshot.source
+    source = bounded_lake._engine.snapshot.sources[""].location
     lake = cliplake.ingest(source, tmp_path / "lake", bounded_lake.recipe, catalog_only=True)
     with pytest.raises(NotFetchedError, match="fetch"):
         lake.select().dataset()

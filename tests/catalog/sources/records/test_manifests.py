@@ -271,7 +271,7 @@ def test_students_get_no_targets_or_masks(source, ingest):
     others = ("target_video", "segmentation_rgb", "next_frames")
     write_jsonl(source / "m.jsonl", [dict.fromkeys(others, ROWS[0]["path"]) | row for row in ROWS])
     streams = cliplake.inspect(source).streams
-    assert {s.path for s in streams.values() if s.access != "oracle"} == {"path"}
+    assert {s.path for s in streams.values() if s.access not in (None, "oracle")} == {"path"}
 
 
 def test_a_list_of_files_gives_a_stream_each(source, ingest):

@@ -1,0 +1,135 @@
+"""Adding clips that have no source, at a cost that follows what is added."""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from msgspec.structs import replace
+
+from cliplake.catalog.ingest.add_arrays import Converted, place
+from cliplake.catalog.ingest.merging import fit_columns, with_cells
+from cliplake.catalog.ingest.stream_records import with_main_streams
+from cliplake.catalog.recipe import Recipe, Stream
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import append_rows, stored_columns, stored_schema, write_rows
+from cliplake.catalog.tables.dropping import free_ids
+from cliplake.catalog.tables.edits import exactly, with_inherited, with_values
+from cliplake.catalog.tables.groups import following_clips
+from cliplake.catalog.tables.snapshot import RECORDED, UNNAMED, Snapshot, Source, extended
+from cliplake.errors import UsageError
+
+
+def add_clips(catalog: Catalog, clips: pa.Table, converted: Converted, recipe: Recipe) -> Catalog:
+    """Add rows to `clips`, with their arrays.
+
+    `clips` has a unique `sample_id` and any other columns. In `converted`, `key` is a position in
+    `clips`, and `origin` a stream's name. `recipe` has `fps`, `observed_frames`, `factors` and the
+    words of streams, whose `path` is ignored. What the lake already says of a stream stands.
+    """
+    size, factors = catalog.row_count("clips"), catalog.snapshot.recipe.factors
+    keys = np.arange(size, size + len(clips))
+    known = catalog.snapshot.sources.get(RECORDED, Source())
+    recipe = _recipe(
+        catalog.snapshot,
+        recipe,
+        converted.placements["origin"].unique(maintain_order=True).to_list(),
+    )
+    catalog = _with_free_ids(catalog, pl.Series(clips["sample_id"])).with_source(
+        RECORDED,
+        recipe=recipe,
+        keys=extended(known.keys, size, size + len(clips)),
+        has_families=known.has_families or "family_id" in clips.column_names,
+    )
+    added = {name.lower() for name in catalog.snapshot.added_columns}
+    values = [name for name in clips.column_names if name.lower() in added]
+    catalog, rows = fit_columns(
+        catalog, RECORDED, _rows(catalog, clips.drop_columns(values), recipe)
+    )
+    for factor in catalog.snapshot.recipe.factors:
+        if factor.lower() not in {
+            *map(str.lower, (*stored_schema(catalog), *rows.column_names)),
+            *added,
+        }:
+            rows = rows.append_column(factor, pa.nulls(len(rows)))
+    catalog = append_rows(catalog, with_cells(catalog, rows))
+    if size and catalog.snapshot.recipe.factors != factors:
+        catalog = write_rows(catalog, with_cells(catalog, catalog.read("clips")))
+    catalog = with_inherited(catalog, keys)
+    for column in pl.DataFrame(clips.select(values)) if values else ():
+        if column.count():
+            catalog = with_values(
+                catalog, keys[column.is_not_null()], column.drop_nulls().to_frame()
+            )
+    placements = converted.placements.with_columns(pl.col("key") + size)
+    catalog = place(with_main_streams(catalog, RECORDED), Converted(placements, converted.arrays))
+    counts = {"added": catalog.snapshot.counts.get("added", 0) + len(clips)}
+    return following_clips(catalog, keys).changed(counts=counts)
+
+
+def _recipe(snapshot: Snapshot, given: Recipe, origins: list[str]) -> Recipe:
+    """What was recorded before, or else the lake's own source, fills in what is not given."""
+    first = snapshot.sources.get(UNNAMED, Source()).recipe
+    known = snapshot.sources.get(RECORDED, Source()).recipe
+    streams = dict(known.streams)
+    for name in origins:
+        record = snapshot.streams.get(name)
+        if name in streams or (record and record.derived):
+            continue
+        streams[name] = given.streams.get(name, Stream(path="null"))
+        if record and name not in given.streams:
+            # Its clock is not taken over, as these arrays need not have the source's quirks.
+            access = None if "access" in record.guessed else record.access
+            role = None if "role" in record.guessed else record.role
+            streams[name] = Stream(
+                path="null", role=role, access=access, unit=record.unit, columns=record.columns
+            )
+    if known.observed_frames and given.observed_frames not in (None, known.observed_frames):
+        raise UsageError(
+            f"the lake's recorded clips have observed_frames={known.observed_frames}, not "
+            f"{given.observed_frames}; leave it out, or record into another lake"
+        )
+    return replace(
+        known,
+        layout="recorded",
+        fps=given.fps or known.fps or first.fps,
+        observed_frames=given.observed_frames or known.observed_frames or first.observed_frames,
+        factors=tuple(dict.fromkeys((*known.factors, *given.factors))),
+        streams=streams,
+    )
+
+
+def _with_free_ids(catalog: Catalog, ids: pl.Series) -> Catalog:
+    if not catalog.files("clips"):
+        return catalog
+    stored = stored_columns(catalog, ["sample_id"]).to_series()
+    taken = stored.is_in(ids.implode()).arg_true().to_numpy().astype(np.int64)
+    if len(live := np.setdiff1d(taken, catalog.dropped()["key"])):
+        raise UsageError(
+            f"the lake already has a clip {stored[int(live[0])]!r}; give it another id"
+        )
+    return free_ids(catalog, ids)
+
+
+def _rows(catalog: Catalog, clips: pa.Table, recipe: Recipe) -> pa.Table:
+    """With every core column, and with numbers in the types that the lake has for them."""
+    given, schema = pl.DataFrame(clips), stored_schema(catalog)
+
+    def column(name: str, dtype: pl.DataType) -> pl.Expr:
+        return (pl.col(name) if name in given else pl.lit(None)).cast(dtype).alias(name)
+
+    text = pl.String()
+    trajectory_id = column("trajectory_id", text).fill_null(pl.col("sample_id"))
+    core = given.select(
+        "sample_id",
+        column("family_id", text).fill_null(trajectory_id),
+        trajectory_id,
+        column("split", text),
+        pl.lit("").alias("cell_id"),
+        column("cohorts", pl.List(text)).fill_null([]),
+        pl.lit(None, pl.Int64).alias("n_frames"),
+        column("fps", pl.Float64()).fill_null(pl.lit(recipe.fps, pl.Float64)),
+    )
+    for values in given.drop(core.columns, strict=False):
+        dtype = schema.get(values.name, values.dtype)
+        cast = exactly(values, dtype) if dtype.is_numeric() and values.dtype.is_numeric() else None
+        core = core.with_columns(values if cast is None else cast)
+    return core.with_columns(digest=pl.lit(None, pl.String)).to_arrow()

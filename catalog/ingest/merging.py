@@ -1,0 +1,199 @@
+"""Fitting the clips that a source lists into the lake's `clips`, among those of other sources."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cliplake.catalog.sqltext import free_name, scratch_cursor
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import (
+    cell_ids,
+    holds_rows,
+    live_keys,
+    stored_columns,
+    stored_rows,
+    stored_schema,
+    write_rows,
+)
+from cliplake.catalog.tables.dropping import free_ids, hidden_ids
+from cliplake.catalog.tables.edits import with_inherited
+from cliplake.catalog.tables.groups import with_group_tables
+from cliplake.catalog.tables.schemas import Keys, in_ranges
+from cliplake.catalog.tables.snapshot import extended, id_prefix, source_label
+from cliplake.catalog.tables.stacking import polars_type, stacked, stacked_columns
+from cliplake.errors import SourceError
+
+_FROM_ARRAYS = ("n_frames", "digest")
+_IDS = ("sample_id", "family_id", "trajectory_id")
+
+
+@dataclass(frozen=True)
+class Merged:
+    catalog: Catalog
+    keys: pl.Series  # of each listed clip; NULL for one that a user has dropped
+    changed: pl.DataFrame  # the `key` of each clip whose fields differ, and the `column`
+
+
+def own_clips(catalog: Catalog, source_name: str) -> pl.DataFrame:
+    """The `key`, `sample_id` and `digest` of a source's clips, with those that a user dropped."""
+    source = catalog.snapshot.sources.get(source_name)
+    if not (source and source.keys):
+        return pl.DataFrame(schema={"key": pl.Int32, "sample_id": pl.String, "digest": pl.String})
+    clips = stored_columns(catalog, ["sample_id", "digest"]).with_row_index("key")
+    own = clips.cast({"key": pl.Int32}).filter(in_ranges(source.keys))
+    is_freed = pl.col("sample_id") == hidden_ids(own["key"].to_numpy())
+    lost = catalog.dropped().filter("is_lost")
+    return own.remove(is_freed).join(lost, on="key", how="anti", maintain_order="left")
+
+
+def with_prefix(clips: pa.Table, source_name: str) -> pa.Table:
+    """A named source's clips as the lake has them."""
+    if not (prefix := id_prefix(source_name)):
+        return clips
+    for name in _IDS:
+        ids = (prefix + pl.Series(clips[name])).to_arrow().cast(clips[name].type)
+        clips = clips.set_column(clips.column_names.index(name), name, ids)
+    names = [
+        free_name(n, clips.column_names) if n.lower() == "source_name" else n
+        for n in clips.column_names
+    ]
+    return clips.rename_columns(names).append_column(
+        "source_name", pa.repeat(source_name, len(clips))
+    )
+
+
+def fit_columns(catalog: Catalog, source_name: str, clips: pa.Table) -> tuple[Catalog, pa.Table]:
+    """Give a source's fields their names in the lake. No column's type is bent to another's."""
+    snapshot, schema = catalog.snapshot, stored_schema(catalog)
+    others = {
+        column.lower(): column
+        for name, source in snapshot.sources.items()
+        for column in source.columns.values()
+        if name != source_name and column in schema
+    }
+    columns = dict(snapshot.sources[source_name].columns)
+    for field in clips.schema:
+        name = columns.get(field.name, field.name)
+        if other := others.get(name.lower()):
+            types = {schema[other], polars_type(field.type)} - {pl.Null()}
+            apart = f"{source_label(source_name)}_{field.name}"
+            name = other if len(types) < 2 else free_name(apart, [*others, *clips.column_names])
+        columns[field.name] = name
+    clips = clips.rename_columns([columns[name] for name in clips.column_names])
+    dropped = [name for name in snapshot.dropped_columns if name in clips.column_names]
+    return catalog.with_source(source_name, columns=columns), clips.drop_columns(dropped)
+
+
+def with_cells(catalog: Catalog, clips: pa.Table) -> pa.Table:
+    """The cells of all sources are combinations of the same factors."""
+    cells = cell_ids(clips, catalog.snapshot.recipe.factors)
+    return clips.set_column(clips.column_names.index("cell_id"), "cell_id", cells)
+
+
+def merge_clips(
+    catalog: Catalog, source_name: str, listed: pa.Table, *, may_differ: Collection[str]
+) -> Merged:
+    """The listed clips take their rows, or new ones at the end. All other rows stay.
+
+    `may_differ` has the columns that an edit of the recipe explains.
+    """
+    catalog, listed = fit_columns(catalog, source_name, listed)
+    added = {name.lower() for name in catalog.snapshot.added_columns}
+    if clash := [name for name in listed.column_names if name.lower() in added]:
+        raise SourceError(
+            f"the source now has a field {clash[0]!r}, which is also a column added to the "
+            "lake; rename the field, or drop the column"
+        )
+    size = catalog.row_count("clips")
+    catalog, keys = _keys_of(catalog, source_name, pl.Series(listed["sample_id"]))
+    held = keys.drop_nulls().to_numpy()
+    if keys.has_nulls():
+        listed = listed.filter(keys.is_not_null().to_arrow())
+    new_keys = np.sort(held[held >= size])
+    source = catalog.snapshot.sources[source_name]
+    catalog = catalog.with_source(
+        source_name, keys=extended(source.keys, size, size + len(new_keys))
+    )
+    clips = _all_rows(catalog, listed, held, keep_lengths="n_frames" not in may_differ)
+    if (
+        len(catalog.snapshot.sources) > 1
+        or len(clips) > len(listed)
+        or catalog.snapshot.dropped_columns
+    ):
+        clips = with_cells(catalog, clips)
+    changed = pl.DataFrame(schema={"key": pl.Int32, "column": pl.String})
+    if not holds_rows(catalog, clips):
+        compared = [
+            n for n in listed.column_names if n not in {"cell_id", *_FROM_ARRAYS, *may_differ}
+        ]
+        changed = pl.concat(
+            [changed, *_differing(catalog, clips, np.sort(held[held < size]), compared)]
+        )
+        catalog = with_group_tables(with_inherited(write_rows(catalog, clips), new_keys), clips)
+    return Merged(catalog, keys, changed)
+
+
+def _keys_of(catalog: Catalog, source_name: str, ids: pl.Series) -> tuple[Catalog, pl.Series]:
+    size = catalog.row_count("clips")
+    rows = ids.alias("sample_id").to_frame()
+    if not size:
+        return catalog, pl.int_range(len(ids), dtype=pl.Int32, eager=True).alias("key")
+    stored = stored_columns(catalog, ["sample_id"]).with_row_index("key").cast({"key": pl.Int32})
+    rows = rows.join(stored, on="sample_id", how="left", maintain_order="left")
+    key = pl.col("key")
+    is_own = key.is_in(own_clips(catalog, source_name)["key"].implode())
+    is_live = key.is_in(pl.Series(live_keys(catalog), dtype=pl.Int32).implode())
+    if len(taken := rows.filter(is_live & ~is_own)):
+        raise SourceError(
+            f"the lake already has a clip {taken['sample_id'][0]!r}, from another source; give "
+            "this source a name (name=, or --name), which goes before its ids"
+        )
+    catalog = free_ids(catalog, rows.filter(~is_own)["sample_id"])
+    is_new = ~is_own.fill_null(False)
+    keys = pl.when(is_new).then(size + is_new.cum_sum() - 1).when(is_live).then(key)
+    return catalog, rows.select(keys.cast(pl.Int32).alias("key")).to_series()
+
+
+def _all_rows(catalog: Catalog, listed: pa.Table, keys: Keys, *, keep_lengths: bool) -> pa.Table:
+    size = catalog.row_count("clips")
+    if not size:
+        return listed
+    old = stored_columns(catalog, _FROM_ARRAYS).to_arrow()
+    old_rows = pa.array(keys, mask=keys >= size)
+    for name in _FROM_ARRAYS if keep_lengths else ("digest",):
+        values = pc.coalesce(old[name].take(old_rows).cast(listed[name].type), listed[name])
+        listed = listed.set_column(listed.column_names.index(name), name, values)
+    if len(others := np.setdiff1d(np.arange(size), keys)):
+        rows = stored_rows(catalog, others)
+        # The columns keep their order, whichever source is ingested.
+        order = dict.fromkeys([*rows.column_names, *listed.column_names])
+        listed, keys = stacked([listed, rows]).select(list(order)), np.append(keys, others)
+    is_in_order = (keys[:-1] < keys[1:]).all()  # as it is for a source that grows at its end
+    return listed if is_in_order else listed.take(np.argsort(keys))
+
+
+def _differing(
+    catalog: Catalog, clips: pa.Table, keys: Keys, names: list[str]
+) -> list[pl.DataFrame]:
+    """A field that had no value may gain one. New clips may have widened a column's type."""
+    if not len(keys):
+        return []
+    old, found = stored_rows(catalog, keys), []
+    stored = set(old.column_names)
+    for name in (name for name in names if name in stored):
+        now = clips[name].take(keys)
+        if now.equals(old[name]):
+            continue
+        both = stacked_columns([old[name], now])
+        pairs = pa.table({"key": keys, "was": both[: len(keys)], "now": both[len(keys) :]})
+        with scratch_cursor() as connection:
+            connection.register("pairs", pairs)
+            differs = "was is not null and was is distinct from now"
+            query = f"select key::int as key from pairs where {differs}"
+            rows = pl.DataFrame(connection.sql(query).to_arrow_table())
+        found.append(rows.with_columns(column=pl.lit(name)))
+    return found

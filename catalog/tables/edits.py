@@ -1,0 +1,175 @@
+"""Setting, adding and dropping columns of `clips`.
+
+An edit lies over the source's value in a table of its own. It therefore costs what it holds, and
+outlasts later ingests.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from cliplake.catalog.sqltext import free_name
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import (
+    cell_ids,
+    clip_columns,
+    column_names,
+    live_keys,
+    stored_schema,
+    write_rows,
+)
+from cliplake.catalog.tables.frames import derive_tables, placed_keys
+from cliplake.catalog.tables.groups import following_values, varying, with_group_tables
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, EDITS, RESERVED_COLUMNS, Keys, has_key
+from cliplake.catalog.tables.stream_index import widened
+from cliplake.errors import UsageError
+
+# What follows from other columns, from the arrays or from the source, and so cannot be set.
+_FIXED = ("sample_id", "cell_id", "n_frames", "digest", "source_name")
+_NEVER_NULL = ("family_id", "trajectory_id", "cohorts")
+
+
+def with_values(catalog: Catalog, keys: Keys, values: pl.DataFrame) -> Catalog:
+    """Set columns of these clips, with a row for each key in rising order. New ones are added."""
+    spellings = {name.lower(): name for name in column_names(catalog)}
+    values = values.rename(lambda name: spellings.get(name.lower(), name))
+    added_by = catalog.snapshot.added_by
+    for column in values:
+        catalog = _with_column(catalog, keys, column)
+    kept = {name: group for name, group in added_by.items() if name not in values}
+    catalog = following_values(catalog.changed(added_by=kept), keys, values.columns)
+    # `frames` takes its times, and the names of some components, from `clips`.
+    named_by = {record.columns for record in catalog.snapshot.streams.values()}
+    if {"fps", *named_by}.intersection(values.columns):
+        placed = np.intersect1d(keys, placed_keys(catalog))
+        catalog = derive_tables(catalog, placed, revisited=placed)
+    return catalog
+
+
+def with_columns(catalog: Catalog, table: pl.DataFrame, by: str, *, overwrite: bool) -> Catalog:
+    """Give each clip the values of the row with its id `by`. Clips without one keep theirs."""
+    live, snapshot = live_keys(catalog), catalog.snapshot
+    ids = clip_columns(catalog, [by], live)
+    keys = live[ids[by].is_in(table[by].implode()).to_numpy()]
+    rows = ids.join(table, on=by, maintain_order="left").drop(by)
+    added_by = dict(snapshot.added_by)
+    for name in rows.columns:
+        if name not in snapshot.added_columns:
+            _require_free(catalog, name)
+            added_by[name] = by
+            continue
+        old = clip_columns(catalog, [name], live).to_series()
+        if (replaced := old.filter(np.isin(live, keys)).count()) and not overwrite:
+            raise UsageError(
+                f"the column {name!r} already exists for {replaced:,} of these clips; rename it, "
+                "or pass overwrite=True"
+            )
+        if replaced == old.count():  # nothing of it stays, so its type may change
+            catalog = catalog.with_files(EDITS + name, [])
+            added_by[name] = by
+        elif added_by.get(name) != by:
+            added_by.pop(name, None)
+    catalog = with_values(catalog, keys, rows).changed(added_by=added_by)
+    return catalog.changed(counts={"changed": len(keys)})
+
+
+def with_inherited(catalog: Catalog, new_keys: Keys) -> Catalog:
+    """A value that was given for a whole group holds for the clips that join the group."""
+    inherited = {n: by for n, by in catalog.snapshot.added_by.items() if by != "sample_id"}
+    for name, group in inherited.items() if len(new_keys) else ():
+        old = clip_columns(catalog, [group, name], np.setdiff1d(live_keys(catalog), new_keys))
+        if varying(old.to_arrow(), group, [name]):  # the clips have been regrouped since
+            continue
+        known = old.unique(group).drop_nulls(name).rename({group: "group", name: "value"})
+        new = clip_columns(catalog, [group], new_keys).rename({group: "group"})
+        rows = new.with_columns(key=pl.Series(new_keys, dtype=pl.Int32)).join(known, on="group")
+        if len(rows):
+            catalog = catalog.appended(EDITS + name, [rows.select("key", "value").to_arrow()])
+    return catalog
+
+
+def without_columns(catalog: Catalog, names: Sequence[str]) -> Catalog:
+    snapshot, spellings = catalog.snapshot, {n.lower(): n for n in column_names(catalog)}
+    needed = {*CORE_COLUMNS, *_FIXED, *(record.columns for record in snapshot.streams.values())}
+    if unknown := [name for name in names if name.lower() not in spellings]:
+        raise UsageError(f"`clips` has no column {unknown[0]!r}; `describe clips` lists them")
+    names = [spellings[name.lower()] for name in names]
+    if kept := needed.intersection(names):
+        raise UsageError(
+            f"the lake needs the column {min(map(str, kept))!r}; change it with update()"
+        )
+    for name in names:
+        catalog = catalog.with_files(EDITS + name, [])
+    stored = [name for name in names if name in stored_schema(catalog)]
+    catalog = catalog.changed(
+        added_columns=tuple(name for name in snapshot.added_columns if name not in names),
+        added_by={name: by for name, by in snapshot.added_by.items() if name not in names},
+        dropped_columns=(*snapshot.dropped_columns, *stored),
+    )
+    if stored:
+        clips = catalog.read("clips").drop_columns(stored)
+        cells = cell_ids(clips, catalog.snapshot.recipe.factors)
+        place = clips.column_names.index("cell_id")
+        catalog = write_rows(catalog, clips.set_column(place, "cell_id", cells))
+    return with_group_tables(catalog)
+
+
+def _with_column(catalog: Catalog, keys: Keys, values: pl.Series) -> Catalog:
+    name = values.name
+    if name in _FIXED:
+        raise UsageError(f"{name!r} follows from the source and other columns, and cannot be set")
+    if name not in column_names(catalog):
+        _require_free(catalog, name)
+        catalog = catalog.changed(added_columns=(*catalog.snapshot.added_columns, name))
+    elif name in stored_schema(catalog) or catalog.files(EDITS + name):
+        values = _fitted(catalog, keys, values)
+    if name in _NEVER_NULL and values.has_nulls():
+        raise UsageError(f"every clip needs its {name}, so it cannot be set to NULL")
+    if name == "fps" and not ((values > 0) & values.is_finite()).all():
+        raise UsageError("fps must be a number above 0, or None")
+    edits = pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "value": values})
+    return catalog.appended(EDITS + name, [edits.to_arrow()])
+
+
+def _fitted(catalog: Catalog, keys: Keys, values: pl.Series) -> pl.Series:
+    """The values in the column's type or, where that would round them, in a wider one."""
+    name = values.name
+    dtype = clip_columns(catalog, [name], keys[:1]).dtypes[0]
+    if dtype in (values.dtype, pl.Null):
+        return values
+    are_numbers = dtype.is_numeric() and values.dtype.is_numeric()
+    if are_numbers or not values.count() or dtype.base_type() == values.dtype.base_type():
+        cast = exactly(values, dtype)
+        if cast is not None:
+            return cast
+    if not are_numbers:
+        raise UsageError(
+            f"the column {name!r} holds {dtype} for other clips, not {values.dtype}; cast or "
+            "rename the new values"
+        )
+    whole = values
+    if not values.dtype.is_integer():
+        column = clip_columns(catalog, [name]).with_row_index("key")
+        whole = column.filter(~has_key(keys))[name]
+    widened(whole.drop_nulls().to_numpy(), np.dtype(float), name)
+    return values
+
+
+def exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
+    try:
+        cast = values.cast(dtype)
+        is_empty_list = values.dtype == pl.List(pl.Null)
+        is_exact = not values.count() or is_empty_list or cast.cast(values.dtype).equals(values)
+    except pl.exceptions.PolarsError:
+        return None
+    return cast if is_exact else None
+
+
+def _require_free(catalog: Catalog, name: str) -> None:
+    if not name or free_name(name, (*column_names(catalog), *RESERVED_COLUMNS, *_FIXED)) != name:
+        raise UsageError(
+            f"the column name {name!r} is reserved, or `clips` already has it; rename or drop "
+            "that column, or change it with sel.update(). Values for frames or ranges go in "
+            "sel.add_stream()"
+        )
