@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
-from cliplake.catalog.tables.snapshot import Snapshot, Source
+from cliplake.catalog.tables.snapshot import RECORDED, Source
 from cliplake.errors import ShapeError
 from cliplake.messages import first_few, size_text
 from cliplake.query.arrays.lookup import stream_names
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.display.document import Balance, Grid, Summary, counted, plain
+from cliplake.query.display.stream_table import GUESSES, stream_table
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import UNKNOWN, Integers
 from cliplake.query.select.selected import Selected
@@ -24,6 +24,7 @@ _MOST_FACTORS = 8
 _MOST_VALUES = 6
 _MOST_VARIANTS = 12
 _MOST_NOTES = 12
+_MOST_SOURCES = 12
 _FIRST_ROWS = 5
 _FIRST_COLUMNS = 6
 _NO_FAMILIES = "the source names no families, so each trajectory is its own family"
@@ -40,43 +41,49 @@ class MatchedSets(NamedTuple):
 
 
 def lake_summary(engine: Engine) -> Summary:
-    catalog, snapshot = engine.catalog, engine.snapshot
-    clip_count = engine.row_count("clips")
+    catalog, snapshot, keys = engine.catalog, engine.snapshot, engine.live_keys
     # These are views, whose rows only a query can count.
     tables = [
         name if name in ("assets", "futures", "streams") else f"{name} {engine.row_count(name):,}"
         for name in table_names(catalog)
     ]
-    facts = [
-        *(("source", _source_text(source)) for source in snapshot.sources.values()),
-        (
-            "holds",
-            _counts(engine.row_count("families"), clip_count, engine.n_frames[engine.live_keys]),
-        ),
+    sources = [_source_text(*pair) for pair in snapshot.sources.items()]
+    facts = [("source", text) for text in sources[:_MOST_SOURCES]]
+    if len(sources) > _MOST_SOURCES:
+        facts.append(("source", f"{len(sources) - _MOST_SOURCES:,} more"))
+    facts += [
+        ("holds", _counts(engine.row_count("families"), len(keys), engine.n_frames[keys])),
         ("tables", ", ".join(tables)),
         ("fetched", _fetched(engine)),
     ]
     if (video := snapshot.video) and video != ("rgb",):
         facts.append(("rgb", f"names {', or else '.join(video)}"))
-    if snapshot.recipe.observed_frames:
-        facts.append(("observed", f"frames before {snapshot.recipe.observed_frames}"))
+    if boundaries := sorted(set(np.unique(engine.observed_frames[keys]).tolist()) - {-1}):
+        facts.append(("observed", f"frames before {' or '.join(map(str, boundaries))}"))
     all_notes = [note for source in snapshot.sources.values() for note in source.notes]
-    rows, notes = _stream_rows(snapshot), all_notes[:_MOST_NOTES]
+    notes = all_notes[:_MOST_NOTES]
     if hidden := len(all_notes) - len(notes):
         notes.append(f"{hidden:,} more in snapshots/{snapshot.number:08d}.json")
+    if not snapshot.has_families:
+        notes.append(_NO_FAMILIES)
+    if any(record.guessed for record in snapshot.streams.values()):
+        notes.insert(0, GUESSES)
     return Summary(
         "Lake",
         f"{catalog.store.location}, snapshot {snapshot.number}",
         facts,
-        _balances(engine, np.ones(clip_count, np.int64)),
-        Grid(("stream", "shape", "dtype", "access", "fetched"), rows, len(rows)),
-        notes if snapshot.has_families else [*notes, _NO_FAMILIES],
+        _balances(engine, np.bincount(keys, minlength=len(engine.n_frames))),
+        stream_table(snapshot),
+        notes,
     )
 
 
-def _source_text(source: Source) -> str:
+def _source_text(name: str, source: Source) -> str:
+    if name == RECORDED:
+        return "clips that were written into the lake"
     revision = f" at revision {source.revision}" if source.revision else ""
-    return f"{source.location}{revision} ({source.recipe.layout})"
+    text = f"{source.location}{revision} ({source.recipe.layout})"
+    return f"{name}: {text}" if name else text
 
 
 def selection_summary(selection: Selected) -> Summary:
@@ -148,31 +155,15 @@ def _counts(family_count: int, clip_count: int, frames: Integers) -> str:
 
 
 def _fetched(engine: Engine) -> str:
-    listed, waiting = engine.catalog.row_count("sources"), sum(engine.snapshot.unfetched.values())
-    missing = engine.catalog.scan("sources").select(pl.col("missing").sum()).collect().item()
+    waiting, listed, missing = sum(engine.snapshot.unfetched.values()), 0, 0
+    if engine.catalog.files("sources"):
+        counts = engine.catalog.scan("sources").select(pl.len(), pl.col("missing").sum())
+        listed, missing = counts.collect().row(0)
     stored = sum(engine.snapshot.streams[name].count for name in engine.snapshot.streams)
     text = f"{listed - missing - waiting:,} of {counted(listed - missing, 'source asset')}"
     if stored:
         text += f", as {counted(stored, 'array')}"
     return f"{text}; {missing:,} more are missing from the source" if missing else text
-
-
-def _stream_rows(snapshot: Snapshot) -> list[Sequence[object]]:
-    rows: list[Sequence[object]] = []
-    for name, info in snapshot.streams.items():
-        waiting = snapshot.unfetched.get(info.origin, 0)
-        count = f"{info.count:,} of {info.count + waiting:,}" if waiting else f"{info.count:,}"
-        count = f"{count} (derived)" if info.derived else count
-        dtypes = ", ".join(str(np.dtype(dtype)) for dtype in info.dtypes)
-        shape = "varies" if info.shape is None else info.shape
-        rows.append((name, shape, dtypes, info.access, count))
-    begun = {info.origin for info in snapshot.streams.values()}
-    for name, waiting in snapshot.unfetched.items():
-        if name not in begun:
-            spec = snapshot.recipe.streams.get(name)
-            shape = "a file of streams" if spec and spec.key == EVERY_KEY else ""
-            rows.append((name, shape, "", (spec and spec.access) or "oracle", f"0 of {waiting:,}"))
-    return sorted(rows, key=lambda row: str(row[0]).startswith(FUTURES_PREFIX))
 
 
 def _balances(engine: Engine, per_clip: Integers) -> list[Balance]:

@@ -1,7 +1,9 @@
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
 import cliplake
@@ -34,8 +36,18 @@ def test_lake_counts_agree_with_sql(toy_lake):
     assert fact(toy_lake, "holds") == f"{families} families, {clips} clips, {frames:,} frames"
     for split, count in toy_lake.sql("select split, count(*) from clips group by all").rows():
         assert f"{split} ({count})" in fact(toy_lake, "split")
-    assert fact(toy_lake, "rgb").split() == ["(96,", "16,", "16,", "3)", "uint8", "student", "76"]
     assert "names no families" not in repr(toy_lake)
+
+
+def test_each_stream_has_its_record_with_the_guesses_marked(tmp_path):
+    stated = {"role": "action", "axes": ["time", "joint"], "access": "student", "unit": "N"}
+    streams = {"push": stated | {"first_frame": 1, "every": 2}}
+    clips = {"a": {"rgb": video(0, 8), "push": np.zeros((4, 2)), "mass": np.ones(3)}}
+    lake = lake_of(tmp_path, clips, streams=streams)
+    push, rgb, mass = (re.split("  +", fact(lake, name)) for name in ("push", "rgb", "mass"))
+    assert push == ["action", "(time 4, joint 2)", "float64 in N", "1, 3, …", "student", "1"]
+    assert rgb[:2] == ["video?", "(time 8, y 18, x 24, channel 3)?"]
+    assert mass[3] == "static?"
 
 
 def test_how_much_is_fetched(toy_source, tmp_path):
