@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cliplake.catalog.recipe import Stream
 from cliplake.catalog.sources.arrays import Header
+from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.pictures import has_picture, is_colour, is_video, main_grids
 
@@ -79,7 +80,7 @@ class ArrayFiles:
         """By key, for just those arrays of a part that a stream with `key = "*"` would misread."""
         where = replace(where, optional=True)
         videos = (one.key for one in self._videos if one.part == part)
-        streams = {key: replace(where, key=key or None, access="student") for key in videos}
+        streams = {key: access.seen(replace(where, key=key or None)) for key in videos}
         return streams | self._with_views(part, where)
 
     def time_axis(self, part: str) -> int | Literal["auto"]:
@@ -99,9 +100,13 @@ class ArrayFiles:
             is_harmless = self._has_video and one.key != "rgb" and shape[:1] != shape[1:2]
             if axis is None or one.key in streams or (axis == "auto" and is_harmless):
                 continue
-            is_seen = _VIEWS.search(one.label) and is_video(one.label, Header(dtype, shape[1:]))
-            access = "teacher" if is_seen else "oracle"
-            streams[one.key] = replace(where, key=one.key or None, time_axis=axis, access=access)
+            stream = replace(where, key=one.key or None, time_axis=axis)
+            if is_video(one.label, Header(dtype, shape[1:])) and len(shape) == 5:
+                if _VIEWS.search(one.label):
+                    stream = access.other_views(stream)
+                elif not self._has_video:
+                    stream = access.seen(stream)
+            streams[one.key] = stream
             if axis == "auto":
                 self._leave_to_user(one, _TWO_AXES)
         return streams

@@ -37,7 +37,9 @@ def late_actions(files: Files, probes: Probes, where: Stream, notes: Notes) -> d
             "Row 0 of action is a dummy, as Dreamer and DrQ-v2 write it, so first_frame = -1 "
             "puts each action on the frame that it leads from."
         )
-        return {"action": replace(where, key="action", first_frame=-1, optional=True)}
+        return {
+            "action": replace(where, key="action", role="action", first_frame=-1, optional=True)
+        }
     if any(padded):
         notes.checks.append(
             "row 0 of action looks like a dummy in some files only, so actions are left "

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
-from msgspec.structs import replace
+from cliplake.catalog.sources.arrays import Header, kind_of, read_headers
+from cliplake.catalog.sources.files import Files
+from cliplake.errors import SourceError
 
-from cliplake.catalog.recipe import EVERY_KEY, Stream
-from cliplake.catalog.sources.arrays import Header
-
+MOVIES = ("video", "images")  # the kinds of file that hold just one video
 _COLOUR = re.compile(r"rgb|image|img|pixels|frames|video|obs|cam|color", re.IGNORECASE)
 # A student may read the main video, so nothing derived or from the future may pass for it.
 _NOT_COLOUR = re.compile(
@@ -76,7 +77,11 @@ def video_keys(headers: Iterable[Mapping[str, Header]]) -> tuple[str, ...]:
     return main_first([key for key, one in arrays if is_video(key, one)] or main_grids(arrays))
 
 
-def every_array(where: Stream, videos: Iterable[str]) -> dict[str, Stream]:
-    """All the arrays at `where`, with the videos named apart so that students may read them."""
-    named = {key: replace(where, key=key, access="student", optional=True) for key in videos}
-    return {**named, "arrays": replace(where, key=EVERY_KEY)}
+def frame_count(files: Files, paths: Iterable[str]) -> int | None:
+    """The length of the first video in these files."""
+    for path in (path for path in paths if kind_of(path) not in (None, "json", "parquet")):
+        with suppress(SourceError):  # converting it reports it
+            headers = read_headers(files, path)
+            if keys := [""] if kind_of(path) in MOVIES else video_keys([headers]):
+                return headers[keys[0]].shape[0]
+    return None

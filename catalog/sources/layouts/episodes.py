@@ -9,7 +9,7 @@ from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.sources.arrays import kind_of, open_container, read_array, read_headers, video
 from cliplake.catalog.sources.file_names import chosen_names, folder_of
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.guess import dreamer
+from cliplake.catalog.sources.guess import access, dreamer
 from cliplake.catalog.sources.guess.array_files import NO_VIDEO, STACK_INDEX, ArrayFiles, Probes
 from cliplake.catalog.sources.guess.episode_files import PLAIN_PARTS, Clip, group_clips
 from cliplake.catalog.sources.guess.names import FOLDER_DOCUMENTS, split_of
@@ -54,7 +54,7 @@ def detect(files: Files) -> Recipe | None:
                 "move one kind of file to another folder, or name the streams in a recipe"
             )
         streams |= drafted
-    videos = [name for name, stream in streams.items() if stream.access == "student"]
+    videos = access.shown(streams)
     if not videos:
         notes.append(NO_VIDEO)
     if files.remote or not any(kind_of(paths[part][0]) == "video" for part in movies):
@@ -145,7 +145,7 @@ def _probes(files: Files, paths: Sequence[str], count: int) -> Probes:
 
 def _draft(arrays: ArrayFiles, part: str, where: Stream, *, is_movie: bool) -> dict[str, Stream]:
     if is_movie:
-        return {part: replace(where, access="student" if is_colour(part) else "oracle")}
+        return {part: access.movie(where, part)}
     keys, own = arrays.keys(part), arrays.streams(part, where)
     # The name of `rgb.npz` says more than the key of its one array, which may be arr_0.
     if keys == [""] or (len(keys) == 1 and part not in PLAIN_PARTS.values()):

@@ -15,8 +15,10 @@ from cliplake.catalog.sources.arrays import Header, hdf5, kind_of, read_array
 from cliplake.catalog.sources.file_names import chosen_names, folder_of
 from cliplake.catalog.sources.files import Files, natural_key
 from cliplake.catalog.sources.files.paths import join
+from cliplake.catalog.sources.guess import access
+from cliplake.catalog.sources.guess.access import every_array
 from cliplake.catalog.sources.guess.names import split_of
-from cliplake.catalog.sources.guess.pictures import every_array, video_keys
+from cliplake.catalog.sources.guess.pictures import video_keys
 from cliplake.catalog.sources.records import Records, from_rows, read_json
 from cliplake.catalog.sources.records.rows import Row, as_number, as_object, finished
 from cliplake.catalog.sources.sampling import spread
@@ -83,11 +85,8 @@ def detect(files: Files) -> Recipe | None:
     videos = video_keys(headers)
     if True in flat:
         rows = Stream(path="h5_file", start="first_row", stop="end_row", timed=True, optional=True)
-        streams = {
-            key: replace(rows, key=key, access="student" if key in videos else "oracle")
-            for one in headers
-            for key in _step_keys(one)
-        }
+        streams = {key: replace(rows, key=key) for one in headers for key in _step_keys(one)}
+        streams |= {key: access.seen(streams[key]) for key in videos if key in streams}
     else:
         streams = every_array(Stream(path="h5_file", group="h5_group"), videos)
     return Recipe(layout="hdf5", video=videos, streams=streams)

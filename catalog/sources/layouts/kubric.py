@@ -8,12 +8,12 @@ from functools import partial
 from typing import Annotated, Any, NotRequired, TypedDict
 
 import msgspec
-from msgspec.structs import replace
 
-from cliplake.catalog.recipe import Clips, Recipe, Stream
+from cliplake.catalog.recipe import Clips, Recipe, Role, Stream
 from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
+from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.names import has_manifest, split_of
 from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
 from cliplake.catalog.sources.records import Records, read_json
@@ -39,6 +39,17 @@ _TRACKS = {
         *("image_positions", "bboxes_3d", "visibility"),
     ),
     "camera": ("positions", "quaternions"),
+}
+_VALUE_AXES = {"bboxes_3d": ("corner", "value"), "visibility": ()}
+_FLOW_UNIT = "0 to 65535 over data_ranges, in pixels down and right"
+_MEANINGS: dict[str, tuple[Role, str | None]] = {
+    "depth": ("depth", "scene units from the camera's centre"),
+    "segmentation": ("labels", None),
+    "forward_flow": ("flow", _FLOW_UNIT),
+    "backward_flow": ("flow", _FLOW_UNIT),
+    "normal": ("data", "0 to 65535 for -1 to 1"),
+    "object_coordinates": ("data", "0 to 65535 for 0 to 1"),
+    "uv": ("data", "0 to 65535 for 0 to 1"),
 }
 _PROBES = 8
 _Whole = Annotated[float, msgspec.Meta(multiple_of=1)]
@@ -81,17 +92,18 @@ def detect(files: Files) -> Recipe | None:
     if not (is_described or present["data_ranges.json"]) and has_manifest(files):
         return None
     layers = dict.fromkeys(name for scene in scenes.values() for name in _sequences(scene))
-    streams = {name: Stream(path=quote(f"{name}_files"), timed=True) for name in layers}
+    streams = {name: _layer(name) for name in layers}
     videos = tuple(name for name in _VIDEOS if name in layers)
-    streams |= {name: replace(streams[name], access="student") for name in videos}
+    streams |= {name: access.seen(streams[name]) for name in videos}
     in_metadata = partial(Stream, path="metadata_file", optional=True)
     if documents:
         for key in _TRACKS["instances"]:
-            streams[key] = in_metadata(key=f"instances/{key}", time_axis=1)
+            axes = ("time", "object", *_VALUE_AXES.get(key, ("value",)))
+            streams[key] = in_metadata(key=f"instances/{key}", time_axis=1, role="data", axes=axes)
         for key in _TRACKS["camera"]:
-            streams[f"camera_{key}"] = in_metadata(key=f"camera/{key}", timed=True)
+            streams[f"camera_{key}"] = in_metadata(key=f"camera/{key}", role="camera", timed=True)
         for key in ("K", "R"):
-            streams[key] = in_metadata(key=f"camera/{key}", timed=False)
+            streams[key] = in_metadata(key=f"camera/{key}", role="camera", timed=False)
     return Recipe(
         layout="kubric",
         video=videos,
@@ -101,6 +113,11 @@ def detect(files: Files) -> Recipe | None:
         ),
         streams=streams,
     )
+
+
+def _layer(name: str) -> Stream:
+    role, unit = _MEANINGS.get(name, (None, None))
+    return Stream(path=quote(f"{name}_files"), timed=True, role=role, unit=unit)
 
 
 def records(files: Files, recipe: Recipe) -> Records:

@@ -3,9 +3,12 @@
 import re
 from typing import Any, TypedDict
 
+from msgspec.structs import replace
+
 from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import read_headers
 from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.records.rows import Row, finished, merged, require
 from cliplake.errors import SourceError
@@ -50,13 +53,13 @@ def detect(files: Files) -> Recipe | None:
     columns = {"camera_group": '"group"'} if any("group" in clip for clip in fields) else {}
     has_tasks = len({str(clip.get("task")) for clip in fields}) > 1
     family = "concat_ws('/', task, traj)" if has_tasks else "traj"
-    streams = {"frames": Stream(path="path", key="frames", access="student")}
+    streams = {"frames": access.seen(Stream(path="path", key="frames"))}
     for key in (*_PER_FRAME, *(f"cam_params/{name}" for name in _CAMERA)):
         timed = True if key in _PER_FRAME else None
         # One key is required, so that a `meta` that is not JSON cannot pass for an empty one.
         optional = key != "cam_params/extrinsic_cv"
         stream = Stream(path="path", group="'meta'", key=key, timed=timed, optional=optional)
-        streams[key.rpartition("/")[2]] = stream
+        streams[key.rpartition("/")[2]] = replace(stream, role="data" if timed else "camera")
     streams["other_meta"] = Stream(path="path", group="'meta'", key=EVERY_KEY)
     return Recipe(
         layout="pickcube",

@@ -9,8 +9,9 @@ import numpy as np
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import open_container, read_array
 from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.guess.access import every_array
 from cliplake.catalog.sources.guess.names import split_of
-from cliplake.catalog.sources.guess.pictures import every_array, video_keys
+from cliplake.catalog.sources.guess.pictures import video_keys
 from cliplake.catalog.sources.records import Records, from_rows
 from cliplake.catalog.sources.records.rows import Row, finished
 from cliplake.errors import SourceError

@@ -13,6 +13,7 @@ from cliplake.catalog.sources.arrays import open_container, read_array
 from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.files import Files, open_archive
 from cliplake.catalog.sources.files.paths import join
+from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.names import has_manifest
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.records.rows import Row, finished, merged, read_object
@@ -44,9 +45,9 @@ def detect(files: Files) -> Recipe | None:
         factors=("split",),
         clips=Clips(trajectory_id="states_digest"),
         streams={
-            "rgb": packed(path="rgb_file", access="student"),
-            "segmentation": packed(path="segmentation_file"),
-            "timestamps": states(access="student", key="timestamps", optional=True),
+            "rgb": access.seen(packed(path="rgb_file")),
+            "segmentation": packed(path="segmentation_file", role="labels"),
+            "timestamps": access.known(states(key="timestamps", unit="s", optional=True)),
             "states": states(key=EVERY_KEY),
         },
         notes=("Episodes whose states.npz hold identical arrays share a trajectory_id.",),

@@ -7,24 +7,24 @@ from msgspec.structs import replace
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.guess.manifest.detection import draft_recipe, examine
+from cliplake.catalog.sources.guess.manifest.detection import Examined, draft_recipe, examine
 from cliplake.catalog.sources.guess.manifest.fields import Field
-from cliplake.catalog.sources.guess.manifest.settings import Card, squeezed
+from cliplake.catalog.sources.guess.manifest.settings import FRAME_COUNT, Card, squeezed
+from cliplake.catalog.sources.guess.pictures import frame_count
 from cliplake.catalog.sources.layouts import manifest
 from cliplake.catalog.sqltext import literal
 
+_CLIP_COUNT, _FRAME_COUNT = 237_150, 96
 # The keys of its release.json are not published, so these may not be found there.
-_CARD = Card(
-    numbers={"fps": 24, "observed_frames": 36, "n_frames": 96},
-    weights={
-        "enriched": 0.50,
-        "trackingcross": 0.15,
-        "stochasticstrength": 0.15,
-        "legacycore": 0.15,
-        "history": 0.05,
-    },
-    levels=("family", "regime", "cell", "trajectory"),
-)
+_NUMBERS = {"fps": 24, "observed_frames": 36}
+_WEIGHTS = {
+    "enriched": 0.50,
+    "trackingcross": 0.15,
+    "stochasticstrength": 0.15,
+    "legacycore": 0.15,
+    "history": 0.05,
+}
+_LEVELS = ("family", "regime", "cell", "trajectory")
 _NONE = {"false", "0", "none", "no", "iid", "no_panel", ""}
 
 records = manifest.records
@@ -34,13 +34,25 @@ def detect(files: Files) -> Recipe | None:
     found = examine(files)
     if found is None:
         return None
-    has_cohorts = len(set(map(squeezed, found.chosen.cohort_names)) & set(_CARD.weights)) >= 4
+    has_cohorts = len(set(map(squeezed, found.chosen.cohort_names)) & set(_WEIGHTS)) >= 4
     canonical = _canonical_render(found.fields)
     if not (has_cohorts or canonical):
         return None
     if has_cohorts:
-        found.settings.card = _CARD
+        found.settings.card = Card(_numbers(found), _WEIGHTS, _LEVELS)
     return replace(draft_recipe(found, canonical), layout="toy_v2_1")
+
+
+def _numbers(found: Examined) -> dict[str, int]:
+    """Other datasets borrow its cohorts, so only the whole release is taken to have its length."""
+    if len(found.main.distinct) == _CLIP_COUNT:
+        return _NUMBERS | {"n_frames": _FRAME_COUNT}
+    loose = [path for path in found.main.texts[:1] if found.places.is_loose(path)]
+    if frame_count(found.places.files, loose) not in (None, _FRAME_COUNT):
+        return {}
+    # A release may also give the total of all its frames under such a name.
+    differs = any(n % _FRAME_COUNT for n in found.settings.stated(FRAME_COUNT, found.fields))
+    return {"fps": _NUMBERS["fps"]} if differs else _NUMBERS
 
 
 def _canonical_render(fields: Sequence[Field]) -> str | None:

@@ -14,10 +14,11 @@ from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.sources.arrays import PICKLES, kind_of, read_headers
 from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files, explained, limits, open_archive
+from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.array_files import ArrayFiles, Probes
 from cliplake.catalog.sources.guess.names import is_one_clip_a_folder, split_of
 from cliplake.catalog.sources.guess.notes import Notes
-from cliplake.catalog.sources.guess.pictures import is_colour, main_first
+from cliplake.catalog.sources.guess.pictures import main_first
 from cliplake.catalog.sources.records import Records, from_rows
 from cliplake.catalog.sources.records.rows import Row, finished, set_apart
 from cliplake.catalog.sqltext import quote
@@ -81,13 +82,13 @@ class _Scan:
             self.pickles[_column(field)] = members.describe(member)
             self.streams[field] = where
         elif kind_of(member) in ("images", "video"):
-            self.streams[field] = replace(where, access="student" if is_colour(field) else "oracle")
+            self.streams[field] = access.movie(where, field)
         else:
             self.streams[field] = where
             self._probes[field] = {member: read_headers(members, member)}
 
     def _draft_arrays(self) -> None:
-        has_video = any(stream.access == "student" for stream in self.streams.values())
+        has_video = bool(access.shown(self.streams))
         arrays = ArrayFiles(self._probes, self.notes, has_video=has_video)
         for field in self._probes:
             where = self.streams[field]
@@ -112,7 +113,7 @@ def detect(files: Files) -> Recipe | None:
     scan = _scans[files] = _Scan(files)
     if not scan.streams:
         return None
-    videos = main_first(name for name, one in scan.streams.items() if one.access == "student")
+    videos = main_first(access.shown(scan.streams))
     return scan.notes.added_to(Recipe(layout="webdataset", video=videos, streams=scan.streams))
 
 

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import Clips, Recipe, Stream
@@ -13,6 +14,7 @@ from cliplake.catalog.sources.arrays import open_container, read_array, read_hea
 from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
+from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.records import Records, from_rows, read_json
 from cliplake.catalog.sources.records.rows import (
     Row,
@@ -44,27 +46,30 @@ def detect(files: Files) -> Recipe | None:
     folders = _folders(files)
     if not any(_is_split(files, folder, arrays) for folder, arrays in folders.items()):
         return None
-    special: dict[str, dict[str, Any]] = {
-        "frames": {"access": "student", "timed": True},
-        "states": {"columns": "state_names", "timed": True},
-        "actions": {"access": "student", "timed": True},
-        "events": {"first_frame": 1, "timed": True},
-    }
     names = dict.fromkeys(name for arrays in folders.values() for name in arrays)
     return Recipe(
         layout="worldsim",
         factors=("folder",),
         video=("frames",),
         clips=Clips(events="event_rows" if "events" in names else None),
-        streams={
-            name: Stream(path=quote(f"{name}_file"), index="episode", **special.get(name, {}))
-            for name in names
-        },
+        streams={name: _stream(name) for name in names},
         notes=(
             "Action t leads from frame t; event t belongs to frame t + 1.",
             "The files state no frame rate; set fps to give frames a time.",
         ),
     )
+
+
+def _stream(name: str) -> Stream:
+    stream = Stream(path=quote(f"{name}_file"), index="episode")
+    timed = replace(stream, timed=True, role="data")
+    special = {
+        "frames": access.seen(timed),
+        "states": replace(timed, columns="state_names"),
+        "actions": access.known(replace(timed, role="action")),
+        "events": replace(timed, first_frame=1),
+    }
+    return special.get(name, timed if _LATENT.match(name) else stream)
 
 
 def records(files: Files, recipe: Recipe) -> Records:

@@ -127,3 +127,13 @@ def test_images_written_by_kubric(shared_data, tmp_path, ingest):
     for layer, path in paths.items():
         assert_stream(lake, tmp_path.name, layer, pillow(path)[None])
     assert pillow(paths["depth"]).max() > 255 and pillow(paths["segmentation"]).ndim == 2
+
+
+def test_each_layer_has_its_role(source, ingest):
+    query = "select stream, role, list_contains(axes, 'y') from streams"
+    found = {name: rest for name, *rest in ingest(source).sql(query).rows()}
+    assert found["depth"] == ["depth", True]
+    assert found["forward_flow"] == ["flow", True]
+    assert found["segmentation"] == ["labels", True]
+    assert found["image_positions"] == ["data", False]
+    assert found["K"] == ["camera", False]

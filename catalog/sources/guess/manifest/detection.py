@@ -51,6 +51,7 @@ class Examined:
     table: pa.Table
     fields: list[Field]
     described: list[Field]  # the fields of the clips' own JSON files
+    main: Field  # each clip's main file
     chosen: ClipFields
     settings: Settings
     bank_lists: Sequence[RecordList]
@@ -117,7 +118,17 @@ def examine(files: Files) -> Examined | None:
     chosen = draft_clip_fields(fields, described, file, main, settings.weights(), lists, notes)
     bank_files = [one for one in located if one not in own]
     return Examined(
-        recipe, places, table, fields, described, chosen, settings, found.banks, bank_files, notes
+        recipe,
+        places,
+        table,
+        fields,
+        described,
+        main,
+        chosen,
+        settings,
+        found.banks,
+        bank_files,
+        notes,
     )
 
 

@@ -36,8 +36,8 @@ class Settings:
             for key, value in _entries(document)
         ]
 
-    def number(self, names: Sequence[str], fields: Sequence[Field] = ()) -> float | None:
-        """The one positive value that the documents, or all the records, give under these names."""
+    def stated(self, names: Sequence[str], fields: Sequence[Field]) -> dict[float, str]:
+        """The values that the documents and the records give under these names, and where."""
         stated = {
             value: f"{key} in {path}"
             for path, key, value in self._entries
@@ -46,6 +46,11 @@ class Settings:
         for field in named(fields, *names):
             if not field.is_nested and not field.is_text:
                 stated |= dict.fromkeys(field.distinct.to_pylist()[:3], f"the field {field}")
+        return stated
+
+    def number(self, names: Sequence[str], fields: Sequence[Field] = ()) -> float | None:
+        """The one positive value that the source gives, or else its card."""
+        stated = self.stated(names, fields)
         if not stated and names[0] in self.card.numbers:
             stated = {self.card.numbers[names[0]]: "the dataset's card"}
         if len(stated) == 1 and min(stated) > 0:

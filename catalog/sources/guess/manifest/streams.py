@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cliplake.catalog.recipe import EVERY_KEY, Stream
 from cliplake.catalog.sources.arrays import kind_of, read_headers
 from cliplake.catalog.sources.file_names import folder_of
-from cliplake.catalog.sources.guess import dreamer
+from cliplake.catalog.sources.guess import access, dreamer
 from cliplake.catalog.sources.guess.array_files import NO_VIDEO, UNNAMED_KEYS, ArrayFiles, Probes
 from cliplake.catalog.sources.guess.manifest.fields import FOLDER_WORDS, PATH_WORDS, Field, words_of
 from cliplake.catalog.sources.guess.manifest.paths import Location, Locator, Places
@@ -87,13 +87,12 @@ def draft_streams(
     has_video = any(shows_colour(one) and not parts[name] for name, one in by_name.items())
     arrays = ArrayFiles(parts, notes, has_video=has_video)
     streams: dict[str, Stream] = {}
-    videos: list[str] = []
     for name, one in by_name.items():
         where = Stream(path=one.sql, archive=archive, optional=one.optional)
         has_keys = kind_of(one.examples[0]) not in ("npy", "video", "images")
         if _holds_views(one) and "views" not in streams:
             axis = arrays.time_axis(name)
-            drafted = {"views": replace(where, time_axis=axis, access="teacher")}
+            drafted = {"views": access.other_views(replace(where, time_axis=axis))}
             notes.append(f"{one.label} is the teacher's `views`.")
             if axis == "auto":
                 notes.append("Time is the longer of its first two axes; if not, set time_axis.")
@@ -105,8 +104,8 @@ def draft_streams(
         else:
             where = replace(arrays.streams(name, where).get("", where), optional=one.optional)
             if shows_colour(one) or (len(by_name) == 1 and is_colour(name)):
-                name = "rgb" if not videos and "rgb" not in by_name else name
-                drafted = {name: replace(where, access="student")}
+                name = "rgb" if not access.shown(streams) and "rgb" not in by_name else name
+                drafted = {name: access.seen(where) if shows_colour(one) else access.known(where)}
             else:
                 drafted = {name: replace(where, key=EVERY_KEY) if has_keys else where}
         if has_keys and all(s.key != EVERY_KEY for s in drafted.values()):
@@ -115,9 +114,7 @@ def draft_streams(
             while key in streams:
                 key = f"{name}_{key}"
             streams[key] = stream
-            if stream.access == "student":
-                videos.append(key)
-    main = main_first(videos)
+    main = main_first(access.shown(streams))
     notes.append(f"The main video is {main[0]}; students may read it." if main else NO_VIDEO)
     return streams, main
 
@@ -134,7 +131,7 @@ def _seen(arrays: ArrayFiles, name: str, where: Stream, probes: Probes) -> dict[
     if len(keys) == 1 and keys[0] in UNNAMED_KEYS:
         stream = own.get(keys[0], where)
         return {name: replace(stream, key=keys[0] or None, optional=where.optional)}
-    videos = [key for key, stream in own.items() if stream.access == "student"]
+    videos = access.shown(own)
     if len(videos) == 1 and all(videos[0] in held for held in probes.values()):
         own[videos[0]] = replace(own[videos[0]], optional=where.optional)
     rest = f"{name}_others" if own or name == "rgb" else name

@@ -71,7 +71,7 @@ def test_a_video_file_tells_the_time_of_the_teachers_views(source, ingest):
 
 def test_an_axis_of_one_is_not_time(source, ingest):
     write_npz(source / "a.npz", frames=pictures(6)[None])
-    same(stream_of(ingest(source), "a", "rgb"), pictures(6)[:, None])
+    same(ingest(source).select().dataset()[0]["rgb"], pictures(6)[:, None])
 
 
 @pytest.mark.parametrize("save", SAVERS)

@@ -284,10 +284,21 @@ def test_a_family_is_suggested_but_never_taken_from_values(copy):
 
 
 def test_without_a_release_file_the_card_gives_the_numbers(copy):
-    (copy / "release.json").write_text(json.dumps({"frames": 76 * FRAMES, "bytes": 1}))
+    (copy / "release.json").write_text(json.dumps({"frames": 76 * 96, "bytes": 1}))
     recipe = cliplake.inspect(copy)
-    assert (recipe.fps, recipe.observed_frames, recipe.clips.n_frames) == (24, 36, "96")
+    assert (recipe.fps, recipe.observed_frames, recipe.clips.n_frames) == (24, 36, None)
     assert recipe.sampler.weights["tracking_cross"] == 0.15
+
+
+def test_other_clips_with_the_same_cohorts_keep_their_own_length(tmp_path):
+    cohorts = ["enriched", "tracking_cross", "stochastic_strength", "legacy_core", "history"]
+    rows = [{"id": name, "cohorts": [name], "path": f"{name}.npz"} for name in cohorts]
+    write_jsonl(tmp_path / "source/manifest.jsonl", rows)
+    for name in cohorts:
+        np.savez(tmp_path / f"source/{name}.npz", rgb=np.zeros((8, 16, 16, 3), np.uint8))
+    lake = cliplake.ingest(tmp_path / "source", tmp_path / "lake")
+    assert lake.sql("select distinct n_frames, fps from clips").rows() == [(8, None)]
+    assert lake.select().dataset()[0]["rgb"].shape == (8, 16, 16, 3)
 
 
 def test_the_printed_recipe_gives_the_same_lake(source, tmp_path):
