@@ -1,0 +1,222 @@
+"""Reading and copying stored arrays, whether they hold plain values or video."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.errors import IndexingError, ShapeError, UsageError
+from cliplake.storage import buffers, layout
+from cliplake.storage.layout import CRC_BYTES, StoredArray
+from cliplake.storage.read.crop import plan_crop
+from cliplake.storage.read.shards import read_ranges
+from cliplake.storage.read.zarr_reader import ZarrReader
+from cliplake.storage.reader import AxisIndex, Reader, check_out
+from cliplake.storage.stores.store import Store
+from cliplake.storage.threads import run_each
+from cliplake.storage.video.packets import Packets
+from cliplake.storage.video.reader import Integers, VideoReader
+from cliplake.storage.video.writer import append_packets
+from cliplake.storage.write.encoding import Encoding
+from cliplake.storage.write.writer import ArrayWriter, OpenArray, Placed
+
+# Given contiguous rows, it fills as many rows of the second array. It runs on several threads.
+RowFunction = Callable[[NDArray[Any], NDArray[Any]], None]
+_COPY_BYTES = 32 << 20
+# Rows are best still in the CPU's cache when they are used, but a round trip costs more than that.
+_LOCAL_PIECE_BYTES, _REMOTE_PIECE_BYTES = 8 << 20, 128 << 20
+_JOB_BYTES = 1 << 20
+
+
+def open_reader(store: Store, arrays: Sequence[StoredArray]) -> Reader:
+    """A reader that gives each array's `read_type`: plain rows as they are, and video as frames."""
+    has_video = any(array.video for array in arrays)
+    return AnyReader(store, arrays) if has_video else ZarrReader(store, arrays)
+
+
+class AnyReader:
+    """A `Reader` of arrays among which some may be video."""
+
+    def __init__(self, store: Store, arrays: Sequence[StoredArray]) -> None:
+        self.store, self.arrays = store, arrays
+        self._plain = ZarrReader(store, arrays)
+        self._video = VideoReader(self._plain)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AnyReader, (self.store, self.arrays)
+
+    def read(
+        self,
+        array: Integers,
+        rows: Integers,
+        *,
+        within: tuple[AxisIndex, ...] = (),
+        out: NDArray[Any] | None = None,
+    ) -> NDArray[Any]:
+        array, rows = np.asarray(array), np.asarray(rows)
+        is_video = self._which_are_video(array, rows)
+        if not is_video.any():
+            return self._plain.read(array, rows, within=within, out=out)
+        row_type = self.arrays[array[0]].read_type
+        shape = rows.shape + plan_crop(row_type.shape, row_type.dtype.itemsize, within).shape
+        if out is None:
+            out = buffers.empty(shape, row_type.dtype)
+        check_out(out, shape, row_type.dtype)
+        if not out.size:
+            return out
+        items, width = np.flatnonzero(is_video), rows.shape[1]
+
+        def put(slots: list[int], frame: NDArray[Any]) -> None:
+            part = _cropped(frame, within)
+            for slot in slots:
+                out[items[slot // width], slot % width] = part
+
+        self._video.each_frame(array[is_video], rows[is_video], put)
+        if not is_video.all():
+            out[~is_video] = self._plain.read(array[~is_video], rows[~is_video], within=within)
+        return out
+
+    def read_through(
+        self,
+        function: RowFunction,
+        array: Integers,
+        rows: Integers,
+        within: tuple[AxisIndex, ...],
+        out: NDArray[Any],
+    ) -> None:
+        """Fill a contiguous (n, m, ...) with a function of each row, on all cores.
+
+        Only a few of the rows themselves are in memory at a time.
+        """
+        is_video, width = self._which_are_video(array, rows), rows.shape[1]
+        by_row = out.reshape(rows.size, *out.shape[2:])
+        if is_video.any():
+            items = np.flatnonzero(is_video).tolist()
+
+            def put(slots: list[int], frame: NDArray[Any]) -> None:
+                first, *others = (items[slot // width] * width + slot % width for slot in slots)
+                part = np.ascontiguousarray(_cropped(frame, within))
+                function(part[None], by_row[first : first + 1])
+                if others:
+                    by_row[others] = by_row[first]
+
+            self._video.each_frame(array[is_video], rows[is_video], put)
+        edges = np.flatnonzero(np.diff(~is_video, prepend=False, append=False)).tolist()
+        for start, stop in zip(edges[::2], edges[1::2], strict=True):
+            numbers, part = array[start:stop].repeat(width), by_row[start * width : stop * width]
+            self._read_plain_through(
+                function, numbers, rows[start:stop].reshape(-1, 1), within, part
+            )
+
+    def packets(self, number: int, rows: range) -> Packets | None:
+        """Frames of a video array, still compressed; None for a plain array, or for no rows."""
+        return self._video.packets(number, rows) if self.arrays[number].video and rows else None
+
+    def _read_plain_through(
+        self,
+        function: RowFunction,
+        array: Integers,
+        rows: Integers,
+        within: tuple[AxisIndex, ...],
+        out: NDArray[Any],
+    ) -> None:
+        first = self.arrays[array[0]]
+        piece_bytes = _REMOTE_PIECE_BYTES if self.store.remote else _LOCAL_PIECE_BYTES
+        # A piece that starts within a chunk decodes the chunk's earlier rows again.
+        piece_rows = max(piece_bytes // first.row_bytes, 2 * first.chunk_rows)
+        job_rows = max(_JOB_BYTES // first.row_bytes, 1)
+        for start in range(0, len(array), piece_rows):
+            piece = slice(start, start + piece_rows)
+            values = self._plain.read(array[piece], rows[piece], within=within)[:, 0]
+            parts = [slice(at, at + job_rows) for at in range(0, len(values), job_rows)]
+            run_each([partial(function, values[at], out[piece][at]) for at in parts], len(parts))
+
+    def _which_are_video(self, array: Integers, rows: Integers) -> NDArray[np.bool_]:
+        if rows.ndim != 2 or array.shape != rows.shape[:1] or not len(array):
+            raise UsageError(f"cannot read rows {rows.shape} of arrays {array.shape}")
+        numbers = array.tolist()
+        if not 0 <= min(numbers) <= max(numbers) < len(self.arrays):
+            raise IndexingError(f"an array's number is not among the {len(self.arrays)} here")
+        first, *others = (self.arrays[number] for number in dict.fromkeys(numbers))
+        if unlike := [other for other in others if other.read_type != first.read_type]:
+            raise ShapeError(
+                f"{first.path} and {unlike[0].path} differ in dtype or shape; read them separately"
+            )
+        return np.array([bool(self.arrays[number].video) for number in numbers])
+
+
+def _cropped(frame: NDArray[Any], within: tuple[AxisIndex, ...]) -> NDArray[Any]:
+    for axis, index in reversed(list(enumerate(within))):
+        if isinstance(index, range) and index.start >= 0 and index.step > 0:
+            frame = frame[(*[slice(None)] * axis, slice(index.start, index.stop, index.step))]
+        else:
+            frame = frame.take(index, axis)
+    return frame
+
+
+def copy_rows(
+    store: Store, array: StoredArray, runs: Sequence[range], writer: ArrayWriter, stream: str
+) -> list[Placed]:
+    """Append each run of an array's rows to a writer, as a clip. What is copied is checked.
+
+    Video is never decoded, nor are plain frames where a run starts on a chunk boundary.
+    """
+    reader, placed = AnyReader(store, [array]), []
+    chunks = _Chunks(store, array)
+    for rows in runs:
+        if packets := reader.packets(0, rows):
+            placed.append(append_packets(writer, stream, packets))
+        elif rows and array.row_bytes >= layout.FRAME_BYTES and not rows.start % array.chunk_rows:
+            placed.append(chunks.copy(rows, writer, stream))
+        else:
+            placed.append(writer.append(stream, _batches(reader, rows)))
+    return placed
+
+
+def _batches(reader: AnyReader, rows: range) -> Iterator[NDArray[Any]]:
+    step = max(1, _COPY_BYTES // max(reader.arrays[0].read_type.size_bytes, 1))
+    for first in range(0, max(len(rows), 1), step):
+        yield reader.read(np.zeros(1, int), np.array([rows[first : first + step]], int))[0]
+
+
+class _Chunks:
+    """The encoded chunks of a plain array."""
+
+    def __init__(self, store: Store, array: StoredArray) -> None:
+        self._store, self._array = store, array
+        self._index: tuple[NDArray[np.int64], NDArray[np.uint32]] | None = None
+
+    def copy(self, rows: range, writer: ArrayWriter, stream: str) -> Placed:
+        array = self._array
+        first, stop = rows.start // array.chunk_rows, -(-rows.stop // array.chunk_rows)
+        step = max(1, _COPY_BYTES // (array.chunk_rows * array.row_bytes))
+        encoding = Encoding(array.codec, array.level, array.chunk_rows)
+        create = partial(OpenArray, writer.store, writer.encoder, array.row_type, encoding)
+        with writer.extending((stream, array.row_type, encoding), create) as target:
+            start = target.rows
+            for at in range(first, stop, step):
+                end = min(at + step, stop)
+                target.write_encoded(self._checked(at * array.strips, end * array.strips))
+                target.rows += (end - at) * array.chunk_rows
+            return Placed(target.path, start, start + len(rows))
+
+    def _checked(self, first: int, stop: int) -> list[bytes]:
+        store, array, name = self._store, self._array, self._array.shard_file
+        if self._index is None:
+            (packed,) = read_ranges(store, [(name, array.index_start, array.shard_bytes)])
+            self._index = layout.unpack_index(store.location, array, packed)
+        bounds, crcs = (
+            self._index[0][first : stop + 1].tolist(),
+            self._index[1][first:stop].tolist(),
+        )
+        ranges = [(name, start, end - CRC_BYTES) for start, end in pairwise(bounds)]
+        chunks = [bytes(chunk) for chunk in read_ranges(store, ranges)]
+        for chunk, crc, (_, start, end) in zip(chunks, crcs, ranges, strict=True):
+            if layout.crc32c(chunk) != crc.to_bytes(CRC_BYTES, "little"):
+                raise layout.damage(
+                    store.location, name, f"is altered in bytes {start:,} to {end:,}"
+                )
+        return chunks

@@ -1,0 +1,69 @@
+"""Compressed frames on their way into or out of a lake, and what it takes to decode them."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = bytes | memoryview
+JPEG = "jpeg"  # whole JPEG files, which Pillow decodes; other codecs have FFmpeg's names
+
+
+class Orientation(NamedTuple):
+    """What makes a decoded picture upright, in this order."""
+
+    transpose: bool = False
+    flip_y: bool = False
+    flip_x: bool = False
+
+
+class DepthCodes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A video whose 12-bit brightness stands for depths from `near` to `far`, in metres.
+
+    The codes are evenly spaced in depth or, with a `log_shift`, in log(depth + log_shift).
+    """
+
+    near: float
+    far: float
+    log_shift: float | None = None
+
+
+class Track(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a decoder must be told. Clips with equal tracks share arrays and decoders."""
+
+    codec: str
+    height: int  # as coded, before `orientation`
+    width: int
+    pixels: str  # FFmpeg's name for the format that reads give: rgb24, gray, gray12le, ...
+    extradata: bytes = b""
+    tag: str = ""  # an AVI file's FourCC, by which FFmpeg knows some encoders' faults
+    colorspace: int = 2  # FFmpeg's numbers, for frames that do not carry their own
+    color_range: int = 0
+    orientation: Orientation = Orientation()
+    depth: DepthCodes | None = None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("u1" if self.pixels in ("rgb24", "gray") else "<u2")
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        size = (self.height, self.width)
+        size = size[::-1] if self.orientation.transpose else size
+        return (*size, 3) if self.pixels == "rgb24" else size
+
+
+@dataclass(frozen=True)
+class Packets:
+    """One clip's frames. Packets are numbered from 0, in the order in which they are decoded."""
+
+    track: Track
+    data: Iterable[Bytes]  # to be gone through once
+    shown: NDArray[np.int64]  # for each frame, the packet that gives it
+    keys: NDArray[np.int64]  # for each frame, the keyframe's packet from which to decode it
+    group_bytes: int  # the usual distance between keyframes
+    # Clips that are cut from one video can share packets. This names it, and their first one in it.
+    origin: tuple[Hashable, int] | None = None

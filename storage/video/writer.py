@@ -1,0 +1,88 @@
+"""Appends clips of packets to arrays of bytes."""
+
+from array import array
+from collections.abc import Hashable
+from itertools import islice
+
+import msgspec
+import numpy as np
+
+from cliplake.storage.layout import StoredArray, Video
+from cliplake.storage.rows import RowType
+from cliplake.storage.stores.store import Store
+from cliplake.storage.video.index import PAGE_BYTES, PacketIndex
+from cliplake.storage.video.packets import Bytes, Packets
+from cliplake.storage.write.encoding import Encoder, Encoding
+from cliplake.storage.write.writer import ArrayWriter, OpenArray, Placed
+
+# A read takes whole chunks, so one chunk more than it needs; and each chunk takes 24 bytes to list.
+_CHUNKS_A_GROUP = 8
+_LEAST_CHUNK_PAGES, _MOST_CHUNK_PAGES = 2, 128
+_GATHER_BYTES = 1 << 20
+
+
+def append_packets(writer: ArrayWriter, stream: str, packets: Packets) -> Placed:
+    """Store one clip's frames as they are. The rows of the result count frames."""
+    key = (stream, packets.track)
+    with writer.extending(key, lambda: _OpenVideo(writer.store, writer.encoder, packets)) as video:
+        return video.append(packets)
+
+
+class _OpenVideo(OpenArray):
+    def __init__(self, store: Store, encoder: Encoder, first: Packets) -> None:
+        pages = first.group_bytes // _CHUNKS_A_GROUP // PAGE_BYTES
+        encoding = Encoding("raw", 0, min(max(pages, _LEAST_CHUNK_PAGES), _MOST_CHUNK_PAGES))
+        super().__init__(store, encoder, RowType(np.dtype("u1"), (PAGE_BYTES,)), encoding)
+        self._track = first.track
+        self._offsets, self._shown, self._keys = array("q", [0]), array("q"), array("q")
+        self._cuts = array("q")
+        self._gathered = bytearray()
+        # The video that the packets since the last cut come from, and the first one's number there.
+        self._origin: tuple[Hashable, int] | None = None
+
+    def append(self, packets: Packets) -> Placed:
+        count = len(self._offsets) - 1
+        first = self._position_of(packets)
+        if first is None:
+            first, self._origin = count, packets.origin
+            self._cuts.append(count)
+        for content in islice(packets.data, count - first, None):
+            self._offsets.append(self._offsets[-1] + len(content))
+            self._write_bytes(content)
+        start = len(self._shown)
+        self._shown.extend((packets.shown + first).tolist())
+        self._keys.extend((packets.keys + first).tolist())
+        return Placed(self.path, start, len(self._shown))
+
+    def seal(self, video: str = "") -> StoredArray:
+        numbers = (self._offsets, self._shown, self._keys, self._cuts)
+        index = PacketIndex(self._track, *(np.array(part, np.int64) for part in numbers)).pack()
+        self._write_bytes(index)
+        self._gathered += bytes(-len(self._gathered) % PAGE_BYTES)
+        self._write_pages()
+        summary = Video(
+            codec=self._track.codec,
+            dtype=self._track.dtype.str,
+            frame_shape=self._track.frame_shape,
+            frames=len(self._shown),
+            index_start=self._offsets[-1],
+            index_stop=self._offsets[-1] + len(index),
+        )
+        return super().seal(msgspec.json.encode(summary).decode())
+
+    def _position_of(self, packets: Packets) -> int | None:
+        """A clip's first packet's number here, if it is among the last ones or follows them."""
+        if not (self._origin and packets.origin) or self._origin[0] != packets.origin[0]:
+            return None
+        first = self._cuts[-1] + packets.origin[1] - self._origin[1]
+        return first if self._cuts[-1] <= first < len(self._offsets) else None
+
+    def _write_bytes(self, content: Bytes) -> None:
+        self._gathered += content
+        if len(self._gathered) >= _GATHER_BYTES:
+            self._write_pages()
+
+    def _write_pages(self) -> None:
+        gathered, whole = self._gathered, len(self._gathered) // PAGE_BYTES * PAGE_BYTES
+        self._gathered = gathered[whole:]
+        self.extend(np.frombuffer(gathered, np.uint8, whole).reshape(-1, PAGE_BYTES))
