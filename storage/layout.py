@@ -4,12 +4,14 @@ A shard holds its chunks back to back, then a table of their CRC32Cs, then Zarr'
 readers skip the table. The catalog's checksum covers table and index, and so every chunk's content.
 """
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import google_crc32c
+import msgspec
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -27,6 +29,17 @@ MAX_ROW_BYTES = 512 << 20
 WRAPPING_LEVEL = 1
 
 
+class Video(msgspec.Struct, frozen=True):
+    """The frames that an array of bytes holds as packets, and the bytes that index those."""
+
+    codec: str
+    dtype: str
+    frame_shape: tuple[int, ...]
+    frames: int
+    index_start: int
+    index_stop: int
+
+
 @dataclass(frozen=True)
 class StoredArray:
     """All that a reader needs to know of an array, as the catalog keeps it."""
@@ -40,6 +53,21 @@ class StoredArray:
     level: int
     shard_bytes: int
     checksum: str
+    video: str = ""  # a `Video` as JSON, or empty for plain values
+
+    @property
+    def as_video(self) -> Video | None:
+        return _video(self.video) if self.video else None
+
+    @property
+    def read_type(self) -> RowType:
+        """The rows that reads give and placements count: frames, if this is a video."""
+        video = self.as_video
+        return _row_type(video.dtype, video.frame_shape) if video else self.row_type
+
+    @property
+    def read_rows(self) -> int:
+        return self.as_video.frames if self.as_video else self.rows
 
     @property
     def row_type(self) -> RowType:
@@ -95,6 +123,11 @@ def _row_type(dtype: str, shape: tuple[int, ...]) -> RowType:
     return RowType(np.dtype(dtype), shape)
 
 
+@lru_cache(maxsize=1 << 14)
+def _video(text: str) -> Video:
+    return msgspec.json.decode(text, type=Video)
+
+
 def shard_name(path: str, row_type: RowType) -> str:
     return f"{path}/c" + ".0" * (1 + len(row_type.stored_shape))
 
@@ -111,6 +144,9 @@ def zarr_metadata(array: StoredArray) -> dict[str, Any]:
         "index_codecs": [little_endian, {"name": "crc32c"}],
         "index_location": "end",
     }
+    attributes = (
+        {"video": json.loads(array.video)} if array.video else {"source_dtype": array.dtype}
+    )
     return {
         "zarr_format": 3,
         "node_type": "array",
@@ -123,7 +159,7 @@ def zarr_metadata(array: StoredArray) -> dict[str, Any]:
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         "fill_value": {"b": False, "c": [0, 0]}.get(number.kind, 0),
         "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-        "attributes": {"source_dtype": array.dtype},
+        "attributes": attributes,
     }
 
 

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -42,6 +43,27 @@ def run_together(work: Callable[[], None], stop: Callable[[], None], threads: in
         stop()
         _shut(gates)
         raise
+
+
+def run_each(jobs: Iterable[Callable[[], object]], threads: int) -> None:
+    """Run the jobs in about their order, as `run_together` does. The first error ends them."""
+    waiting, errors = deque(jobs), []
+
+    def work() -> None:
+        while True:
+            try:
+                job = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                job()
+            except Exception as error:
+                errors.append(error)
+                waiting.clear()
+
+    run_together(work, waiting.clear, threads)
+    if errors:
+        raise errors[0]
 
 
 def _help(work: Callable[[], None], gate: "threading.RLock") -> None:

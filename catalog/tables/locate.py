@@ -11,8 +11,9 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.schemas import has_key
 from cliplake.catalog.tables.stream_index import Form, StreamIndex
 from cliplake.catalog.tables.stream_record import StreamRecord
+from cliplake.storage.any_array import open_reader
 from cliplake.storage.layout import StoredArray
-from cliplake.storage.read.zarr_reader import ZarrReader
+from cliplake.storage.rows import RowType
 
 LOCATION_COLUMNS = ("array", "start", "stop", "length")
 
@@ -22,7 +23,9 @@ def stored_arrays(catalog: Catalog, paths: pl.Series | None = None) -> list[Stor
         return []
     wanted = True if paths is None else pl.col("path").is_in(paths.implode())
     rows = catalog.scan("arrays").filter(wanted).collect().to_dicts()
-    return msgspec.convert(rows, list[StoredArray])
+    # A column that only some of the table's files have is null in the others.
+    stated = [{name: value for name, value in row.items() if value is not None} for row in rows]
+    return msgspec.convert(stated, list[StoredArray])
 
 
 def locate(catalog: Catalog, streams: Sequence[str]) -> StreamIndex:
@@ -65,8 +68,8 @@ def build_index(
     start = placements["start"].to_numpy()
     rows = placements["stop"].to_numpy() - start
 
-    row_forms: dict[tuple[str, tuple[int, ...]], int] = {}
-    row_form = [row_forms.setdefault((a.dtype, a.row_shape), len(row_forms)) for a in arrays]
+    row_forms: dict[RowType, int] = {}
+    row_form = [row_forms.setdefault(a.read_type, len(row_forms)) for a in arrays]
     traits = pl.DataFrame(
         {"row_form": np.array(row_form, np.int32)[array], "rows": rows}
     ).with_columns(placements["length"].fill_null(-1))
@@ -75,11 +78,11 @@ def build_index(
     record = catalog.snapshot.streams.get(name, StreamRecord(origin=name, timed=True))
     row_axes = _row_axes(name, record)
     for number, row_count, length in distinct.iter_rows():
-        dtype, row_shape = by_number[number]
+        row_type = by_number[number]
         leading: tuple[int, ...] = () if length < 0 else (length,)
         if row_axes == 2 and length > 0:
             leading = (length, row_count // length)
-        forms.append(Form(np.dtype(dtype), (*leading, *row_shape)))
+        forms.append(Form(row_type.dtype, (*leading, *row_type.shape)))
     numbered = distinct.with_row_index("form")
     form = (
         traits.join(numbered, on=traits.columns, maintain_order="left")["form"].to_numpy()
@@ -89,7 +92,7 @@ def build_index(
 
     index = StreamIndex(
         name=name,
-        reader=ZarrReader(catalog.store, arrays),
+        reader=open_reader(catalog.store, arrays),
         record=record,
         row_axes=row_axes,
         forms=tuple(forms),

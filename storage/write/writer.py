@@ -2,11 +2,12 @@
 
 import json
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ OPEN_ARRAYS = 512
 _WRITE_BYTES = 1 << 20
 
 _Rows = NDArray[np.uint8]  # (rows, bytes of a row), contiguous and little-endian
+_Open = TypeVar("_Open", bound="OpenArray")
 
 
 class Placed(NamedTuple):
@@ -43,10 +45,9 @@ class ArrayWriter:
     """
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._encoder = Encoder()
-        self._chooser = Chooser(self._encoder)
-        self._open: dict[tuple[str, RowType, Encoding | None], _OpenArray] = {}
+        self.store, self.encoder = store, Encoder()
+        self._chooser = Chooser(self.encoder)
+        self._open: dict[Hashable, OpenArray] = {}
         self._sealed: list[StoredArray] = []
 
     def __enter__(self) -> Self:
@@ -65,23 +66,26 @@ class ArrayWriter:
             encoding = self._chooser.choose(sample, row_type)
             del sample
 
-        key = (stream, row_type, encoding)
-        array = self._open.pop(key, None)
-        self._open[key] = array = array or _OpenArray(self._store, self._encoder, *key[1:])
-        start = array.rows
-        try:
-            for part in parts:
-                array.extend(part)
-            placed = Placed(array.path, start, array.rows)
-        finally:
-            if encoding:
-                array.pad()
+        create = partial(OpenArray, self.store, self.encoder, row_type, encoding)
+        with self.extending((stream, row_type, encoding), create) as array:
+            start = array.rows
+            try:
+                for part in parts:
+                    array.extend(part)
+                return Placed(array.path, start, array.rows)
+            finally:
+                if encoding:
+                    array.pad()
 
+    @contextmanager
+    def extending(self, key: Hashable, create: Callable[[], _Open]) -> Iterator[_Open]:
+        """The array that clips of one kind share, to add one clip to."""
+        self._open[key] = array = self._open.pop(key, None) or create()
+        yield cast(_Open, array)
         if array.full:
             self._seal(key)
         elif len(self._open) > OPEN_ARRAYS:
             self._seal(next(iter(self._open)))
-        return placed
 
     def close(self) -> list[StoredArray]:
         """Finish every array, durably, and describe all that this writer made."""
@@ -89,12 +93,12 @@ class ArrayWriter:
             self._seal(key)
         return list(self._sealed)
 
-    def _seal(self, key: tuple[str, RowType, Encoding | None]) -> None:
+    def _seal(self, key: Hashable) -> None:
         self._sealed.append(self._open[key].seal())
         del self._open[key]
 
 
-class _OpenArray:
+class OpenArray:
     """An array being written. It holds no descriptor, as there may be hundreds."""
 
     def __init__(
@@ -137,11 +141,27 @@ class _OpenArray:
             rows = rows[missing:]
         self._write_chunks(rows)
 
+    def write_encoded(self, chunks: Iterable[bytes]) -> None:
+        """Write whole chunks, given without their CRCs. The caller counts their rows."""
+        encoded: list[bytes] = []
+        encoded_bytes = 0
+        for chunk in chunks:
+            crc = layout.crc32c(chunk)
+            self._chunk_sizes.append(len(chunk) + len(crc))
+            self._crcs += crc
+            encoded += [chunk, crc]
+            encoded_bytes += len(chunk)
+            if encoded_bytes >= _WRITE_BYTES:
+                self._write(*encoded)
+                encoded, encoded_bytes = [], 0
+        if encoded:
+            self._write(*encoded)
+
     def pad(self) -> None:
         """Bring the array to a chunk boundary with zero rows."""
         self.rows += self._finish_chunks()
 
-    def seal(self) -> StoredArray:
+    def seal(self, video: str = "") -> StoredArray:
         self._finish_chunks()
         index = b""
         if self._chunk_sizes:
@@ -159,6 +179,7 @@ class _OpenArray:
             level=encoding.level,
             shard_bytes=self._shard_bytes,
             checksum=layout.index_checksum(index),
+            video=video,
         )
         with self._store.writing(array.metadata_file) as draft:
             draft.write_text(json.dumps(layout.zarr_metadata(array)), encoding="utf-8")
@@ -191,19 +212,9 @@ class _OpenArray:
         assert self._encoding
         step = self._encoding.chunk_rows
         whole = len(rows) - len(rows) % step
-        encoded: list[bytes] = []
-        encoded_bytes = 0
-        for start in range(0, whole, step):
-            part = rows[start : start + step]
-            for chunk in self._encoder.encode(part, self._encoding, self._row_type):
-                crc = layout.crc32c(chunk)
-                self._chunk_sizes.append(len(chunk) + len(crc))
-                self._crcs += crc
-                encoded += [chunk, crc]
-                encoded_bytes += len(chunk)
-            if encoded_bytes >= _WRITE_BYTES or start + step == whole:
-                self._write(*encoded)
-                encoded, encoded_bytes = [], 0
+        encode = partial(self._encoder.encode, encoding=self._encoding, row_type=self._row_type)
+        parts = (rows[start : start + step] for start in range(0, whole, step))
+        self.write_encoded(chain.from_iterable(map(encode, parts)))
         self._pending = bytearray(rows[whole:].tobytes())
 
     def _write(self, *parts: bytes) -> None:
