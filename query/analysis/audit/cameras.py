@@ -1,20 +1,22 @@
 """Reprojecting stored 3D points through stored cameras, in each convention that is known."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from cliplake.catalog.recipe import Quantity
 from cliplake.query.analysis.audit.checks import (
-    FETCH_IT,
     Check,
     clip_array,
     findings_of,
     gap,
     holders,
     same_forms,
+    streams_of,
+    unfetched_note,
 )
 from cliplake.query.analysis.columns import Floats
 from cliplake.query.arrays.batches import read_batches
@@ -26,35 +28,34 @@ REPROJECTION = pl.Schema({"sample_id": pl.String, "mean_px": pl.Float64, "max_px
 # Stored points may count from a pixel's corner or its centre, which are 0.71 apart.
 TOLERANCE_PX = 1.0
 _CUBE_FRAMES = 3
-_INTRINSICS = ("intrinsics", "intrinsic", "intrinsic_cv", "camera_intrinsics", "K")
-_EXTRINSICS = ("extrinsics", "extrinsic", "extrinsic_cv", "world_to_camera", "w2c")
 
 
 class _Convention(NamedTuple):
-    streams: tuple[tuple[str, ...], ...]  # each argument of `errors`, by the names it may have
+    quantities: tuple[Quantity, ...]  # of the arguments of `errors`
     errors: Callable[..., Floats]  # from the engine, a clip's key and its arrays, in pixels
 
 
 def reprojection_check(engine: Engine, *, read_arrays: bool) -> tuple[Check, pl.DataFrame]:
     """The check, and the errors of each clip that it reached."""
-    snapshot, table = engine.snapshot, pl.DataFrame(schema=REPROJECTION)
-    for convention in _CONVENTIONS:
-        streams = [
-            next((n for n in names if n in snapshot.streams), "") for names in convention.streams
-        ]
-        if all(streams):
-            break
-    else:
-        doubt = f", though some files are unfetched; {FETCH_IT}" if snapshot.unfetched else ""
-        detail = f"the lake has no 3D points with cameras and image points under known names{doubt}"
-        return Check("reprojection", detail), table
+    table = pl.DataFrame(schema=REPROJECTION)
+    found = {each: [streams_of(engine, q) for q in each.quantities] for each in _CONVENTIONS}
+    usable = {each: [names[0] for names in named] for each, named in found.items() if all(named)}
+    if not usable:
+        detail = "the lake has no 3D points with cameras and image points"
+        return Check("reprojection", detail + unfetched_note(engine)), table
     if not read_arrays:
         return Check("reprojection", "not checked: it reads arrays"), table
-    rows = list(_clip_errors(engine, holders(engine, *streams), streams, convention))
+    errors: dict[int, tuple[float, float]] = {}
+    for convention, streams in usable.items():  # sources may differ in theirs
+        keys = np.setdiff1d(holders(engine, *streams), np.fromiter(errors, int))
+        errors |= _clip_errors(engine, keys, streams, convention)
+    rows = [(str(engine.sample_ids[key]), *errors[key]) for key in sorted(errors)]
     table = pl.DataFrame(rows, REPROJECTION, orient="row")
-    waiting = unfetched_keys(engine, {snapshot.streams[streams[0]].origin})
-    left = len(np.union1d(holders(engine, streams[0]), waiting)) - len(rows)
-    detail = f"{streams[0]} reproject within {TOLERANCE_PX:g} px"
+    points = [streams[0] for streams in usable.values()]
+    origins = {origin for name in points for origin in engine.snapshot.streams[name].origins}
+    due = [unfetched_keys(engine, origins), *(holders(engine, name) for name in points)]
+    left = len(np.unique(np.concatenate(due))) - len(rows)
+    detail = f"{' and '.join(points)} reproject within {TOLERANCE_PX:g} px"
     if rows:
         mean, worst = table.select(pl.mean("mean_px"), pl.max("max_px")).row(0)
         detail += f" (mean {mean:.2g} px, worst {worst:.2g} px)"
@@ -69,7 +70,8 @@ def reprojection_check(engine: Engine, *, read_arrays: bool) -> tuple[Check, pl.
 
 def _clip_errors(
     engine: Engine, keys: Integers, streams: list[str], convention: _Convention
-) -> Iterator[tuple[str, float, float]]:
+) -> dict[int, tuple[float, float]]:
+    """The mean and the worst error, by key."""
     found = {}
     for at in same_forms(*(engine.index(stream).form[keys] for stream in streams)):
         alike = keys[at]
@@ -83,11 +85,11 @@ def _clip_errors(
                 if errors.size:
                     errors = np.where(np.isnan(errors), np.inf, errors)
                     found[key] = float(errors.mean()), float(errors.max())
-    return ((str(engine.sample_ids[key]), *found[key]) for key in sorted(found))
+    return found
 
 
 class _Misfit(Exception):
-    """A clip's arrays do not have the shapes that their names suggest."""
+    """A clip's arrays do not have the shapes that the convention needs."""
 
 
 def _project(points: Floats, intrinsics: Floats, extrinsics: Floats) -> Floats:
@@ -119,9 +121,10 @@ def _distances(projected: Floats, stored: Floats, size: Floats) -> Floats:
 def _image_size(engine: Engine, key: int) -> Floats | None:
     """Width and height."""
     index = engine.index("rgb")
-    if index.form[key] < 0 or len(shape := index.forms[index.form[key]].shape) != 4:
+    if index.form[key] < 0 or not index.record.is_picture:
         return None
-    return np.array([shape[2], shape[1]], np.float64)
+    sizes = dict(zip(index.record.axes, index.forms[index.form[key]].shape, strict=False))
+    return np.array([sizes["x"], sizes["y"]], np.float64)
 
 
 def _opencv(
@@ -169,8 +172,9 @@ def _pickcube(
     radii = math.sqrt(3) * cube[:, 2].min(initial=np.inf) * intrinsics[..., 0, 0] / depths
     frames = np.argsort(-shown, kind="stable")[:_CUBE_FRAMES]
     frames = frames[shown[frames] > 0]
-    images = clip_array(engine, np.array([key]), "rgb")[0][frames].read()
-    if images.shape[-1] < 3:
+    video = clip_array(engine, np.array([key]), "rgb")[0]
+    images = video[frames].read()
+    if engine.index("rgb").record.axes != ("time", "y", "x", "channel") or images.shape[-1] < 3:
         raise _Misfit
     errors = []
     are_red = images[..., 0] > 3 * np.maximum(images[..., 1], images[..., 2], dtype=np.float32) + 30
@@ -184,24 +188,10 @@ def _pickcube(
 
 
 _CONVENTIONS = (
+    _Convention(("points_3d", "points_2d", "intrinsics", "extrinsics"), _opencv),
     _Convention(
-        (
-            ("points_3d", "points3d", "tracks_3d", "points_world"),
-            ("points_2d", "points2d", "tracks_2d", "points_uv"),
-            _INTRINSICS,
-            _EXTRINSICS,
-        ),
-        _opencv,
-    ),
-    _Convention(
-        (
-            ("positions",),
-            ("image_positions",),
-            ("K",),
-            ("camera_positions",),
-            ("camera_quaternions",),
-        ),
+        ("positions", "image_positions", "intrinsics", "camera_positions", "camera_quaternions"),
         _kubric,
     ),
-    _Convention((("cube",), ("cube_frac",), ("intrinsic_cv",), ("extrinsic_cv",)), _pickcube),
+    _Convention(("cube", "cube_frac", "intrinsics", "extrinsics"), _pickcube),
 )

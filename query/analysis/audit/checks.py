@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import xxhash
 
+from cliplake.catalog.recipe import Quantity
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import stream_array
 from cliplake.query.arrays.stream_array import StreamArray
@@ -46,14 +47,32 @@ def gap(count: int, reason: str) -> str:
     return f"; not checked: {counted(count, 'clip')} {reason}" if count else ""
 
 
+def unfetched_note(engine: Engine) -> str:
+    """The end of the detail of a check that found nothing to look at."""
+    return f", though some files are unfetched; {FETCH_IT}" if engine.snapshot.unfetched else ""
+
+
 def keyed_clips(engine: Engine, *columns: str) -> pl.DataFrame:
-    clips = engine.clips(["sample_id", *columns])
-    return clips.with_columns(key=pl.int_range(pl.len(), dtype=pl.Int32))
+    """The clips that are not dropped."""
+    clips = engine.clips(["sample_id", *columns]).with_columns(
+        key=pl.int_range(pl.len(), dtype=pl.Int32)
+    )
+    return clips if len(clips) == len(engine.live_keys) else clips[engine.live_keys]
+
+
+def streams_of(engine: Engine, *quantities: Quantity) -> list[str]:
+    """The clips' streams, from a source, that hold one of these."""
+    return [
+        name
+        for name, record in engine.snapshot.streams.items()
+        if record.quantity in quantities and not record.derived and not record.continues
+    ]
 
 
 def holders(engine: Engine, *streams: str) -> Integers:
     """The keys of the clips that have all of these streams in the lake."""
-    return np.flatnonzero(np.logical_and.reduce([engine.index(s).form >= 0 for s in streams]))
+    keys = engine.live_keys
+    return keys[np.logical_and.reduce([engine.index(s).form[keys] >= 0 for s in streams])]
 
 
 def clip_array(engine: Engine, keys: Integers, stream: str) -> StreamArray:
@@ -67,15 +86,20 @@ def same_forms(*forms: Integers) -> list[Integers]:
     return [at.to_numpy().astype(np.int64) for at in groups["at"]]
 
 
-def observed_rows(engine: Engine, stream: str) -> int:
-    return max((engine.snapshot.recipe.observed_frames or 0) - engine.index(stream).first_frame, 0)
+def observed_rows(engine: Engine, keys: Integers, stream: str) -> Integers:
+    """How many of each clip's rows of a stream lie before its future."""
+    record = engine.index(stream).record
+    return np.asarray(-((record.first_frame - engine.observed_frames[keys]) // record.every)).clip(
+        0
+    )
 
 
 def history_digests(engine: Engine, keys: Integers, stream: str, *, first: int = 0) -> pl.Series:
     """A hash of each clip's rows of a stream, from row `first` to the last observed frame."""
-    digests: list[str] = []
-    if len(keys):
-        array = clip_array(engine, keys, stream)[:, : observed_rows(engine, stream)][:, first:]
-        for _, (batch,) in read_batches([array]):
-            digests += (xxhash.xxh3_128_hexdigest(item.tobytes()) for item in batch)
-    return pl.Series("value", digests, pl.String)
+    digests, observed = np.empty(len(keys), object), observed_rows(engine, keys, stream)
+    for at in same_forms(observed):
+        array = clip_array(engine, keys[at], stream)[:, : observed[at[0]]][:, first:]
+        for done, (batch,) in read_batches([array]):
+            hashes = [xxhash.xxh3_128_hexdigest(item.tobytes()) for item in batch]
+            digests[at[done : done + len(batch)]] = hashes
+    return pl.Series("value", digests.tolist(), pl.String)

@@ -6,7 +6,7 @@ import polars as pl
 
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import NotFetchedError, QueryError
-from cliplake.query.analysis.audit.checks import Check, findings_of, gap
+from cliplake.query.analysis.audit.checks import Check, findings_of, gap, keyed_clips
 from cliplake.query.select.engine import Engine
 
 _IS_QUERY = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*(select|with|from)\b", re.IGNORECASE | re.DOTALL)
@@ -41,7 +41,7 @@ def invariant_check(engine: Engine, sql: str) -> Check:
         raise QueryError(f"the invariant {sql!r} must select the sample_id of each clip at fault")
     named = at_fault["sample_id"].cast(pl.String).unique().sort().to_list()
     findings = findings_of([(sql, "gave rows", named)] if named else [])
-    return Check("invariant", sql, len(engine.n_frames), 0, findings)
+    return Check("invariant", sql, len(engine.live_keys), 0, findings)
 
 
 def _check(name: str, detail: str, clips: pl.DataFrame, subject: str, fault: str) -> Check:
@@ -100,5 +100,5 @@ def _tested(
             raise
         joined = f"{frames} as frames join {clips} as clips using (sample_id)"
         holds = engine.sql(query(joined), partial=True)
-    every = engine.clips(["sample_id", "split"])
+    every = keyed_clips(engine, "split")
     return every.join(holds, on="sample_id", how="left", maintain_order="left")

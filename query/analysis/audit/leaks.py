@@ -47,9 +47,9 @@ def overlap(first: Selected, second: Selected, *, read_arrays: bool) -> pl.DataF
     if first.engine.catalog.store.location != second.engine.catalog.store.location:
         raise UsageError("overlap compares two selections of one lake")
     engine = max(first.engine, second.engine, key=lambda engine: engine.snapshot.number)
-    clips = keyed_clips(engine, "family_id", "trajectory_id")
+    clips = engine.clips(["sample_id", "family_id", "trajectory_id"]).with_row_index("key")
     sides = pl.concat(
-        clips[np.unique(selected.items.key)].with_columns(side=pl.lit(side))
+        clips[np.unique(selected.items.key)].cast({"key": pl.Int32}).with_columns(side=pl.lit(side))
         for side, selected in zip(_SIDES, (first, second), strict=True)
     )
     parts = [pl.DataFrame(schema=_OVERLAP)]
@@ -133,8 +133,9 @@ def _history(
     engine: Engine, sides: pl.DataFrame, *, read_arrays: bool
 ) -> tuple[Check, pl.DataFrame]:
     nothing = _by_id(sides.clear(), "sample_id")
-    observed, keys = engine.snapshot.recipe.observed_frames, sides["key"].unique().to_numpy()
-    if observed is None:
+    keys = sides["key"].unique().to_numpy()
+    keys = keys[engine.observed_frames[keys] > 0]
+    if not len(keys):
         return Check("history", "the recipe sets no observed_frames"), nothing
     if not read_arrays:
         return Check("history", "not checked: it reads arrays", 0, len(keys)), nothing
@@ -152,7 +153,8 @@ def _history(
         )
         rows = rows.drop("value", strict=False).join(digests, on="key", maintain_order="left")
         rows = _crossing(rows, "key")
-    detail = f"no identical observation (frames 0 to {observed - 1}) is shared"
+    ends = " or ".join(map(str, np.unique(engine.observed_frames[keys]) - 1))
+    detail = f"no identical observation (frames 0 to {ends}) is shared"
     detail += gap(waiting, f"whose video is not in the lake; {FETCH_IT}")
     return Check("history", detail, len(ready), waiting), _by_digest(rows)
 

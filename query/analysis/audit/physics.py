@@ -1,13 +1,12 @@
 """Checks that renders of one trajectory, and the banks that continue them, agree."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.catalog.recipe import FUTURES_PREFIX, Quantity
 from cliplake.query.analysis.audit.checks import (
     FETCH_IT,
     Check,
@@ -19,23 +18,15 @@ from cliplake.query.analysis.audit.checks import (
     keyed_clips,
     observed_rows,
     same_forms,
+    streams_of,
+    unfetched_note,
 )
 from cliplake.query.arrays.batches import default_batch_size, read_batches
 from cliplake.query.arrays.lookup import unfetched_keys
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.engine import Engine
 
-_PHYSICAL = re.compile(
-    r"(position|velocit(y|ie)|quaternion|rotation|orientation|state|action|inertia|force|torque)s?"
-    r"|mass(es)?|pos|vel|quat|yaw|qpos|qvel|tcp|cube"
-)
-_OF_THE_RENDER = re.compile(r"cam(era)?s?|views?|images?|pixels?|screen|light|2d|uv|px|frac")
-
-
-def is_physical(stream: str) -> bool:
-    """Whether a stream's name says that it does not depend on how a trajectory is rendered."""
-    words = re.findall(r"[a-z0-9]+", stream.lower())
-    return any(map(_PHYSICAL.fullmatch, words)) and not any(map(_OF_THE_RENDER.fullmatch, words))
+PHYSICAL: tuple[Quantity, ...] = ("state", "positions", "cube")
 
 
 def physics_check(engine: Engine) -> Check:
@@ -43,15 +34,12 @@ def physics_check(engine: Engine) -> Check:
     clips = keyed_clips(engine, "trajectory_id").filter(pl.col("trajectory_id").is_duplicated())
     if not len(clips):
         return Check("physics", "no trajectory has two renders")
-    streams = [
-        name
-        for name, info in snapshot.streams.items()
-        if is_physical(name) and not info.derived and not name.startswith(FUTURES_PREFIX)
-    ]
-    origins = {snapshot.streams[name].origin for name in streams}
-    origins |= set(filter(is_physical, snapshot.recipe.streams))
-    if not origins:
-        return Check("physics", "no stream in the lake is named like a physical state")
+    streams = streams_of(engine, *PHYSICAL)
+    if not streams:
+        return Check(
+            "physics", f"no stream in the lake is a physical state{unfetched_note(engine)}"
+        )
+    origins = {origin for name in streams for origin in snapshot.streams[name].origins}
     placed = engine.catalog.scan("placements").filter(pl.col("stream").is_in(streams))
     pairs = (
         placed.select("key", "stream", pl.col("digest").hash())
@@ -68,14 +56,14 @@ def physics_check(engine: Engine) -> Check:
     findings = by_trajectory.agg(pl.first("detail"), clips="sample_id")
     compared = pairs["key"].explode().unique().to_numpy() if len(pairs) else np.empty(0, int)
     count = len(np.setdiff1d(compared, unfetched_keys(engine, origins)))
-    detail = f"renders of a trajectory have identical {', '.join(streams) or 'physical states'}"
+    detail = f"renders of a trajectory have identical {', '.join(streams)}"
     detail += gap(len(clips) - count, "whose states, or whose partners', are not all in the lake")
     return Check("physics", detail, len(compared), len(clips) - count, findings)
 
 
 def futures_check(engine: Engine, *, read_arrays: bool) -> Check:
     snapshot = engine.snapshot
-    if not engine.catalog.row_count("futures"):
+    if not engine.row_count("futures"):
         return Check("futures", "the lake has no future banks")
     if snapshot.recipe.observed_frames is None:
         return Check("futures", "the recipe sets no observed_frames")
@@ -88,7 +76,7 @@ def futures_check(engine: Engine, *, read_arrays: bool) -> Check:
     checked: set[int] = set()
     rows: list[tuple[str, str, list[str]]] = []
     for (name,), users in stored.collect().group_by("stream", maintain_order=True):
-        rows += _bank_findings(engine, name.removeprefix(FUTURES_PREFIX), users, checked)
+        rows += _bank_findings(engine, name, users, checked)
     left = links["key"].n_unique() - len(checked)
     reason = "whose bank holds no observed frames"
     if any(origin.startswith(FUTURES_PREFIX) for origin in snapshot.unfetched):
@@ -101,32 +89,34 @@ def _bank_findings(
     engine: Engine, name: str, users: pl.DataFrame, checked: set[int]
 ) -> Iterator[tuple[str, str, list[str]]]:
     """Compares one stream of the banks with the clips that use them, and notes those `checked`."""
-    stream = "rgb" if name == "observation" else name.removeprefix("observed_")
+    bank = engine.index(name)
+    stream, has_draws = bank.record.continues or "", "draw" in bank.record.axes
     index = engine.index(stream)
     users = users.filter(np.isin(users["key"].to_numpy(), holders(engine, stream)))
-    if not len(users) or not index.timed:
+    if not len(users) or not index.timed or not bank.record.timed:
         return
-    keys, observed = users["key"].to_numpy(), observed_rows(engine, stream)
-    every_clip = clip_array(engine, keys, stream)
-    every_bank = clip_array(engine, keys, FUTURES_PREFIX + name)
-    bank_forms = engine.index(FUTURES_PREFIX + name).form[users["bank_key"].to_numpy()]
-    differs = np.zeros(len(keys), bool)
-    for at in same_forms(index.form[keys], bank_forms):
-        clips, banks = every_clip[at], every_bank[at]
-        if stream != name:
-            differs[at] = _differ(clips[:, :observed], banks[:, :observed], has_draws=False)
-        elif banks.shape[2:3] == clips.shape[1:2] and len(clips[0]) > observed:  # from frame 0
-            step = default_batch_size([clips[:, :observed]])
-            for first in range(0, len(banks[0]), step):
-                draws = banks[:, first : first + step, :observed]
-                differs[at] |= _differ(clips[:, :observed], draws, has_draws=True)
-        else:
-            continue
-        checked.update(keys[at].tolist())
+    keys = users["key"].to_numpy()
+    observed, differs = observed_rows(engine, keys, stream), np.zeros(len(keys), bool)
+    # A bank with the observed frames has them in the same rows as its clips.
+    if not has_draws or bank.first_frame <= index.first_frame:
+        every_clip, every_bank = clip_array(engine, keys, stream), clip_array(engine, keys, name)
+        for at in same_forms(index.form[keys], bank.form[users["bank_key"].to_numpy()], observed):
+            past = slice(observed[at[0]])
+            clips, banks = every_clip[at][:, past], every_bank[at]
+            if has_draws:
+                step = default_batch_size([clips])
+                for first in range(0, len(banks[0]), step):
+                    differs[at] |= _differ(
+                        clips, banks[:, first : first + step, past], has_draws=True
+                    )
+            else:
+                differs[at] = _differ(clips, banks[:, past], has_draws=False)
+        checked.update(keys.tolist())
     for bank_id, named in _clips_by_bank(users.filter(differs)):
-        yield bank_id, f"its {name} is not these clips' observed {stream}", named
+        short = name.removeprefix(FUTURES_PREFIX)
+        yield bank_id, f"its {short} is not these clips' observed {stream}", named
     # Whatever a bank holds, it cannot continue two different histories.
-    sharing = users.filter(pl.col("bank_key").is_duplicated() & (stream == name))
+    sharing = users.filter(pl.col("bank_key").is_duplicated() & has_draws)
     sharing = sharing.with_columns(history_digests(engine, sharing["key"].to_numpy(), stream))
     torn = sharing.filter(pl.col("value").n_unique().over("bank_key") > 1)
     for bank_id, named in _clips_by_bank(torn):

@@ -71,7 +71,7 @@ def fragment(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
 def page(
     engine: Engine, checks: pl.DataFrame, findings: pl.DataFrame, reprojection: pl.DataFrame
 ) -> str:
-    every_clip = Items.whole_clips(np.arange(len(engine.n_frames)), engine.n_frames)
+    every_clip = Items.whole_clips(engine.live_keys, engine.n_frames[engine.live_keys])
     selected = Selected(engine, every_clip, Provenance())
     families = engine.row_count("families")
     name = escape(plain(engine.catalog.store.location.rstrip("/").rpartition("/")[2]))
@@ -168,7 +168,7 @@ def _design_sections(selected: Selected) -> Iterator[tuple[str, str, str]]:
         for column in columns_of(selected, list(dict.fromkeys(["split", *recipe.factors])))
         if 1 < column.n_unique() <= _MOST_LEVELS
     ][:_MOST_FACTORS]
-    cohorts = selected.engine.clips(["cohorts"]).to_series().explode().drop_nulls()
+    cohorts = columns_of(selected, ["cohorts"]).to_series().explode().drop_nulls()
     shown = [*factors, "cohorts"] if 0 < cohorts.n_unique() <= _MOST_LEVELS else factors
     if len(splits) < _MOST_LEVELS:
         plots = (_coverage_plot(selected, name) for name in shown if name != "split")

@@ -37,7 +37,15 @@ def experiment():
     return clips
 
 
-def build(folder, clips=None, *, bank=None, applies_to="clip.sample_id = 'f2_moving'", **options):
+def build(
+    folder,
+    clips=None,
+    *,
+    streams=(),
+    bank=None,
+    applies_to="clip.sample_id = 'f2_moving'",
+    **options,
+):
     """Ingest the clips, and one bank with the arrays `bank`."""
     source, rows, index = folder / "source", [], []
     source.mkdir(parents=True)
@@ -60,6 +68,7 @@ def build(folder, clips=None, *, bank=None, applies_to="clip.sample_id = 'f2_mov
             "state": {"path": "file || '.npz'", "key": "*"},
         },
     }
+    recipe["streams"].update(streams)
     if bank:
         np.savez(source / "bank.npz", **bank)
         streams = {name: {"path": "'bank.npz'", "key": name} for name in bank}

@@ -268,3 +268,19 @@ def test_the_command_passes_a_clean_lake(clean, tmp_path):
     assert "skipped  history" in result.output
     with pytest.raises(cliplake.UsageError, match="not a plain file"):
         clean.audit().save(tmp_path)
+
+
+def test_the_record_says_what_is_physics_whatever_the_name(tmp_path):
+    clips = experiment()
+    clips["f2_moving"]["speed"] = clips["f2_moving"]["speed"] * 2
+    assert build(tmp_path / "guessed", clips).audit().ok
+    stated = {"pace": {"path": "file || '.npz'", "key": "speed", "quantity": "state"}}
+    audit = build(tmp_path / "stated", clips, streams=stated).audit()
+    assert audit.findings["detail"].to_list() == ["its renders differ in pace"]
+
+
+@pytest.mark.parametrize("first", [0, OBSERVED])
+def test_a_bank_knows_its_first_frame(tmp_path, first):
+    lake = build(tmp_path, bank={"position": experiment()["f2_moving"]["position"][None, first:]})
+    record = lake.sql("select first_frame, continues from streams where stream like 'futures/%'")
+    assert record.rows() == [(first, "position")]
