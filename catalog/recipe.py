@@ -17,6 +17,12 @@ from cliplake.errors import RecipeError
 Expression = str
 Access = Literal["student", "teacher", "oracle"]
 Role = Literal["video", "depth", "labels", "flow", "action", "camera", "data"]
+Quantity = Literal[
+    "state",  # physics, which no render changes
+    "points_3d", "points_2d", "intrinsics", "extrinsics",  # as in OpenCV
+    "positions", "image_positions", "camera_positions", "camera_quaternions",  # as in Kubric
+    "cube", "cube_frac",  # as in PickCube
+]  # fmt: skip
 EVERY_KEY = "*"
 FUTURES_PREFIX = "futures/"
 
@@ -38,6 +44,8 @@ class Words(_Section, frozen=True, kw_only=True):
     every: Annotated[int, msgspec.Meta(ge=1)] | None = None
     timestamps: str | None = None  # in place of those, the stream that holds this one's times
     unit: str | None = None
+    quantity: Quantity | None = None  # what its values are, for audits
+    continues: str | None = None  # of a bank's stream: the clips' stream that it belongs to
 
 
 class Stream(Words, frozen=True, kw_only=True):

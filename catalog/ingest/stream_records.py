@@ -178,9 +178,8 @@ def _decided(
                 record = replace(record, timestamps=own_times.get(name, record.timestamps))
             else:
                 short = name.removeprefix(FUTURES_PREFIX)
-                record = describe_bank(
-                    short, said, old.dtypes, old.shape, recipe.observed_frames or 0
-                )
+                frames = recipe.observed_frames or 0, _clip_frames(catalog, source, records, timed)
+                record = describe_bank(short, said, old.dtypes, old.shape, *frames)
         except (ShapeError, UsageError) as error:
             raise RecipeError(f"recipe [streams.{old.origin}]: {error}") from None
         # A role that was guessed holds when more arrays come, unless the axes cannot.
@@ -200,6 +199,15 @@ def _decided(
         if is_open and (name in ("rgb", *recipe.video) or is_seen(name, decided[name])):
             decided[name] = replace(decided[name], access="student")
     return decided, clock
+
+
+def _clip_frames(
+    catalog: Catalog, source: Source, records: _Records, timed: set[str]
+) -> int | None:
+    """The length of the longest timed stream, or before any is stored, of the longest clip."""
+    lengths = [(records[name].shape or (None,))[0] for name in timed if name in records]
+    listed: list[int] = listed_lengths(catalog, source).drop_nulls().unique().to_list()
+    return max(filter(None, lengths), default=max(listed, default=None))
 
 
 def _words(spec: Stream) -> Stream:

@@ -6,13 +6,14 @@ they were, so that later guesses never change what an old lake means.
 """
 
 import re
+from typing import get_args
 
 import msgspec
 import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from cliplake.catalog.recipe import FUTURES_PREFIX, Access, Recipe, Role
+from cliplake.catalog.recipe import FUTURES_PREFIX, Access, Quantity, Recipe, Role
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import column_names, stored_columns, write_rows
 from cliplake.catalog.tables.frames import derive_tables, outlasting_keys
@@ -27,6 +28,17 @@ _PICTURE_ROLES: dict[Role, str] = {
     "depth": "depth|disparity",
     "labels": "seg(m|s?$|_)|mask|label|instance",
 }
+_OTHER_NAMES: dict[Quantity, str] = {
+    "points_3d": "points3d|tracks_3d|points_world",
+    "points_2d": "points2d|tracks_2d|points_uv",
+    "intrinsics": "intrinsic|intrinsic_cv|camera_intrinsics|K",
+    "extrinsics": "extrinsic|extrinsic_cv|world_to_camera|w2c",
+}
+_STATE = (
+    "(position|velocit(y|ie)|quaternion|rotation|orientation|state|action|inertia|force|torque)s?"
+    "|mass(es)?|pos|vel|quat|yaw|qpos|qvel|tcp|cube"
+)
+_OF_THE_RENDER = "cam(era)?s?|views?|images?|pixels?|screen|light|2d|uv|px|frac"
 _SHARED_PAST = f"{FUTURES_PREFIX}(observation$|observed_)"
 
 
@@ -86,7 +98,7 @@ def read(body: bytes) -> Snapshot:
     return Snapshot(
         number=old.number,
         sources={UNNAMED: source},
-        streams={name: _record(name, stream, source) for name, stream in old.streams.items()},
+        streams={name: _record(name, old, source) for name in old.streams},
         unfetched=old.unfetched,
         frame_columns=old.frame_columns,
         added_columns=old.added_columns,
@@ -128,7 +140,9 @@ def _video(old: _Snapshot) -> tuple[str, ...]:
     return old.recipe.video or tuple(images[:1])
 
 
-def _record(name: str, old: _Stream, source: Source) -> StreamRecord:
+def _record(name: str, snapshot: _Snapshot, source: Source) -> StreamRecord:
+    old, short = snapshot.streams[name], name.removeprefix(FUTURES_PREFIX)
+    continues = "rgb" if short == "observation" else short.removeprefix("observed_")
     guessed = ["role", "axes", "timed"] if old.timed_is_guess else ["role", "axes"]
     if old.access == "oracle" and not old.derived:
         guessed.append("access")
@@ -136,6 +150,8 @@ def _record(name: str, old: _Stream, source: Source) -> StreamRecord:
         access=old.access,
         timed=old.timed,
         first_frame=old.first_frame,
+        quantity=_quantity(short),
+        continues=continues if short != name else None,
         guessed=tuple(guessed),
         columns=old.columns,
         table=old.table,
@@ -152,13 +168,25 @@ def _record(name: str, old: _Stream, source: Source) -> StreamRecord:
         record, leading = replace(record, timed=True), ["time"]
     elif name.startswith(FUTURES_PREFIX) and len(shape) > 1:
         first_frame, leading = source.recipe.observed_frames or 0, ["draw", "time"]
-        record = replace(record, timed=True, first_frame=first_frame)
+        own = snapshot.streams.get(continues)
+        is_whole = own and own.shape and own.shape[0] and own.shape[0] == shape[1]
+        record = replace(record, timed=True, first_frame=0 if is_whole else first_frame)
     record = replace(record, axes=(*leading, *_axes(shape[len(leading) :], len(leading))))
     is_colour = old.dtypes == ("|u1",) and shape[3:] in ((3,), (4,))
     is_main = name in source.video and not old.derived
     if is_main and old.access == "oracle" and (is_colour or name in ("rgb", *source.recipe.video)):
         record = replace(record, access="student")
     return replace(record, role=_role(name, record, is_main=is_main))
+
+
+def _quantity(name: str) -> Quantity | None:
+    quantities: tuple[Quantity, ...] = get_args(Quantity)
+    for quantity in quantities:
+        if name == quantity or re.fullmatch(_OTHER_NAMES.get(quantity, quantity), name):
+            return quantity
+    words = re.findall("[a-z0-9]+", name.lower())
+    is_of_render = any(re.fullmatch(_OF_THE_RENDER, word) for word in words)
+    return "state" if any(re.fullmatch(_STATE, w) for w in words) and not is_of_render else None
 
 
 def _axes(shape: tuple[int | None, ...], first: int) -> list[str]:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.catalog.recipe import Access, Role
+from cliplake.catalog.recipe import Access, Quantity, Role
 
 Shape = tuple[int | None, ...] | None  # None where clips differ, on an axis or in rank
 
@@ -34,6 +34,8 @@ class StreamRecord(
     every: int = 1
     timestamps: str | None = None
     unit: str | None = None
+    quantity: Quantity | None = None
+    continues: str | None = None
     guessed: tuple[str, ...] = ()  # the words that nobody stated
     columns: tuple[str, ...] | str = ()
     table: str | None = None

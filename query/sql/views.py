@@ -33,6 +33,8 @@ _STREAMS: dict[str, Any] = {
     "every": pl.Int64,
     "timestamps": pl.String,
     "unit": pl.String,
+    "quantity": pl.String,
+    "continues": pl.String,
     "guessed": pl.List(pl.String),
     "shape": pl.List(pl.Int64),
     "dtypes": pl.List(pl.String),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cliplake.catalog.recipe import Recipe, Role, Words
 from cliplake.catalog.sources.arrays import Header
 from cliplake.catalog.sources.guess.pictures import is_grid, is_video
+from cliplake.catalog.sources.guess.quantities import guess_continued, guess_quantity
 from cliplake.catalog.tables.stream_record import Shape, StreamRecord
 from cliplake.errors import ShapeError, UsageError
 
@@ -73,6 +74,8 @@ def describe(
         every=words.every or 1,
         timestamps=words.timestamps,
         unit=words.unit,
+        quantity=words.quantity or guess_quantity(name),
+        continues=words.continues,
         guessed=tuple(word for word, value in said.items() if value is None),
         origin=name,
         dtypes=tuple(sorted(dtypes)),
@@ -82,19 +85,31 @@ def describe(
 
 
 def describe_bank(
-    name: str, words: Words, dtypes: Sequence[str], shape: Shape, first_future: int
+    name: str,
+    words: Words,
+    dtypes: Sequence[str],
+    shape: Shape,
+    first_future: int,
+    clip_frames: int | None,
 ) -> StreamRecord:
-    """A bank holds draws of the future, and may hold the past that they share."""
+    """A bank holds draws of the future, and may hold the past that they share.
+
+    Draws that are as long as the clips, `clip_frames`, begin with the observed frames.
+    """
     is_past, rank = bool(_SHARED_PAST.match(name)), len(shape or ())
     leading = (("time",) if is_past else ("draw", "time"))[:rank]
     guessed = _axes(name, words.role, np.dtype(dtypes[0]), shape or (), leading)
     axes = words.axes or guessed
     timed = "time" in axes and words.timed is not False
-    first_frame = first_future if timed and not is_past else 0
+    length = (shape[1] if shape and rank > 1 else None) or 0
+    overhang = length + first_future - (clip_frames or 0)
+    is_whole = length > first_future and overhang > 0 and abs(length - (clip_frames or 0)) <= 1
+    first_frame = first_future if timed and not is_past and not is_whole else 0
     filled = replace(
         words,
         axes=axes,
         timed=timed,
+        continues=words.continues or guess_continued(name),
         first_frame=first_frame if words.first_frame is None else words.first_frame,
     )
     record = describe(name, filled, dtypes, shape)
