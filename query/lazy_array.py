@@ -36,9 +36,7 @@ class LazyArray(StreamArray):
 
     def to_xarray(self) -> Any:
         """An xarray DataArray of the same values, still lazy."""
-        from cliplake.query.display.axes import item_axes
-
-        return adapters.to_xarray(self, item_axes)
+        return adapters.to_xarray(self)
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import array_summary

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import msgspec
 import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import Converted, place
@@ -52,7 +53,13 @@ def with_stream(
     kept = kept_placements(catalog, info, new, overwrite=overwrite)
     old, streams = catalog.snapshot.streams.get(name), catalog.snapshot.streams
     if old and len(kept):
-        _require_alike(old, info, "timed")
+        _require_alike(old, info, "timed", "first_frame", "every", "timestamps", "time_axis")
+        stated = [word for word in ("role", "axes") if word not in info.guessed]
+        _require_alike(old, info, *stated, *(["unit"] if info.unit else []))
+        # What was guessed for the first items holds for the rest.
+        info = msgspec.structs.replace(
+            info, role=old.role, axes=old.axes, unit=old.unit, guessed=old.guessed
+        )
         if len(kept) == old.count:
             return place(catalog, converted)
     catalog = catalog.changed(streams=streams | {name: info})

@@ -1,13 +1,14 @@
 """A lazy array as a Dask array or an xarray DataArray. Neither reads until it is computed."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.errors import ShapeError, import_extra
 from cliplake.query.arrays.indexing import as_array, shape_of
 from cliplake.query.arrays.stream_array import StreamArray
+from cliplake.query.select.items import Integers
 
 _CHUNK_BYTES = 64 << 20
 
@@ -32,28 +33,32 @@ def to_dask(array: StreamArray) -> Any:
     )
 
 
-def to_xarray(array: StreamArray, item_axes: Callable[..., Any]) -> Any:
+def to_xarray(array: StreamArray) -> Any:
     xarray = import_extra("xarray", extra="xarray")
     values = to_dask(array)
-    stream, picked, views = array.parts
-    item_dims = [[], ["item"], ["set", "variant"]][len(shape_of(picked))]
+    stream, picked, _ = array.parts
+    item_dims = array.axes[: len(shape_of(picked))]
     items = stream.items.take(as_array(picked))
     keys, inverse = np.unique(items.key, return_inverse=True)
     ids = np.array([str(stream.names[key]) for key in keys.tolist()], object)[inverse]
-    labels = {"bank_id" if stream.row_axes == 2 else "sample_id": ids}
+    labels = {"bank_id" if array.name.startswith(FUTURES_PREFIX) else "sample_id": ids}
     if stream.by_frame:
         labels["frame" if items.kind == "frames" else "start"] = items.start
     coordinates: dict[str, Any] = {
         name: (item_dims, column.reshape(shape_of(picked))) for name, column in labels.items()
     }
-    dims = list(item_dims)
-    axes_by_view = [item_axes(stream, view) for view in views.values()]
-    for number, axes in enumerate(zip(*axes_by_view, strict=True)):
-        role, positions = axes[0]
-        if isinstance(positions, int):
-            continue
-        dims.append(role if role and role not in dims else f"axis_{number}")
-        # Counted from the end, one slice lands on other rows in a longer clip.
-        if role == "time" and all(np.array_equal(a.positions, positions) for a in axes):
-            coordinates[role] = as_array(positions)
-    return xarray.DataArray(values, coordinates, dims, name=array.name)
+    if "time" in array.axes and (times := _common_times(array)) is not None:
+        coordinates["time"] = times
+    return xarray.DataArray(values, coordinates, array.axes, name=array.name)
+
+
+def _common_times(array: StreamArray) -> Integers | None:
+    """Frames of whole clips, or else places in the items, if all items have the same."""
+    (stream, _, views), record = array.parts, array.record
+    if record.timestamps or record.time_axis is None:
+        return None
+    # Counted from the end, one slice lands on other rows in a longer clip.
+    first, *others = (as_array(view.axes[record.time_axis]) for view in views.values())
+    if not all(np.array_equal(first, other) for other in others):
+        return None
+    return first if stream.by_frame else record.first_frame + first * record.every

@@ -1,25 +1,38 @@
 """From a stream's name to a StreamArray, or the reason why some clip does not have it."""
 
 import difflib
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
-from cliplake.catalog.tables.locate import LOCATION_COLUMNS, build_index
+from cliplake.catalog.tables.locate import build_index
 from cliplake.catalog.tables.stream_index import Form, StreamIndex
 from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import NotFetchedError, ShapeError, UnknownStreamError
+from cliplake.messages import first_few
 from cliplake.query.arrays.banks import bank_keys, bank_links
-from cliplake.query.arrays.indexing import Positions
-from cliplake.query.arrays.item_rows import IS_PAD, StreamItems, View
+from cliplake.query.arrays.clocks import OwnTimes, ticks_of, time_lengths
+from cliplake.query.arrays.item_rows import IS_PAD, StreamItems
+from cliplake.query.arrays.item_streams import (
+    FrameReader,
+    frames_index,
+    item_placements,
+    reads_by_frame,
+)
 from cliplake.query.arrays.stream_array import StreamArray
+from cliplake.query.arrays.views import whole_array
 from cliplake.query.select.engine import Engine
-from cliplake.query.select.items import Integers, Items, repeated
+from cliplake.query.select.items import Integers, Items, offsets_of
 from cliplake.storage.read.zarr_reader import ZarrReader
+
+# The streams that one name stands for can be read as one only if they agree on these.
+_WORDS_OF_READS = ("timed", "first_frame", "every", "axes", "timestamps", "unit")
+_EVERY_WORD = (*_WORDS_OF_READS, "role", "access")
 
 
 def stream_names(engine: Engine) -> list[str]:
@@ -53,37 +66,72 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
 
 
 def is_timed(engine: Engine, stream: str) -> bool:
-    """Whether it has a row for each frame. A bank's first axis is its draws."""
+    """Whether its first axis has a row for each frame."""
     return not stream.startswith(FUTURES_PREFIX) and engine.index(stream).timed
 
 
 def stream_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     if stream.startswith(FUTURES_PREFIX):  # its placements go by bank, not by clip
-        return _futures_array(engine, items, stream.removeprefix(FUTURES_PREFIX))
-    if stream == IS_PAD and items.kind == "ranges":
-        return _stream_array(stream, _pad_index(engine), items, engine.sample_ids)
-    info = engine.snapshot.streams.get(stream)
-    if info and info.per_item:
-        return _per_item_array(engine, items, stream)
-    index = engine.index(stream)
+        return whole_array(_of_banks(engine, items, stream))
+    if _is_stored_for(engine, items, stream):
+        return whole_array(_of_items(engine, items, stream))
+    index = stream_index(engine, items, stream)
     keys = items.key if (index.form < 0).any() else items.key[:0]
     lacking = keys[index.form[keys] < 0]
     if len(lacking) or not index.forms:
         _explain_lack(engine, stream, np.unique(lacking))
-    return _stream_array(stream, index, items, engine.sample_ids)
+    return whole_array(_of_clips(engine, items, stream, index))
+
+
+def stream_index(engine: Engine, items: Items, stream: str) -> StreamIndex:
+    """By clip key, with the record that holds for these items. Not for a stream stored on them."""
+    if stream == IS_PAD and items.kind == "ranges":
+        return _pad_index(engine)
+    if _is_per_item(engine, stream):
+        return frames_index(engine, items, stream)
+    names = engine.stored_streams(stream)
+    records = engine.snapshot.streams
+    if not _differing_word([records[name] for name in names if name in records], _EVERY_WORD):
+        return engine.stored_index(names)
+    held = stored_records(engine, items, stream)
+    if word := _differing_word(held.values(), _WORDS_OF_READS):
+        values = first_few([f"{n!r} has {word}={getattr(r, word)!r}" for n, r in held.items()])
+        raise ShapeError(
+            f"{stream!r} stands for unlike streams in the selected clips: {values}; narrow the "
+            f"selection, as with having({list(held)[-1]!r}), and read each part apart"
+        )
+    return engine.stored_index(tuple(held) or names)
+
+
+def stream_record(engine: Engine, items: Items, stream: str) -> StreamRecord:
+    if _is_stored_for(engine, items, stream):
+        return engine.snapshot.streams[stream]
+    return stream_index(engine, items, stream).record
+
+
+def stored_records(engine: Engine, items: Items, stream: str) -> dict[str, StreamRecord]:
+    """The stored streams that a name stands for in these items' clips."""
+    records = engine.snapshot.streams
+    names = [name for name in engine.stored_streams(stream) if name in records]
+    if len(names) > 1 and len(items):
+        names = [name for name, blocks in _holders(engine, items, stream) if len(blocks)]
+    return {name: records[name] for name in names}
 
 
 def holds_stream(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
-    """For each block: whether its clip has the stream, in the lake or still in the source."""
+    """For each block: whether its clip has the stream, in the lake or still in the source.
+
+    For a stream that is stored on ranges or frames, there is an answer for each item.
+    """
     if stream.startswith(FUTURES_PREFIX):
         return bank_keys(engine, stream.removeprefix(FUTURES_PREFIX))[items.key] >= 0
     if stream not in stream_names(engine) and stream not in engine.snapshot.recipe.streams:
         _explain_lack(engine, stream, items.key[:0])
-    info = engine.snapshot.streams.get(stream)
-    if info and info.per_item:
-        return _item_placements(engine, items, stream)["array"].is_not_null().to_numpy()
-    index = engine.index(stream)
-    holds = index.form >= 0
+    if _is_stored_for(engine, items, stream):
+        return item_placements(engine, items, stream)["array"].is_not_null().to_numpy()
+    if _is_per_item(engine, stream):
+        return FrameReader.of(engine, stream).holds(items.explicit())
+    holds = engine.index(stream).form >= 0
     holds[unfetched_keys(engine, origins_of(engine, stream))] = True
     if stream not in stream_names(engine):  # a file of several streams
         placed = engine.catalog.scan("placements").filter(origin=stream).select("key")
@@ -93,64 +141,98 @@ def holds_stream(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]
 
 def having(engine: Engine, items: Items, stream: str) -> Items:
     """The items that can read a stream: their clip has it, and it covers their frames."""
-    info = engine.snapshot.streams.get(stream)
-    if info and info.per_item:
-        return items.explicit().take_blocks(holds_stream(engine, items, stream))
-    items = items.take_blocks(holds_stream(engine, items, stream))
-    if items.kind == "clips" or not is_timed(engine, stream):
+    holds = holds_stream(engine, items, stream)
+    if _is_per_item(engine, stream):
+        return items if holds.all() else items.explicit().take_blocks(holds)
+    items = items.take_blocks(holds)
+    if items.kind == "clips" or stream.startswith(FUTURES_PREFIX):
         return items
-    index = engine.index(stream)
-
-    def covered(blocks: Items) -> NDArray[np.bool_]:
-        low, high = (frame - index.first_frame for frame in blocks.extent())
-        return (index.form[blocks.key] < 0) | ((low >= 0) & (high < index.rows[blocks.key]))
-
-    if covered(items).all():
+    if _is_covered(engine, items, stream).all():
         return items
     items = items.explicit()
-    return items.take_blocks(covered(items))
+    return items.take_blocks(_is_covered(engine, items, stream))
 
 
-def _futures_array(engine: Engine, items: Items, stream: str) -> StreamArray:
-    name, catalog = FUTURES_PREFIX + stream, engine.catalog
-    banks, index = bank_keys(engine, stream)[items.key], engine.index(name)
+def _is_covered(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
+    """For each block: whether the stream has every row that its items would read."""
+    is_covered = np.ones(len(items.key), bool)
+    for name, blocks in _holders(engine, items, stream):
+        index, part = engine.stored_index((name,)), items.take_blocks(blocks)
+        if index.record.timestamps and items.kind == "ranges":
+            continue
+        over = _of_clips(engine, part, stream, index)
+        if over.ticks is None:
+            continue
+        first, every = index.record.first_frame, index.record.every
+        low, high = ((tick - first) // every for tick in over.ticks.extent())
+        has_rows = (over.ticks.count == 0) | ((low >= 0) & (high < over.lengths[over.items.key]))
+        if len(has_rows) > len(blocks):  # the windows have become explicit
+            has_rows = np.logical_and.reduceat(has_rows, offsets_of(part.block_sizes)[:-1])
+        is_covered[blocks] = has_rows
+    return is_covered
+
+
+def _holders(engine: Engine, items: Items, stream: str) -> Iterator[tuple[str, Integers]]:
+    """Each stored stream that a name stands for, and the blocks that read it."""
+    keys, blocks = items.key, np.arange(len(items.key))
+    if stream.startswith(FUTURES_PREFIX):
+        keys = bank_keys(engine, stream.removeprefix(FUTURES_PREFIX))[keys]
+    for name in engine.stored_streams(stream):
+        if name in engine.snapshot.streams:
+            holds = engine.stored_index((name,)).form[keys[blocks]] >= 0
+            yield name, blocks[holds]
+            blocks = blocks[~holds]
+
+
+def _differing_word(records: Collection[StreamRecord], words: tuple[str, ...]) -> str | None:
+    for word in words:
+        values = {getattr(record, word) for record in records}
+        if len(values - {None} if word == "unit" else values) > 1:
+            return word
+    return None
+
+
+def _is_per_item(engine: Engine, stream: str) -> bool:
+    return stream in engine.snapshot.streams and engine.snapshot.streams[stream].per_item
+
+
+def _is_stored_for(engine: Engine, items: Items, stream: str) -> bool:
+    """Whether each item has an array of its own, if it has the stream at all."""
+    return _is_per_item(engine, stream) and not reads_by_frame(engine, items, stream)
+
+
+def _of_clips(engine: Engine, items: Items, stream: str, index: StreamIndex) -> StreamItems:
+    record = index.record
+    own_times = OwnTimes.of(engine, stream, record) if record.timestamps else None
+    if not record.timed or items.kind == "clips":
+        return StreamItems(stream, index, items, engine.sample_ids, None, own_times)
+    ticks = own_times.rows_of(items, time_lengths(index)) if own_times else ticks_of(items, record)
+    if ticks.offsets is None:
+        items = items.explicit()
+    return StreamItems(stream, index, items, engine.sample_ids, ticks, own_times)
+
+
+def _of_banks(engine: Engine, items: Items, name: str) -> StreamItems:
+    """A bank comes whole for any kind of item."""
+    stream, catalog = name.removeprefix(FUTURES_PREFIX), engine.catalog
+    banks = bank_keys(engine, stream)[items.key]
     if len(keys := items.key[banks < 0]):
         raise UnknownStreamError(
             f"no bank of {stream!r} futures applies to the render {engine.sample_ids[keys[0]]}; "
             f"narrow the selection with having({name!r})"
         )
+    index = stream_index(engine, items, name)
     if len(keys := items.key[index.form[banks] < 0] if index.forms else items.key):
         raise NotFetchedError(
             f"the {stream!r} futures of clip {engine.sample_ids[keys[0]]} are not in the lake; "
             f"use sel.fetch(references=True), or `cliplake fetch {catalog.store.location} "
             "selection.jsonl --mode oracle --references`"
         )
-    bank_ids = catalog.read("banks")["id"]
-    return _stream_array(name, index, replace(items, key=banks), bank_ids)
+    return StreamItems(name, index, replace(items, key=banks), catalog.read("banks")["id"])
 
 
-def item_labels(items: Items) -> pl.Series:
-    """What tells apart the items of one clip, in `placements`."""
-    if items.kind == "clips":
-        return pl.repeat("", len(items), eager=True).alias("item")
-    items = items.explicit()
-    parts = pl.DataFrame({"start": items.start, "step": items.step, "count": items.count})
-    return parts.select(item=pl.concat_str(pl.all(), separator=":")).to_series()
-
-
-def _item_placements(engine: Engine, items: Items, stream: str) -> pl.DataFrame:
-    wanted = pl.DataFrame({"key": items.explicit().key}).cast(pl.Int32)
-    stored = engine.catalog.scan("placements").filter(stream=stream)
-    return wanted.with_columns(item_labels(items)).join(
-        stored.select("key", "item", *LOCATION_COLUMNS).collect(),
-        on=["key", "item"],
-        how="left",
-        maintain_order="left",
-    )
-
-
-def _per_item_array(engine: Engine, items: Items, stream: str) -> StreamArray:
-    placements = _item_placements(engine, items, stream)
+def _of_items(engine: Engine, items: Items, stream: str) -> StreamItems:
+    placements = item_placements(engine, items, stream)
     if len(keys := placements.filter(pl.col("array").is_null())["key"]):
         raise UnknownStreamError(
             f"{stream!r} was stored for other ranges or frames than those selected of clip "
@@ -159,59 +241,23 @@ def _per_item_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     slots = np.arange(len(placements))
     index = build_index(engine.catalog, stream, placements.with_columns(key=slots), len(slots))
     names = engine.sample_ids.take(placements["key"].to_numpy())
-    return _stream_array(stream, index, Items.whole_clips(slots, index.rows), names)
+    return StreamItems(stream, index, replace(items.explicit(), key=slots), names)
 
 
 def _pad_index(engine: Engine) -> StreamIndex:
+    """`is_pad` is worked out, and not stored."""
     zeros = np.zeros(len(engine.sample_ids), np.int32)
-    reader, forms = ZarrReader(engine.catalog.store, []), (Form(np.dtype(bool), (0,)),)
     return StreamIndex(
-        IS_PAD,
-        reader,
-        StreamRecord(origin=IS_PAD, timed=True),
-        1,
-        forms,
-        zeros,
-        zeros,
-        *[zeros.astype(np.int64)] * 2,
+        name=IS_PAD,
+        reader=ZarrReader(engine.catalog.store, []),
+        record=StreamRecord(origin=IS_PAD, timed=True, axes=("time",), access="student"),
+        row_axes=1,
+        forms=(Form(np.dtype(bool), (0,)),),
+        form=zeros,
+        array=zeros,
+        start=zeros.astype(np.int64),
+        rows=zeros.astype(np.int64),
     )
-
-
-def _stream_array(name: str, index: StreamIndex, items: Items, names: Any) -> StreamArray:
-    by_frame = index.timed and items.kind != "clips"
-    forms = index.forms or (Form(np.dtype(np.uint8), ()),)
-    form = index.form[items.key] if len(forms) > 1 else np.zeros(1, int)
-    # Items of one count and form share a view. Where all do, only the first is looked at.
-    count = items.count if by_frame else np.zeros(1, int)
-    count = count[:1] if count.strides == (0,) else count
-    if not len(items.key):
-        form, count = np.arange(len(forms)), repeated(0, len(forms))
-    if by_frame:  # clips' lengths then make no difference
-        alike = {(dtype, shape[1:]): number for number, (dtype, shape) in enumerate(forms)}
-        form = np.array([alike[dtype, shape[1:]] for dtype, shape in forms])[form]
-    traits = count * len(forms) + form
-    distinct, numbers = traits[:1], None
-    if traits.min() != traits.max():
-        distinct, numbers = np.unique(traits, return_inverse=True)
-    views = {}
-    for number, trait in enumerate(distinct.tolist()):
-        dtype, shape = forms[trait % len(forms)]
-        shape = (trait // len(forms), *shape[1:]) if by_frame else shape
-        axes: list[Positions] = [range(size) for size in shape]
-        if by_frame and items.kind == "frames":
-            axes[0] = 0
-        views[number] = View(dtype, shape, tuple(axes))
-    ranks = {len(view.full_shape): number for number, view in views.items()}
-    if len(ranks) > 1 and numbers is not None and len(items):
-        first, second = (
-            f"clip {names[int(items.key[np.argmax(numbers == n)])]} has {views[n].full_shape}"
-            for n in list(ranks.values())[:2]
-        )
-        raise ShapeError(f"{name!r} differs in rank: {first}, but {second}; select one kind")
-    views = {number: view for number, view in views.items() if len(view.axes) == max(ranks)}
-    row_axes = min(max(ranks), index.row_axes)
-    stream = StreamItems(name, index, items, names, row_axes, numbers)
-    return StreamArray(stream, range(len(items)), views)
 
 
 def unfetched_keys(engine: Engine, origins: set[str]) -> Integers:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cliplake.catalog.tables.stream_index import widened
+from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import IndexingError, ShapeError, UsageError
 from cliplake.messages import progress_bar
 from cliplake.query.arrays.indexing import (
@@ -26,6 +27,7 @@ from cliplake.storage import buffers
 
 # A larger read goes in pieces, to show progress and to bound its row numbers.
 _PIECE_BYTES = 1 << 30
+_ITEM_AXES = ((), ("item",), ("set", "variant"))
 _BATCH_IT = "read it in batches, as in `for i in range(0, len(a), 64): a[i : i + 64].read()`"
 
 
@@ -46,6 +48,37 @@ class StreamArray:
     @property
     def name(self) -> str:
         return self._stream.name
+
+    @property
+    def record(self) -> StreamRecord:
+        """What the stream is, before any indexing."""
+        return self._stream.index.record
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """A name for each axis, such as `("item", "time", "y", "x", "channel")`."""
+        view, names = next(iter(self._views.values())), self.record.axes
+        if len(names) != len(view.axes):  # the stream's clips differ in rank
+            leading = names[: self._stream.row_axes] if self.record.timed else ()
+            names = (*leading, *(f"axis_{at}" for at in range(len(leading), len(view.axes))))
+        kept = (n for n, axis in zip(names, view.axes, strict=True) if not isinstance(axis, int))
+        return (*_ITEM_AXES[len(shape_of(self._picked))], *kept)
+
+    def frames(self) -> Integers | None:
+        """The frame of its clip that each row belongs to; None if the stream is not timed.
+
+        The shape is the items' axes, and then time, which has size 1 where an index has removed
+        it. Padding has the frame that it repeats, and a shorter item's row ends in -1.
+        """
+        if (time_axis := self.record.time_axis) is None:
+            return None
+        positions = as_array(self._picked)
+        times = {number: as_array(view.axes[time_axis]) for number, view in self._views.items()}
+        frames = np.full((len(positions), max(map(len, times.values()))), -1)
+        for number, at in self.items_by_view().items():
+            own = self._stream.frames_at(positions[at], times[number], past_edges=False)
+            frames[at, : own.shape[1]] = own
+        return frames.reshape(*shape_of(self._picked), frames.shape[1])
 
     @property
     def ndim(self) -> int:
@@ -140,16 +173,16 @@ class StreamArray:
         require_memory(self.nbytes, f"reading {self.name!r} of shape {shape}", _BATCH_IT)
         forms = [form.shape for form in self._stream.index.forms]
         ragged = [axis for axis, s in enumerate(zip(*forms, strict=False)) if len(set(s)) > 1]
-        axes = next(iter(self._views.values())).axes[: max(ragged, default=0) + 1]
+        last = max([*ragged, self._stream.row_axes - 1 if self._stream.by_frame else 0])
+        axes = next(iter(self._views.values())).axes[: last + 1]
         mask_axes = sum(not isinstance(axis, int) for axis in axes)
         mask = np.zeros(shape[: item_axes + mask_axes], bool)
         if None not in self.shape:
             mask[...] = True
             return self.read(), mask
         values, positions = np.zeros(shape, self.dtype), as_array(self._picked)
-        numbers = self._view_numbers(positions)
-        for number, view in self._views.items():
-            at = np.flatnonzero(numbers == number)
+        for number, at in self.items_by_view().items():
+            view = self._views[number]
             where: Any = (*np.unravel_index(at, shape[:item_axes]), *map(slice, view.shape))
             part = StreamArray(self._stream, positions[at], {number: view}).read()
             values[where] = widened(part, values.dtype, self.name)
@@ -159,7 +192,8 @@ class StreamArray:
     def __reduce__(self) -> tuple[Any, ...]:
         """A small part of a large selection travels without the rest."""
         stream, picked = self._stream, self._picked
-        if 0 < math.prod(shape := shape_of(picked)) < len(stream.index.form) // 4:
+        is_small = 0 < math.prod(shape := shape_of(picked)) < len(stream.index.form) // 4
+        if is_small and stream.own_times is None:
             stream = stream.only(positions := as_array(picked))
             picked = np.arange(len(positions)).reshape(shape) if shape else 0
         return type(self), (stream, picked, self._views)
@@ -199,6 +233,11 @@ class StreamArray:
     def _padded_shape(self) -> tuple[int, ...]:
         sizes = zip(*(view.shape for view in self._views.values()), strict=True)
         return (*shape_of(self._picked), *map(max, sizes))
+
+    def items_by_view(self) -> dict[int, Integers]:
+        """Where the items of each view are, among the flattened items."""
+        numbers = self._view_numbers(as_array(self._picked))
+        return {number: np.flatnonzero(numbers == number) for number in self._views}
 
     def _view_numbers(self, positions: Integers) -> Integers:
         numbers = self._stream.view_numbers

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import polars as pl
 import xxhash
@@ -11,18 +13,23 @@ from numpy.typing import ArrayLike
 from cliplake.catalog.ingest.add_arrays import Converted
 from cliplake.catalog.ingest.convert import receipt_path
 from cliplake.catalog.ingest.worker_check import on_shared_files
-from cliplake.catalog.recipe import FUTURES_PREFIX, Access
+from cliplake.catalog.recipe import FUTURES_PREFIX, Words
+from cliplake.catalog.sources.guess.stream_meaning import describe, stated_timed
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.commit import require_same_lake, writing_to
+from cliplake.catalog.tables.commit import latest_catalog, require_same_lake, writing_to
+from cliplake.catalog.tables.stream_record import common_shape
 from cliplake.catalog.tasks import run_tasks
-from cliplake.errors import UsageError
+from cliplake.errors import ShapeError, UsageError
 from cliplake.messages import progress_bar
 from cliplake.query.arguments import Names, as_names, whole_number
 from cliplake.query.arrays.batches import default_batch_size, item_bytes
 from cliplake.query.arrays.lookup import stream_array
-from cliplake.query.derived.add_stream import commit_stream, plan_stream
+from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.derived.fingerprint import fingerprint
+from cliplake.query.derived.new_stream import NewStream, commit_streams
+from cliplake.query.derived.words import clock_of, has_draws, with_clock
 from cliplake.query.derived.writing import MapTask, run_task
+from cliplake.query.select.items import Integers, Items
 from cliplake.query.select.selected import Selected
 
 # A task is what an interruption loses, and also a file in the lake.
@@ -35,10 +42,9 @@ def map_stream(
     function: Callable[..., ArrayLike],
     name: str,
     streams: Names,
+    words: Words,
     *,
     batch_size: int | None,
-    access: Access,
-    timed: bool | None,
     overwrite: bool,
     executor: Executor | None,
 ) -> Catalog:
@@ -49,13 +55,19 @@ def map_stream(
         batch_size = whole_number("batch_size", batch_size, 1)
     require_same_lake(selected.engine.catalog)
     with writing_to(store):
-        info, owners = plan_stream(selected, name, access, overwrite=overwrite)
+        new = NewStream.plan(selected, latest := latest_catalog(store), name, words)
+        new.require_room(latest, overwrite=overwrite)
+        owners = new.owners.select("key", "id", "item")
+        is_open = new.words.axes is None and new.words.timed is not False
         inputs = [stream_array(selected.engine, selected.items, stream) for stream in streams]
         batch_size = batch_size or default_batch_size(inputs)
         wanted = min(len(owners) // _TASKS, _MOST_TASK_BYTES // item_bytes(inputs))
         size = batch_size * max(1, wanted // batch_size)
         work = name, fingerprint(function), _inputs_digest(selected, streams), batch_size, size
-        receipts = {first: receipt_path(work, first) for first in range(0, len(owners), size)}
+        draws = None if is_open else has_draws(new.words)
+        receipts = {
+            first: receipt_path(work, draws, first) for first in range(0, len(owners), size)
+        }
         tasks = (
             MapTask(
                 store,
@@ -65,6 +77,7 @@ def map_stream(
                 owners.slice(first, size).rows(),
                 batch_size,
                 receipt,
+                draws,
             )
             for first, receipt in receipts.items()
         )
@@ -79,10 +92,49 @@ def map_stream(
                 parts.append(Converted.from_receipt(receipt))
                 bar.update(len(task.owners))
         converted = Converted.concat(parts, list(receipts.values()))
-        catalog = commit_stream(selected, info, converted, timed, overwrite)
+        new = _inheriting(new, selected.items, inputs, converted)
+        catalog = commit_streams(store, [new], converted, overwrite=overwrite)
         for path in converted.receipts:
             store.delete(path)
     return catalog
+
+
+def _inheriting(
+    new: NewStream, items: Items, inputs: Sequence[StreamArray], converted: Converted
+) -> NewStream:
+    """A result takes the clock of the first input that has as many rows, in every item."""
+    placements = converted.placements.filter(origin=new.name)
+    rows = new.owners.join(placements, on=["key", "item"], maintain_order="left")
+    if stated_timed(new.words) is False or rows["length"].has_nulls():
+        return new
+    words, stored = new.words, (rows["stop"] - rows["start"]).to_numpy()
+    is_drawn_result = has_draws(words) or (stored != rows["length"].to_numpy()).any()
+    lengths = rows["shape"].list.get(int(is_drawn_result), null_on_oob=True).fill_null(-1)
+    if is_drawn_result and words.axes is None:
+        if (stored != (rows["length"] * lengths).to_numpy()).any():
+            raise ShapeError(
+                f"stream {new.name!r}: only some results keep their input's draws and time; "
+                "name the axes with axes=(...)"
+            )
+        shape = common_shape(rows["shape"].list.slice(1).unique().to_list())
+        one_draw = describe(new.name, Words(role=words.role, timed=True), [rows["dtype"][0]], shape)
+        words = msgspec.structs.replace(words, axes=("draw", *one_draw.axes))
+    for array in inputs:
+        clock = clock_of(array, items)
+        if clock and np.array_equal(_time_lengths(array), lengths):
+            words = with_clock(words, clock)
+            # What is worked out from actions alone, a row for a row, is an action too.
+            if words.role is None and all(other.record.role == "action" for other in inputs):
+                words = msgspec.structs.replace(words, role="action")
+            break
+    return replace(new, words=words)
+
+
+def _time_lengths(array: StreamArray) -> Integers:
+    lengths, views = np.zeros(len(array), np.int64), array.parts[2]
+    for number, at in array.items_by_view().items():
+        lengths[at] = views[number].shape[array.axes.index("time") - 1]
+    return lengths
 
 
 def _inputs_digest(selected: Selected, streams: Sequence[str]) -> str:
@@ -96,6 +148,6 @@ def _inputs_digest(selected: Selected, streams: Sequence[str]) -> str:
         placed = engine.catalog.scan("placements").filter(is_read, stream=name)
         digests = placed.sort("key", "item").select(pl.col("digest").str.join()).collect().item()
         info = engine.snapshot.streams.get(name)
-        timing = info and (info.timed, info.first_frame)
+        timing = info and (info.timed, info.first_frame, info.every, info.timestamps)
         hasher.update(f"{items.kind, name, timing, digests}".encode())
     return hasher.hexdigest()

@@ -17,6 +17,7 @@ from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import NotFetchedError, UsageError
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.fetching import origins_to_fetch
+from cliplake.query.arrays.indexing import as_array
 from cliplake.query.arrays.item_rows import IS_PAD
 from cliplake.query.arrays.lookup import holds_stream, stream_array, stream_names
 from cliplake.query.arrays.stream_array import StreamArray
@@ -103,14 +104,16 @@ def _write_npz(selected: Selected, folder: Path, streams: Sequence[str] | None) 
 
 def _stored_part(lazy: StreamArray, position: int) -> StreamArray | None:
     """The item's frames that the stream has rows for: no action leads from a clip's last frame."""
-    stream = lazy.parts[0]
+    item, (stream, _, views) = lazy[position], lazy[position].parts
     if not stream.by_frame or stream.name == IS_PAD:
-        return lazy[position]
-    rows = stream.items.frames_of(position) - stream.index.first_frame
-    has_row = (rows >= 0) & (rows < stream.index.rows[stream.items.key[position]])
+        return item
+    (view,), time_axis = views.values(), lazy.record.time_axis or 0
+    (has_row,) = stream.has_rows(np.array([position]), as_array(view.axes[time_axis]))
     if has_row.all():
-        return lazy[position]
-    return lazy[position][has_row] if has_row.any() else None
+        return item
+    if not has_row.any():
+        return None
+    return item[:, has_row] if time_axis else item[has_row]
 
 
 def _write_lake(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:

@@ -59,6 +59,7 @@ def around(items: Items, n_frames: Integers, before: int, after: int, edge: str)
     _require_frames(items, "around")
     if edge not in ("error", "drop", "pad"):
         raise UsageError(f'edge must be "error", "drop" or "pad", not {edge!r}')
+    n_frames = np.maximum(n_frames, items.start + 1)  # a last state may follow the last frame
     count = repeated(before + 1 + after, len(items))
     ranges = replace(items, kind="ranges", start=items.start - before, count=count)
     if edge == "pad":

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from cliplake.catalog.sqltext import free_name
+from cliplake.catalog.tables.schemas import IS_CLIP, has_key
 from cliplake.errors import NotFetchedError, QueryError, UsageError
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import UNKNOWN, Integers, Items, first_true, repeated
@@ -43,6 +44,7 @@ def resolve(
     special = {name.lower(): name for name in reversed(result.columns)}
     known = (*ITEM_COLUMNS, *engine.clip_columns)
     result = result.rename({special[n.lower()]: n for n in known if n.lower() in special})
+    result = result.drop(_inapplicable(result))
     for name in (*ADDRESS_COLUMNS, *GROUPS):
         if name in result.columns and result[name].dtype.is_nested():
             raise QueryError(f"`{name}` must hold one value a row; unnest() it, or rename it")
@@ -81,6 +83,14 @@ def resolve(
     return items, Provenance(extras=extras if extras.width else None, groups=groups)
 
 
+def _inapplicable(result: pl.DataFrame) -> list[str]:
+    """`assets` has the columns of every kind of item, with NULL in those that do not apply."""
+    names = [name for name in ("start", "stop", "step", "frame", "pad_bounds") if name in result]
+    if not {"start", "frame"} <= set(names):
+        names = [name for name in names if name == "pad_bounds"]
+    return [name for name in names if not result[name].count()]
+
+
 def require_inside(
     engine: Engine, items: Items, remedy: str, locate: Callable[[int], str] | None = None
 ) -> None:
@@ -91,12 +101,27 @@ def require_inside(
     if low.min(initial=0) >= 0 and high.max(initial=0) < engine.least_frames:
         return
     n_frames = engine.n_frames[items.key]
-    if (block := first_true((low < 0) | ((high >= n_frames) & (n_frames != UNKNOWN)))) is not None:
+    is_late = (high >= n_frames) & (n_frames != UNKNOWN)
+    if is_late.any():
+        is_late &= high >= _stream_ends(engine, items.key[is_late])[items.key]
+    if (block := first_true((low < 0) | is_late)) is not None:
         where = f"{locate(int(items.row[block]))}: " if locate else ""
         length = "" if n_frames[block] == UNKNOWN else f", which has {n_frames[block]} frames"
         raise QueryError(
             f"{where}{describe_item(engine, items, block)} lies outside the clip{length}; {remedy}"
         )
+
+
+def _stream_ends(engine: Engine, keys: Integers) -> Integers:
+    """By key, for these clips: one past the last frame of any stream, as states outlast videos."""
+    records, ends = engine.snapshot.streams, np.zeros(len(engine.n_frames), np.int64)
+    timed = [n for n, r in records.items() if r.time_axis == 0 and not (r.timestamps or r.per_item)]
+    is_wanted = IS_CLIP & has_key(np.unique(keys)) & pl.col("stream").is_in(timed)
+    rows = engine.catalog.scan("placements").filter(is_wanted).select("key", "stream", "length")
+    for (name,), part in rows.collect().group_by("stream"):
+        end = records[str(name)].end_frame(part["length"].to_numpy())
+        np.maximum.at(ends, part["key"].to_numpy(), end)
+    return ends
 
 
 def require_lengths(engine: Engine, items: Items) -> None:
@@ -144,7 +169,10 @@ def _items(engine: Engine, result: pl.DataFrame, key: Integers) -> Items:
     if "pad_bounds" in result.columns:
         if not isinstance(result["pad_bounds"].dtype, pl.List):
             raise QueryError("`pad_bounds` must list the first and last real frame; or rename it")
-        bounds = result["pad_bounds"].list
+        # A range with no bounds has no padding.
+        last = start + step * (count - 1)
+        own = pl.Series(np.sort(np.column_stack([start, last]))).arr.to_list()
+        bounds = result["pad_bounds"].fill_null(own).list
         low, high = (_whole_numbers(bounds.get(end, null_on_oob=True)) for end in (0, 1))
         return replace(items, low=low, high=high)
     return items
@@ -171,7 +199,8 @@ def _catalog_order(items: Items) -> tuple[Integers | None, int | None]:
         return None, None
     if items.kind == "ranges":
         step = np.where(items.count == 1, 1, items.step)
-        traits = [step, items.count, items.start, items.key]
+        bounds = () if items.low is None else items.extent()
+        traits = [*bounds, step, items.count, items.start, items.key]
         order = np.lexsort(traits)
     else:
         place = key.astype(np.int64) << 32 | start

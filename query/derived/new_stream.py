@@ -1,0 +1,115 @@
+"""A stream that is about to be stored: its items, its record, and its commit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from msgspec.structs import replace
+
+from cliplake.catalog.ingest.add_arrays import Converted
+from cliplake.catalog.ingest.add_derived import kept_placements, with_stream
+from cliplake.catalog.recipe import Words
+from cliplake.catalog.sources.guess.stream_clocks import follows_frames
+from cliplake.catalog.sources.guess.stream_meaning import describe, stated_timed
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import commit
+from cliplake.catalog.tables.stream_record import StreamRecord, common_shape
+from cliplake.errors import ShapeError, UsageError
+from cliplake.messages import first_few
+from cliplake.query.arrays.item_streams import as_stored, item_owners
+from cliplake.query.select.items import UNKNOWN, Kind
+from cliplake.query.select.resolve import describe_item
+from cliplake.query.select.selected import Selected
+from cliplake.storage.stores.store import Store
+
+
+@dataclass(frozen=True)
+class NewStream:
+    name: str
+    words: Words
+    kind: Kind
+    owners: pl.DataFrame  # a row an item: its clip's `key` and `id`, its `item` label and `frames`
+
+    @staticmethod
+    def plan(selected: Selected, latest: Catalog, name: str, words: Words) -> "NewStream":
+        engine, items = selected.engine, selected.items.explicit()
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise UsageError(f"a stream's name must be printable text, not {name!r:.80}")
+        if not len(items):
+            raise UsageError(f"the selection is empty, so there is nothing to store as {name!r}")
+        if words.timestamps and items.kind != "clips":
+            raise UsageError(f"`timestamps` is for whole clips, and these items are {items.kind}")
+        owners = item_owners(items)
+        if len(twice := owners.is_duplicated().arg_true()):
+            raise UsageError(
+                f"the selection has {describe_item(engine, items, twice[0])} twice, and a stream "
+                "holds one array an item; select it once, and stack its arrays on a new axis"
+            )
+        stored = latest.scan("placements").filter(origin=name).select("key", "item").collect()
+        ids = engine.sample_ids.take(items.key)
+        owners = as_stored(owners, stored).with_columns(id=pl.Series(ids), frames=items.count)
+        return NewStream(name, words, items.kind, owners)
+
+    def require_room(self, latest: Catalog, *, overwrite: bool) -> None:
+        """Refuses, before any work, what the commit would refuse."""
+        access, per_item = self.words.access or "oracle", self.kind != "clips"
+        record = StreamRecord(origin=self.name, access=access, derived=True, per_item=per_item)
+        kept_placements(latest, record, self.owners, overwrite=overwrite)
+        if self.words.timestamps not in (None, self.name, *latest.snapshot.streams):
+            raise UsageError(
+                f"timestamps={self.words.timestamps!r} names no stream of the lake; store or "
+                "fetch the times first"
+            )
+
+    def added_to(self, latest: Catalog, converted: Converted, *, overwrite: bool) -> Catalog:
+        placements = converted.placements.filter(origin=self.name)
+        rows = self.owners.drop("id").join(placements, on=["key", "item"])
+        timed = stated_timed(self.words)
+        looks_timed = timed is None and self._looks_timed(rows)
+        shape = common_shape(rows["shape"].unique().to_list())
+        dtypes = rows["dtype"].unique().sort().to_list()
+        record = describe(self.name, self.words, dtypes, shape, looks_timed=looks_timed)
+        record = replace(record, derived=True, per_item=self.kind != "clips")
+        if timed:
+            self._require_fit(latest, record, rows)
+        converted = Converted(placements, converted.arrays)
+        return with_stream(latest, record, converted, overwrite=overwrite)
+
+    def _looks_timed(self, rows: pl.DataFrame) -> bool:
+        is_in_doubt = (pl.col("frames") == UNKNOWN) & pl.col("length").is_not_null()
+        if len(clips := rows.filter(is_in_doubt)["id"]):
+            raise UsageError(
+                f"stream {self.name!r}: the length of clip {clips[0]!r} is unknown, so the "
+                "first axis may or may not be time; pass timed=True or timed=False"
+            )
+        has_rows = self.kind != "frames" and not rows["length"].has_nulls()
+        return has_rows and bool(rows.select(follows_frames()).item())
+
+    def _require_fit(self, latest: Catalog, record: StreamRecord, rows: pl.DataFrame) -> None:
+        """A stream may have a row after its item's last frame, and a forecast any number."""
+        length = pl.col("shape").list.get(record.time_axis or 0, null_on_oob=True)
+        misfits, against = length.is_null(), "{frames} frames"
+        if record.timestamps not in (None, self.name):
+            times = latest.scan("placements").filter(stream=record.timestamps, item="")
+            rows = rows.join(times.select("key", times="length").collect(), on="key", how="left")
+            misfits, against = length.ne_missing(pl.col("times")), "{times} timestamps"
+        elif not record.timestamps and record.first_frame <= 0:
+            last = record.first_frame + (length - 1) * record.every
+            misfits |= (last >= pl.col("frames") + record.every) & (pl.col("frames") != UNKNOWN)
+        if len(wrong := rows.filter(misfits)):
+            row = wrong.row(0, named=True)
+            raise ShapeError(
+                f"stream {self.name!r}, clip {row['id']!r}: an array of shape {row['shape']} does "
+                f"not fit {against.format(**row)}; put time first, or pass timed=False"
+            )
+
+
+def commit_streams(
+    store: Store, streams: Sequence[NewStream], converted: Converted, *, overwrite: bool
+) -> Catalog:
+    def change(catalog: Catalog) -> Catalog:
+        for stream in streams:
+            catalog = stream.added_to(catalog, converted, overwrite=overwrite)
+        return catalog
+
+    return commit(store, change, f"add stream {first_few([stream.name for stream in streams])}")
