@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from cliplake.catalog.recipe import FUTURES_PREFIX, Access
+from cliplake.catalog.recipe import FUTURES_PREFIX, Access, Role
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.errors import IndexingError, UsageError
 from cliplake.query.arguments import Location, Names, Params, as_names, local_path
@@ -304,18 +304,23 @@ class Selection:
         name: str,
         arrays: ArrayLike | Iterable[ArrayLike],
         *,
+        role: Role | None = None,
+        axes: Sequence[str] | None = None,
         access: Access = "oracle",
         timed: bool | None = None,
+        first_frame: int | None = None,
+        every: int | None = None,
+        timestamps: str | None = None,
+        unit: str | None = None,
         overwrite: bool = False,
     ) -> "Selection":
         """Store one array an item as a new stream. Gives the selection on the new snapshot."""
         from cliplake.query.derived.add_stream import add_stream
+        from cliplake.query.derived.words import checked_words
 
-        return self._on_catalog(
-            add_stream(
-                self._selected, name, arrays, access=access, timed=timed, overwrite=overwrite
-            )
-        )
+        words = checked_words(role, axes, access, timed, first_frame, every, timestamps, unit)
+        catalog = add_stream(self._selected, name, arrays, words, overwrite=overwrite)
+        return self._on_catalog(catalog)
 
     def map(
         self,
@@ -324,22 +329,29 @@ class Selection:
         streams: Names = "rgb",
         *,
         batch_size: int | None = None,
+        role: Role | None = None,
+        axes: Sequence[str] | None = None,
         access: Access = "oracle",
         timed: bool | None = None,
+        first_frame: int | None = None,
+        every: int | None = None,
+        timestamps: str | None = None,
+        unit: str | None = None,
         overwrite: bool = False,
         executor: Executor | None = None,
     ) -> "Selection":
         """Store `function(batch of each stream)` as a new stream; an interrupted call resumes."""
         from cliplake.query.derived.map_stream import map_stream
+        from cliplake.query.derived.words import checked_words
 
+        words = checked_words(role, axes, access, timed, first_frame, every, timestamps, unit)
         catalog = map_stream(
             self._selected,
             function,
             name,
             streams,
+            words,
             batch_size=batch_size,
-            access=access,
-            timed=timed,
             overwrite=overwrite,
             executor=executor,
         )
