@@ -27,9 +27,9 @@ _EXPECTED = {
 
 
 def checked_words(*values: object) -> Words:
-    """From what a caller passed for each field of `Words`, in their order."""
+    """From what a caller passed for each of the words above, in their order."""
     plain = (value.item() if isinstance(value, np.generic) else value for value in values)
-    said = dict(zip(Words.__struct_fields__, plain, strict=True))
+    said = dict(zip(_EXPECTED, plain, strict=True))
     for word, value in said.items():
         try:
             msgspec.convert({word: value}, Words)
