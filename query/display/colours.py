@@ -1,6 +1,5 @@
 """From a stream's values to RGB. All the clips of a stream share one scale."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -12,11 +11,7 @@ Values = NDArray[Any]  # (time, y, x, channel)
 Pixels = NDArray[np.uint8]  # (time, y, x, 3)
 Painter = Callable[[Values], Pixels]
 
-_NAMES: dict[Style, str] = {
-    "flow": "flow",
-    "depth": "depth|disparity",
-    "labels": "seg(m|s?$|_)|mask|label|instance",
-}
+_STYLES: dict[str, Style] = {"depth": "depth", "labels": "labels", "flow": "flow"}
 _NEAR_TO_FAR = np.array(
     [(252, 236, 150), (240, 140, 60), (186, 56, 100), (84, 36, 130), (24, 24, 70)]
 )
@@ -28,12 +23,9 @@ _NO_HIT_DEPTH = 1e6
 _MOST_SAMPLE_VALUES = 50_000
 
 
-def style_of(name: str, dtype: np.dtype[Any], channels: int, *, is_channel_last: bool) -> Style:
-    for style, pattern in _NAMES.items():
-        if re.search(pattern, name.lower()) and (channels > 1 or style != "flow"):
-            is_coloured_already = is_channel_last and channels in (3, 4) and dtype == np.uint8
-            return "image" if is_coloured_already else style
-    return "labels" if dtype.kind == "b" else "flow" if channels == 2 else "image"
+def style_of(role: str, channels: int) -> Style:
+    """One component of flow, picked by an index, has no direction."""
+    return "image" if role == "flow" and channels == 1 else _STYLES.get(role, "image")
 
 
 def channel_groups(style: Style, channels: int, *, is_channel_last: bool) -> list[range]:
@@ -59,6 +51,10 @@ def distinct_colours(numbers: NDArray[Any]) -> Pixels:
     hue = (0.58 - numbers * 0.618034) % 1
     brightness = 0.9 - 0.15 * (numbers // 5 % 2)
     return _bytes((1 - 0.75 * (1 - _pure(hue))) * brightness[..., None], 0, 1)
+
+
+def colour_of(number: int) -> str:
+    return f"#{distinct_colours(np.array([number])).tobytes().hex()}"
 
 
 def _image(clips: Sequence[Values]) -> tuple[Painter, str]:

@@ -96,6 +96,19 @@ def plain(value: object, most: int = _MOST_LINE_CHARACTERS) -> str:
     )
 
 
+def value_text(value: object, most: int) -> str:
+    """A value as people read it: six digits of a float, and lists and structs without quotes."""
+    if isinstance(value, bool):
+        value = str(value).lower()
+    elif isinstance(value, float):
+        value = f"{value:.6g}"
+    elif isinstance(value, list):
+        value = f"[{', '.join(value_text(part, most) for part in value[:most])}]"
+    elif isinstance(value, dict):
+        value = f"{{{', '.join(f'{key}: {value_text(v, most)}' for key, v in value.items())}}}"
+    return plain(value, most)
+
+
 def counted(number: int, singular: str, plural: str = "") -> str:
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 

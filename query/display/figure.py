@@ -8,7 +8,7 @@ from PIL import Image
 from cliplake.errors import UsageError
 from cliplake.query.arguments import Location, local_path
 from cliplake.query.display.document import plain
-from cliplake.query.display.player import player_html
+from cliplake.query.display.player_html import player_html, player_page
 from cliplake.query.display.scene import Scene
 from cliplake.query.display.sheet import contact_sheet, write_gif
 from cliplake.query.output import replacing
@@ -40,8 +40,7 @@ class Figure:
             elif suffix == ".gif":
                 write_gif(self.scene, file)
             else:
-                head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-                file.write(f"<!doctype html>{head}<title>cliplake</title>{self.html}".encode())
+                file.write(player_page(self.scene, self.html).encode())
         return target
 
     def _repr_html_(self) -> str:

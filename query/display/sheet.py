@@ -1,5 +1,6 @@
 """A scene drawn with Pillow: the contact sheet, and the frames of a GIF."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import IO
@@ -7,104 +8,135 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from cliplake.query.display.charts import Chart
+from cliplake.query.display.colours import colour_of
 from cliplake.query.display.document import plain
-from cliplake.query.display.scene import Chart, Group, Panel, Scene, colour_of
+from cliplake.query.display.scene import Group, Panel, Scene
 
 _PAPER, _INK, _FAINT, _RULE = "#ffffff", "#1c1e21", "#5c6370", "#d5d8dd"
 _LINE_PX, _GAP_PX, _MARGIN_PX = 16, 3, 10
-_PAGE_WIDTH_PX, _CHART_WIDTH_PX = 1700, 190
+_PAGE_WIDTH_PX, _CHART_WIDTH_PX, _CHART_HEIGHT_PX = 1700, 220, 96
 _font = cache(ImageFont.load_default)  # used at twice the size: it spaces small letters badly
 _LEAST_GIF_FRAME_MS = 20  # browsers slow shorter frames down to 100 ms
 
 
 def contact_sheet(scene: Scene) -> Image.Image:
-    """A row of frames for each panel. Single frames stand side by side."""
-    if scene.step_count == 1:
-        return moment(scene, 0)
+    """A row of frames for each panel, in which a column is one moment of the group."""
+    if len(scene.steps) == 1:
+        return moment(scene, int(scene.steps[0]))
     blocks = []
     for group in scene.groups:
-        last = max(len(panel.pixels) for panel in group.panels) - 1
-        steps = np.unique(np.linspace(0, last, scene.sheet_frames).round().astype(int)).tolist()
-        rows = []
+        columns, rows = _columns(scene, group), []
         for panel in group.panels:
-            own = dict.fromkeys(min(step, len(panel.pixels) - 1) for step in steps)
-            row = _beside([_tile(scene, panel, step) for step in own])
-            rows.append(_labelled(row, group, panel))
-        blocks.append(_block(scene, group, _stacked(rows), None))
+            own = columns[:1] if panel.timing.end is None else columns
+            tiles = [_tile(scene, panel, at) for at in own if not panel.timing.has_ended(at)]
+            rows.append(_labelled(_beside(tiles or [_tile(scene, panel, columns[0])]), panel))
+        blocks.append(_block(group, [_stacked(rows)] if rows else [], None))
     return _page(scene, blocks)
 
 
-def moment(scene: Scene, step: int) -> Image.Image:
-    """Every panel at one step."""
+def moment(scene: Scene, position: int) -> Image.Image:
+    """Every panel at one position."""
     blocks = []
     for group in scene.groups:
-        tiles = [
-            _labelled(_tile(scene, panel, min(step, len(panel.pixels) - 1)), group, panel)
-            for panel in group.panels
-        ]
-        cursor = step * scene.stride / max(1, scene.length - 1)
-        blocks.append(_block(scene, group, _flowed(tiles, 1100, _GAP_PX), cursor))
+        tiles = [_labelled(_tile(scene, panel, position), panel) for panel in group.panels]
+        blocks.append(_block(group, [_flowed(tiles, 1100, _GAP_PX)] if tiles else [], position))
     return _page(scene, blocks, 1100)
 
 
 def write_gif(scene: Scene, file: IO[bytes]) -> None:
     # One palette for all frames keeps still areas from flickering.
     samples = [panel.pixels[:, ::8, ::8] for group in scene.groups for panel in group.panels]
-    samples.append(np.asarray(moment(scene, 0))[::2, ::2])
+    samples.append(np.asarray(moment(scene, int(scene.steps[0])))[::2, ::2])
     colours = np.concatenate([sample.reshape(1, -1, 3) for sample in samples], 1)
     palette = Image.fromarray(colours).quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2)
     frames = (
-        moment(scene, step).quantize(palette=palette, dither=Image.Dither.NONE)
-        for step in range(scene.step_count)
+        moment(scene, position).quantize(palette=palette, dither=Image.Dither.NONE)
+        for position in scene.steps.tolist()
     )
-    duration_ms = min(max(_LEAST_GIF_FRAME_MS, round(1000 * scene.stride / scene.fps, -1)), 60_000)
+    duration_ms = min(max(_LEAST_GIF_FRAME_MS, round(1000 / scene.steps_per_second, -1)), 60_000)
     options = {"save_all": True, "duration": duration_ms, "loop": 0, "optimize": False}
     next(frames).save(file, "GIF", append_images=frames, **options)
 
 
-def _tile(scene: Scene, panel: Panel, step: int) -> Image.Image:
-    picture = Image.fromarray(np.ascontiguousarray(panel.pixels[step]))
-    picture = picture.resize(scene.drawn_size(panel), Image.Resampling.NEAREST)
-    return _stacked([picture, _text(panel.captions[step], picture.width, _FAINT)], 0)
+def _columns(scene: Scene, group: Group) -> list[int]:
+    """Steps spread over the group's length, and one more for a panel that they would all miss."""
+    timings = [panel.timing for panel in group.panels if panel.timing.end is not None]
+    end = max((timing.end or 0 for timing in timings), default=0)
+    last = min(int(scene.steps.searchsorted(end - 1)), len(scene.steps) - 1)
+    spread = scene.steps[np.linspace(0, last, scene.sheet_frames).round().astype(int)]
+    columns = set(np.minimum(spread, max(end - 1, 0)).tolist())
+    for timing in timings:
+        if not any(timing.at(at) >= 0 and not timing.has_ended(at) for at in columns):
+            columns.add(math.ceil(timing.positions[0]))
+    return sorted(columns)
 
 
-def _labelled(image: Image.Image, group: Group, panel: Panel) -> Image.Image:
-    if not panel.label:
-        return image
-    label = _text(panel.label, image.width, _INK)
-    if group.curves and group.has_variants:
-        chip = Image.new("RGB", (9, _LINE_PX), _PAPER)
-        chip.paste(colour_of(panel.variant), (0, 3, 9, 12))
-        label = _beside([chip, _text(panel.label, max(1, image.width - 12), _INK)])
-    return _stacked([label, image], 0)
+def _tile(scene: Scene, panel: Panel, position: int) -> Image.Image:
+    entry = int(panel.timing.at(position))
+    picture, caption = Image.new("RGB", scene.drawn_size(panel), _PAPER), ""
+    if entry >= 0:
+        frame = Image.fromarray(np.ascontiguousarray(panel.pixels[entry]))
+        frame = frame.resize(picture.size, Image.Resampling.NEAREST)
+        caption = panel.timing.captions()[entry]
+        if panel.timing.has_ended(position):
+            frame, caption = Image.blend(frame, picture, 0.65), f"ended at {caption}"
+        picture = frame
+    return _stacked([picture, _text(caption, picture.width, _FAINT)], 0)
 
 
-def _block(scene: Scene, group: Group, body: Image.Image, cursor: float | None) -> Image.Image:
-    if charts := scene.charts(group):
-        height = min(max(64, body.height // len(charts) - _GAP_PX), 150)
-        body = _beside([body, _stacked([_chart(chart, height, cursor) for chart in charts])], 8)
+def _labelled(image: Image.Image, panel: Panel) -> Image.Image:
+    lines = []
+    if panel.label or panel.colour:
+        lines.append(_keyed(panel.label, panel.colour, image.width))
+    if panel.detail:
+        lines.append(_text(panel.detail, image.width, _FAINT))
+    return _stacked([*lines, image], 0)
+
+
+def _keyed(text: str, colour: str, width: int) -> Image.Image:
+    if not colour:
+        return _text(text, width, _INK)
+    chip = Image.new("RGB", (9, _LINE_PX), _PAPER)
+    chip.paste(colour, (0, 3, 9, 12))
+    return _beside([chip, _text(text, max(1, width - 12), _INK)])
+
+
+def _block(group: Group, pictures: Sequence[Image.Image], cursor: int | None) -> Image.Image:
+    charts = [_chart(chart, cursor) for chart in group.charts]
+    body = _beside([*pictures, *charts], _MARGIN_PX)
     heading = [_text(group.title, body.width, _INK, 14)]
     if group.detail:
         heading.append(_text(group.detail, body.width, _FAINT))
     return _stacked([*heading, body], 0)
 
 
-def _chart(chart: Chart, height: int, cursor: float | None) -> Image.Image:
+def _chart(chart: Chart, cursor: int | None) -> Image.Image:
     # Pillow's lines have hard edges, so they are drawn at twice the size.
-    corner = np.array([_CHART_WIDTH_PX, height - 2 * _LINE_PX]) * 2
-    plot = Image.new("RGB", (corner[0], corner[1]), _PAPER)
+    width, height = _CHART_WIDTH_PX * 2, _CHART_HEIGHT_PX * 2
+    plot = Image.new("RGB", (width, height), _PAPER)
     pen = ImageDraw.Draw(plot)
-    pen.rectangle((0, 0, corner[0] - 1, corner[1] - 1), outline=_RULE, width=2)
-    for colour, points in chart.runs:
-        placed = points * (corner - 10) + 5
-        pen.line(placed.reshape(-1).tolist(), colour, 3, "curve")
-        pen.circle(placed[0].tolist(), 2 if len(placed) > 1 else 5, colour)
+    pen.rectangle((0, 0, width - 1, height - 1), outline=_RULE, width=2)
+    across = ((chart.first, chart.last), (5, width - 5))
+    for line in chart.lines:
+        x = np.interp(line.positions, *across)
+        y = np.interp(line.values, (chart.low, chart.high), (height - 5, 5))
+        points, colour = np.column_stack([x, y]), colour_of(line.colour)
+        edges = np.flatnonzero(np.diff(np.isfinite(line.values), prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2):
+            pen.line(points[start:stop].reshape(-1).tolist(), colour, 3, "curve")
+            pen.circle(points[start].tolist(), 2 if stop - start > 1 else 5, colour)
     if cursor is not None:
-        x = cursor * (corner[0] - 10) + 5
-        pen.line((x, 0, x, corner[1]), _INK, 2)
-    name = _text(chart.name, _CHART_WIDTH_PX, _INK)
-    extent = _text(f"{chart.low:.4g} to {chart.high:.4g}", _CHART_WIDTH_PX, _FAINT)
-    return _stacked([name, plot.reduce(2), extent], 0)
+        at = float(np.interp(cursor, *across))
+        pen.line((at, 0, at, height), _INK, 2)
+    axes = f"{chart.low:.4g} to {chart.high:.4g}, {' to '.join(chart.ticks)}"
+    parts = [_text(chart.name, _CHART_WIDTH_PX, _INK), plot.reduce(2)]
+    parts.append(_text(axes, _CHART_WIDTH_PX, _FAINT))
+    if labelled := [line for line in chart.lines if line.label]:
+        room = min(_CHART_WIDTH_PX, 18 + 7 * max(len(line.label) for line in labelled))
+        key = [_keyed(line.label, colour_of(line.colour), room) for line in labelled]
+        parts.append(_flowed(key, _CHART_WIDTH_PX, 0))
+    return _stacked(parts, 0)
 
 
 def _page(scene: Scene, blocks: Sequence[Image.Image], width: int = _PAGE_WIDTH_PX) -> Image.Image:

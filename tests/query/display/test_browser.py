@@ -1,20 +1,16 @@
 """The player in headless Chromium, inside a notebook that nbconvert has exported."""
 
-import shutil
-
 import nbformat
 import numpy as np
 import pytest
 from nbconvert import HTMLExporter
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect
 
+from tests.chromium import CORNERS, browser, needs_chromium  # noqa: F401
 from tests.query.display.lakes import colour
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH")]
-CORNERS = """canvases => canvases.map(canvas => Array.from(
-    canvas.getContext("2d").getImageData(canvas.width - 1, canvas.height - 1, 1, 1).data.slice(0, 3)
-))"""
+pytestmark = needs_chromium
+expect.set_options(timeout=100_000)
 # How light the text is, and the nearest background behind it, from 0 to 255.
 GREYS = """element => {
     const channels = colour => colour.match(/[\\d.]+/g).map(Number);
@@ -25,20 +21,8 @@ GREYS = """element => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    flags = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=CHROMIUM, args=flags.split(), timeout=0
-        )
-        yield browser
-        browser.close()
-
-
 @pytest.fixture
-def visit(browser):
+def visit(browser):  # noqa: F811
     """Opens HTML offline. Afterwards, it has asked for nothing and raised nothing."""
     faults, contexts = [], []
 
@@ -54,7 +38,7 @@ def visit(browser):
     yield visit
     for context in contexts:
         context.close()
-    assert not [fault for fault in faults if not str(fault).startswith("data:")]
+    assert not [fault for fault in faults if not str(fault).startswith(("data:", "file:"))]
 
 
 def exported(theme, *shown):
@@ -68,6 +52,7 @@ def exported(theme, *shown):
 
 
 def corners(player):
+    expect(player).to_have_attribute("aria-busy", "false")
     return player.locator("canvas").evaluate_all(CORNERS)
 
 
@@ -77,16 +62,19 @@ def test_players_on_one_page_play_and_scrub(visit, lake, theme):
     matched = selection.matched("trajectory_id", "camera")
     clips = selection.show(curves="height")
     page = visit(exported(theme, lake, selection, matched, clips, matched.show(), clips))
+    expect(page.locator(".player")).to_have_count(3)
     first, second, twin = page.locator(".player").all()
     assert corners(first) == [colour(clip, 0) for clip in range(6)]
 
     first.get_by_role("slider").fill("13")
     assert corners(first) == [colour(clip, 13 if clip < 4 else 10) for clip in range(6)]
-    assert first.locator(".at").all_text_contents() == ["frame 13"] * 4 + ["frame 10 (last)"] * 2
-    chart, cursor = (first.locator(part).first.bounding_box() for part in ("svg", ".cursor"))
-    at = (cursor["x"] + cursor["width"] / 2 - chart["x"]) / chart["width"]
-    assert at == pytest.approx(13 / 19, abs=0.02)
-    first.get_by_role("slider").press("ArrowLeft")
+    assert first.locator(".at").all_text_contents() == ["frame 13"] * 4 + ["frame 10"] * 2
+    assert first.locator(".status").all_text_contents() == [""] * 4 + ["ended"] * 2
+    assert first.locator(".key b").all_text_contents()[2:5] == ["39", "52", "\N{EN DASH}"]
+    chart, cursor = (first.locator(part).first.bounding_box() for part in (".plot", ".cursor"))
+    assert (cursor["x"] - chart["x"]) / chart["width"] == pytest.approx(13 / 19, abs=0.02)
+    first.locator("canvas").first.click()
+    page.keyboard.press("ArrowLeft")
     assert corners(first)[0] == colour(0, 12)
 
     # The page's time passes only when it is told to. A frame lasts 50 ms, and a clip a second.
@@ -112,7 +100,7 @@ def test_players_on_one_page_play_and_scrub(visit, lake, theme):
 
 
 def test_an_output_attached_later_starts_with_lossy_frames(visit, lake, monkeypatch):
-    monkeypatch.setattr("cliplake.query.display.player._MOST_LOSSLESS_PIXELS", 0)
+    monkeypatch.setattr("cliplake.query.display.sprites._MOST_LOSSLESS_PIXELS", 0)
     html = lake.select()[:4].show().html
     assert "image/png" not in html
     page = visit("<main></main>")
@@ -120,10 +108,26 @@ def test_an_output_attached_later_starts_with_lossy_frames(visit, lake, monkeypa
         document.createRange().createContextualFragment(html))"""
     for _ in range(2):
         page.evaluate(attach, html)
-    page.wait_for_function("Array.from(document.images).every(image => image.complete)")
+    expect(page.locator(".player")).to_have_count(2)
     for player in page.locator(".player").all():
         player.get_by_role("slider").fill("19")
         np.testing.assert_allclose(corners(player), [colour(c, 19) for c in range(4)], atol=3)
+
+
+def test_a_saved_page_takes_keys_anywhere_and_agrees_with_itself_after_back(visit, lake, tmp_path):
+    path = lake.select().show(size=512).save(tmp_path / "clips.html")
+    page = visit("", viewport={"width": 400, "height": 500})
+    page.goto(path.as_uri())
+    assert page.title() == "clip0: 6 clips"
+    page.keyboard.press("End")
+    assert corners(page.locator(".player"))[0] == colour(0, 19)
+    page.locator("canvas").last.scroll_into_view_if_needed()
+    expect(page.get_by_role("slider")).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    page.goto("data:text/html,")
+    page.go_back()
+    step = int(page.get_by_role("slider").input_value())
+    assert corners(page.locator(".player"))[0] == colour(0, step)
 
 
 def test_without_scripts_the_sheet_shows(visit, lake):

@@ -22,6 +22,6 @@ def test_notebook_runs(path, tmp_path):
     """Its cells assert what its text claims."""
     cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     shown, printed = run_cells(cells, tmp_path)
-    assert any("<canvas" in forms.get("text/html", "") for forms in shown)
+    assert any("<cliplake-player" in forms.get("text/html", "") for forms in shown)
     assert "Warning" not in printed
     assert "Traceback" not in printed  # IPython only prints an error in a repr

@@ -22,6 +22,10 @@ def pictures(figure):
     return [panel.pixels for panel in panels(figure)]
 
 
+def captions(panel):
+    return panel.timing.captions()
+
+
 def colours_in(image):
     return {rgb for _, rgb in image.convert("RGB").getcolors(1 << 24)}
 
@@ -75,7 +79,7 @@ def test_stacks_and_views_become_panels(forms, name):
 def test_an_indexed_array_shows_what_is_left(forms):
     (panel,) = panels(forms["views"][0, 1::2, 1, 2:9, ::-1].show())
     np.testing.assert_array_equal(panel.pixels, 255 - PICTURE[1::2, 2:9, ::-1])
-    assert panel.captions == ["frame 1", "frame 3"]
+    assert captions(panel) == ["frame 1", "frame 3"]
     np.testing.assert_array_equal(pictures(forms["first"][:, 2].show()), [PICTURE[2:3]])
     for grey in (forms["grey"], forms["rgb"][..., 0]):
         np.testing.assert_array_equal(pictures(grey.show()), [PICTURE[..., [0, 0, 0]]])
@@ -83,9 +87,9 @@ def test_an_indexed_array_shows_what_is_left(forms):
 
 def test_streams_stay_in_step_and_an_untimed_video_plays(forms):
     early, late, rollout = panels(forms.show(["rgb", "late", "rollout"]))
-    np.testing.assert_array_equal(late.pixels[1:], early.pixels[1:])
-    assert late.captions[1:] == early.captions[1:]
-    assert rollout.captions[-1] == "step 11"
+    np.testing.assert_array_equal(late.pixels, early.pixels[1:])
+    assert late.timing.positions.tolist() == [1, 2, 3]
+    assert captions(rollout)[-1] == "step 11"
 
 
 def test_depth_darkens_with_distance_and_ignores_rays_that_miss(forms):
@@ -113,14 +117,14 @@ def test_ranges_frames_and_curves_follow_the_items(lake, forms):
     ranges = lake.select("select 'clip2' as sample_id, 3 as start, 12 as stop, 4 as step")
     (group,) = ranges.show(curves=["height", "if(frame = 7, null, -height)"]).scene.groups
     assert group.panels[0].pixels[:, 0, 0].tolist() == [colour(2, frame) for frame in (3, 7, 11)]
-    assert group.panels[0].captions == ["frame 3", "frame 7", "frame 11"]
-    lines = [lines[0].values for lines in group.curves.values()]
+    assert captions(group.panels[0]) == ["frame 3", "frame 7", "frame 11"]
+    lines = [chart.lines[0].values for chart in group.charts]
     np.testing.assert_array_equal(lines, [[9, 21, 33], [-9, np.nan, -33]])
     padded = lake.select()[0].windows(3, pad=(1, 0))[0].show()
-    assert panels(padded)[0].captions == ["frame 0", "frame 0", "frame 1"]
+    assert captions(panels(padded)[0]) == ["frame 0", "frame 0", "frame 1"]
     singles = lake.select("select sample_id, 5 as frame from clips").show(curves="height")
     assert {tuple(colour(clip, 5)) for clip in range(6)} <= colours_in(singles.sheet())
-    components = forms.show(curves="position").scene.groups[0].curves["position"]
+    components = forms.show(curves="position").scene.groups[0].charts[0].lines
     np.testing.assert_array_equal([c.values for c in components], np.arange(24).reshape(4, 6).T)
 
 
@@ -132,8 +136,62 @@ def test_matched_variants_share_a_group(lake):
             assert len(group.panels) == 2
             assert group.panels[front].pixels[4, 0, 0].tolist() == colour(2 * number, 4)
     group = matched.show(curves="height").scene.groups[2]
-    assert (group.title, group.detail, group.panels[front].label) == ("run2", "test", "front")
-    assert group.curves["height"][front].values[1] == 5
+    panel, line = group.panels[front], group.charts[0].lines[front]
+    assert (group.title, group.detail) == ("trajectory_id=run2", "split=test")
+    assert (panel.label, panel.detail) == ("camera=front", "clip4")
+    assert (line.label, line.values[1]) == ("camera=front", 5)
+
+
+def test_unlabelled_variants_are_told_apart_and_sets_left_out_are_counted(lake):
+    matched = lake.select()[2:5].matched("trajectory_id")
+    assert panels(matched.show())[0][:2] == ("camera=front", "clip2")
+    assert panels(matched.show(labels="sample_id[5]"))[1].label == "sample_id[5]=3"
+    assert matched.show().scene.caption == "1 set; 1 incomplete set left out"
+
+
+def test_a_single_frame_has_the_curve_of_its_clip(lake):
+    figure = lake.select("select 'clip2' as sample_id, 5 as frame").show(curves="height")
+    (chart,) = figure.scene.groups[0].charts
+    assert (chart.ticks, figure.scene.steps.tolist()) == (("frame 0", "19"), [0])
+    assert dict(zip(chart.lines[0].positions, chart.lines[0].values, strict=True))[0] == 15
+    assert "frame 0" in figure.html
+
+
+def test_a_long_clip_keeps_its_spikes_and_its_last_frame(tmp_path):
+    force = np.zeros(5001)
+    force[[1234, 3777, 4321]] = 9, -7, np.nan
+    rgb = np.zeros((5001, 6, 6, 3), np.uint8)
+    rgb[-1] = 255
+    clips = {
+        "long": {"rgb": rgb, "force": force},
+        "shorter": {"rgb": rgb[-118:], "force": force[:118]},
+    }
+    scene = lake_of(tmp_path, clips).select().show(curves="force").scene
+    (line,) = scene.groups[0].charts[0].lines
+    assert len(line.values) < 1000
+    np.testing.assert_array_equal(line.values, force[line.positions.astype(int)])
+    assert {1234, 3777, 4321} <= set(line.positions)
+    for group, last in zip(scene.groups, (5000, 117), strict=True):
+        (panel,) = group.panels
+        entry = panel.timing.at(scene.steps[-1])
+        assert (captions(panel)[entry], panel.pixels[entry].min()) == (f"frame {last}", 255)
+
+
+def test_numbers_play_as_curves_and_a_lacking_stream_is_explained(tmp_path):
+    state = np.arange(12.0).reshape(6, 2)
+    selection = lake_of(tmp_path, {"a": {"action": state}}).select()
+    figure = selection.show("action")
+    np.testing.assert_array_equal(
+        [n.values for n in figure.scene.groups[0].charts[0].lines], state.T
+    )
+    for name in ("a.png", "a.gif", "a.html"):
+        assert figure.save(tmp_path / name).stat().st_size
+    both = lake_of(tmp_path / "both", {n: {"rgb": video(0, 2)} for n in "abc"}).select()
+    both[0].add_stream("guess", [video(1, 2)])
+    both = cliplake.open(tmp_path / "both" / "lake").select()
+    for show_it in (lambda: both.show("guess"), lambda: both["guess"].show()):
+        with pytest.raises(UnknownStreamError, match="2 of the selected clips"):
+            show_it()
 
 
 def test_a_stream_stored_for_windows_plays_beside_its_source(tmp_path):
@@ -141,7 +199,7 @@ def test_a_stream_stored_for_windows_plays_beside_its_source(tmp_path):
     windows = windows.add_stream("guess", windows["rgb"].read() / 255)
     source, guess = panels(windows[1].show(["rgb", "guess"]))
     np.testing.assert_array_equal(guess.pixels, source.pixels)
-    assert guess.captions == [f"frame {frame}" for frame in range(8, 12)]
+    assert captions(guess) == [f"frame {frame}" for frame in range(8, 12)]
 
 
 def test_future_draws_play_side_by_side(toy_lake):
@@ -155,7 +213,7 @@ def test_long_noisy_clips_stay_within_the_budget(tmp_path):
     many = lake.select("select 'noise' as sample_id from range(100)", duplicates="keep")
     figure = many.show()
     assert figure.scene.caption == "the first 16 of 100 clips; one frame in 4"
-    np.testing.assert_array_equal(pictures(figure)[0], noise[::4])
+    np.testing.assert_array_equal(pictures(figure)[0], noise[[*range(0, 300, 4), 299]])
     assert len(figure.html) < 5_000_000
 
 
@@ -175,8 +233,7 @@ def test_large_pictures_shrink_by_averaging_but_ids_do_not(tmp_path):
         (lambda s: s["rgb"][:0].show(), UsageError, "nothing to show"),
         (lambda s: s.show([]), UsageError, "name a stream"),
         (lambda s: s.show("rbg"), UnknownStreamError, "did you mean 'rgb'"),
-        (lambda s: s.show("position"), ShapeError, "holds no images"),
-        (lambda s: s["rgb"][0, :, 3].show(), ShapeError, "holds no images"),
+        (lambda s: s["rgb"][0, 1, 3].show(), ShapeError, "neither pictures nor numbers"),
         (lambda s: s.show(limit=0), UsageError, "limit"),
         (lambda s: s[[0] * 99].show(limit=99, size=1024), UsageError, "lower `size`"),
         (lambda s: s[[0] * 300].show("views", limit=300), UsageError, "at most 512 panels"),
