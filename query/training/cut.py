@@ -10,6 +10,8 @@ from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, repeated
 from cliplake.query.select.resolve import describe_item
 
+_NO_BOUNDARY = 1 << 62
+
 
 @dataclass(frozen=True)
 class Span:
@@ -32,6 +34,8 @@ class Cut:
     inputs: Span
     targets: Span
     both: Span
+    boundary: Integers  # by block: the frame at which the future starts
+    may_see_future: bool
 
 
 def cut_items(
@@ -43,7 +47,8 @@ def cut_items(
     needs_targets: bool,
     may_see_future: bool,
 ) -> Cut:
-    boundary, blocks = engine.snapshot.recipe.observed_frames, len(items.key)
+    observed, blocks = engine.observed_frames[items.key], len(items.key)
+    boundary = np.where(observed < 0, _NO_BOUNDARY, observed)
     context = None if context is None else frame_count("context", context, 1)
     horizon = None if horizon is None else frame_count("horizon", horizon)
     least_targets = max(horizon or 0, int(needs_targets))
@@ -51,7 +56,7 @@ def cut_items(
         raise UsageError("single frames cannot be cut; make ranges with around() or windows()")
 
     inputs = repeated(context, blocks) if context else items.count - (horizon or 0)
-    if boundary is not None and context is None:
+    if context is None and (observed >= 0).any():
         inputs = _at_boundary(engine, items, boundary, inputs, may_see_future=may_see_future)
     if (is_short := (inputs < 1) | (inputs + least_targets > items.count)).any():
         block = int(is_short.argmax())
@@ -70,13 +75,14 @@ def cut_items(
     zeros = repeated(0, blocks)
     targets = items.count - inputs if horizon is None else repeated(horizon, blocks)
     shown = Span(items, zeros, inputs)
-    if boundary is not None and not may_see_future:
+    both = Span(items, zeros, inputs + targets)
+    if not may_see_future:
         _require_observed(engine, shown.items, boundary)
-    return Cut(shown, Span(items, inputs, targets), Span(items, zeros, inputs + targets))
+    return Cut(shown, Span(items, inputs, targets), both, boundary, may_see_future)
 
 
 def _at_boundary(
-    engine: Engine, items: Items, boundary: int, uncut: Integers, *, may_see_future: bool
+    engine: Engine, items: Items, boundary: Integers, uncut: Integers, *, may_see_future: bool
 ) -> Integers:
     """The default input: each item's frames before the boundary."""
     first = _observed_frames(items, items.start, boundary)
@@ -91,15 +97,16 @@ def _at_boundary(
     elif not (first.all() and last.all()):
         return uncut  # some item starts in the future, which the caller reports
     elif not is_even:
+        block = np.argmax(first != last)
         raise UsageError(
-            f"frame {boundary}, where the future starts, falls at different places in the windows "
-            f"of clip {str(engine.sample_ids[items.key[np.argmax(first != last)]])!r}; "
+            f"frame {boundary[block]}, where the future starts, falls at different places in the "
+            f"windows of clip {str(engine.sample_ids[items.key[block]])!r}; "
             "pass context=, or take windows of a range that stops there"
         )
     return np.where(first == items.count, uncut, first)
 
 
-def _observed_frames(items: Items, start: Integers, boundary: int) -> Integers:
+def _observed_frames(items: Items, start: Integers, boundary: Integers) -> Integers:
     """How many frames come before the first that shows the future, in items that start here."""
     rising = (-((start - boundary) // items.step)).clip(0, items.count)
     count = np.where(items.step > 0, rising, np.where(start < boundary, items.count, 0))
@@ -108,12 +115,13 @@ def _observed_frames(items: Items, start: Integers, boundary: int) -> Integers:
     return np.where(items.high < boundary, items.count, np.where(items.low < boundary, count, 0))
 
 
-def _require_observed(engine: Engine, inputs: Items, boundary: int) -> None:
+def _require_observed(engine: Engine, inputs: Items, boundary: Integers) -> None:
     highest = inputs.extent()[1]
     if (is_late := highest >= boundary).any():
         block = is_late.argmax()
         raise UsageError(
             f"an input from clip {str(engine.sample_ids[inputs.key[block]])!r} reaches frame "
-            f"{highest[block]}, but frames from {boundary} on are the future (observed_frames); "
-            "select earlier frames, shorten context, or pass allow_future_inputs=True"
+            f"{highest[block]}, but frames from {boundary[block]} on are the future "
+            "(observed_frames); select earlier frames, shorten context, or pass "
+            "allow_future_inputs=True"
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,12 +46,14 @@ class Coverage:
     frames: Frames
     first: int
     last: Integers  # by block
+    every: int
 
     def at(self, positions: Integers) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Where a frame has a row, and where that row is its own and not padding."""
         blocks, frames, real = self.frames.at(positions)
         has_row = (real >= self.first) & (real <= self.last[blocks, None])
-        return self.frames.shaped(has_row), self.frames.shaped(has_row & (real == frames))
+        is_own = (real - self.first) // self.every == (frames - self.first) // self.every
+        return self.frames.shaped(has_row), self.frames.shaped(has_row & is_own)
 
 
 class Field:
@@ -63,6 +65,7 @@ class Field:
         self._array, self._coverage, self._stack = array, coverage, stack
         self._dtype = array.dtype.newbyteorder("=")
         self._shape: tuple[int, ...] = array.shape[1:]  # type: ignore[assignment]
+        self._has_draws = array.record.time_axis == 1
         self._is_ragged = None in array.shape
         if self._is_ragged:
             self._shape = array[:0].read_padded()[0].shape[1:]
@@ -78,6 +81,10 @@ class Field:
         values = values.astype(self._dtype, copy=False)
         if self._coverage is not None:
             has_row, is_own = self._coverage.at(positions)
+            if self._has_draws:
+                has_row, is_own = (
+                    np.repeat(flags[:, None], values.shape[1], 1) for flags in (has_row, is_own)
+                )
             values[~has_row] = np.zeros((), values.dtype)
             mask = is_own if mask is None else (mask.T & is_own.T).T
         batch = {name: values} if mask is None else {name: values, name + MASK_SUFFIX: mask}
@@ -108,6 +115,12 @@ class Padding:
         return {name: frames != real}
 
 
+class StoredTimes(NamedTuple):
+    array: StreamArray  # over the items whose block `is_stored`
+    is_stored: NDArray[np.bool_]
+    skipped: Integers  # by block: the items up to it that `array` leaves out
+
+
 @dataclass(frozen=True)
 class Times:
     """Time since each item's first frame: from its stored timestamps, or else from `fps`."""
@@ -115,16 +128,16 @@ class Times:
     frames: Frames
     fps: NDArray[np.float64]  # by block
     has_mask: bool
-    stored: StreamArray | None  # over the items whose block `is_stored`
-    is_stored: NDArray[np.bool_]
-    skipped: Integers  # by block: the items up to it that `stored` leaves out
+    stored: list[StoredTimes]
     item_bytes = 0
 
     def read(self, name: str, positions: Integers) -> Batch:
         blocks, _, real = self.frames.at(positions)
         times = (real - real[:, :1]) / self.fps[blocks, None]
-        if self.stored is not None and (is_stored := self.is_stored[blocks]).any():
-            part = self.stored[(positions - self.skipped[blocks])[is_stored]]
+        for clock in self.stored:
+            if not (is_stored := clock.is_stored[blocks]).any():
+                continue
+            part = clock.array[(positions - clock.skipped[blocks])[is_stored]]
             stamps = part.read_padded()[0] if self.has_mask else part.read()
             # Counts of nanoseconds are subtracted before a float can round them.
             wide = np.float64 if stamps.dtype.kind == "f" else np.int64

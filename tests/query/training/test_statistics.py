@@ -4,14 +4,14 @@ from numpy.testing import assert_allclose
 
 from cliplake import UsageError
 from cliplake.query.arrays.stream_array import StreamArray
-from cliplake.query.training import moments
+from cliplake.query.training import statistics
 from tests.query.training.lakes import coded_arrays, make_lake
 
 
 @pytest.mark.parametrize("piece_values", [50, 10**6])
 @pytest.mark.parametrize("axis", [-1, None, 0, (1, 3)])
 def test_against_numpy_with_a_large_offset(tmp_path, monkeypatch, axis, piece_values):
-    monkeypatch.setattr(moments, "_PIECE_VALUES", piece_values)
+    monkeypatch.setattr(statistics, "_PIECE_VALUES", piece_values)
     values = np.random.default_rng(0).normal(1e8, [1, 2, 3], (4, 7, 20, 3))
     selection = make_lake(tmp_path, [{}] * 4, [{"x": x} for x in values], {"x": {}}).select()
     reduced = tuple(set(range(4)) - set(np.array(() if axis is None else axis).reshape(-1) % 4))
@@ -22,7 +22,7 @@ def test_against_numpy_with_a_large_offset(tmp_path, monkeypatch, axis, piece_va
 
 @pytest.mark.parametrize("piece_values", [40, 10**6])
 def test_ragged_axes_count_real_values_only(episodes_lake, monkeypatch, piece_values):
-    monkeypatch.setattr(moments, "_PIECE_VALUES", piece_values)
+    monkeypatch.setattr(statistics, "_PIECE_VALUES", piece_values)
     clips = [coded_arrays(clip, frames) for clip, frames in enumerate([12, 9, 15, 10, 7])]
     selection = episodes_lake.select()
     for name, row_shape in {"position": (3,), "rgb": (3,), "proprio": (), "mass": ()}.items():
