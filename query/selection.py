@@ -248,10 +248,10 @@ class Selection:
         return build_sampler(self._selected, draws, seed, levels, weights, rank, world_size)
 
     def mean_std(
-        self, stream: str, axis: int | Sequence[int] | None = -1
+        self, stream: str, axis: int | str | Sequence[int | str] | None = "auto"
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """A stream's mean and standard deviation, in bounded memory, for each place on `axis`."""
-        from cliplake.query.training.moments import mean_std
+        from cliplake.query.training.statistics import mean_std
 
         return mean_std(self._selected, stream, axis)
 

@@ -65,11 +65,6 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
     }
 
 
-def is_timed(engine: Engine, stream: str) -> bool:
-    """Whether its first axis has a row for each frame."""
-    return not stream.startswith(FUTURES_PREFIX) and engine.index(stream).timed
-
-
 def stream_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     if stream.startswith(FUTURES_PREFIX):  # its placements go by bank, not by clip
         return whole_array(_of_banks(engine, items, stream))
