@@ -7,6 +7,7 @@ NAMES = (
     "reads",
     "ingest",
     "catalog",
+    "changes",
     "training",
     "analysis",
     "display",

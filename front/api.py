@@ -1,5 +1,6 @@
 """Opening, making and looking after lakes."""
 
+import re
 from concurrent.futures import Executor
 
 import polars as pl
@@ -7,18 +8,36 @@ import polars as pl
 from cliplake.catalog.recipe import Recipe, RecipeLike
 from cliplake.catalog.tables.commit import open_catalog, open_earlier_catalog
 from cliplake.catalog.tables.snapshot import UNNAMED
-from cliplake.query.arguments import Location, as_location, whole_number
+from cliplake.errors import UsageError
+from cliplake.query.arguments import Location, as_location, as_snapshot
 from cliplake.query.lake import Lake
 from cliplake.storage.stores.locations import open_store
 from cliplake.storage.stores.store import Store
 
 
-def open(lake: Location | Lake, snapshot: int | None = None) -> Lake:
-    """Open a lake in a folder, on S3 or behind HTTPS, at its latest snapshot or an earlier one."""
+def open(lake: Location | Lake, snapshot: int | str | None = None) -> Lake:
+    """Open a lake in a folder, on S3 or behind HTTPS.
+
+    Parameters
+    ----------
+    lake
+        Its folder or URL.
+    snapshot
+        The number or tag of an earlier snapshot, on which the lake then stays. By default it opens
+        at the latest, and follows the commits that are made through it.
+
+    Returns
+    -------
+    Lake
+
+    Examples
+    --------
+    >>> cliplake.open(lake.location, snapshot=1).snapshot
+    1
+    """
     if snapshot is None:
         return Lake(open_catalog(_store_of(lake)))
-    number = whole_number("snapshot", snapshot, 1)
-    return Lake(open_earlier_catalog(_store_of(lake), number), is_pinned=True)
+    return Lake(open_earlier_catalog(_store_of(lake), as_snapshot(snapshot)), is_pinned=True)
 
 
 def inspect(source: Location, *, revision: str | None = None) -> Recipe:
@@ -35,22 +54,55 @@ def ingest(
     lake: Location | Lake,
     recipe: RecipeLike | None = None,
     *,
+    name: str | None = None,
+    sync: bool = False,
     catalog_only: bool | None = None,
     revision: str | None = None,
     executor: Executor | None = None,
 ) -> Lake:
-    """Make a lake from a source, or add what the source has gained, in one commit.
+    """Make a lake from a source, or add a source or what it has gained, in one commit.
 
-    `recipe` is a TOML file, or what `inspect` gave; by default it is detected. `catalog_only`
-    leaves arrays for `fetch`, and is the default for a remote source.
+    Parameters
+    ----------
+    source
+        A folder, a file, an S3, HTTPS or `hf://` address, or another lake.
+    lake
+        The lake's folder or `s3://` address.
+    recipe
+        A TOML file, TOML text, a dict, or what `inspect` gave. By default it is the one that this
+        source was last given, or else it is detected.
+    name
+        A name for one more source. Its ids start with the name and a slash, and `clips` has it as
+        `source_name`.
+    sync
+        Make the source's clips in the lake match it: replace those that have changed, and drop
+        those that it has lost. Otherwise a changed clip is an error, and a lost one stays.
+    catalog_only
+        Leave the arrays for `Selection.fetch`. This is the default for a remote source.
+    revision
+        The tag, branch or commit of a source on the Hub.
+    executor
+        Where to convert the arrays, in place of this machine's threads.
+
+    Returns
+    -------
+    Lake
+        The lake at its new snapshot.
+
+    Examples
+    --------
+    >>> from cliplake.demo import write_worldsim
+    >>> lake = cliplake.ingest(write_worldsim("worldsim"), lake, name="sim")
+    >>> lake.sources
+    ['', 'sim']
     """
     from cliplake.catalog.ingest import ingesting
 
     catalog = ingesting.ingest(
         as_location(source),
         _store_of(lake),
-        name=UNNAMED,
-        sync=False,
+        name=UNNAMED if name is None else _source_name(name),
+        sync=sync,
         recipe=recipe,
         catalog_only=catalog_only,
         revision=revision,
@@ -81,6 +133,12 @@ def gc(lake: Location | Lake, *, keep: int | None = None, dry_run: bool = False)
     from cliplake.catalog.upkeep.gc import collect_garbage
 
     return collect_garbage(_store_of(lake), keep, dry_run=dry_run)
+
+
+def _source_name(name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name) or name == "futures":
+        raise UsageError(f"a source's name is a word such as 'pusht', and not {name!r}")
+    return name
 
 
 def _store_of(lake: Location | Lake) -> Store:

@@ -7,7 +7,7 @@ import sys
 import click
 
 from cliplake import __version__
-from cliplake.commands import core, upkeep
+from cliplake.commands import changes, core, upkeep
 from cliplake.commands.audit import audit
 from cliplake.commands.demo import demo
 from cliplake.commands.export import export
@@ -32,6 +32,12 @@ for command in (
     show,
     export,
     audit,
+    changes.update,
+    changes.drop,
+    changes.log,
+    changes.diff,
+    changes.restore,
+    changes.tag,
     upkeep.verify,
     upkeep.gc,
 ):

@@ -69,6 +69,11 @@ def whole_number(name: str, value: object, least: int = 0, most: int = 2**64 - 1
     return int(value)
 
 
+def as_snapshot(which: object) -> int | str:
+    """A snapshot's number or tag."""
+    return which if isinstance(which, str) else whole_number("snapshot", which, 1)
+
+
 def frame_count(name: str, value: object, least: int = 0) -> int:
     """Bounded so that the product of two fits in 64 bits."""
     return whole_number(name, value, least, 2**31 - 1)

@@ -8,14 +8,26 @@ import polars as pl
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.commit import open_catalog, open_earlier_catalog, require_same_lake
+from cliplake.catalog.tables.schemas import SAVED
+from cliplake.catalog.tables.snapshot import RECORDED
 from cliplake.errors import UsageError
-from cliplake.query.arguments import Location, Names, Params, Tables, local_path, plain_params
+from cliplake.query.arguments import (
+    Location,
+    Names,
+    Params,
+    Tables,
+    as_names,
+    as_snapshot,
+    local_path,
+    plain_params,
+)
 from cliplake.query.arrays.lookup import stream_names
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Items
 from cliplake.query.select.resolve import ADDRESS_COLUMNS, GROUPS, Provenance, resolve
 from cliplake.query.select.selected import Selected
-from cliplake.query.selection import Selection
+from cliplake.query.selection import Selection, selected_of
 from cliplake.query.sql.views import table_names
 
 if TYPE_CHECKING:
@@ -48,6 +60,21 @@ class Lake:
     @property
     def streams(self) -> list[str]:
         return stream_names(self._engine)
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the sources. The one that was ingested without a name is `""`."""
+        return [name for name in self._engine.snapshot.sources if name != RECORDED]
+
+    @property
+    def saved(self) -> list[str]:
+        """The names of the saved selections."""
+        return [table.removeprefix(SAVED) for table in self._engine.catalog.tables_under(SAVED)]
+
+    @property
+    def tags(self) -> dict[str, int]:
+        """Each tag, and the snapshot that it names, as the lake now has them."""
+        return dict(self._latest().snapshot.tags)
 
     def sql(
         self, query: str, params: Params = None, tables: Tables = None, *, partial: bool = False
@@ -103,9 +130,158 @@ class Lake:
         """Add a DataFrame's columns to `clips`, by its sample_id, trajectory_id or family_id."""
         from cliplake.query.derived.add_columns import add_columns
 
-        catalog = add_columns(self._engine, columns, overwrite=overwrite)
-        self._follow(catalog)
-        return Lake(catalog) if self._is_pinned else self
+        return self._after(add_columns(self._engine, columns, overwrite=overwrite))
+
+    def drop(
+        self,
+        selection: Selection | None = None,
+        *,
+        streams: Names = (),
+        columns: Names = (),
+        saved: Names = (),
+    ) -> "Lake":
+        """Remove clips, streams, columns or saved selections, from the next snapshot on.
+
+        A later ingest does not bring them back. Earlier snapshots keep them until `gc` expires
+        those, which is also when the room is freed.
+
+        Parameters
+        ----------
+        selection
+            Whole clips to drop.
+        streams, columns, saved
+            In place of clips: what to drop from the whole lake.
+
+        Returns
+        -------
+        Lake
+            The lake at its new snapshot.
+
+        Examples
+        --------
+        >>> lake = lake.drop(sel).drop(streams="depth")
+        >>> len(lake.select("from clips where split = 'train'")), "depth" in lake.streams
+        (0, False)
+        """
+        from cliplake.query.derived.changes import drop
+
+        clips = None if selection is None else selected_of(selection)
+        return self._after(drop(self._engine, clips, *map(as_names, (streams, columns, saved))))
+
+    def log(self) -> pl.DataFrame:
+        """List the snapshots that the lake keeps, oldest first.
+
+        Returns
+        -------
+        polars.DataFrame
+            `snapshot`, `time`, `action`, the number of `clips`, how many the commit `added`,
+            `changed`, `moved` and `dropped`, and `tags`.
+
+        Examples
+        --------
+        >>> _ = sel.update(checked=True)
+        >>> lake.log()["action"].to_list()
+        ['ingest', 'update checked']
+        """
+        from cliplake.catalog.upkeep.history import log
+
+        return log(self._latest())
+
+    def diff(self, before: int | str, after: int | str | None = None) -> pl.DataFrame:
+        """List the clips that differ between two snapshots.
+
+        Parameters
+        ----------
+        before, after
+            A number or a tag each. `after` is this lake's snapshot by default.
+
+        Returns
+        -------
+        polars.DataFrame
+            `sample_id`, `change` (`added`, `dropped` or `changed`), and for a changed clip the
+            `columns` and `streams` that differ.
+
+        Examples
+        --------
+        >>> _ = sel[:1].update(checked=True)
+        >>> lake.diff(1).select("change", "columns").rows()
+        [('changed', ['checked'])]
+        """
+        from cliplake.catalog.upkeep.history import diff
+
+        catalog = self._engine.catalog
+        earlier = open_earlier_catalog(catalog.store, as_snapshot(before))
+        if after is not None:
+            catalog = open_earlier_catalog(catalog.store, as_snapshot(after))
+        return diff(earlier, catalog)
+
+    def restore(self, snapshot: int | str) -> "Lake":
+        """Make a new snapshot with the content of an earlier one. Nothing is deleted.
+
+        Parameters
+        ----------
+        snapshot
+            Its number or tag.
+
+        Returns
+        -------
+        Lake
+            The lake at its new snapshot.
+
+        Examples
+        --------
+        >>> lake.drop(sel).restore(1).diff(1).is_empty()
+        True
+        """
+        from cliplake.catalog.upkeep.history import restore
+
+        return self._after(restore(self._engine.catalog.store, as_snapshot(snapshot)))
+
+    def tag(self, name: str) -> "Lake":
+        """Name this snapshot, so that `open` takes the name and `gc` spares it.
+
+        Parameters
+        ----------
+        name
+            Any text but a number.
+
+        Returns
+        -------
+        Lake
+            The lake at the next snapshot, which records the tag.
+
+        Examples
+        --------
+        >>> lake = lake.tag("paper")
+        >>> cliplake.open(lake.location, snapshot="paper").snapshot
+        1
+        """
+        from cliplake.catalog.upkeep.history import tag
+
+        require_same_lake(self._engine.catalog)
+        return self._after(tag(self._engine.catalog.store, name, self.snapshot))
+
+    def untag(self, name: str) -> "Lake":
+        """Remove a tag. Its snapshot is then kept only as any other is.
+
+        Parameters
+        ----------
+        name
+            The tag.
+
+        Returns
+        -------
+        Lake
+            The lake at its new snapshot.
+
+        Examples
+        --------
+        >>> lake.tag("draft").untag("draft").tags
+        {}
+        """
+        from cliplake.catalog.upkeep.history import untag
+
+        return self._after(untag(self._engine.catalog.store, name))
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import lake_summary
@@ -116,6 +292,13 @@ class Lake:
         from cliplake.query.display.summaries import lake_summary
 
         return lake_summary(self._engine).html()
+
+    def _latest(self) -> Catalog:
+        return open_catalog(self._engine.catalog.store)
+
+    def _after(self, catalog: Catalog) -> "Lake":
+        self._follow(catalog)
+        return Lake(catalog) if self._is_pinned else self
 
     def _follow(self, catalog: Catalog) -> Engine:
         """The engine for a snapshot that was just committed."""

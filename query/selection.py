@@ -27,6 +27,7 @@ from cliplake.query.select import ranges, table
 from cliplake.query.select.items import Items, Kind
 from cliplake.query.select.resolve import require_inside, require_lengths
 from cliplake.query.select.selected import Selected
+from cliplake.query.select.sets import combine
 
 if TYPE_CHECKING:
     from cliplake.catalog.ingest.estimate import Estimate
@@ -297,7 +298,7 @@ class Selection:
         """What two selections share: families, trajectories, frames, content, observed history."""
         from cliplake.query.analysis.audit.leaks import overlap
 
-        return overlap(self._selected, _selected_of(other), read_arrays=read_arrays)
+        return overlap(self._selected, selected_of(other), read_arrays=read_arrays)
 
     def add_stream(
         self,
@@ -357,6 +358,73 @@ class Selection:
         )
         return self._on_catalog(catalog)
 
+    def update(self, /, **columns: Any) -> "Selection":
+        """Set columns of the selected clips, the source's own too. This outlasts later ingests.
+
+        Parameters
+        ----------
+        **columns
+            For each column, a constant or one value an item. A new column is NULL in other clips.
+
+        Returns
+        -------
+        Selection
+            The same items on the new snapshot.
+
+        Examples
+        --------
+        >>> moved = sel[:2].update(split="val", note=["dark", "blurred"])
+        >>> moved.table.select("split", "note").rows()
+        [('val', 'dark'), ('val', 'blurred')]
+        """
+        from cliplake.query.derived.changes import update
+
+        after = self._on_catalog(update(self._selected, columns))._selected
+        # A column that the query made under such a name would hide the new values.
+        stale = {"cell_id", *map(str.lower, columns)}
+        if (extras := after.provenance.extras) is not None:
+            extras = extras.drop(name for name in extras.columns if name.lower() in stale)
+            provenance = replace(after.provenance, extras=extras if extras.width else None)
+            after = replace(after, provenance=provenance)
+        return Selection(after, self.lake)
+
+    def save(self, name: str, *, overwrite: bool = False) -> "Selection":
+        """Keep these items in the lake, as the table `saved.<name>`, which any query can join.
+
+        Parameters
+        ----------
+        name
+            Any text.
+        overwrite
+            Replace a saved selection of that name.
+
+        Returns
+        -------
+        Selection
+            The same items on the new snapshot.
+
+        Examples
+        --------
+        >>> _ = sel[:3].save("hard")
+        >>> len(lake.select("from saved.hard"))
+        3
+        """
+        from cliplake.query.derived.changes import save
+
+        return self._on_catalog(save(self._selected, name, overwrite=overwrite))
+
+    def __or__(self, other: "Selection") -> "Selection":
+        """The items of either: this one's, and then the other's."""
+        return Selection(combine(self._selected, selected_of(other), "|"), self.lake)
+
+    def __and__(self, other: "Selection") -> "Selection":
+        """The items of this selection that the other has too."""
+        return Selection(combine(self._selected, selected_of(other), "&"), self.lake)
+
+    def __sub__(self, other: "Selection") -> "Selection":
+        """The items of this selection that the other lacks."""
+        return Selection(combine(self._selected, selected_of(other), "-"), self.lake)
+
     def show(
         self,
         stream: Names = "rgb",
@@ -412,7 +480,7 @@ class Selection:
         return Selection(replace(self._selected, engine=engine, items=items), self.lake)
 
 
-def _selected_of(other: Selection) -> Selected:
+def selected_of(other: Selection) -> Selected:
     if not isinstance(other, Selection):
         raise UsageError(
             f"expected a selection, as lake.select() gives, not {type(other).__name__}"

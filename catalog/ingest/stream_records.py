@@ -22,6 +22,7 @@ from cliplake.catalog.tables.schemas import IS_CLIP, is_from
 from cliplake.catalog.tables.snapshot import Snapshot, Source, source_label
 from cliplake.catalog.tables.stream_record import Feed, StreamRecord
 from cliplake.errors import RecipeError, ShapeError, UsageError
+from cliplake.messages import first_few
 
 _Records = dict[str, StreamRecord]
 # Sources share a stream only if they agree on these.
@@ -194,6 +195,13 @@ def _decided(
             columns=said.columns,
             table=said.table,
         )
+    for name, said in words.items():
+        may_come = catalog.snapshot.unfetched or said.timestamps in specs
+        if said.timestamps not in (None, *records) and not may_come:
+            raise RecipeError(
+                f"recipe [streams.{records[name].origin}]: there is no stream {said.timestamps!r} "
+                f"to take timestamps from; there are {first_few(list(records), 20)}"
+            )
     for name in main_video(recipe, {name: decided[name] for name in of_clips}):
         is_open = name in words and words[name].access is None
         if is_open and (name in ("rgb", *recipe.video) or is_seen(name, decided[name])):

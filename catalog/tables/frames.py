@@ -183,7 +183,7 @@ def _components(catalog: Catalog, stream: str, record: StreamRecord) -> list[str
     ):
         return list(record.columns)
     raise RecipeError(
-        f"recipe [streams.{stream}]: `columns` is {record.columns!r}, but a frame of the stream has "
+        f"recipe [streams.{stream}]: `columns` is {record.columns!r}, but its frames have "
         f"shape {record.shape[1:]}; give one name a component, or a clips column that lists them"
     )
 

@@ -1,7 +1,6 @@
 """The commands of the main job: inspect, ingest, info, sql, select and fetch."""
 
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
@@ -11,7 +10,9 @@ import click
 import cliplake
 from cliplake.commands.options import (
     executor_at,
+    format_option,
     partial_option,
+    print_table,
     revision_option,
     scheduler_option,
     snapshot_option,
@@ -32,6 +33,10 @@ def inspect(source: str, revision: str | None) -> None:
 @click.command()
 @click.argument("source")
 @click.argument("lake")
+@click.option("--name", help="A name for one more source, which goes before its ids.")
+@click.option(
+    "--sync", is_flag=True, help="Replace the clips that have changed, and drop lost ones."
+)
 @click.option("--recipe", metavar="FILE", help="A TOML recipe, in place of detection.")
 @click.option(
     "--catalog-only/--with-arrays",
@@ -43,6 +48,8 @@ def inspect(source: str, revision: str | None) -> None:
 def ingest(
     source: str,
     lake: str,
+    name: str | None,
+    sync: bool,
     recipe: str | None,
     catalog_only: bool | None,
     revision: str | None,
@@ -51,7 +58,14 @@ def ingest(
     """Make a lake from a source, or add what the source has gained."""
     with executor_at(scheduler) as executor:
         made = cliplake.ingest(
-            source, lake, recipe, catalog_only=catalog_only, revision=revision, executor=executor
+            source,
+            lake,
+            recipe,
+            name=name,
+            sync=sync,
+            catalog_only=catalog_only,
+            revision=revision,
+            executor=executor,
         )
     click.echo(repr(made))
 
@@ -59,7 +73,7 @@ def ingest(
 @click.command()
 @click.argument("lake")
 @snapshot_option
-def info(lake: str, snapshot: int | None) -> None:
+def info(lake: str, snapshot: int | str | None) -> None:
     """Describe a lake: tables, splits, factors and streams."""
     click.echo(repr(cliplake.open(lake, snapshot)))
 
@@ -67,23 +81,14 @@ def info(lake: str, snapshot: int | None) -> None:
 @click.command()
 @click.argument("lake")
 @click.argument("query")
-@click.option("--format", "style", type=click.Choice(["table", "csv", "jsonl"]), default="table")
+@format_option
 @partial_option
 @snapshot_option
-def sql(lake: str, query: str, style: str, partial: bool, snapshot: int | None) -> None:
+def sql(lake: str, query: str, style: str, partial: bool, snapshot: int | str | None) -> None:
     """Run a query over the catalog and print its result."""
-    from cliplake.query.export.table_text import table_text, write_csv, write_json_lines
-
     database = cliplake.open(lake, snapshot)._engine.database
     with _ended_by_ctrl_c(), closing(database.batches(query, partial=partial)) as batches:
-        if style == "table":
-            click.echo(table_text(batches))
-            return
-        for number, rows in enumerate(batches):
-            if style == "csv":
-                write_csv(rows, sys.stdout.buffer, with_header=not number)
-            else:
-                write_json_lines(rows, sys.stdout.buffer)
+        print_table(batches, style)
 
 
 @click.command()
@@ -94,7 +99,12 @@ def sql(lake: str, query: str, style: str, partial: bool, snapshot: int | None) 
 @partial_option
 @snapshot_option
 def select(
-    lake: str, query: str, output: str, keep_duplicates: bool, partial: bool, snapshot: int | None
+    lake: str,
+    query: str,
+    output: str,
+    keep_duplicates: bool,
+    partial: bool,
+    snapshot: int | str | None,
 ) -> None:
     """Write the items that a query names as selection.jsonl."""
     selection = cliplake.open(lake, snapshot).select(

@@ -1,12 +1,33 @@
 """Options that several commands share."""
 
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
-snapshot_option = click.option("--snapshot", type=int, help="An earlier snapshot, by number.")
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def _number_or_tag(text: str) -> int | str:
+    return int(text) if text.isdigit() else text
+
+
+SNAPSHOT = click.types.FuncParamType(_number_or_tag)
+SNAPSHOT.name = "snapshot"
+snapshot_option = click.option(
+    "--snapshot", type=SNAPSHOT, help="An earlier snapshot's number or tag."
+)
+format_option = click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "csv", "jsonl"]),
+    default="table",
+    help="How to print the rows.",
+)
 revision_option = click.option("--revision", help="The tag, branch or commit of a Hub source.")
 partial_option = click.option(
     "--partial", is_flag=True, help="Query `frames` although some clips are not fetched."
@@ -25,3 +46,16 @@ def executor_at(scheduler: str | None) -> Iterator[Executor | None]:
 
     with dask_executor(scheduler) as executor:
         yield executor
+
+
+def print_table(batches: "Iterator[pl.DataFrame]", style: str) -> None:
+    from cliplake.query.export.table_text import table_text, write_csv, write_json_lines
+
+    if style == "table":
+        click.echo(table_text(batches))
+        return
+    for number, rows in enumerate(batches):
+        if style == "csv":
+            write_csv(rows, sys.stdout.buffer, with_header=not number)
+        else:
+            write_json_lines(rows, sys.stdout.buffer)

@@ -38,14 +38,19 @@ def add_columns(engine: Engine, columns: Any, *, overwrite: bool) -> Catalog:
             "store values for frames or ranges with sel.add_stream()"
         )
     table = _without_copies(engine, table.with_columns(ids), key, overwrite=overwrite)
-    if untyped := [name for name, dtype in table.schema.items() if dtype == pl.Object]:
-        raise UsageError(f"the column {untyped[0]!r} holds Python objects; give it one plain type")
-    table = pl.DataFrame([c.cast(_STORED_TYPES.get(c.dtype.base_type(), c.dtype)) for c in table])
+    table = pl.DataFrame([storable(column) for column in table])
     action = f"add columns {first_few(table.drop(key).columns)}"
     with writing_to(store := engine.catalog.store):
         return commit(
             store, lambda latest: with_columns(latest, table, key, overwrite=overwrite), action
         )
+
+
+def storable(column: pl.Series) -> pl.Series:
+    """In a type that Parquet and SQL have."""
+    if column.dtype == pl.Object:
+        raise UsageError(f"the column {column.name!r} holds Python objects; give it one plain type")
+    return column.cast(_STORED_TYPES.get(column.dtype.base_type(), column.dtype))
 
 
 def _without_copies(

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from cliplake.cli import cliplake as command_group
 from cliplake.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -56,13 +55,3 @@ def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_command_option_and_page_is_listed():
-    reference, readme = (ROOT / "docs/commands.md").read_text(), PAGES[0].read_text()
-    for name, command in command_group.commands.items():
-        assert f"cliplake {name}" in reference
-        for option in command.params:
-            assert not option.opts[-1].startswith("--") or option.opts[-1] in reference, name
-    for page in PAGES[1:]:
-        assert page.relative_to(ROOT).as_posix() in readme

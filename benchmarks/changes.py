@@ -1,0 +1,108 @@
+"""Small commits on a lake of 237,150 clips: their time and bytes, and what many of them leave.
+
+python -m benchmarks.changes [--commits N] [--quick] [--cache FOLDER]
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+import cliplake
+from benchmarks.catalog import CACHE, COHORT, FRAMES, filled_lake
+from benchmarks.timing import compare, duration, median_seconds, seconds
+from cliplake.messages import size_text
+
+FAMILIES = "select family_id from families where split = 'test' and geometry = 'rigid'"
+
+
+def commits(path: Path) -> dict[str, Callable[[], Callable[[], object]]]:
+    """For each kind of commit, a function that prepares the next one and gives the call to time."""
+    lake, rng, numbers = cliplake.open(path), np.random.default_rng(0), count()
+
+    def some(size: int) -> cliplake.Selection:
+        every = lake.select()
+        return every[np.sort(rng.choice(len(every), size, replace=False))]
+
+    def add() -> Callable[[], object]:
+        arrays = {
+            "rgb": rng.integers(0, 256, (FRAMES, 1, 1, 3), np.uint8),
+            "speed": rng.random(FRAMES, np.float32),
+        }
+
+        def record() -> None:
+            with cliplake.writer(path) as writer:
+                writer.add(arrays, sample_id=f"new-{next(numbers)}", split="train")
+
+        return record
+
+    def update() -> Callable[[], object]:
+        chosen = some(1000)
+        return lambda: chosen.update(split="val", checked=rng.random(1000))
+
+    def drop(size: int = 1000) -> Callable[[], object]:
+        chosen = some(size)
+        return lambda: lake.drop(chosen)
+
+    return {
+        "add one clip": add,
+        "update two columns of 1,000 clips": update,
+        "drop 1,000 clips": drop,
+        "drop 10 clips": lambda: drop(10),
+    }
+
+
+def rows(path: Path, fresh: Path, total: int) -> Iterator[tuple[str, str]]:
+    kinds = commits(path)
+    for label in list(kinds)[:3]:
+        times, sizes = [], []
+        for _ in range(7):
+            call, before = kinds[label](), _stored_bytes(path)
+            times.append(seconds(call))
+            sizes.append(_stored_bytes(path) - before)
+        yield label, f"{duration(statistics.median(times))}, {size_text(statistics.median(sizes))}"
+    lake = cliplake.open(path)
+    yield f"log of {lake.snapshot} snapshots", duration(median_seconds(lake.log))
+    yield "diff across them", duration(median_seconds(lambda: lake.diff(2), repeats=3))
+
+    del kinds["drop 1,000 clips"]  # thousands of these would leave no clips
+    turns = list(kinds.values())
+    for number in range(total):
+        turns[number % len(turns)]()()
+    queries = {
+        "open": lambda at: cliplake.open(at).sql("select count(*) from clips"),
+        "open and a cohort query": lambda at: cliplake.open(at).select(COHORT),
+        "open and a query on families": lambda at: cliplake.open(at).select(FAMILIES),
+    }
+    for label, query in queries.items():
+        times_by = compare({at: lambda at=at, query=query: query(at) for at in (fresh, path)})
+        ratio = times_by[path] / times_by[fresh]
+        yield f"{label}, after {total:,} more", f"{duration(times_by[path])}, {ratio:.2f}× as long"
+
+
+def _stored_bytes(path: Path) -> int:
+    return sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--commits", type=int, default=10_000)
+    parser.add_argument("--quick", action="store_true", help="60 commits")
+    parser.add_argument("--cache", type=Path, default=CACHE)
+    options = parser.parse_args()
+    fresh = filled_lake(1, options.cache)
+    print("| what | measured |\n|---|---|", flush=True)
+    with tempfile.TemporaryDirectory(dir=options.cache) as folder:
+        path = Path(shutil.copytree(fresh, Path(folder, "lake"), copy_function=os.link))
+        for label, figure in rows(path, fresh, 60 if options.quick else options.commits):
+            print(f"| {label} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

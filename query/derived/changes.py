@@ -1,0 +1,167 @@
+"""Correcting a lake: setting columns, dropping things, and saving selections."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cliplake.catalog.sqltext import free_name
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import clip_columns
+from cliplake.catalog.tables.commit import commit, require_same_lake, writing_to
+from cliplake.catalog.tables.dropping import drop_clips, drop_streams
+from cliplake.catalog.tables.edits import with_values, without_columns
+from cliplake.catalog.tables.schemas import SAVED
+from cliplake.errors import UsageError
+from cliplake.messages import first_few
+from cliplake.query.derived.add_columns import storable
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Integers
+from cliplake.query.select.selected import Selected
+from cliplake.query.select.table import item_table
+
+
+def update(selected: Selected, columns: Mapping[str, Any]) -> Catalog:
+    engine, items = selected.engine, selected.items
+    if not columns:
+        raise UsageError('update takes columns and their values, as in update(split="val")')
+    if not len(items):
+        return engine.catalog
+    keys = np.unique(items.key)
+    values = pl.DataFrame(
+        [_by_clip(selected, keys, name, value) for name, value in columns.items()]
+    )
+
+    def change(latest: Catalog) -> Catalog:
+        _require_kept(engine, latest, keys)
+        return with_values(latest, keys, values).changed(counts={"changed": len(keys)})
+
+    return _commit(engine, change, f"update {first_few(values.columns)}")
+
+
+def drop(
+    engine: Engine,
+    selected: Selected | None,
+    streams: Sequence[str],
+    columns: Sequence[str],
+    saved: Sequence[str],
+) -> Catalog:
+    named = {"streams": streams, "columns": columns, "saved": saved}
+    what = [f"{kind} {first_few(names)}" for kind, names in named.items() if names]
+    if (selected is None) == (not what):
+        raise UsageError(
+            "drop takes either a selection of clips, or streams=, columns= or saved=, which leave "
+            "the whole lake"
+        )
+    if selected is not None:
+        if selected.engine.catalog.store.location != engine.catalog.store.location:
+            raise UsageError("the selection is of another lake; select from this one")
+        if selected.kind != "clips":
+            raise UsageError(
+                f"only whole clips can be dropped, and these items are {selected.kind}; "
+                "select their distinct sample_id"
+            )
+        require_same_lake(selected.engine.catalog)
+
+    def change(latest: Catalog) -> Catalog:
+        if selected is not None:
+            catalog = drop_clips(latest, np.unique(selected.items.key))
+            count = catalog.row_count("dropped") - latest.row_count("dropped")
+            return catalog.changed(counts={"dropped": count})
+        catalog = drop_streams(latest, streams) if streams else latest
+        catalog = without_columns(catalog, columns) if columns else catalog
+        for name in saved:
+            if not catalog.files(SAVED + name):
+                known = first_few(saved_names(catalog), 10) or "none"
+                raise UsageError(f"the lake has no saved selection {name!r}; it has: {known}")
+            catalog = catalog.with_files(SAVED + name, [])
+        return catalog
+
+    return _commit(engine, change, f"drop {'; '.join(what) or 'clips'}")
+
+
+def save(selected: Selected, name: str, *, overwrite: bool) -> Catalog:
+    engine = selected.engine
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise UsageError(f"a saved selection's name must be printable text, not {name!r:.80}")
+    # The clips' own columns are left to a join, so that they stay current.
+    extras = selected.provenance.extras
+    own = [] if extras is None else [n for n in extras.columns if n not in engine.clip_columns]
+    rows = pl.DataFrame(
+        [storable(column) for column in item_table(engine, selected.items, extras, own)]
+    )
+    keys = np.unique(selected.items.key)
+
+    def change(latest: Catalog) -> Catalog:
+        _require_kept(engine, latest, keys)
+        others = [known for known in saved_names(latest) if known != name or not overwrite]
+        if free_name(name, others) != name:
+            raise UsageError(
+                f"the lake already has a saved selection {name!r}; choose another name, or pass "
+                "overwrite=True"
+            )
+        # A later ingest may have moved a clip, and so changed its id.
+        ids = clip_columns(latest, ["sample_id"]).to_series().gather(selected.items.explicit().key)
+        return latest.replaced(SAVED + name, [rows.with_columns(ids).to_arrow()])
+
+    return _commit(engine, change, f"save {name}")
+
+
+def saved_names(catalog: Catalog) -> list[str]:
+    return [table.removeprefix(SAVED) for table in catalog.tables_under(SAVED)]
+
+
+def _commit(engine: Engine, change: Callable[[Catalog], Catalog], action: str) -> Catalog:
+    require_same_lake(engine.catalog)
+    with writing_to(store := engine.catalog.store):
+        return commit(store, change, action)
+
+
+def _require_kept(engine: Engine, latest: Catalog, keys: Integers) -> None:
+    if len(gone := np.intersect1d(keys, latest.dropped()["key"])):
+        raise UsageError(
+            f"clip {str(engine.sample_ids[gone[0]])!r} has been dropped since it was selected; "
+            "select again"
+        )
+
+
+def _by_clip(selected: Selected, keys: Integers, name: str, value: Any) -> pl.Series:
+    """A value for each key, from a constant or from one value an item."""
+    engine = selected.engine
+    is_constant = isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__")
+    is_constant = is_constant or getattr(value, "ndim", 1) == 0
+    try:
+        values = pl.Series(name, [_plain(value)] if is_constant else value, strict=False)
+        if not is_constant and isinstance(value, list | tuple) and values.dtype == pl.String:
+            values = pl.Series(name, value)  # or numbers among text would become text
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise UsageError(
+            f"the values for {name!r} have no one type ({error}); convert them"
+        ) from error
+    holds_lists = name in engine.clip_columns and isinstance(
+        clip_columns(engine.catalog, [name], keys[:1]).dtypes[0], pl.List
+    )
+    if holds_lists and not is_constant and not isinstance(values.dtype, pl.List | pl.Array):
+        values, is_constant = values.implode(), True
+    values = storable(values)
+    if is_constant:
+        return values.new_from_index(0, len(keys))
+    if len(values) != len(selected):
+        raise UsageError(
+            f"{name!r} has {len(values):,} values for {len(selected):,} items; give one an item, "
+            "or a constant"
+        )
+    rows = pl.DataFrame({"key": selected.items.explicit().key, "value": values})
+    distinct = rows.unique().sort("key")
+    if len(distinct) > len(keys):
+        key = distinct.filter(pl.col("key").is_duplicated())["key"][0]
+        raise UsageError(
+            f"items of clip {str(engine.sample_ids[key])!r} get different values for {name!r}, "
+            "and a column holds one a clip; use sel.add_stream() for values of ranges or frames"
+        )
+    return distinct["value"].alias(name)
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value

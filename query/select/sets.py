@@ -1,0 +1,63 @@
+"""Selections as sets of items."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from cliplake.errors import UsageError
+from cliplake.query.select.items import Integers, Items
+from cliplake.query.select.resolve import Provenance
+from cliplake.query.select.selected import Selected
+
+Operator = Literal["|", "&", "-"]
+
+
+def combine(first: Selected, second: Selected, operator: Operator) -> Selected:
+    """Each item once, in the first's order and then the second's, on the later snapshot."""
+    if first.engine.catalog.store.location != second.engine.catalog.store.location:
+        raise UsageError("the selections are of different lakes; use cliplake.mix to train on both")
+    if first.kind != second.kind:
+        raise UsageError(
+            f"`{operator}` takes selections of one kind, not {first.kind} and {second.kind}; to "
+            "keep the items of certain clips, use where()"
+        )
+    engine = max(first.engine, second.engine, key=lambda one: one.snapshot.number)
+    ones, others = first.items.explicit(), second.items.explicit()
+    both = _joined(ones, others)
+    if both.kind == "clips":
+        both = replace(both, count=engine.n_frames[both.key])
+    identity = _identities(both)
+    is_kept = identity.is_first_distinct().to_numpy() & np.isin(both.key, engine.live_keys)
+    if operator == "|":
+        items = both.take_blocks(is_kept)
+        # The two queries' own columns need not be the same, so neither's are kept.
+        return Selected(engine, items, Provenance(steps=("a | b",)))
+    is_shared = identity[: len(ones)].is_in(identity[len(ones) :].implode()).to_numpy()
+    is_wanted = is_shared if operator == "&" else ~is_shared
+    items = replace(ones, count=both.count[: len(ones)]).take_blocks(
+        is_kept[: len(ones)] & is_wanted
+    )
+    return replace(first.with_items(items, f"a {operator} b"), engine=engine)
+
+
+def _joined(ones: Items, others: Items) -> Items:
+    def column(name: str) -> Integers:
+        return np.concatenate([getattr(ones, name), getattr(others, name)])
+
+    items = Items(ones.kind, *map(column, ("key", "start", "step", "count", "row")))
+    if ones.low is None and others.low is None:
+        return items
+    low, high = map(np.concatenate, zip(ones.extent(), others.extent(), strict=True))
+    return replace(items, low=low, high=high)
+
+
+def _identities(items: Items) -> pl.Series:
+    """Equal for items that read the same frames, with the same padding."""
+    if items.kind == "clips":
+        return pl.Series(items.key)
+    low, high = items.extent()
+    step = np.where(items.count == 1, 1, items.step)
+    traits = {"key": items.key, "start": items.start, "step": step, "count": items.count}
+    return pl.DataFrame(traits | {"low": low, "high": high}).to_struct()
