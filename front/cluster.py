@@ -17,7 +17,18 @@ CONNECT_TIMEOUT_S = 10.0
 
 @contextmanager
 def dask_executor(address: str) -> Iterator[Executor]:
-    """An executor on the Dask scheduler at `address`. Leaving the block cancels its tasks."""
+    """An executor on a Dask cluster, for a `with` statement. Leaving that cancels its tasks.
+
+    Parameters
+    ----------
+    address
+        The scheduler's, such as "tcp://node1:8786".
+
+    Returns
+    -------
+    concurrent.futures.Executor
+        What `ingest`, `fetch`, `map` and `verify` take as `executor`.
+    """
     distributed = import_extra("distributed", extra="dask")
     if not address:  # Dask would start a cluster of its own
         raise ClusterError("the scheduler's address is empty; give one such as tcp://node:8786")

@@ -1,168 +1,234 @@
-"""Requests to the server of a lake: many at once, retried, and with errors that give the remedy."""
+"""Requests for the files under a URL, of a lake or a source, with errors that give the remedy."""
 
 import os
-import random
 import re
 import resource
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
-from functools import cache, lru_cache
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-from cliplake.errors import DamageError, LakeError, import_extra
-from cliplake.storage.stores.clients import error_summary, object_store
+import urllib3
+from urllib3 import BaseHTTPResponse
 
-if TYPE_CHECKING:
-    from obstore import ObjectMeta
+from cliplake.errors import LakeError
+from cliplake.storage.stores.range_merging import Range
+from cliplake.storage.stores.retries import AttemptError, Retries, failure
+from cliplake.storage.stores.store import FileInfo
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_errors = import_extra("obstore.exceptions", extra="remote")
-# How long a request is retried. A server that has never answered is more likely a wrong address.
-PATIENCE_S, FIRST_PATIENCE_S = 20.0, 1.0
-# The client's own retries resume a body, and repeat one part of an upload rather than all.
-_QUICK_RETRIES = {
-    "max_retries": 3,
-    "retry_timeout": timedelta(seconds=5),
-    "backoff": {
-        "init_backoff": timedelta(milliseconds=5),
-        "max_backoff": timedelta(milliseconds=100),
-        "base": 2,
-    },
-}
-_LASTING_FAULT = re.compile(r"status code: 4(?!08|29)|redirect|builder error|certificate", re.I)
 _MOST_REQUESTS = 256
-_PART_BYTES = 16 << 20
-_PAGE = 1000
+_PIECE_BYTES = 1 << 20
+_TIMEOUT = urllib3.Timeout(connect=10, read=60)
+# urllib3 follows redirects, and keeps credentials from other hosts. The retrying is `Retries`'.
+_REDIRECTS_ONLY = urllib3.Retry(
+    None, connect=0, read=0, other=0, redirect=10, respect_retry_after_header=False
+)
 
 
-class DeniedError(LakeError):
+class RequestError(LakeError):
+    """A request that has failed for good."""
+
+
+class DeniedError(RequestError):
     """The server refuses, which is also how one that hides its listing reports an absent file."""
 
 
+class NoRangesError(RequestError):
+    """A server that sends only whole files."""
+
+
 class Connection:
-    """Thread-safe. An absent file is a `FileNotFoundError`; any other failure is a `LakeError`."""
+    """To a plain web server. Thread-safe.
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._client = object_store(url, retry_config=_QUICK_RETRIES)
-        self._has_answered = False
+    An absent file is a `FileNotFoundError`, and any other failure a `RequestError`.
+    """
 
-    def size(self, name: str) -> int:
-        return self._retried(name, lambda: self._client.head(name)["size"])
+    def __init__(self, location: str, root_url: str) -> None:
+        self.location, self._root_url = location, root_url.rstrip("/")
+        self._retries = Retries(location)
+        self._sockets = _sockets_for(root_url)
 
-    def read(self, name: str) -> bytes:
-        return self._retried(name, lambda: bytes(self._client.get(name).bytes()))
+    def stat(self, name: str) -> FileInfo:
+        def attempt() -> FileInfo:
+            with self.reply("HEAD", self.url(name)) as reply:
+                if info := file_info(reply):
+                    return info
+                raise AttemptError("the server does not give the file's size", lasts=True)
 
-    def read_range(self, name: str, start: int, stop: int) -> memoryview:
-        def request() -> memoryview:
+        return self.retried(name, attempt)
+
+    def which_exist(self, names: Sequence[str]) -> Sequence[bool]:
+        refusals: list[DeniedError] = []
+
+        def exists(name: str) -> bool:
             try:
-                return memoryview(self._client.get_range(name, start=start, end=stop))
-            except _errors.GenericError:
-                if self._client.head(name)["size"] > start:
-                    raise
-                return memoryview(b"")
+                self.request("HEAD", name)
+                return True
+            except DeniedError as error:
+                refusals.append(error)
+            except FileNotFoundError:
+                pass
+            return False
 
-        return self._retried(name, request)
+        answers = at_once(exists, names)
+        # Beside files that it does give, a server's refusal stands for an absent one.
+        if refusals and not any(answers):
+            raise refusals[0]
+        return answers
+
+    def read_ranges(self, ranges: Sequence[Range]) -> Sequence[memoryview]:
+        """Sorted ranges, all at once. A range is short where its file ends early."""
+        return at_once(lambda part: self._read_range(*part), ranges)
+
+    def _read_range(self, name: str, start: int, stop: int) -> memoryview:
+        def attempt() -> memoryview:
+            try:
+                with self.get(name, range(start, stop)) as reply:
+                    return memoryview(reply.read())
+            except AttemptError as error:
+                if error.status == 416:  # the range starts past the end
+                    return memoryview(b"")
+                raise
+
+        return self.retried(name, attempt)
 
     def download(self, name: str, path: Path) -> None:
-        def request() -> None:
-            with path.open("wb") as file:
-                file.writelines(self._client.get(name).stream(min_chunk_size=1 << 20))
+        def attempt() -> None:
+            with self.get(name) as reply, path.open("wb") as file:
+                file.writelines(reply.stream(_PIECE_BYTES))
 
-        self._retried(name, request)
+        self.retried(name, attempt)
 
-    def list(self, folder: str) -> Iterator["ObjectMeta"]:
-        def page_after(last: str | None) -> Sequence["ObjectMeta"]:
-            pages = self._client.list(folder or None, offset=last, chunk_size=_PAGE)
-            return self._in_bucket(folder, lambda: next(iter(pages), []))
+    def request(
+        self, method: str, name: str, headers: dict[str, str] | None = None, body: bytes = b""
+    ) -> bytes:
+        """The whole answer to a request about one file."""
 
-        last = None
-        while page := self._retried(folder, lambda: page_after(last)):  # noqa: B023
-            yield from page
-            if len(page) < _PAGE:
-                return
-            last = page[-1]["path"]
+        def attempt() -> bytes:
+            with self.reply(method, self.url(name), headers, body) as reply:
+                return reply.read()
 
-    def write(self, name: str, content: Path | bytes) -> None:
-        def request() -> object:
-            return self._client.put(name, content, chunk_size=_PART_BYTES, max_concurrency=4)
+        return self.retried(name, attempt)
 
-        self._retried(name, lambda: self._in_bucket(name, request))
-
-    def write_if_absent(self, name: str, content: bytes) -> bool:
-        """False may also mean that an earlier try succeeded, and its reply was lost."""
-
-        def request() -> bool:
-            try:
-                self._client.put(name, content, mode="create")
-            except _errors.AlreadyExistsError:
-                return False
-            return True
-
-        return self._retried(name, lambda: self._in_bucket(name, request))
-
-    def delete(self, name: str) -> None:
-        self._retried(name, lambda: self._in_bucket(name, lambda: self._client.delete(name)))
-
-    def _in_bucket(self, name: str, request: Callable[[], Result]) -> Result:
-        """For requests that no absent file can fail."""
+    def retried(self, name: str, attempt: Callable[[], Result]) -> Result:
         try:
-            return request()
-        except FileNotFoundError as error:
-            raise LakeError(self._message(name, error)) from error
+            return self._retries.run(attempt)
+        except AttemptError as error:
+            where = f"{self.location}/{name}".rstrip("/")
+            if self._means_absent(error):
+                raise FileNotFoundError(f"{where} is absent") from None
+            kind = DeniedError if error.status in (401, 403) else RequestError
+            raise kind(f"{where}: {error}; {self._remedy(error)}") from error
 
-    def _retried(self, name: str, request: Callable[[], Result]) -> Result:
-        first_failure, pause_s = None, 0.05
-        while True:
-            try:
-                result = request()
-            except FileNotFoundError:
-                self._has_answered = True
-                raise FileNotFoundError(f"{self._url}/{name} is absent") from None
-            except (_errors.PermissionDeniedError, _errors.UnauthenticatedError) as error:
-                raise DeniedError(self._message(name, error)) from error
-            except _errors.NotSupportedError as error:
-                remedy = "the server must support range requests"
-                raise LakeError(self._message(name, error, remedy)) from error
-            except (_errors.InvalidPathError, ValueError) as error:
-                raise DamageError(f"{self._url}: {name!r} cannot name a file") from error
-            except _errors.BaseError as error:
-                first_failure = first_failure or time.monotonic()
-                patience_s = PATIENCE_S if self._has_answered else FIRST_PATIENCE_S
-                is_late = time.monotonic() - first_failure > patience_s
-                if is_late or _LASTING_FAULT.search(error_summary(error)):
-                    raise LakeError(self._message(name, error)) from error
-                time.sleep(random.uniform(0, pause_s))
-                pause_s = min(2 * pause_s, patience_s / 4)
-            else:
-                self._has_answered = True
-                return result
+    @contextmanager
+    def get(self, name: str, part: range | None = None) -> Iterator[BaseHTTPResponse]:
+        """One try at a file, or at a part of it."""
+        headers = {"Range": f"bytes={part.start}-{part.stop - 1}"} if part else {}
+        with self.reply("GET", self.url(name), headers) as reply:
+            if part and not _is_part(reply, part):
+                raise NoRangesError(
+                    f"{self.location}/{name}: the server must support range requests"
+                )
+            yield reply
 
-    def _message(self, name: str, error: Exception, remedy: str = "") -> str:
-        if self._url.startswith("s3://"):
-            usual = (
-                "check the connection, the bucket's name, AWS_REGION, AWS_ENDPOINT_URL, and the "
-                "AWS keys and their rights; a public bucket needs AWS_SKIP_SIGNATURE=true"
+    @contextmanager
+    def reply(
+        self, method: str, url: str, headers: dict[str, str] | None = None, body: bytes = b""
+    ) -> Iterator[BaseHTTPResponse]:
+        """One try. Its failure, also while the body is read, is an `AttemptError`."""
+        headers = self._authorized(method, url, headers or {}, body)
+        reply = None
+        try:
+            reply = self._sockets.urlopen(
+                method,
+                url,
+                body=body or None,
+                headers={**headers, "Accept-Encoding": "identity"},
+                retries=_REDIRECTS_ONLY,
+                preload_content=False,
             )
-        else:
-            usual = "check the connection and the URL, and that the lake is public"
-        return f"{self._url}/{name}: {error_summary(error)}; {remedy or usual}"
+            if reply.status >= 300:
+                cause = reply.headers.get("X-Error-Code", "")  # the Hub's
+                text = re.sub("<[^>]*>", " ", reply.read(4096).decode(errors="replace"))
+                raise failure(reply.status, f"{cause} {text}", _asked_s(reply))
+            yield reply
+            reply.drain_conn()
+        except urllib3.exceptions.HTTPError as error:
+            summary = str(getattr(error, "reason", None) or error)
+            lasts = bool(re.search("certificate|redirects", summary, re.IGNORECASE))
+            raise AttemptError(summary, reply.status if reply else None, lasts=lasts) from error
+        finally:
+            if reply:
+                reply.close()
+                reply.release_conn()
+
+    def url(self, name: str) -> str:
+        return f"{self._root_url}/{quote(name)}"
+
+    def _authorized(
+        self, method: str, url: str, headers: dict[str, str], body: bytes
+    ) -> dict[str, str]:
+        return headers
+
+    def _means_absent(self, error: AttemptError) -> bool:
+        return error.status == 404
+
+    def _remedy(self, error: AttemptError) -> str:
+        return "check the connection and the URL, and that the files are public"
 
 
-def connect(url: str) -> Connection:
-    """This process's connection, under the present AWS settings."""
-    settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
-    return _connection(url, settings, os.getpid())
+def file_info(reply: BaseHTTPResponse) -> FileInfo | None:
+    """Of the whole file, where the server gives its size."""
+    headers = reply.headers
+    size = headers.get("Content-Range", headers.get("Content-Length", "")).rpartition("/")[2]
+    if not size.isdecimal():
+        return None
+    changed = "1970-01-01T00:00:00+00:00"
+    with suppress(ValueError):
+        changed = parsedate_to_datetime(headers.get("Last-Modified", "")).isoformat()
+    return versioned(int(size), headers.get("ETag", ""), changed)
 
 
-@lru_cache(maxsize=4)  # each keeps its sockets open
-def _connection(url: str, settings: object, process: int) -> Connection:
-    return Connection(url)
+def versioned(size_bytes: int, tag: str, changed: str) -> FileInfo:
+    version = tag.strip('"') or changed
+    return FileInfo(size_bytes, f"{size_bytes}-{version}")
+
+
+def _is_part(reply: BaseHTTPResponse, part: range) -> bool:
+    if reply.status == 206:
+        return reply.headers.get("Content-Range", "").startswith(f"bytes {part.start}-")
+    whole = file_info(reply)
+    return part.start == 0 and whole is not None and whole.size_bytes <= part.stop
+
+
+def _asked_s(reply: BaseHTTPResponse) -> float:
+    """How long the server wants to be left alone. The Hub says so in its own header."""
+    with suppress(KeyError, urllib3.exceptions.InvalidHeader):
+        return _REDIRECTS_ONLY.parse_retry_after(reply.headers["Retry-After"])
+    reset = re.search(r"\bt=([0-9]+)", reply.headers.get("RateLimit", ""))
+    return float(reset[1]) if reset and reply.status == 429 else 0
+
+
+def _sockets_for(url: str) -> urllib3.PoolManager:
+    parts = urlsplit(url)
+    proxies = getproxies()
+    proxy = proxies.get(parts.scheme, proxies.get("all"))
+    if not proxy or proxy_bypass(parts.netloc):
+        return urllib3.PoolManager(maxsize=_MOST_REQUESTS, timeout=_TIMEOUT)
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    login = urllib3.util.parse_url(proxy).auth
+    headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+    return urllib3.ProxyManager(
+        proxy, proxy_headers=headers, maxsize=_MOST_REQUESTS, timeout=_TIMEOUT
+    )
 
 
 def at_once(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -170,8 +236,16 @@ def at_once(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     return list((_pool().map if len(items) > 1 else map)(request, items))
 
 
+def _most_requests() -> int:
+    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    is_limited = open_files != resource.RLIM_INFINITY
+    return min(open_files // 4, _MOST_REQUESTS) if is_limited else _MOST_REQUESTS
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
-    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    sockets = _MOST_REQUESTS if open_files == resource.RLIM_INFINITY else open_files // 4
-    return ThreadPoolExecutor(min(sockets, _MOST_REQUESTS), "cliplake-request")
+    return ThreadPoolExecutor(_most_requests(), "cliplake-request")
+
+
+# A forked child has none of its parent's threads.
+os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -1,33 +1,52 @@
-"""The lock of a lake in a bucket, made of files that expire.
+"""The lock of a lake, made of files that expire. It needs no lock of the file system's.
 
 A holder writes a grant once, and a heartbeat over and over. It then lists the grants, so of two
-rivals at least one sees the other. One that waits on a silent rival revokes it by deleting its
-grant. Only the server's clock is read, and a wrong one can fail a command but not harm the lake.
+rivals at least one sees the other. One that waits on a dead or silent rival revokes it by deleting
+its grant. Only the server's clock is read; a wrong one can fail a command, but not harm the lake.
 """
 
 import logging
+import os
 import random
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from typing import Protocol
 
 from cliplake.errors import LakeError
-from cliplake.storage.stores.connection import Connection
+from cliplake.storage.processes import has_ended, this_process
 
 log = logging.getLogger("cliplake")
-FOLDER = "lock"
+FOLDER = "leases"
 LEASE_S = 120.0
 _BEATS_A_LEASE = 8
-_MOST_PAUSE_S = 2.0
+_FIRST_PAUSE_S, _MOST_PAUSE_S = 0.02, 1.0
+
+
+class LeaseFiles(Protocol):
+    """The empty files of one folder, as the server has them and never from a cache."""
+
+    @property
+    def location(self) -> str:
+        """The lake's."""
+
+    def touch(self, name: str) -> None: ...
+
+    def has(self, name: str) -> bool: ...
+
+    def times(self) -> Iterable[tuple[str, float]]:
+        """Each name, with the second at which it was last touched."""
+
+    def remove(self, name: str) -> None: ...
 
 
 class Lease:
-    def __init__(self, connection: Connection, location: str, *, exclusive: bool) -> None:
-        self._connection, self._location, self._exclusive = connection, location, exclusive
-        self._grant = f"{FOLDER}/{uuid.uuid4().hex}.{'exclusive' if exclusive else 'shared'}"
+    def __init__(self, files: LeaseFiles, *, exclusive: bool) -> None:
+        self._files, self.exclusive = files, exclusive
+        kind = "exclusive" if exclusive else "shared"
+        self._grant = f"{this_process()}-{uuid.uuid4().hex}.{kind}"
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -41,54 +60,81 @@ class Lease:
             released.set()
             if heart.is_alive():
                 heart.join()
-            with suppress(LakeError):  # it expires
+            with suppress(LakeError, OSError):  # it expires
                 self._remove(self._grant)
 
     def require(self) -> None:
         """A revoked grant never comes back, so one that is there has been there all along."""
-        try:
-            self._connection.size(self._grant)
-        except FileNotFoundError:
+        if not self._files.has(self._grant):
             raise LakeError(
-                f"{self._location}: this command was silent for over {LEASE_S:.0f} s, and another "
-                "has taken its lock. The lake's last snapshot is whole; run the command again"
-            ) from None
+                f"{self._files.location}: this command was silent for over {LEASE_S:.0f} s, and "
+                "another has taken its lock. The last snapshot is whole; run the command again"
+            )
 
     def _acquire(self) -> None:
-        pause_s = first_pause_s = 0.05
+        pause_s = _FIRST_PAUSE_S
         while True:
-            self._connection.write(self._grant, b"")
-            if self._connection.write_if_absent(self._grant, b""):
-                raise LakeError(
-                    f"{self._location}: the server ignores conditional writes (If-None-Match), so "
-                    "commits could be lost; upgrade it, or write to a folder and copy that up"
-                )
+            self._files.touch(self._grant)
             if not self._has_rivals():
                 return
-            if pause_s == first_pause_s:
-                log.warning("%s is locked by another command; waiting for it", self._location)
-            self._connection.delete(self._grant)
+            self._files.remove(self._grant)
             time.sleep(random.uniform(0, pause_s))
+            if pause_s < _MOST_PAUSE_S <= 2 * pause_s:
+                log.warning("%s is locked by another command; waiting", self._files.location)
             pause_s = min(2 * pause_s, _MOST_PAUSE_S)
 
     def _has_rivals(self) -> bool:
-        heard: dict[str, datetime] = {}
-        for file in self._connection.list(FOLDER):
-            grant, written = file["path"].removesuffix(".beat"), file["last_modified"]
-            heard[grant] = max(heard.get(grant, written), written)
+        heard: dict[str, float] = {}
+        for name, touched in self._files.times():
+            grant = name.removesuffix(".beat")
+            heard[grant] = max(heard.get(grant, touched), touched)
         if (now := heard.pop(self._grant, None)) is None:
             return True
-        rivals = [grant for grant in heard if self._exclusive or grant.endswith(".exclusive")]
-        silent = [grant for grant in rivals if (now - heard[grant]).total_seconds() > LEASE_S]
-        for grant in silent:
+        kinds = (".exclusive", ".shared") if self.exclusive else (".exclusive",)
+        rivals = [grant for grant in heard if grant.endswith(kinds)]
+        gone = [grant for grant in rivals if now - heard[grant] > LEASE_S or has_ended(grant)]
+        for grant in gone:
             self._remove(grant)
-        return len(silent) < len(rivals)
+        return len(gone) < len(rivals)
 
     def _beat(self, released: threading.Event) -> None:
         while not released.wait(LEASE_S / _BEATS_A_LEASE):
-            with suppress(LakeError):
-                self._connection.write(f"{self._grant}.beat", b"")
+            with suppress(LakeError, OSError):
+                self._files.touch(f"{self._grant}.beat")
 
     def _remove(self, grant: str) -> None:
-        self._connection.delete(grant)
-        self._connection.delete(f"{grant}.beat")
+        self._files.remove(grant)
+        self._files.remove(f"{grant}.beat")
+
+
+class _Held(threading.local):
+    def __init__(self) -> None:
+        self.by_lake: dict[str, Lease] = {}
+
+
+_held = _Held()
+os.register_at_fork(after_in_child=lambda: _held.by_lake.clear())
+
+
+@contextmanager
+def locked(files: LeaseFiles, *, exclusive: bool) -> Iterator[None]:
+    """Hold a lake's lock, unless this thread does already."""
+    leases = _held.by_lake
+    if outer := leases.get(files.location):
+        if exclusive and not outer.exclusive:
+            raise LakeError(f"{files.location} is being written by this thread; finish that first")
+        yield
+        return
+    lease = Lease(files, exclusive=exclusive)
+    with lease.held():
+        leases[files.location] = lease
+        try:
+            yield
+        finally:
+            leases.pop(files.location, None)
+
+
+def require_lease(location: str) -> None:
+    """Before a commit or a deletion: the lock that this thread took, if any, is still its own."""
+    if lease := _held.by_lake.get(location):
+        lease.require()

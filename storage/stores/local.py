@@ -1,29 +1,17 @@
-"""A lake in a folder."""
+"""A lake in a folder, on a disk or on a cluster's or a notebook's file system."""
 
 import errno
-import fcntl
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from io import FileIO
 from pathlib import Path
-from weakref import WeakSet
 
-from cliplake.errors import LakeError
+from cliplake.storage.stores import leases
 from cliplake.storage.stores.store import inside_lake
 
-_held_locks: "WeakSet[FileIO]" = WeakSet()
-
-
-def _close_inherited_locks() -> None:
-    """A forked worker would otherwise hold its parent's lock for as long as it lives."""
-    for file in list(_held_locks):
-        file.close()
-
-
-os.register_at_fork(after_in_child=_close_inherited_locks)
+_UNSUPPORTED = (errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 @dataclass(frozen=True)
@@ -69,63 +57,108 @@ class LocalStore:
         with _draft_of(target) as draft:
             yield draft
             _sync(draft)
-            draft.replace(target)
-        self._sync_folders(target)
+            try:
+                draft.replace(target)
+            except FileNotFoundError:
+                if not target.exists():  # NFS repeats a request whose reply was lost
+                    raise
+        _sync_folder(target.parent)
 
     def create(self, name: str, content: bytes) -> bool:
         target = self.local_path(name)
         with _draft_of(target) as draft:
             draft.write_bytes(content)
-            _sync(draft)
+            if content:
+                _sync(draft)
+            leases.require_lease(self.location)
             try:
                 # A link appears whole or not at all, and never replaces another writer's file.
-                with self._needing("hard links"):
-                    target.hardlink_to(draft)
-            except FileExistsError:
-                return False
-        self._sync_folders(target)
+                target.hardlink_to(draft)
+            except OSError as error:
+                if error.errno in _UNSUPPORTED:
+                    self._rename_if_free(draft, target)
+                elif error.errno != errno.EEXIST and not target.exists():
+                    raise
+                # NFS can make the link and still report a failure, so the content decides.
+                if target.read_bytes() != content:
+                    return False
+        if content:  # an empty file is a hint, which may be lost
+            _sync_folder(target.parent)
         return True
 
+    def _rename_if_free(self, draft: Path, target: Path) -> None:
+        """Without hard links, writers take turns."""
+        files = _LeaseFolder(self.location, self.local_root / leases.FOLDER / "turns")
+        turn = leases.Lease(files, exclusive=True)
+        with turn.held():
+            # A mounted bucket remembers for a while that a name was absent, but lists afresh.
+            if target not in target.parent.iterdir():
+                turn.require()
+                draft.rename(target)
+
     def delete(self, name: str) -> None:
+        leases.require_lease(self.location)
         (path := self.local_path(name)).unlink(missing_ok=True)
         if name.count("/") > 1:  # an array's own folder, which no other writer uses
             with suppress(OSError):
                 path.parent.rmdir()
 
-    @contextmanager
-    def lock(self, *, exclusive: bool = False) -> Iterator[None]:
-        self.local_root.mkdir(parents=True, exist_ok=True)
-        with (self.local_root / "lock").open("ab+", buffering=0) as file:
-            _held_locks.add(file)
-            with self._needing("flock"):
-                fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-            yield
+    def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
+        files = _LeaseFolder(self.location, self.local_root / leases.FOLDER)
+        return leases.locked(files, exclusive=exclusive)
 
-    @contextmanager
-    def _needing(self, feature: str) -> Iterator[None]:
+
+@dataclass(frozen=True)
+class _LeaseFolder:
+    location: str
+    folder: Path
+
+    def touch(self, name: str) -> None:
+        _make_folder(self.folder)
+        (self.folder / name).touch()
+
+    def has(self, name: str) -> bool:
+        # NFS may answer `stat` from its cache, but asks the server on `open`.
         try:
-            yield
+            (self.folder / name).open("rb").close()
         except OSError as error:
-            if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.ENOLCK):
-                raise
-            raise LakeError(
-                f"{self.location}: its file system has no {feature} ({error.strerror}), which "
-                "writers need; move the folder to another disk, and run the same command there"
-            ) from error
+            if error.errno in (errno.ENOENT, errno.ESTALE):
+                return False
+            raise
+        return True
 
-    def _sync_folders(self, target: Path) -> None:
-        for folder in target.relative_to(self.local_root).parents:
-            _sync(self.local_root / folder)
+    def times(self) -> Iterator[tuple[str, float]]:
+        for path in self.folder.iterdir():
+            with suppress(FileNotFoundError):
+                yield path.name, path.stat().st_mtime
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
 
 
 @contextmanager
 def _draft_of(target: Path) -> Iterator[Path]:
-    target.parent.mkdir(parents=True, exist_ok=True)
+    _make_folder(target.parent)
     draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}.draft")
     try:
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        _sync(folder)
+    except OSError as error:
+        if error.errno not in (*_UNSUPPORTED, errno.EACCES):
+            raise
 
 
 def _sync(path: Path) -> None:

@@ -4,6 +4,9 @@ The file holds a count of the bytes ever stored, a hash table, and a ring in whi
 overwrite the oldest. An entry carries a checksum of its key and bytes, so whatever goes wrong (an
 overwrite, a race, a crash, a bad disk) makes it a miss. A file's name is never used again for other
 content, so no entry goes stale.
+
+A bucket of the table has its newest entries first. Neighbouring ranges share a bucket, so that a
+window of frames costs a few system calls, and not a few for each frame.
 """
 
 import math
@@ -12,6 +15,8 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 import xxhash
@@ -23,12 +28,22 @@ FOLDER_VARIABLE, SIZE_VARIABLE = "CLIPLAKE_CACHE", "CLIPLAKE_CACHE_GB"
 _DEFAULT_GB = "4"
 TABLES_SHARE = 0.25  # of the size; ranges have the rest
 _COUNT_BYTES = 8
-_SLOT = struct.Struct("<3Q")  # the key, the count at which its bytes start, and the checksum
-_BUCKET_BYTES = 8 * _SLOT.size
-_FILE_BYTES_A_BUCKET = 16 << 10
+_ENTRY = struct.Struct("<8s2Q")  # the key, the count at which its bytes start, and the checksum
+_PAIR = struct.Struct("<2q")
+_MOST_VECTORS = 1024  # of one system call
+_BUCKET_BYTES = 32 * _ENTRY.size
+_FILE_BYTES_A_BUCKET = 64 << 10
 # Less than this is stored before another thread has woken.
 _BACKGROUND_BYTES = 256 << 10
-_writer = ThreadPoolExecutor(1, "cliplake-cache")
+
+
+@cache
+def _writer() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "cliplake-cache")
+
+
+# A forked child has none of its parent's threads.
+os.register_at_fork(after_in_child=_writer.cache_clear)
 
 
 def cache_folder() -> Path:
@@ -46,7 +61,7 @@ def cache_bytes() -> int:
 
 def finish_storing() -> None:
     """Wait for what this process is storing in the background."""
-    _writer.submit(int).result()
+    _writer().submit(int).result()
 
 
 class RangeCache:
@@ -62,13 +77,14 @@ class RangeCache:
     def get(self, ranges: Iterable[Range]) -> dict[Range, bytes | memoryview]:
         found: dict[Range, bytes | memoryview] = {}
         with suppress(OSError), self._opened() as file:
-            for part in ranges:
-                key = self._key(part)
-                _, (held_key, count, checksum) = self._slot(file, key)
-                if held_key == key:
-                    content = os.pread(file, part[2] - part[1], self._offset(count))
-                    if xxhash.xxh3_64_intdigest(content, key) == checksum:
-                        found[part] = content
+            for offset, keyed in self._by_bucket(ranges):
+                bucket = os.pread(file, _BUCKET_BYTES, offset)
+                for key, part in keyed:
+                    if 0 <= (at := bucket.find(key)) <= len(bucket) - _ENTRY.size:
+                        _, count, checksum = _ENTRY.unpack_from(bucket, at)
+                        content = os.pread(file, part[2] - part[1], self._offset(count))
+                        if _checksum(key, content) == checksum:
+                            found[part] = content
         return found
 
     def put_soon(self, contents: Mapping[Range, bytes | memoryview]) -> None:
@@ -77,39 +93,51 @@ class RangeCache:
             self.put(contents)
         else:
             finish_storing()  # a slow disk must not let batches pile up in memory
-            _writer.submit(self.put, contents)
+            _writer().submit(self.put, contents)
 
     def put(self, contents: Mapping[Range, bytes | memoryview]) -> None:
+        most_bytes = self._ring_bytes // 4
+        whole = [p for p, content in contents.items() if len(content) == p[2] - p[1] <= most_bytes]
         with suppress(OSError), self._opened() as file:
             count = int.from_bytes(os.pread(file, _COUNT_BYTES, 0), "little") % (1 << 62)
-            starts = {}
-            for part, content in contents.items():
-                if len(content) == part[2] - part[1] <= self._ring_bytes // 4:
+            laps: dict[int, list[bytes | memoryview]] = {count: []}  # by the count at their start
+            lap, buckets = laps[count], []
+            for offset, keyed in self._by_bucket(whole):
+                entries = b""
+                for key, part in keyed:
+                    content = contents[part]
                     if (left := -count % self._ring_bytes) < len(content):
                         count += left
-                    starts[part] = count
+                        lap = laps[count] = []
+                    lap.append(content)
+                    entries += _ENTRY.pack(key, count, _checksum(key, content))
                     count += len(content)
+                buckets.append((offset, entries))
             # Claiming the space first leaves other writers only a moment in which to claim it too.
             os.pwrite(file, count.to_bytes(_COUNT_BYTES, "little"), 0)
-            for part, start in starts.items():
-                key, content = self._key(part), contents[part]
-                os.pwrite(file, content, self._offset(start))
-                slot = _SLOT.pack(key, start, xxhash.xxh3_64_intdigest(content, key))
-                os.pwrite(file, slot, self._slot(file, key)[0])
+            for start, lap in laps.items():
+                offset = self._offset(start)
+                for at in range(0, len(lap), _MOST_VECTORS):
+                    offset += os.pwritev(file, lap[at : at + _MOST_VECTORS], offset)
+            for offset, entries in buckets:
+                older = os.pread(file, _BUCKET_BYTES, offset)
+                os.pwrite(file, (entries + older)[:_BUCKET_BYTES], offset)
 
     def drop(self, ranges: Iterable[Range]) -> None:
         finish_storing()
         with suppress(OSError), self._opened() as file:
-            for key in map(self._key, ranges):
-                offset, (held_key, _, _) = self._slot(file, key)
-                if held_key == key:
-                    os.pwrite(file, bytes(_SLOT.size), offset)
+            for offset, keyed in self._by_bucket(ranges):
+                bucket = os.pread(file, _BUCKET_BYTES, offset)
+                for key, _ in keyed:
+                    bucket = bucket.replace(key, bytes(len(key)))
+                os.pwrite(file, bucket, offset)
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
         if not self._buckets:
             raise FileNotFoundError(self._path)
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._path.exists():
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             if os.fstat(file).st_size > self._size_bytes:  # the limit has been lowered
@@ -118,17 +146,26 @@ class RangeCache:
         finally:
             os.close(file)
 
-    def _key(self, part: Range) -> int:
-        return xxhash.xxh3_64_intdigest(f"{self._location}/{part}".encode())
+    def _by_bucket(
+        self, ranges: Iterable[Range]
+    ) -> Iterator[tuple[int, list[tuple[bytes, Range]]]]:
+        """Each bucket's offset in the file, and its ranges with their keys."""
+        for (name, *place), parts in groupby(sorted(ranges), _neighbourhood):
+            seed = xxhash.xxh3_64_intdigest(f"{self._location}/{name}".encode())
+            bucket = xxhash.xxh3_64_intdigest(_PAIR.pack(*place), seed) % self._buckets
+            keyed = [(xxhash.xxh3_64_digest(_PAIR.pack(p[1], p[2]), seed), p) for p in parts]
+            yield _COUNT_BYTES + bucket * _BUCKET_BYTES, keyed
 
     def _offset(self, count: int) -> int:
         return self._ring_start + count % self._ring_bytes
 
-    def _slot(self, file: int, key: int) -> tuple[int, tuple[int, ...]]:
-        """The offset and content of the key's slot, or else of the one for it to take."""
-        offset = _COUNT_BYTES + key % self._buckets * _BUCKET_BYTES
-        bucket = os.pread(file, _BUCKET_BYTES, offset).ljust(_BUCKET_BYTES, b"\0")
-        slots = list(_SLOT.iter_unpack(bucket))
-        ages = [(held != key, held != 0, count) for held, count, _ in slots]
-        chosen = ages.index(min(ages))
-        return offset + chosen * _SLOT.size, slots[chosen]
+
+def _neighbourhood(part: Range) -> tuple[str, int, int]:
+    """The same for about a dozen adjacent ranges of a size."""
+    name, start, stop = part
+    scale = (stop - start).bit_length() + 3
+    return name, scale, start >> scale
+
+
+def _checksum(key: bytes, content: bytes | memoryview) -> int:
+    return xxhash.xxh3_64_intdigest(content, int.from_bytes(key))

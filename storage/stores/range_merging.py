@@ -10,7 +10,7 @@ _MOST_WASTE = 0.15
 # Receiving this much costs about what another request does.
 _MOST_GAP_BYTES = 64 << 10
 # One connection is slower than several.
-_MOST_REQUEST_BYTES = 4 << 20
+MOST_REQUEST_BYTES = 4 << 20
 
 
 def merge_ranges(ranges: Iterable[Range]) -> dict[Range, list[Range]]:
@@ -30,7 +30,7 @@ def merge_ranges(ranges: Iterable[Range]) -> dict[Range, list[Range]]:
 
     groups: list[list[Range]] = []
     for position, part in enumerate(ordered):
-        if position in bridged and part[2] - groups[-1][0][1] <= _MOST_REQUEST_BYTES:
+        if position in bridged and part[2] - groups[-1][0][1] <= MOST_REQUEST_BYTES:
             groups[-1].append(part)
         else:
             groups.append([part])

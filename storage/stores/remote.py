@@ -1,25 +1,24 @@
-"""A lake in an S3 bucket or, read-only, behind a web server."""
+"""A lake in an S3 bucket or, read-only, on the Hub or behind a web server."""
 
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cliplake.errors import LakeError
-from cliplake.storage.stores.connection import Connection, DeniedError, at_once, connect
-from cliplake.storage.stores.leases import Lease
+from cliplake.storage.stores import leases
+from cliplake.storage.stores.clients import connect
 from cliplake.storage.stores.range_cache import RangeCache
 from cliplake.storage.stores.range_merging import Range, merge_ranges
 from cliplake.storage.stores.store import inside_lake
 from cliplake.storage.stores.table_cache import TableCache, table_cache_of
 
+if TYPE_CHECKING:
+    from cliplake.storage.stores.bucket import BucketConnection
+
 _MOST_CONFLICTS = 10
-
-
-class _Held(threading.local):
-    lease: Lease | None = None
 
 
 class RemoteStore:
@@ -29,7 +28,6 @@ class RemoteStore:
 
     def __init__(self, location: str, is_cached: bool = True) -> None:
         self.location, self._is_cached = location, is_cached
-        self._held = _Held()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteStore, (self.location, self._is_cached)
@@ -42,7 +40,7 @@ class RemoteStore:
         return RemoteStore(self.location, is_cached=False)
 
     def read(self, name: str) -> bytes:
-        return connect(self.location).read(self._checked(name))
+        return connect(self.location).request("GET", self._checked(name))
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes | memoryview]:
         connection, cache = connect(self.location), RangeCache(self.location)
@@ -51,7 +49,7 @@ class RemoteStore:
         requests = merge_ranges(part for part in wanted if part not in found)
         for name in {name for name, _, _ in requests}:
             self._checked(name)
-        bodies = at_once(lambda request: connection.read_range(*request), list(requests))
+        bodies = connection.read_ranges(list(requests))
         fetched = {
             part: body[part[1] - first : part[2] - first]
             for ((_, first, _), parts), body in zip(requests.items(), bodies, strict=True)
@@ -75,60 +73,40 @@ class RemoteStore:
     def exists(self, name: str) -> bool:
         return self.which_exist([name])[0]
 
-    def which_exist(self, names: Sequence[str]) -> list[bool]:
-        connection = connect(self.location)
-        refusals: list[DeniedError] = []
-
-        def exists(name: str) -> bool:
-            try:
-                connection.size(self._checked(name))
-                return True
-            except DeniedError as error:
-                refusals.append(error)
-            except FileNotFoundError:
-                pass
-            return False
-
-        answers = at_once(exists, names)
-        # Beside files that it does give, a server's refusal stands for an absent one.
-        if refusals and not any(answers):
-            raise refusals[0]
-        return answers
+    def which_exist(self, names: Sequence[str]) -> Sequence[bool]:
+        return connect(self.location).which_exist([self._checked(name) for name in names])
 
     def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
-        return ((file["path"], file["size"]) for file in self._bucket().list(self._checked(folder)))
+        files = self._bucket().list(self._checked(folder))
+        return ((file.name, file.info.size_bytes) for file in files)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         bucket, name = self._bucket(), self._checked(name)
         with self._tables.draft() as draft:
             yield draft
-            bucket.write(name, draft)
+            bucket.upload(name, draft)
             if name.startswith("tables/"):
                 self._tables.keep(draft, name)
 
     def create(self, name: str, content: bytes) -> bool:
-        bucket = self._leased_bucket()
+        bucket = self._bucket()
+        leases.require_lease(self.location)
         for _ in range(_MOST_CONFLICTS):
             if bucket.write_if_absent(self._checked(name), content):
                 return True
             # What is there may be our own, if a reply was lost; or nothing, if two writes collided.
             with suppress(FileNotFoundError):
-                return bucket.read(name) == content
+                return bucket.request("GET", name) == content
         raise LakeError(f"{self.location}/{name} can be neither written nor read; try again")
 
     def delete(self, name: str) -> None:
-        self._leased_bucket().delete(self._checked(name))
+        leases.require_lease(self.location)
+        with suppress(FileNotFoundError):
+            self._bucket().request("DELETE", self._checked(name))
 
-    @contextmanager
-    def lock(self, *, exclusive: bool = False) -> Iterator[None]:
-        lease, outer = Lease(self._bucket(), self.location, exclusive=exclusive), self._held.lease
-        with lease.held():
-            self._held.lease = lease
-            try:
-                yield
-            finally:
-                self._held.lease = outer
+    def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
+        return leases.locked(_LeaseObjects(self.location, self._bucket()), exclusive=exclusive)
 
     @cached_property
     def _tables(self) -> TableCache:
@@ -137,16 +115,36 @@ class RemoteStore:
     def _checked(self, name: str) -> str:
         return inside_lake(self.location, name)
 
-    def _bucket(self) -> Connection:
-        connection = connect(self.location)
+    def _bucket(self) -> "BucketConnection":
         if not self.location.startswith("s3://"):
             raise LakeError(
-                f"{self.location} is read-only, as is any lake behind a web server; "
-                "name it by its folder or its s3:// URL instead"
+                f"{self.location} is read-only, as is any lake on the Hub or behind a web server; "
+                "write to a lake in a folder or at an s3:// URL instead"
             )
-        return connection
+        return cast("BucketConnection", connect(self.location))
 
-    def _leased_bucket(self) -> Connection:
-        if self._held.lease:
-            self._held.lease.require()
-        return self._bucket()
+
+@dataclass(frozen=True)
+class _LeaseObjects:
+    location: str
+    bucket: "BucketConnection"
+
+    def touch(self, name: str) -> None:
+        self.bucket.request("PUT", f"{leases.FOLDER}/{name}")
+        # Every writer comes by here before it writes anything else.
+        if self.bucket.write_if_absent(f"{leases.FOLDER}/{name}", b""):
+            raise LakeError(
+                f"{self.location}: the server ignores conditional writes (If-None-Match), so "
+                "commits could be lost; upgrade it, or write to a folder and copy that up"
+            )
+
+    def has(self, name: str) -> bool:
+        return self.bucket.which_exist([f"{leases.FOLDER}/{name}"])[0]
+
+    def times(self) -> Iterator[tuple[str, float]]:
+        for file in self.bucket.list(leases.FOLDER):
+            yield file.name.removeprefix(f"{leases.FOLDER}/"), file.written.timestamp()
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.bucket.request("DELETE", f"{leases.FOLDER}/{name}")

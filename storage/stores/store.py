@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from cliplake.errors import DamageError
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    size_bytes: int
+    version: str  # changes when the file does
 
 
 class Store(Protocol):
@@ -39,7 +46,7 @@ class Store(Protocol):
 
     def exists(self, name: str) -> bool: ...
 
-    def which_exist(self, names: Sequence[str]) -> list[bool]:
+    def which_exist(self, names: Sequence[str]) -> Sequence[bool]:
         """`exists` for each name, in one round trip."""
 
     def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
@@ -49,7 +56,7 @@ class Store(Protocol):
         """A local path to fill. A clean exit publishes it, whole and durable; others drop it."""
 
     def create(self, name: str, content: bytes) -> bool:
-        """Publish a small file atomically, unless the name is taken; says whether it was free."""
+        """Publish a small file atomically, unless another has the name; says whether it stands."""
 
     def delete(self, name: str) -> None:
         """Remove a file, if it is there."""

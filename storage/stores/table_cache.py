@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 import uuid
 import weakref
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 import xxhash
 
 from cliplake.errors import LakeError
+from cliplake.storage.processes import has_ended, this_process
 from cliplake.storage.stores.range_cache import (
     FOLDER_VARIABLE,
     TABLES_SHARE,
@@ -18,6 +20,7 @@ from cliplake.storage.stores.range_cache import (
     cache_folder,
 )
 
+_ABANDONED_S = 7 * 24 * 3600  # for the drafts of other machines that share this folder
 _open_caches: "weakref.WeakValueDictionary[Path, TableCache]" = weakref.WeakValueDictionary()
 
 
@@ -32,11 +35,12 @@ class TableCache:
         _evict(root.parent)
         pin = os.open(root / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         weakref.finalize(self, os.close, pin)
-        fcntl.flock(pin, fcntl.LOCK_SH)
+        with suppress(OSError):  # without locks, nothing is evicted
+            fcntl.flock(pin, fcntl.LOCK_SH)
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        path = self.root / "drafts" / uuid.uuid4().hex
+        path = self.root / "drafts" / f"{this_process()}-{uuid.uuid4().hex}"
         with _explained():
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -70,7 +74,7 @@ def _explained() -> Iterator[None]:
 
 
 def _evict(lakes: Path) -> None:
-    """From lakes that nobody has open, drop all drafts, and the oldest tables past the limit."""
+    """Drop the oldest tables past the limit, of lakes that nobody has open, and dead drafts."""
     tables = []
     for path in lakes.glob("*/tables/*"):
         with suppress(FileNotFoundError):
@@ -81,7 +85,9 @@ def _evict(lakes: Path) -> None:
         if excess_bytes > 0 and _remove_unless_open(path):
             excess_bytes -= size_bytes
     for path in lakes.glob("*/drafts/*"):
-        _remove_unless_open(path)
+        with suppress(OSError):
+            if has_ended(path.name) or time.time() - path.stat().st_mtime > _ABANDONED_S:
+                path.unlink()
 
 
 def _remove_unless_open(path: Path) -> bool:

@@ -221,7 +221,9 @@ class OpenArray:
         if self._draft is None:
             name = layout.shard_name(self.path, self._row_type)
             self._draft = self._publishing.enter_context(self._store.writing(name))
-        with self._draft.open("ab") as file:
+        # A draft that has been deleted meanwhile must not begin again in the middle.
+        with self._draft.open("r+b" if self._shard_bytes else "wb") as file:
+            file.seek(self._shard_bytes)
             self._shard_bytes += file.write(b"".join(parts))
 
 

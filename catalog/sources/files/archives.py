@@ -12,13 +12,14 @@ from typing import Any, BinaryIO, NamedTuple
 from isal import igzip
 
 from cliplake.catalog.sources.files import limits
-from cliplake.catalog.sources.files.base import COPY_BYTES, FileInfo, Files
+from cliplake.catalog.sources.files.base import COPY_BYTES, Files
 from cliplake.catalog.sources.files.diagnosis import explained
 from cliplake.catalog.sources.files.members import Members, check_member_count
 from cliplake.catalog.sources.files.paths import FilesByPath, normal_form
 from cliplake.catalog.sources.files.range_file import part_of
 from cliplake.catalog.sources.files.zips import Zip
 from cliplake.errors import SourceError
+from cliplake.storage.stores.store import FileInfo
 
 _INFLATERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     b"\x1f\x8b": igzip.open,

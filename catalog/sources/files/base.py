@@ -7,7 +7,6 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Self, cast
 
@@ -22,14 +21,9 @@ from cliplake.catalog.sources.files.paths import (
 )
 from cliplake.catalog.sources.files.scratch import IN_MEMORY_BYTES, Scratch
 from cliplake.errors import SourceError
+from cliplake.storage.stores.store import FileInfo
 
 COPY_BYTES = 2**20
-
-
-@dataclass(frozen=True, slots=True)
-class FileInfo:
-    size_bytes: int
-    version: str  # changes when the file does
 
 
 class Files(ABC):

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from cliplake.catalog.sources.files.base import FileInfo, Files
+from cliplake.catalog.sources.files.base import Files
 from cliplake.catalog.sources.files.paths import is_hidden, join
 from cliplake.errors import SourceError
+from cliplake.storage.stores.store import FileInfo
 
 LINK_TARGETS = "CLIPLAKE_LINK_TARGETS"
-_LAKE_ENTRIES = {"arrays", "lock", "pending", "snapshots", "tables"}
+_LAKE_ENTRIES = {"arrays", "journal", "leases", "lock", "pending", "snapshots", "tables"}
 
 
 class Folder(Files):
@@ -66,7 +67,7 @@ class Folder(Files):
         except OSError as error:
             raise self._unreadable(folder, error) from error
         names = {entry.name for entry in shown}
-        is_lake = "lock" in names and names <= _LAKE_ENTRIES
+        is_lake = names & {"leases", "lock"} and names <= _LAKE_ENTRIES
         return [] if is_lake else sorted(shown, key=lambda entry: entry.name)
 
     def _stat(self, path: str) -> FileInfo | None:

@@ -1,29 +1,37 @@
 """What sources behind a network share: each byte is fetched once, into scratch space."""
 
 import io
-import time
-from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from cliplake.catalog.sources.files.base import Files
+from urllib3 import BaseHTTPResponse
+
+from cliplake.catalog.sources.files.base import COPY_BYTES, Files
 from cliplake.catalog.sources.files.diagnosis import TransferError, needing_room
 from cliplake.catalog.sources.files.paths import join
 from cliplake.catalog.sources.files.range_file import RangeFile
+from cliplake.storage.stores.clients import connect
+from cliplake.storage.stores.connection import Connection, NoRangesError, RequestError, file_info
+from cliplake.storage.stores.retries import AttemptError
 
 PART_BYTES = 2**23
 _MAX_REQUEST_BYTES = 2**34  # the Hub refuses plain requests for more than 50 GB
-_ATTEMPTS = 5
 
 
-class CutShortError(Exception):
-    """A response that began, and broke off."""
+class _OnlyWholeError(Exception):
+    """A part was asked of a server without ranges."""
 
 
-class NoRangesError(Exception):
-    """A server that sends only whole files."""
+@contextmanager
+def reaching() -> Iterator[None]:
+    """Around requests, whose failure is here that of a source."""
+    try:
+        yield
+    except (RequestError, FileNotFoundError) as error:
+        raise TransferError(str(error)) from error
 
 
 class Remote(Files):
@@ -36,9 +44,9 @@ class Remote(Files):
         self._root = root
         self._has_ranges = True
 
-    @abstractmethod
-    def _request(self, path: str, part: range | None) -> Iterator[bytes]:
-        """The body of one GET, of a whole file or of a part."""
+    @property
+    def _connection(self) -> Connection:
+        return connect(self._root)
 
     def describe(self, path: str) -> str:
         return join(self._root, path)
@@ -57,7 +65,7 @@ class Remote(Files):
             part = range(first, min(first + PART_BYTES, self._size_bytes(path)))
             key = self._key(f"part {first}", path)
             with (
-                suppress(NoRangesError),
+                suppress(_OnlyWholeError),
                 self.scratch.file(key, lambda to: self._download(path, part, to)) as copy,
             ):
                 return _read_into(copy, offset - first, buffer)
@@ -77,39 +85,40 @@ class Remote(Files):
             self._download(path, range(self._size_bytes(path)), target)
 
     def _download(self, path: str, part: range, target: Path) -> None:
-        with needing_room(self.describe(path)), target.open("wb") as copy:
-            self._transfer(path, part, copy)
+        """A body that breaks off is resumed, or begun again where the server has no ranges."""
+        is_whole = len(part) == self._size_bytes(path)
+        with needing_room(self.describe(path)), target.open("wb") as copy, reaching():
+            while copy.tell() < len(part):
+                try:
+                    self._connection.retried(path, partial(self._continue, path, part, copy))
+                except NoRangesError:
+                    self._has_ranges = False
+                    if not is_whole:
+                        raise _OnlyWholeError from None
 
-    def _transfer(self, path: str, part: range, copy: BinaryIO) -> None:
-        """The clients retry requests that fail; a body that breaks off is resumed here."""
-        whole = range(self._size_bytes(path))
-        failures = 0
-        while rest := part[copy.tell() :]:
-            rest = rest[:_MAX_REQUEST_BYTES] if self._has_ranges else rest
-            try:
-                self._append(path, None if rest == whole else rest, len(rest), copy)
-            except NoRangesError:
-                self._has_ranges = False
-                if part != whole:
-                    raise
-                copy.truncate(copy.seek(0))
-            except CutShortError as error:
-                failures += 1
-                if failures == _ATTEMPTS:
-                    raise TransferError(
-                        f"{self.describe(path)}: the download keeps breaking off ({error}); "
-                        "check the connection, and run the same command again"
-                    ) from error
-                time.sleep(0.05 * 2**failures)
+    def _continue(self, path: str, part: range, copy: BinaryIO) -> None:
+        """One try at the rest of a part. It has not failed if it brought the end nearer."""
+        if not self._has_ranges:
+            copy.truncate(copy.seek(0))
+        before = copy.tell()
+        rest = part[before:][:_MAX_REQUEST_BYTES] if self._has_ranges else part
+        is_whole = len(rest) == self._size_bytes(path)
+        try:
+            with self._connection.get(path, None if is_whole else rest) as reply:
+                self._require_unchanged(path, reply)
+                for piece in reply.stream(COPY_BYTES):
+                    if copy.tell() + len(piece) > before + len(rest):
+                        raise self._changed(path)
+                    copy.write(piece)
+                if copy.tell() < before + len(rest):
+                    raise AttemptError("the download keeps breaking off", reply.status)
+        except AttemptError:
+            if copy.tell() == before or not self._has_ranges:
+                raise
 
-    def _append(self, path: str, part: range | None, size_bytes: int, copy: BinaryIO) -> None:
-        for piece in self._request(path, part):
-            size_bytes -= len(piece)
-            if size_bytes < 0:
-                raise self._changed(path)
-            copy.write(piece)
-        if size_bytes:
-            raise CutShortError(f"{size_bytes:,} bytes short")
+    def _require_unchanged(self, path: str, reply: BaseHTTPResponse) -> None:
+        if file_info(reply) not in (None, self._stat(path)):
+            raise self._changed(path)
 
     def _changed(self, path: str) -> TransferError:
         return TransferError(

@@ -1,19 +1,19 @@
 """Temporary space for downloads and inflated archives, shared by threads and bounded in size."""
 
-import fcntl
 import os
 import shutil
 import tempfile
 import threading
-import time
 import uuid
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
+
+from cliplake.storage.processes import has_ended, this_process
 
 T = TypeVar("T")
 MAX_IDLE_BYTES = 16 * 2**30
@@ -119,13 +119,8 @@ class Scratch:
         with self._lock:
             if self._folder is None:
                 _remove_abandoned()
-                folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-                descriptor = os.open(folder, os.O_RDONLY)
-                with suppress(OSError):  # a file system without locks only loses the clean-up
-                    fcntl.flock(descriptor, fcntl.LOCK_SH)
-                self._remove_folder = weakref.finalize(
-                    self, _release, folder, descriptor, os.getpid()
-                )
+                folder = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{this_process()}-"))
+                self._remove_folder = weakref.finalize(self, _release, folder, os.getpid())
                 self._budget_bytes = min(MAX_IDLE_BYTES, shutil.disk_usage(folder).free // 4)
                 self._folder = folder
             return self._folder
@@ -138,22 +133,13 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _release(folder: Path, descriptor: int, owner_pid: int) -> None:
+def _release(folder: Path, owner_pid: int) -> None:
     if os.getpid() == owner_pid:
         _remove(folder)
-    os.close(descriptor)
 
 
 def _remove_abandoned() -> None:
-    """Clear what killed processes left: a live one holds a lock on its folder."""
+    """Clear what killed processes left."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                status = os.fstat(descriptor)
-                # A folder is not yet locked in the moment after it is made.
-                if status.st_uid == os.getuid() and time.time() - status.st_mtime > 5:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    _remove(folder)
-            finally:
-                os.close(descriptor)
+        if has_ended(folder.name.removeprefix(_PREFIX)):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -9,13 +9,14 @@ from typing import Any, BinaryIO, NamedTuple
 from isal import igzip_lib, isal_zlib
 
 from cliplake.catalog.sources.files import limits
-from cliplake.catalog.sources.files.base import COPY_BYTES, FileInfo, Files
+from cliplake.catalog.sources.files.base import COPY_BYTES, Files
 from cliplake.catalog.sources.files.diagnosis import explained
 from cliplake.catalog.sources.files.members import Members, check_member_count
 from cliplake.catalog.sources.files.paths import FilesByPath, normal_form
 from cliplake.catalog.sources.files.range_file import part_of
 from cliplake.catalog.sources.files.scratch import IN_MEMORY_BYTES
 from cliplake.errors import SourceError
+from cliplake.storage.stores.store import FileInfo
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 # The number of members and the size of their directory, in the end record and in ZIP64's.

@@ -1,4 +1,3 @@
-import errno
 import json
 import re
 import shutil
@@ -68,23 +67,6 @@ def test_a_full_disk_is_an_error_and_loses_nothing(noisy, tmp_path, most_bytes):
     assert_array_equal(cliplake.ingest(source, lake).select()["rgb"], frames)
 
 
-@pytest.mark.parametrize(
-    ("call", "name"), [("pathlib.Path.hardlink_to", "hard links"), ("fcntl.flock", "flock")]
-)
-def test_a_file_system_that_cannot_commit_is_named(tmp_path, monkeypatch, call, name):
-    def refuse(*arguments):
-        raise OSError(errno.ENOTSUP, "Operation not supported")
-
-    source = write_source(tmp_path / "source", [clip_arrays(0)])
-    with monkeypatch.context() as patch, pytest.raises(cliplake.LakeError, match=f"no {name}"):
-        patch.setattr(call, refuse)
-        cliplake.ingest(source, tmp_path / "lake", RECIPE)
-    moved = (tmp_path / "lake").rename(tmp_path / "moved")
-    assert_array_equal(
-        cliplake.ingest(source, moved, RECIPE).select()["rgb"][0], clip_arrays(0)["rgb"]
-    )
-
-
 def test_writers_that_race_lose_nothing_and_double_nothing(tmp_path):
     clips = [clip_arrays(number) for number in range(12)]
     path = tmp_path / "lake"
@@ -117,7 +99,7 @@ assert cliplake.verify({str(lake)!r}).is_empty() and cliplake.gc({str(lake)!r}).
 
 def test_reading_a_moved_lake_writes_nothing(toy_lake, tmp_path):
     moved = Path(shutil.copytree(toy_lake.location, tmp_path / "moved"))
-    (moved / "lock").unlink()
+    (moved / "leases").rmdir()
     before = {path: path.stat().st_mtime_ns for path in (moved, *moved.rglob("*"))}
     query = "select sample_id, frame from frames where frame = 40 order by 1 desc"
     sel = cliplake.open(moved).select(query)

@@ -1,15 +1,15 @@
 import pytest
 
 import cliplake
-from cliplake.storage.stores import connection
-from tests.catalog.sources.files.servers import s3, web  # noqa: F401
+from cliplake.storage.stores import retries
+from tests.catalog.sources.files.servers import hub, s3, waits, web  # noqa: F401
 from tests.end_to_end.remote.lakes import write_source
 
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CLIPLAKE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(connection, "FIRST_PATIENCE_S", 0.1)
+    monkeypatch.setattr(retries, "FIRST_PATIENCE_S", 0.1)
     return tmp_path / "cache"
 
 

@@ -12,9 +12,9 @@ import pytest
 import cliplake
 from cliplake import DamageError, LakeError, UsageError
 from cliplake.catalog.tables.snapshot_files import latest_number, snapshot_path
-from cliplake.storage.stores import connection
 from cliplake.storage.stores.locations import open_store
 from cliplake.storage.stores.range_merging import merge_ranges
+from tests.catalog.sources.files.servers import HubServer
 from tests.end_to_end.remote.lakes import CLIPS, FRAMES, flip, shards, videos, write_source
 
 
@@ -23,7 +23,7 @@ def copy(folder, tmp_path):
     return Path(shutil.copytree(folder, tmp_path / "lake"))
 
 
-@pytest.mark.parametrize("server", ["s3", "web"])
+@pytest.mark.parametrize("server", ["s3", "web", "hub"])
 def test_sql_and_frames_equal_the_local_lakes(server, request, folder):
     lake, local = (
         cliplake.open(at) for at in (request.getfixturevalue(server).publish(folder), folder)
@@ -85,7 +85,7 @@ def test_near_ranges_share_a_request():
     assert list(merge_ranges(ranges)) == [("a", 0, 300), ("a", 900, 1000), ("b", 0, 100)]
 
 
-@pytest.mark.parametrize("server", ["s3", "web"])
+@pytest.mark.parametrize("server", ["s3", "web", "hub"])
 def test_ranges_are_short_where_the_file_ends(server, request, tmp_path):
     (tmp_path / "root").mkdir()
     (tmp_path / "root/file").write_bytes(b"0123456789")
@@ -124,7 +124,7 @@ def test_reads_survive_failed_and_cut_requests(web, folder):
 
 @pytest.mark.parametrize("suffix", [".json", ".parquet", ".0"])
 @pytest.mark.parametrize("fault", [503, "cut"])
-def test_a_run_of_faults_is_waited_out(web, folder, suffix, fault):
+def test_a_run_of_faults_is_waited_out(web, folder, waits, suffix, fault):
     web.fail_next(suffix, *[fault] * 6)
     rgb = cliplake.open(web.publish(folder)).select()["rgb"]
     np.testing.assert_array_equal(rgb[0].read(), videos()[0])
@@ -137,9 +137,9 @@ def test_a_server_that_hides_its_listing_serves_a_lake(web, folder):
 
 
 @pytest.mark.parametrize("status", [400, 401, 403, 500])
-def test_a_refusal_gives_the_remedy(web, folder, status):
+def test_a_refusal_gives_the_remedy(web, folder, waits, status):
     web.fault = lambda verb, path: status
-    with pytest.raises(LakeError, match=f"{status}.*lake is public"):
+    with pytest.raises(LakeError, match=f"{status}.*files are public"):
         cliplake.open(web.publish(folder))
 
 
@@ -151,8 +151,7 @@ def test_a_server_that_is_down_gives_the_remedy(monkeypatch):
             cliplake.open("s3://bucket/lake")
 
 
-def test_an_outage_is_not_taken_for_damage(web, folder, monkeypatch):
-    monkeypatch.setattr(connection, "PATIENCE_S", 0.05)
+def test_an_outage_is_not_taken_for_damage(web, folder, waits):
     url = web.publish(folder)
     rgb = cliplake.open(url).select()["rgb"]
     web.fault = lambda verb, path: 503 if "arrays/" in path else None
@@ -177,7 +176,7 @@ def test_a_lake_behind_a_web_server_is_read_only(web, source, folder):
             write()
 
 
-@pytest.mark.parametrize("location", ["gs://bucket/lake", Path("s3://bucket/lake")])
+@pytest.mark.parametrize("location", ["ftp://host/lake", Path("s3://bucket/lake")])
 def test_a_url_never_names_a_folder(location):
     with pytest.raises(UsageError, match="s3://"):
         cliplake.open(location)
@@ -219,15 +218,32 @@ def test_two_lakes_at_one_url_do_not_mix(web, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:This process .* is multi")
-@pytest.mark.parametrize("method", ["spawn", "forkserver", "fork"])
-def test_a_loaders_workers_read_or_fail_at_once(web, folder, method):
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_a_loaders_workers_read(s3, folder, method):
     loader = pytest.importorskip("torch.utils.data").DataLoader
-    dataset = cliplake.open(web.publish(folder)).select().dataset()
+    dataset = cliplake.open(s3.publish(folder)).select().dataset()
     dataset[0]
     context = multiprocessing.get_context(method)
     batches = loader(dataset, 3, num_workers=1, multiprocessing_context=context, timeout=250)
-    if method == "fork":
-        with pytest.raises(UsageError, match="forkserver"):
-            list(batches)
-    else:
-        np.testing.assert_array_equal(np.concatenate([batch["rgb"] for batch in batches]), videos())
+    np.testing.assert_array_equal(np.concatenate([batch["rgb"] for batch in batches]), videos())
+
+
+def test_a_lake_on_the_hub_opens_in_one_listing_and_is_read_only(hub, folder):
+    url = f"{hub.publish(folder.parent, 'v1')}@v1/{folder.name}"
+    lake = cliplake.open(url)
+    assert len(hub.gets("/snapshots")) == 1 and len(hub.requests) <= 3
+    np.testing.assert_array_equal(lake.select()["rgb"][2].read(), videos()[2])
+    with pytest.raises(LakeError, match="read-only"):
+        cliplake.gc(url)
+    with pytest.raises(LakeError, match="HF_TOKEN"):
+        cliplake.open("hf://datasets/lab/other")
+
+
+def test_the_users_token_goes_to_the_hub_and_not_to_its_cdn(hub, folder, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "dummy")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    with HubServer() as cdn:
+        cdn.commits, hub.cdn_url = hub.commits, cdn.url
+        cliplake.open(hub.publish(folder)).select()["rgb"][0].read()
+    assert {token for _, token in hub.tokens} == {"Bearer dummy"}
+    assert {token for _, token in cdn.tokens} == {None}

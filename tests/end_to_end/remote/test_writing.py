@@ -10,7 +10,7 @@ import cliplake
 from cliplake import LakeError
 from cliplake.catalog.tables.commit import commit, writing_to
 from cliplake.storage.stores import leases
-from cliplake.storage.stores.connection import Connection
+from cliplake.storage.stores.bucket import BucketConnection
 from cliplake.storage.stores.locations import open_store
 from tests.end_to_end.remote.lakes import CLIPS, videos
 
@@ -18,6 +18,11 @@ from tests.end_to_end.remote.lakes import CLIPS, videos
 @pytest.fixture
 def url(s3):
     return f"s3://{s3.bucket}/some lakes/one"
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(leases, "_MOST_PAUSE_S", 0.04)
 
 
 @pytest.fixture
@@ -51,7 +56,7 @@ def test_ingest_fetch_map_repair_and_gc(url, source, monkeypatch, tmp_path):
     lake = cliplake.ingest(source, url, catalog_only=True)
     lake.select()[:2].fetch()
     lake.select()[:2].map(lambda rgb: rgb.max(axis=(2, 3)), "peak")
-    assert not names(url, "lock") | names(url, "pending")
+    assert not names(url, "leases") | names(url, "pending")
     shard = min(name for name in names(url, "arrays") if name.endswith("c.0.0.0.0"))
     open_store(url).delete(shard)
     leave_orphan(url)
@@ -116,8 +121,18 @@ def test_a_new_lake_needs_an_empty_prefix(s3, source):
         cliplake.ingest(source, f"s3://{s3.bucket}/work")
 
 
+def test_a_large_file_goes_up_in_parts(s3, url, monkeypatch, waits):
+    monkeypatch.setattr("cliplake.storage.stores.bucket._PART_BYTES", 5 << 20)
+    content, store = np.random.default_rng(0).bytes(6 << 20), open_store(url)
+    s3.fault_body = b"<Error><Code>RequestTimeout</Code></Error>"
+    s3.fault = lambda verb, path: 400 if verb == "PUT" and not waits else None
+    with store.writing("arrays/large/c.0") as draft:
+        draft.write_bytes(content)
+    assert waits and store.read("arrays/large/c.0") == content
+
+
 def test_a_listing_goes_past_its_first_page(s3, monkeypatch):
-    monkeypatch.setattr("cliplake.storage.stores.connection._PAGE", 2)
+    monkeypatch.setattr("cliplake.storage.stores.bucket._PAGE", 2)
     for number in range(5):
         s3.put(f"lake/tables/{number}", b"x" * number)
     s3.put("lake/tables-of-others", b"")
@@ -144,15 +159,15 @@ def test_writers_and_gc_wait_for_each_other(url, caplog, first_is_exclusive):
 def test_a_heartbeat_keeps_a_lease_past_its_term(s3, url, monkeypatch, caplog):
     def with_old_grants(connection, folder):
         for file in listing(connection, folder):
-            age = timedelta(days=file["path"].endswith(".shared"))
-            yield file | {"last_modified": file["last_modified"] - age}
+            age = timedelta(days=file.name.endswith(".shared"))
+            yield file._replace(written=file.written - age)
 
     def enter():
         with open_store(url).lock(exclusive=True):
             pass
 
-    listing, store = Connection.list, open_store(url)
-    monkeypatch.setattr(Connection, "list", with_old_grants)
+    listing, store = BucketConnection.list, open_store(url)
+    monkeypatch.setattr(BucketConnection, "list", with_old_grants)
     monkeypatch.setattr(leases, "_BEATS_A_LEASE", leases.LEASE_S / 0.05)
     with ThreadPoolExecutor(1) as pool:
         with store.lock():
@@ -165,6 +180,12 @@ def test_a_heartbeat_keeps_a_lease_past_its_term(s3, url, monkeypatch, caplog):
         rival.result()
 
 
+def elsewhere(call, *arguments):
+    """In another thread, which shares no lock with this one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(call, *arguments).result()
+
+
 def expire_all(monkeypatch):
     """From now on, every lease counts as silent."""
     monkeypatch.setattr(leases.Lease, "_beat", lambda *args: None)
@@ -174,13 +195,13 @@ def expire_all(monkeypatch):
 @pytest.mark.parametrize("stalls", ["before its check", "after its check"])
 def test_a_writer_that_has_lost_its_lease_commits_nothing(s3, folder, monkeypatch, stalls):
     url, collected = s3.publish(folder), []
-    store, write = open_store(url), Connection.write_if_absent
+    store, write = open_store(url), BucketConnection.write_if_absent
     expire_all(monkeypatch)
 
     def collect():
         if not collected:
             collected.append(None)
-            collected.extend(cliplake.gc(url)["file"])
+            collected.extend(elsewhere(cliplake.gc, url)["file"])
 
     def stalled_write(self, name, content):
         if name.startswith("snapshots/"):
@@ -193,7 +214,7 @@ def test_a_writer_that_has_lost_its_lease_commits_nothing(s3, folder, monkeypatc
             collect()
         return changed
 
-    monkeypatch.setattr(Connection, "write_if_absent", stalled_write)
+    monkeypatch.setattr(BucketConnection, "write_if_absent", stalled_write)
     with pytest.raises(LakeError, match="has taken its lock"), writing_to(store):
         commit(store, change, "test")
     assert collected[1].startswith("tables/events")
@@ -208,9 +229,13 @@ def test_a_gc_that_has_lost_its_lease_deletes_nothing(s3, folder, monkeypatch, s
     kind = type(open_store(url))
     original = getattr(kind, step)
 
-    def after_a_writer_has_come(self, name):
+    def take_lock():
         with open_store(url).lock():
-            return original(self, name)
+            pass
+
+    def after_a_writer_has_come(self, name):
+        elsewhere(take_lock)
+        return original(self, name)
 
     monkeypatch.setattr(kind, step, after_a_writer_has_come)
     with pytest.raises(LakeError, match="has taken its lock"):

@@ -11,9 +11,12 @@ import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import pytest
+
+from cliplake.storage.stores import retries
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -23,7 +26,7 @@ class _Handler(BaseHTTPRequestHandler):
         owner.requests.append((self.command, path))
         fault = owner.fault(self.command, path)
         if isinstance(fault, int):
-            self.reply(fault, headers={"Retry-After": owner.retry_after_s})
+            self.reply(fault, headers=owner.fault_headers)
         else:
             self.cut_short = fault == "cut"
             owner.answer(self, path)
@@ -82,7 +85,7 @@ class WebServer(_Running):
     def __init__(self, folder=None):
         self.folder, self.has_ranges, self.sent = folder, True, []
         self.fault = lambda verb, path: None
-        self.retry_after_s = 0
+        self.fault_headers = {}
         server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.owner = self
         server.handle_error = lambda *args: None  # clients hang up on what they do not want
@@ -112,6 +115,7 @@ class HubServer(WebServer):
     def __init__(self):
         super().__init__()
         self.repository, self.commits, self.tags = "lab/clips", {}, {}
+        self.tokens, self.cdn_url = [], ""
 
     def publish(self, folder, tag="main"):
         """Commit the files of a folder as they are now, and move a tag there."""
@@ -121,18 +125,20 @@ class HubServer(WebServer):
 
     def answer(self, handler, path):
         pattern = rf"(?:/api)?/datasets/{self.repository}/(revision|tree|resolve)/([^/]+)/?(.*)"
+        self.tokens.append((path, handler.headers.get("Authorization")))
         if stored := re.fullmatch(r"/cdn/(\w+)/(.*)/content", path):
             return handler.send_file(self.commits[stored[1]][stored[2]])
-        if not (route := re.fullmatch(pattern, path)):
+        if not (route := re.fullmatch(pattern, urlsplit(handler.path).path)):
             return handler.reply(401, headers={"X-Error-Code": "RepoNotFound"})
-        kind, revision, name = route.groups()
+        kind, revision, name = map(unquote, route.groups())
         commit = self.tags.get(revision, revision)
         if commit not in self.commits:
             return handler.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         if kind == "revision":
             return handler.reply(200, json.dumps({"id": self.repository, "sha": commit}).encode())
         if kind == "resolve" and name in self.commits[commit]:
-            return handler.reply(302, headers={"Location": quote(f"/cdn/{commit}/{name}/content")})
+            location = self.cdn_url + quote(f"/cdn/{commit}/{name}/content")
+            return handler.reply(302, headers={"Location": location})
         entries = [
             {"type": "file", "path": at, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
             for at, data in self.commits[commit].items()
@@ -142,7 +148,7 @@ class HubServer(WebServer):
             return handler.reply(404, headers={"X-Error-Code": "EntryNotFound"})
         first = int(parse_qs(urlsplit(handler.path).query).get("cursor", [0])[0])
         last = first + self.PAGE
-        link = {"Link": f'<{self.url}{quote(path)}?cursor={last}>; rel="next"'}
+        link = {"Link": f'<{self.url}{urlsplit(handler.path).path}?cursor={last}>; rel="next"'}
         page = json.dumps(entries[first:last]).encode()
         return handler.reply(200, page, link if last < len(entries) else None)
 
@@ -159,9 +165,14 @@ class S3Server(_Running):
 
         def logged(environ, start_response):
             self.requests.append((environ["REQUEST_METHOD"], environ["PATH_INFO"]))
+            if fault := self.fault(environ["REQUEST_METHOD"], environ["PATH_INFO"]):
+                environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+                start_response(f"{fault} Fault", list(self.fault_headers.items()))
+                return [self.fault_body]
             with one_at_a_time:  # moto checks and writes in two steps; S3 does not
                 return app(environ, start_response)
 
+        self.fault, self.fault_headers, self.fault_body = lambda verb, path: None, {}, b""
         self._start(make_server("127.0.0.1", 0, logged, threaded=True))
         self._client = app.test_client()
         self.bucket = f"bucket-{uuid.uuid4().hex[:12]}"
@@ -169,7 +180,7 @@ class S3Server(_Running):
 
     def put(self, key, content):
         headers = {"Authorization": "AWS dummy:dummy", "Content-Type": "application/octet-stream"}
-        path = quote(f"/{self.bucket}/{key}".rstrip("/"))
+        path = quote(f"/{self.bucket}/{key}" if key else f"/{self.bucket}")
         assert self._client.put(path, data=content, headers=headers).status_code == 200
 
     def publish(self, folder, prefix="data"):
@@ -202,3 +213,19 @@ def s3(monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
         monkeypatch.setenv("AWS_METADATA_ENDPOINT", server.url)
         yield server
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses between retries. They are recorded, and move a thread's clock on at once."""
+    recorded, thread = [], threading.local()
+
+    def now():
+        return getattr(thread, "now", 1.0)
+
+    def sleep(seconds):
+        recorded.append(seconds)
+        thread.now = now() + seconds
+
+    monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=now, sleep=sleep))
+    return recorded

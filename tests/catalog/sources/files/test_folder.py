@@ -131,8 +131,6 @@ def test_scratch_of_a_killed_process_is_cleared_and_a_live_ones_is_not(tmp_path,
         killed = subprocess.run([sys.executable, "-c", script, tmp_path], env=environment)
         assert killed.returncode == -signal.SIGKILL
         (abandoned,) = set(scratch_files()) - {own}
-        for path in (own, abandoned):
-            os.utime(path.parent, (1, 1))
         with open_files(tmp_path) as files, open_archive(files, "a.tgz"):
             assert own.exists()
             assert not abandoned.exists()

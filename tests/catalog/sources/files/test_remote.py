@@ -122,8 +122,8 @@ def test_a_download_that_breaks_off_is_resumed(server, source, has_ranges):
 
 
 def test_a_download_that_never_ends_well_says_so(hub, source, waits, scratch_files):
-    hub.fail_next("/content", *["cut"] * 9)
-    with pytest.raises(SourceError, match=r"frames\.npy: the download keeps breaking off"):
+    hub.fail_next("/content", *["cut"] * 999)
+    with pytest.raises(SourceError, match=r"frames\.npy: .*check the connection"):
         open_files(hub.publish(source)).read("frames.npy")
     assert scratch_files() == []
 
@@ -164,8 +164,9 @@ def test_a_tag_is_resolved_once(hub, source):
 
 
 @pytest.mark.parametrize("request_kind", ["/revision/", "/tree/", "/resolve/"])
-def test_the_hubs_rate_limit_is_waited_out(hub, source, waits, request_kind):
-    hub.retry_after_s = 40
+@pytest.mark.parametrize("headers", [{"Retry-After": 40}, {"RateLimit": '"api";r=0;t=40'}])
+def test_the_hubs_rate_limit_is_waited_out(hub, source, waits, request_kind, headers):
+    hub.fault_headers = headers
     hub.fault = lambda verb, path: 429 if request_kind in path and len(waits) < 2 else None
     with open_files(hub.publish(source)) as files:
         assert files.read("clips.csv") == CONTENTS["clips.csv"]
@@ -173,11 +174,27 @@ def test_the_hubs_rate_limit_is_waited_out(hub, source, waits, request_kind):
     assert min(waits) >= 40
 
 
-def test_a_web_server_is_retried_after_429(web, source):
-    web.fail_next("clips.csv", 429, 503)
-    with open_files(web.publish(source)) as files:
-        assert files.read("clips.csv") == CONTENTS["clips.csv"]
-    assert len(web.gets("clips.csv")) == 3
+def test_a_pull_request_is_a_revision(hub, source):
+    url = hub.publish(source, "refs/pr/1")
+    for revision in ("refs/pr/1", "refs%2Fpr%2F1"):
+        with open_files(f"{url}@{revision}/shards") as files:
+            assert (files.revision, files.location) == (hub.tags["refs/pr/1"], f"{url}/shards")
+            assert files.read("10.tar") == CONTENTS["shards/10.tar"]
+
+
+def test_keys_that_name_no_file_are_passed_over(s3, source):
+    url = s3.publish(source)
+    for key in ("data/", "data/shards/", "data/empty/", "data/logs//old.txt", "data//x"):
+        s3.put(key, b"")
+    with open_files(url) as files:
+        assert files.names() == open_files(source).names()
+        assert files.stat("shards") is None
+
+
+@pytest.mark.parametrize(("url", "remedy"), [("gs://b/d", "gcsfuse"), ("az://b/d", "BlobFuse")])
+def test_other_clouds_get_advice_that_works(url, remedy):
+    with pytest.raises(UsageError, match=remedy):
+        open_files(url)
 
 
 def test_mistakes_get_their_remedy(hub, s3, web, source):
@@ -188,7 +205,7 @@ def test_mistakes_get_their_remedy(hub, s3, web, source):
         open_files("hf://datasets/lab/other")
     with pytest.raises(UsageError, match="hf://datasets/owner/name"):
         open_files("hf://lab/clips")
-    with pytest.raises(SourceError, match="check the bucket's name"):
+    with pytest.raises(SourceError, match="the bucket's name"):
         open_files("s3://no-such-bucket/data")
     with pytest.raises(SourceError, match="point at the URL of a manifest"):
         open_files(web.publish(source)).names()
@@ -200,13 +217,10 @@ def test_mistakes_get_their_remedy(hub, s3, web, source):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_worker_is_refused_and_does_not_hang(web, source):
-    files = open_files(f"{web.publish(source)}/clips.csv")
-    with (
-        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
-        pytest.raises(UsageError, match="spawn"),
-    ):
-        pool.submit(files.read, "clips.csv").result()
+def test_a_forked_worker_reads(server, source):
+    files = open_files(f"{server.publish(source)}/clips.csv")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        assert pool.submit(files.read, "clips.csv").result() == CONTENTS["clips.csv"]
 
 
 def test_a_workers_downloads_go_with_its_task(web, source, scratch_files):
