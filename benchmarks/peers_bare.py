@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from benchmarks import peers_data
 from benchmarks.peers import Peer, Request
 from cliplake.storage import native
-from cliplake.storage.layout import stored_limit
-from cliplake.storage.write.encoding import BLOSC_HEADER_BYTES
+from cliplake.storage.layout import BLOSC_HEADER_BYTES, stored_limit
 
 _Bytes = NDArray[np.uint8]
 _COPY, _BLOSC, _ZSTD, _BLOSC_IN_ZSTD = range(4)
 _KINDS = {"raw": _COPY, "zstd": _ZSTD, "lz4+zstd": _BLOSC_IN_ZSTD}
-_zstd_decode = native.bind_codec("ZSTD_decompressDCtx", numba.int64(*[numba.int64] * 5))
+_zstd_decode = native.bind("numcodecs", "ZSTD_decompressDCtx", numba.int64(*[numba.int64] * 5))
 
 
 class BareCodec(Peer):

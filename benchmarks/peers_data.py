@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import product, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,9 +71,13 @@ def files(path: Path) -> list[Path]:
     return [file for file in (path, *path.rglob("*")) if file.is_file()]
 
 
-def build(folder: Path, *, again: bool = False) -> None:
-    """Make what is absent of the content that the folder is named for; `again` remakes the lake."""
-    parts: dict[str, Callable[[Path], None]] = {"source": _write_source, OURS: _write_ours}
+def build(folder: Path, *, again: bool = False, share: float = 1) -> None:
+    """Make what is absent of the content that the folder is named for; `again` remakes the lake.
+
+    `share` scales the content's size.
+    """
+    write_source = partial(_write_source, share=share)
+    parts: dict[str, Callable[[Path], None]] = {"source": write_source, OURS: _write_ours}
     for name, write in (parts | dict.fromkeys(USUAL, _write_usual)).items():
         if (again and name == OURS) or not (folder / name / "done").exists():
             shutil.rmtree(folder / name, ignore_errors=True)
@@ -99,11 +104,11 @@ def holds_plain_rows(name: str, row: NDArray[Any]) -> bool:
     return name != OURS and row.nbytes < layout.FRAME_BYTES
 
 
-def _write_source(place: Path) -> None:
+def _write_source(place: Path, share: float) -> None:
     content, clips = CONTENTS[place.parent.name], []
     for clip in content.clips():
         clips.append(np.ascontiguousarray(clip))
-        if len(clips) * clip.nbytes >= content.size_bytes:
+        if len(clips) * clip.nbytes >= share * content.size_bytes:
             break
     np.save(place / "raw.npy", np.stack(clips))
     (place / "npz").mkdir()

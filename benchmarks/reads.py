@@ -1,7 +1,8 @@
 """Reads and stored sizes against Lance, HDF5, TensorStore, zarrs, zarr-python and NPZ.
 
     python -m benchmarks.reads [--folder DIR] [--content NAME...] [--access NAME...] [--cores N...]
-                               [--steps build time report] [--plot docs/performance.png]
+                               [--steps build time start report] [--rivals-only] [--quick]
+                               [--plot docs/performance.png]
 
 A cell is a content, a kind of access and a number of cores. In each, every reader's output is first
 checked against the source. The readers then take turns on the same random batches, a new one each
@@ -16,19 +17,23 @@ import json
 import multiprocessing
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from time import sleep
+from time import perf_counter, sleep
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.contents import CONTENTS, FRAMES
+from benchmarks.reads_report import Cell, draw, report
 from benchmarks.timing import seconds
+from cliplake.storage.read import batch
 from cliplake.storage.threads import usable_cores
 
 
@@ -50,6 +55,14 @@ ACCESSES = {
 BATCH_FRAMES, BATCH_STATES = 256, 2048
 ROUNDS = 7
 _CHECKED_FRAMES = 32
+_QUICK_CONTENTS = ["flat-moving-64", "textured-moving-128", "noisy-static-64"]
+_FIRST_FRAME = """
+import sys, time
+start = time.perf_counter()
+import cliplake
+cliplake.open(sys.argv[1]).select()["values"][0, 0].read()
+print(time.perf_counter() - start)
+"""
 _SPAWN = multiprocessing.get_context("spawn")
 _start_together: Callable[[], object] = lambda: None  # noqa: E731
 
@@ -123,14 +136,15 @@ def _drop_from_cache(peer: Any) -> None:
 
 
 def _time_cell(
-    folder: Path, access: str, sizes: dict[str, int], pool: ProcessPoolExecutor | None
+    folder: Path,
+    access: str,
+    names: list[str],
+    sizes: dict[str, int],
+    pool: ProcessPoolExecutor | None,
 ) -> dict[str, float]:
-    from benchmarks.peers import PEERS
-
     cores = usable_cores()
-    names = [*PEERS, "bare codec"]
     if access == "cold":
-        names = [name for name in PEERS if name not in ("NPZ", "memory map")]
+        names = [name for name in names if name not in ("NPZ", "memory map", "bare codec")]
 
     def turn(name: str, seed: int, check: bool = False) -> float:
         if access == "cold" and not check:
@@ -160,8 +174,6 @@ def _is_beaten(
     """Whether a reader is so far behind one that it competes with that timing it on is no use."""
     if name in ("cliplake", "memory map", "bare codec"):
         return False
-    if access == "windows-8" and name in ("TensorStore ours", "zarr-python ours", "NPZ"):
-        return False  # These have targets of their own.
     limit = max(sizes[name], 2 * sizes["cliplake"])
     kinds = ("ours",) if name.endswith("ours") else ("lz4hc", "zstd3", "NPZ")
     best = min(min(times[n]) for n in times if n.endswith(kinds) and sizes[n] <= limit)
@@ -169,39 +181,73 @@ def _is_beaten(
 
 
 def _time_small_reads(folder: Path) -> dict[str, float]:
-    """Seconds for `rgb[i, t].read()`, for a batch of four windows, and to decode one frame."""
-    ours, bare = _peer(folder, "cliplake"), _peer(folder, "bare codec")
-    times: dict[str, list[float]] = {"one frame": [], "its decode": [], "small batch": []}
-    requests = _request(folder, "frames", 0).split(1)[:BATCH_FRAMES]
-    for clip, frame in [(int(one.clips[0]), int(one.starts[0])) for one in requests]:
-        times["one frame"].append(seconds(lambda i=clip, t=frame: ours.clips[i, t].read()))
-    times["its decode"] = [seconds(call) for call in [bare.prepare(one) for one in requests]]
+    """Seconds for `rgb[i, t].read()`, for four windows, and before a batch's first byte."""
+    ours, times = _peer(folder, "cliplake"), dict[str, list[float]]()
+    frames = _request(folder, "frames", 0)
+    picks = list(zip(frames.clips.tolist(), frames.starts.tolist(), strict=True))[:BATCH_FRAMES]
+    times["one frame"] = [seconds(lambda at=at: ours.clips[at].read()) for at in picks]
     batches = [part for seed in range(6) for part in _request(folder, "strided", seed).split(4)]
-    times["small batch"] = [seconds(partial(ours.read, batch)) for batch in batches]
+    times["small batch"] = [seconds(partial(ours.read, part)) for part in batches]
+
+    # Each batch follows another, which has left the CPU's caches as they are in training.
+    plan, run = batch.compiled_calls()
+    reached, times["before the first byte"] = [0.0], []
+
+    def noting_run(step: int, job: int) -> int:
+        reached[0] = perf_counter()
+        return run(step, job)
+
+    with mock.patch.object(batch, "compiled_calls", lambda: (plan, noting_run)):
+        for request in [_request(folder, "windows-8", seed) for seed in range(2 * ROUNDS)]:
+            start = perf_counter()
+            ours.read(request)
+            times["before the first byte"].append(reached[0] - start)
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def _time_contents(folders: list[Path], accesses: list[str], cores: int) -> None:
+def _time_first_frame(folder: Path) -> None:
+    def first_frame_s(cache: str) -> float:
+        command = [sys.executable, "-c", _FIRST_FRAME, str(folder / "ours" / "lake")]
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache, "XDG_CACHE_HOME": cache}
+        return float(subprocess.check_output(command, env=environment))
+
+    with tempfile.TemporaryDirectory() as cache:
+        first_s, *later = [first_frame_s(cache) for _ in range(4)]
+    print(
+        f"From the import to the first frame: {statistics.median(later):.2f} s (target 0.6 s), "
+        f"and {first_s:.1f} s in the first process after installing (2 s).\n"
+    )
+
+
+def _time_contents(folders: list[Path], accesses: list[str], cores: int, rivals_only: bool) -> None:
     """Runs in a process of its own, and adds to each content's results.json."""
     if cores < usable_cores():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     from benchmarks.peers import PEERS
     from benchmarks.peers_data import size_bytes
 
+    names = [*PEERS, "bare codec"]
+    if rivals_only:  # zarr-python and zarrs have never been the fastest
+        names = [name for name in PEERS if not name.endswith("ours") and "zarr" not in name]
     barrier = _SPAWN.Barrier(cores)
     with ProcessPoolExecutor(cores, _SPAWN, _join_barrier, (barrier,)) as pool:
         for folder in folders:
-            print(f"timing {folder.name} on {cores} core(s)", file=sys.stderr)
             path = folder / "results.json"
             results = json.loads(path.read_text()) if path.exists() else {"cells": {}, "small": {}}
             cells = results["cells"].setdefault(str(cores), {})
-            sizes = {name: sum(map(size_bytes, _peer(folder, name).paths())) for name in PEERS}
+            sizes = {
+                name: sum(map(size_bytes, _peer(folder, name).paths()))
+                for name in names
+                if name in PEERS
+            }
             results["bytes"] = sizes
-            _load_into_cache({folder})
+            _load_into_cache(set(_peer(folder, "cliplake").paths()))
             results["small"][str(cores)] = _time_small_reads(folder)
             for access in sorted(accesses, key=lambda access: access == "cold"):
                 if access != "crop" or CONTENTS[folder.name].image_axes:
-                    cells[access] = _time_cell(folder, access, sizes, pool if cores > 1 else None)
+                    times = _time_cell(folder, access, names, sizes, pool if cores > 1 else None)
+                    cells[access] = times
+                    print(Cell(folder.name, access, cores, times, sizes), flush=True)
             arrays = _peer(folder, "cliplake").setup.arrays
             results["encodings"] = sorted({f"{a.codec} ×{a.chunk_rows}" for a in arrays})
             path.write_text(json.dumps(results))
@@ -214,7 +260,7 @@ def _join_barrier(barrier: Any) -> None:
 
 
 def main() -> None:
-    steps = ["build", "time", "report"]
+    steps = ["build", "time", "start", "report"]
     contents = [name for name, content in CONTENTS.items() if content.available]
     accesses = [name for name in ACCESSES if name != "cold" or hasattr(os, "posix_fadvise")]
     cores = {1, usable_cores()} if hasattr(os, "sched_setaffinity") else {usable_cores()}
@@ -227,7 +273,12 @@ def main() -> None:
     parser.add_argument("--reingest", action="store_true", help="make the lakes anew")
     parser.add_argument("--json", type=Path, help="write every measurement here")
     parser.add_argument("--plot", type=Path, help="draw the ratios here")
+    parser.add_argument("--rivals-only", action="store_true", help="no peer with our chunks")
+    parser.add_argument("--quick", action="store_true", help="a few cells, on a tenth of the data")
     options = parser.parse_args()
+    if options.quick:
+        options.folder, options.content, options.rivals_only = None, _QUICK_CONTENTS, True
+        options.access = ["frames", "windows-8"]
 
     with tempfile.TemporaryDirectory() as scratch:
         folders = [(options.folder or Path(scratch)).resolve() / name for name in options.content]
@@ -236,14 +287,16 @@ def main() -> None:
 
             for folder in folders:
                 print(f"building {folder.name}", file=sys.stderr)
-                build(folder, again=options.reingest)
+                build(folder, again=options.reingest, share=0.1 if options.quick else 1)
             os.sync()
         for count in options.cores if "time" in options.steps else ():
             with ProcessPoolExecutor(1, _SPAWN) as process:
-                process.submit(_time_contents, folders, options.access, count).result()
+                process.submit(
+                    _time_contents, folders, options.access, count, options.rivals_only
+                ).result()
+        if "start" in options.steps:
+            _time_first_frame(folders[0])
         if "report" in options.steps:
-            from benchmarks.reads_report import draw, report
-
             paths = {folder.name: folder / "results.json" for folder in folders}
             results = {
                 n: json.loads(path.read_text()) for n, path in paths.items() if path.exists()

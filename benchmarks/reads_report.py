@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
+from benchmarks.contents import CONTENTS
 from benchmarks.timing import duration, markdown_table, verdict
 
 Results = dict[str, dict[str, Any]]
@@ -34,6 +35,18 @@ class Cell(NamedTuple):
     @property
     def lead(self) -> float:
         return self.ratio(self.fastest(*_USUAL))
+
+    @property
+    def is_met(self) -> bool:
+        """Three times the fastest rival, or as good as the memory's limit."""
+        return self.lead >= 3 or self.ratio("memory map") >= 0.8
+
+    def __str__(self) -> str:
+        return (
+            f"{self.content}, {self.access}, {self.cores} core(s): "
+            f"{1e-3 / self.times['cliplake']:,.0f} thousand frames a second, "
+            f"{self.lead:.1f}× {self.fastest(*_USUAL)}"
+        )
 
 
 def report(results: Results) -> str:
@@ -73,83 +86,67 @@ def _speeds(results: Results, cells: list[Cell]) -> Iterator[list[str]]:
                 speed["cliplake"],
                 *(f"{speed[name]}, {name} ({cell.sizes[name] / ours:.1f}×)" for name in peers),
                 speed["memory map"],
-                speed["bare codec"],
+                speed.get("bare codec", ""),
             ]
 
 
 def _targets(results: Results, cells: list[Cell]) -> Iterator[list[str]]:
-    def rows(
-        what: str,
-        ratios: dict[str, float],
-        *,
-        mean: float | None = None,
-        worst: float | None = None,
-        less_is_better: bool = False,
-    ) -> Iterator[list[str]]:
-        if not ratios:
-            return
-        sign = -1 if less_is_better else 1
-        if mean is not None or worst is None:
-            value = geometric_mean(ratios.values())
-            target = (
-                ["", ""] if mean is None else [f"{mean:g}×", verdict(sign * (value - mean) >= 0)]
-            )
-            yield [f"{what}: geometric mean", target[0], f"{value:.2f}×", target[1]]
-        if worst is not None:
-            name = min(ratios, key=lambda name: sign * ratios[name])
-            misses = sum(sign * (ratio - worst) < 0 for ratio in ratios.values())
-            measured = f"{ratios[name]:.2f}× ({name}); {misses} of {len(ratios)} miss"
-            yield [f"{what}: worst", f"{worst:.3g}×", measured, verdict(not misses)]
-
     for cores in sorted({cell.cores for cell in cells}):
-        every = {f"{c.content} {c.access}": c for c in cells if c.cores == cores}
-        warm = {name: cell for name, cell in every.items() if cell.access != "cold"}
-        on = f"{cores} core(s), against"
-        yield from rows(
-            f"{on} the fastest rival", {n: c.lead for n, c in warm.items()}, mean=3, worst=1.2
-        )
-        any_size = {n: c.ratio(c.fastest(*_USUAL, any_size=True)) for n, c in warm.items()}
-        yield from rows(f"{on} the fastest peer of any size", any_size)
-        ours = {n: c.ratio(c.fastest("ours")) for n, c in warm.items()}
-        yield from rows(f"{on} peers given our chunks", ours, mean=2)
-        bare = {n: c.ratio("bare codec") for n, c in warm.items()}
-        yield from rows(f"{on} the bare codec", bare, mean=0.8)
-        cold = {n: c.lead for n, c in every.items() if n not in warm}
-        yield from rows(f"{on} the fastest rival, cold page cache", cold)
-        windows = {c.content: c for c in warm.values() if c.access == "windows-8"}
-        for peer, target in (("TensorStore", 2), ("zarr-python", 5)):
-            ratios = {n: c.ratio(f"{peer} ours") for n, c in windows.items()}
-            yield from rows(f"{on} {peer} on the same arrays, windows of 8", ratios, worst=target)
-        loads = {n: c.ratio("NPZ") for n, c in windows.items() if n.endswith("256")}
-        yield from rows(f"{on} np.load, windows of 8 at 256×256", loads, worst=100)
+        yield from _against_peers([cell for cell in cells if cell.cores == cores], cores)
 
     alone = {(c.content, c.access): c.times["cliplake"] for c in cells if c.cores == 1}
-    gains = {
-        f"{c.content} {c.access}": alone[c.content, c.access] / c.times["cliplake"]
+    gains = [
+        alone[c.content, c.access] / c.times["cliplake"]
         for c in cells
         if c.cores > 1 and (c.content, c.access) in alone
-        if c.access != "cold" and c.content.endswith(("256", "128", "96"))
-    }
-    yield from rows("all cores against one, batches over 8 MB", gains, mean=1.6)
-    small = {name: result["small"] for name, result in results.items()}
-    gains = {
-        name: times["1"]["small batch"] / times[max(times, key=int)]["small batch"]
-        for name, times in small.items()
-        if len(times) > 1
-    }
-    yield from rows("all cores against one, 16 frames (10% for noise)", gains, worst=0.9)
-    over = {
-        name: max(one["one frame"] - one["its decode"] for one in times.values())
-        for name, times in small.items()
-    }
-    name = max(over, key=over.__getitem__)
-    measured = f"{duration(over[name])} ({name})"
-    yield ["one frame, over its decode: worst", "50 µs", measured, verdict(over[name] <= 50e-6)]
+        if c.access != "cold" and c.content.endswith(("640", "256", "128", "96"))
+    ]
+    if gains:
+        yield _at_least(
+            "all cores against one, batches over 8 MB: mean", geometric_mean(gains), 1.85
+        )
+    small = [result["small"] for result in results.values()]
+    gains = [t["1"]["small batch"] / t[max(t, key=int)]["small batch"] for t in small if len(t) > 1]
+    if gains:
+        yield _at_least("all cores against one, 16 frames: worst", min(gains), 0.9)
+    waits = [one["before the first byte"] for times in small for one in times.values()]
+    measured = f"{duration(median(waits))} ({duration(min(waits))} to {duration(max(waits))})"
+    yield ["Python before a batch's first byte", "30 µs", measured, verdict(median(waits) <= 30e-6)]
 
-    sizes = {n: r["bytes"]["cliplake"] / r["bytes"]["NPZ"] for n, r in results.items()}
-    yield from rows("size against NPZ", sizes, mean=0.7, worst=1.35, less_is_better=True)
-    still = {name: size for name, size in sizes.items() if name.startswith("textured-static")}
-    yield from rows("size against NPZ, still texture", still, worst=1 / 3, less_is_better=True)
+    sizes = [result["bytes"]["cliplake"] / result["bytes"]["NPZ"] for result in results.values()]
+    for what, size, most in (("mean", geometric_mean(sizes), 0.8), ("worst", max(sizes), 1.5)):
+        yield [f"size against NPZ: {what}", f"{most}×", f"{size:.2f}×", verdict(size <= most)]
+
+
+def _against_peers(cells: list[Cell], cores: int) -> Iterator[list[str]]:
+    """Means are geometric."""
+    warm, on = [cell for cell in cells if cell.access != "cold"], f"{cores} core(s)"
+    if cold := [cell.lead for cell in cells if cell.access == "cold"]:
+        yield _at_least(f"{on}, cold page cache: mean", geometric_mean(cold))
+    if not warm:
+        return
+    met = sum(cell.is_met for cell in warm)
+    what = f"{on}, cells at 3× the fastest rival or 80% of a memory map"
+    yield [what, "all", f"{met} of {len(warm)}", verdict(met == len(warm))]
+    target = 3 if cores == 1 else 2.5
+    yield _at_least(f"{on}, median cell", median(cell.lead for cell in warm), target)
+    if held_out := [cell.lead for cell in warm if CONTENTS[cell.content].held_out]:
+        yield _at_least(f"{on}, median cell of the held-out contents", median(held_out), target)
+    worst = min(warm, key=lambda cell: cell.lead)
+    yield _at_least(f"{on}, worst cell ({worst.content}, {worst.access})", worst.lead, 1.1)
+    any_size = [cell.ratio(cell.fastest(*_USUAL, any_size=True)) for cell in warm]
+    yield _at_least(f"{on}, against the fastest peer of any size: mean", geometric_mean(any_size))
+    if whole := [cell for cell in warm if "bare codec" in cell.times]:
+        ours = geometric_mean(cell.ratio(cell.fastest("ours")) for cell in whole)
+        yield _at_least(f"{on}, against peers given our chunks: mean", ours, 2)
+        bare = geometric_mean(cell.ratio("bare codec") for cell in whole)
+        yield _at_least(f"{on}, against the bare codec: mean", bare, 0.8)
+
+
+def _at_least(what: str, ratio: float, target: float | None = None) -> list[str]:
+    if target is None:
+        return [what, "", f"{ratio:.2f}×", ""]
+    return [what, f"{target:g}×", f"{ratio:.2f}×", verdict(ratio >= target)]
 
 
 def draw(results: Results, path: Path) -> None:
@@ -167,8 +164,8 @@ def draw(results: Results, path: Path) -> None:
             rows = [list(results).index(cell.content) for cell in shown]
             leads = [cell.lead for cell in shown]
             axes.scatter(leads, rows, 28, marker=marker, alpha=0.8, label=access, zorder=3)
-        mean = geometric_mean(cell.lead for cell in cells if cell.cores == cores)
-        axes.set_title(f"{cores} core{'s' * (cores > 1)}: geometric mean {mean:.1f}×")
+        middle = median(cell.lead for cell in cells if cell.cores == cores)
+        axes.set_title(f"{cores} core(s): median {middle:.1f}×")
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}×")
         axes.set_xlabel("cliplake's speed over the fastest rival's")

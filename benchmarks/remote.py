@@ -1,12 +1,15 @@
 """Random windows from an S3 server with 20 ms added to each request, against TensorStore and Lance.
 
     micromamba create -p DIR -c conda-forge seaweedfs    # and put DIR/bin on PATH
-    python -m benchmarks.remote [--folder DIR] [--content NAME...]
+    python -m benchmarks.remote [--folder DIR] [--content NAME...] [--quick]
 
 Each peer counts with the fastest of its set-ups, those of `benchmarks.reads`. Every reader may
 have 256 requests open. Before each batch, cliplake's cache is emptied, and TensorStore's is left
 with only the shard indices. The readers take turns on the same batches, and every batch is checked
-against the source. Server, proxy and reader share this machine's cores.
+against the source.
+
+Sustained, cliplake runs `dataset.batches()`, and a peer reads as many batches ahead on threads.
+Caches are kept from serving chunks. Server, proxy and reader share this machine's cores.
 """
 
 import argparse
@@ -15,7 +18,9 @@ import shutil
 import statistics
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -33,7 +38,7 @@ from benchmarks.remote_server import BUCKET, KEY, REGION, Dials, proxy, seaweedf
 from benchmarks.timing import duration, markdown_table, seconds, verdict
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage import layout
-from cliplake.storage.stores.clients import object_store
+from cliplake.storage.stores.clients import connect
 from cliplake.storage.stores.connection import at_once
 from cliplake.storage.stores.range_cache import FOLDER_VARIABLE, cache_folder, finish_storing
 from cliplake.storage.threads import usable_cores
@@ -41,13 +46,13 @@ from cliplake.storage.threads import usable_cores
 CONTENTS = ("flat-moving-256", "textured-moving-128", "noisy-static-64")
 WINDOWS, LENGTH, ROUNDS = 32, 8, 7
 DELAY_S, FAULT_RATE, REQUESTS = 0.02, 0.05, 256
+SUSTAINED_BATCHES, AHEAD = 40, 8
+_INDICES_BYTES = 4 << 20
 # With this delay, all but the round trips is small.
 _LONG_DELAY_S = 1.0
 # SeaweedFS would gzip some files, and inflate them for every range that any reader asks for.
-_AS_IS: dict[str, Any] = {
-    "attributes": {"Content-Type": "application/zstd"},
-    "use_multipart": False,
-}
+_AS_IS = {"Content-Type": "application/zstd"}
+Row = tuple[str, str, str, str]
 
 
 def _key(peer: Peer, path: Path) -> str:
@@ -59,12 +64,19 @@ class Cliplake(peers.Cliplake):
         super().__init__(folder, setup)
         self.url = f"s3://{BUCKET}/{folder.name}/{OURS}/lake"
         clips = cliplake.open(self.url).select()
+        self._dataset = clips.windows(LENGTH).dataset("oracle", streams=STREAM)
         self._windows = cache(lambda length, step: clips.windows(length, step=step)[STREAM])
         self._windows(LENGTH, 1)[:: FRAMES - LENGTH + 1, 0].read()  # every index
         finish_storing()
 
     def prepare(self) -> None:
         (cache_folder() / "ranges").unlink(missing_ok=True)
+
+    def batches(self, requests: list[Request]) -> Iterator[Any]:
+        items = np.concatenate([r.clips * (FRAMES - LENGTH + 1) + r.starts for r in requests])
+        for batch in self._dataset.batches(WINDOWS, items.tolist()):
+            self.prepare()
+            yield batch[STREAM]
 
     def needed_bytes(self, request: Request) -> int:
         catalog = cliplake.open(self.folder / OURS / "lake")._engine.catalog
@@ -79,13 +91,13 @@ class Cliplake(peers.Cliplake):
 
 
 class TensorStore(peers.TensorStore):
-    def prepare(self) -> None:
+    def prepare(self, cache_bytes: int = 1 << 30) -> None:
         context = tensorstore.Context(
             {
                 "aws_credentials": {"type": "environment"},
                 "s3_request_concurrency": {"limit": REQUESTS},
                 "data_copy_concurrency": {"limit": usable_cores()},
-                "cache_pool": {"total_bytes_limit": 1 << 30},
+                "cache_pool": {"total_bytes_limit": cache_bytes},
             }
         )
         bucket = {"driver": "s3", "bucket": BUCKET, "aws_region": REGION}
@@ -112,12 +124,16 @@ class Lance(peers.Lance):
 
 
 def _upload(folder: Path) -> None:
-    bucket = object_store(f"s3://{BUCKET}/{folder.name}")
+    bucket = connect(f"s3://{BUCKET}/{folder.name}")
     places = [
         folder / setup / part for setup in (OURS, *USUAL) for part in ("lake", "zarr", "lance")
     ]
     files = [file for place in places if place.exists() for file in peers_data.files(place)]
-    at_once(lambda file: bucket.put(file.relative_to(folder).as_posix(), file, **_AS_IS), files)
+
+    def put(file: Path) -> None:
+        bucket.request("PUT", file.relative_to(folder).as_posix(), _AS_IS, file.read_bytes())
+
+    at_once(put, files)
 
 
 def _request(peer: Peer, seed: int) -> Request:
@@ -139,7 +155,44 @@ def _batch_s(peer: Any, seed: int, dials: Dials, delay_s: float = DELAY_S) -> fl
     return time_s
 
 
-def _measure(folder: Path, dials: Dials) -> Iterator[tuple[str, str, str, str]]:
+def _read_ahead(peer: Peer, requests: list[Request]) -> Iterator[Any]:
+    if isinstance(peer, Cliplake):
+        yield from peer.batches(requests)
+        return
+    with ThreadPoolExecutor(AHEAD) as pool:
+        pending = deque(pool.submit(peer.read, request) for request in requests[:AHEAD])
+        for request in requests[AHEAD:]:
+            pending.append(pool.submit(peer.read, request))
+            yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _sustained(peer: Any, dials: Dials) -> tuple[float, float]:
+    """The wall time and this process's CPU time, for each batch of a long run."""
+    requests, dials.delay_s = [_request(peer, seed) for seed in range(SUSTAINED_BATCHES)], 0
+    if isinstance(peer, TensorStore):
+        peer.prepare(_INDICES_BYTES)
+    dials.delay_s = DELAY_S
+    start, cpu_start = time.perf_counter(), time.process_time()
+    (last,) = deque(_read_ahead(peer, requests), maxlen=1)
+    finish_storing()
+    wall_s, cpu_s = time.perf_counter() - start, time.process_time() - cpu_start
+    assert np.array_equal(last, peer.source[requests[-1].clips[:, None], requests[-1].frames])
+    return wall_s / len(requests), cpu_s / len(requests)
+
+
+def _compare_sustained(ours: Peer, rivals: list[Peer], dials: Dials) -> Iterator[Row]:
+    runs = [[_sustained(peer, dials) for peer in (ours, *rivals)] for _ in range(3)]
+    (wall_s, cpu_s), *theirs = np.median(runs, axis=0)
+    yield "sustained, a batch", f"{duration(wall_s)}, {duration(cpu_s)} of CPU", "", ""
+    for peer, (their_wall_s, their_cpu_s) in zip(rivals, theirs, strict=True):
+        name, speed, cpu = type(peer).__name__, their_wall_s / wall_s, cpu_s / their_cpu_s
+        yield f"sustained, against {name}", f"{speed:.2f}×", "1.5×", verdict(speed >= 1.5)
+        yield f"CPU time, against {name}", f"{cpu:.2f}×", "0.5×", verdict(cpu <= 0.5)
+
+
+def _measure(folder: Path, dials: Dials) -> Iterator[Row]:
     dials.delay_s = 0
     ours = Cliplake(folder, "")
     rivals = [kind(folder, setup) for kind in (TensorStore, Lance) for setup in (OURS, *USUAL)]
@@ -152,11 +205,14 @@ def _measure(folder: Path, dials: Dials) -> Iterator[tuple[str, str, str, str]]:
                 transferred.append(dials.reply_bytes / ours.needed_bytes(_request(ours, seed)))
     median = {peer: statistics.median(own[1:]) for peer, own in times.items()}
     yield f"{WINDOWS} windows of {LENGTH} frames", duration(median[ours]), "", ""
+    fastest = []
     for kind in (TensorStore, Lance):
         best = min((peer for peer in rivals if isinstance(peer, kind)), key=median.__getitem__)
+        fastest.append(best)
         ratio = median[best] / median[ours]
         measured = f"{ratio:.2f}× ({duration(median[best])}, set-up {best.setup_name})"
-        yield f"against {kind.__name__}", measured, "1×, aiming at 2×", verdict(ratio >= 1)
+        yield f"against {kind.__name__}", measured, "1×", verdict(ratio >= 1)
+    yield from _compare_sustained(ours, fastest, dials)
     most = max(transferred)
     yield "bytes received, headers included", f"{most:.3f}×", "1.2×", verdict(most <= 1.2)
     trips = int(_batch_s(ours, 0, dials, _LONG_DELAY_S) / _LONG_DELAY_S)
@@ -176,11 +232,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--folder", type=Path, help="where the data stays between runs")
     parser.add_argument("--content", nargs="+", default=CONTENTS)
+    parser.add_argument("--quick", action="store_true", help="one content")
     arguments = parser.parse_args()
+    if arguments.quick:
+        arguments.content = CONTENTS[:1]
     if not shutil.which("weed"):
         print("Skipped: this needs `weed`, from conda-forge's seaweedfs, on PATH.")
         return
-    rows: list[tuple[str, ...]] = []
+    print(markdown_table(("content", "measure", "measured", "target", ""), []))
     with tempfile.TemporaryDirectory() as scratch, seaweedfs(Path(scratch)) as server_port:
         os.environ.update({FOLDER_VARIABLE: f"{scratch}/cache", "LANCE_IO_THREADS": str(REQUESTS)})
         folders = [
@@ -193,8 +252,8 @@ def main() -> None:
         with proxy(server_port) as (port, dials):
             use_endpoint(port)
             for folder in folders:
-                rows += [(folder.name, *row) for row in _measure(folder, dials)]
-    print(markdown_table(("content", "measure", "measured", "target", ""), rows))
+                for row in _measure(folder, dials):
+                    print(f"| {folder.name} | {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,8 @@ def use_endpoint(port: int) -> None:
     os.environ.update(
         AWS_ACCESS_KEY_ID=KEY,
         AWS_SECRET_ACCESS_KEY=KEY,
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         AWS_REGION=REGION,
         AWS_ENDPOINT_URL=f"http://{HOST}:{port}",
         AWS_METADATA_ENDPOINT=f"http://{HOST}:{port}",

@@ -20,11 +20,13 @@ from cliplake.errors import DamageError
 from cliplake.storage.rows import LZ4_REACH_BYTES, RowType
 
 CRC_BYTES = 4
+BLOSC_HEADER_BYTES = 16
 # Rows of this size are frames: a clip of them starts on a chunk boundary, and a zstd block ends
 # with each, so that decoding can stop after any.
 FRAME_BYTES = 4096
 # A row lies in one Blosc block, which cannot be much larger.
 MAX_ROW_BYTES = 512 << 20
+CODECS = ("raw", "lz4", "lz4-strips", "lz4+zstd", "zstd", "shuffle-lz4", "shuffle-zstd")
 # The level of the zstd that wraps LZ4.
 WRAPPING_LEVEL = 1
 
@@ -49,7 +51,7 @@ class StoredArray:
     row_shape: tuple[int, ...]
     rows: int  # with the zero rows that bring each clip of frames to a chunk boundary
     chunk_rows: int
-    codec: str  # raw, lz4, lz4-strips, lz4+zstd, zstd, shuffle-lz4 or shuffle-zstd
+    codec: str  # one of CODECS
     level: int
     shard_bytes: int
     checksum: str
@@ -223,6 +225,6 @@ def stored_limit(chunk_bytes: int) -> int:
 
 def damage(location: str, name: str, problem: str) -> DamageError:
     return DamageError(
-        f"{location}/{name} {problem}; restore the file from a copy, or ingest its clips again "
-        "(`cliplake verify` lists all damage)"
+        f"{location}/{name} {problem}; open the lake again if `gc` has expired this snapshot, or "
+        f"else restore the file from a copy, or run `cliplake verify {location} --repair`"
     )

@@ -1,42 +1,38 @@
-"""What compiled code needs beyond numba: C functions, raw memory and an atomic counter.
+"""What compiled code needs beyond numba: C functions, raw memory and atomic words.
 
-The decoders are those inside numcodecs' wheel, and the CRC is ISA-L's, inside that of isal.
-They are bound by name, not by address, so that compiled code can be cached. Pointers are integers.
+C functions are bound by name, not by address, so that code can be cached. Pointers are integers.
 """
 
-import ctypes
+import os
+import sys
 from collections.abc import Callable
 from functools import partial
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import llvmlite.binding
 import numba
-import xxhash
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from cliplake.errors import MissingExtraError
+from cliplake.storage.machine_code import link, sources_hash
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _int, _word = types.int32, types.int64
-_SOURCES_HASH = xxhash.xxh3_64_hexdigest(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-)
 
 
-def compiled(function: _Function) -> _Function:
-    """Compile a function that Python calls: without the GIL, and cached on disk if possible."""
+def compiled(function: _Function, *, reorder_sums: bool = False) -> _Function:
+    """Compile a function that Python calls: without the GIL, and cached on disk if possible.
+
+    With `reorder_sums`, floats may be added in any order, which lets their sums use vectors.
+    """
     # numba watches only the function's own file, but its name is part of the cache's key.
-    function.__qualname__ += f"_{_SOURCES_HASH}"
+    function.__qualname__ += f"_{sources_hash()}"
+    options = {**_LEAN, "nogil": True, "fastmath": {"reassoc"} if reorder_sums else False}
     try:
-        return cast(_Function, numba.njit(function, cache=True, nogil=True, **_LEAN))
+        return cast(_Function, numba.njit(function, cache=True, **options))
     except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
-        return cast(_Function, numba.njit(function, nogil=True, **_LEAN))
+        return cast(_Function, numba.njit(function, **options))
 
 
 def internal(function: _Function) -> _Function:
@@ -48,43 +44,69 @@ def internal(function: _Function) -> _Function:
 _LEAN: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
-def _extension(package: str, module: str) -> ctypes.CDLL:
-    """A package's extension module as a library, without the cost of importing the package."""
-    parent = find_spec(package)
-    spec = parent and PathFinder.find_spec(module, parent.submodule_search_locations)
-    if not spec:
-        raise MissingExtraError(f"{package} lacks its compiled part; install it from a wheel")
-    return ctypes.CDLL(spec.origin)
+def c_function(function: Any) -> Any:
+    """An `internal` function of two integers, compiled to be called as C functions are."""
+    options = {"error_model": "numpy", "_nrt": False}
+    return numba.cfunc(_word(_word, _word), **options)(function.py_func)
 
 
-def _bind(library: ctypes.CDLL, name: str, signature: Any) -> Callable[..., int]:
-    try:
-        address = ctypes.cast(library[name], ctypes.c_void_p).value
-    except AttributeError:
-        raise MissingExtraError(
-            f"{library._name} does not export {name}; install that package from its PyPI wheel"
-        ) from None
-    llvmlite.binding.add_symbol(f"cliplake_{name}", address)
-    return cast(Callable[..., int], types.ExternalFunction(f"cliplake_{name}", signature))
+def bind(library: str, name: str, signature: Any) -> Callable[..., int]:
+    return cast(Callable[..., int], types.ExternalFunction(link(library, name), signature))
 
 
-_libc = ctypes.CDLL(None)
-_codecs = _extension("numcodecs", "blosc")
-_crc = _extension("isal", "igzip_lib")
-bind_codec = partial(_bind, _codecs)
+_libc, _codec = partial(bind, "libc"), partial(bind, "numcodecs")
+open_file = _libc("open", _int(_word, _int))
+close_file = _libc("close", _int(_int))
+pread = _libc("pread", _word(_int, _word, _word, _word))
+preadv = _libc("preadv", _word(_int, _word, _int, _word))
+memcpy = _libc("memcpy", _word(_word, _word, _word))
+lock = _libc("pthread_mutex_lock", _int(_word))
+unlock = _libc("pthread_mutex_unlock", _int(_word))
+wait = _libc("pthread_cond_wait", _int(_word, _word))
+signal = _libc("pthread_cond_signal", _int(_word))
+yield_core = _libc("sched_yield", _int())
+sleep_us = _libc("usleep", _int(_int))
+_crc32_iscsi = bind("isal", "crc32_iscsi", types.uint32(_word, _int, types.uint32))
+lz4_decode = _codec("LZ4_decompress_safe", _int(_word, _word, _int, _int))
+lz4_start = _codec("LZ4_decompress_safe_partial", _int(_word, _word, _int, _int, _int))
+zstd_context = _codec("ZSTD_initStaticDCtx", _word(_word, _word))
+zstd_begin = _codec("ZSTD_decompressBegin", _word(_word))
+zstd_wanted = _codec("ZSTD_nextSrcSizeToDecompress", _word(_word))
+zstd_continue = _codec("ZSTD_decompressContinue", _word(_word, _word, _word, _word, _word))
 
-open_file = _bind(_libc, "open", _int(_word, _int))
-close_file = _bind(_libc, "close", _int(_int))
-pread = _bind(_libc, "pread", _word(_int, _word, _word, _word))
-preadv = _bind(_libc, "preadv", _word(_int, _word, _int, _word))
-memcpy = _bind(_libc, "memcpy", _word(_word, _word, _word))
-_crc32_iscsi = _bind(_crc, "crc32_iscsi", types.uint32(_word, _int, types.uint32))
-lz4_decode = bind_codec("LZ4_decompress_safe", _int(_word, _word, _int, _int))
-lz4_start = bind_codec("LZ4_decompress_safe_partial", _int(_word, _word, _int, _int, _int))
-zstd_context = bind_codec("ZSTD_initStaticDCtx", _word(_word, _word))
-zstd_begin = bind_codec("ZSTD_decompressBegin", _word(_word))
-zstd_wanted = bind_codec("ZSTD_nextSrcSizeToDecompress", _word(_word))
-zstd_continue = bind_codec("ZSTD_decompressContinue", _word(_word, _word, _word, _word, _word))
+if sys.platform == "linux":
+    _advise = _libc("posix_fadvise", _int(_int, _word, _word, _int))
+    _usage = _libc("getrusage", _int(_int, _word))
+    _WILL_NEED, _THIS_THREAD, _BLOCKS_READ = os.POSIX_FADV_WILLNEED, 1, 11
+
+    @internal
+    def will_need(descriptor: int, start: int, size: int) -> None:
+        _advise(descriptor, start, size, _WILL_NEED)
+
+    @internal
+    def disk_reads(room: int) -> int:
+        """How much this thread has had from disks so far. `room` is for a `struct rusage`."""
+        _usage(_THIS_THREAD, room)
+        return load64(room, _BLOCKS_READ)
+
+else:
+
+    @internal
+    def will_need(descriptor: int, start: int, size: int) -> None:
+        """Only Linux takes such advice."""
+
+    @internal
+    def disk_reads(room: int) -> int:
+        return 0
+
+
+_OBJECT_HEAD_BYTES = object.__basicsize__
+
+
+@internal
+def array_data(array: int) -> int:
+    """The address of a NumPy array's values, from its `id`, as NumPy's `PyArray_DATA` finds it."""
+    return load64(array + _OBJECT_HEAD_BYTES, 0)
 
 
 @internal
@@ -135,15 +157,20 @@ load32, store32 = _accessors(32)
 load64, store64 = _accessors(64)
 
 
-def _fetch_add(context: Any, address: Any, index: Any, amount: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = _element(builder, arguments, 64)
-        return builder.atomic_rmw("add", counter, arguments[2], "monotonic")
+def _atomic(operation: str) -> Callable[[int, int, int], int]:
+    """`change(address, index, value)` for a word that threads share; it gives the old value."""
 
-    return _word(_word, _word, _word), generate
+    def change(context: Any, address: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            word = _element(builder, arguments, 64)
+            return builder.atomic_rmw(operation, word, arguments[2], "seq_cst")
+
+        return _word(_word, _word, _word), generate
+
+    return cast(Callable[[int, int, int], int], intrinsic(change))
 
 
-fetch_add: Callable[[int, int, int], int] = intrinsic(_fetch_add)
+fetch_add, exchange = _atomic("add"), _atomic("xchg")
 
 
 def _trailing_zeros(context: Any, word: Any) -> Any:

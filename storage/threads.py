@@ -1,4 +1,4 @@
-"""Helper threads for large reads, shared by all readers of a process."""
+"""How many cores a call may use, and helper threads for work that releases the GIL."""
 
 import os
 import threading
@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 # Memory bandwidth runs out before more would help.
-_MOST_THREADS = 16
+MOST_THREADS = 16
 _thread = threading.local()
 
 
@@ -24,15 +24,19 @@ def share_cores(readers: int) -> None:
     _thread.readers = readers
 
 
+def threads_for(wanted: int) -> int:
+    """How many threads, with itself, this one may put to work."""
+    return min(wanted, usable_cores() // getattr(_thread, "readers", 1) or 1, MOST_THREADS)
+
+
 def run_together(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
     """Run `work` here and on up to `threads - 1` helpers; none is running when this ends.
 
     Any one call of `work` must be able to finish the job alone, and may fail only before it has
     taken a part of it. `stop` makes them all end soon.
     """
-    cores = usable_cores() // getattr(_thread, "readers", 1)
     # A helper works only while it holds its gate, so one that starts late finds it shut.
-    gates = [threading.RLock() for _ in range(min(threads, cores, _MOST_THREADS) - 1)]
+    gates = [threading.RLock() for _ in range(threads_for(threads) - 1)]
     try:
         with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
             for gate in gates:
@@ -81,7 +85,7 @@ def _shut(gates: "list[threading.RLock]") -> None:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_THREADS - 1, "cliplake-read")
+    return ThreadPoolExecutor(MOST_THREADS - 1, "cliplake-work")
 
 
 # A forked child has none of its parent's threads.

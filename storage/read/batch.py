@@ -1,7 +1,5 @@
-"""One read: its plan, and the threads and memory that carry it out."""
+"""One read: has the compiled loop plan it and carry it out, and explains what that reports."""
 
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,135 +7,99 @@ from numpy.typing import NDArray
 
 from cliplake.errors import CliplakeError, IndexingError, LakeError, ShapeError
 from cliplake.storage import layout
-from cliplake.storage.read import readahead
+from cliplake.storage.read import workspace
 from cliplake.storage.read.crop import Crop
-from cliplake.storage.read.kernel import loop as kernel
-from cliplake.storage.read.kernel import plan
-from cliplake.storage.read.kernel.fetch import ALTERED
-from cliplake.storage.read.kernel.plan import ARRAY_SHIFT, BLOCK, CHUNK, FETCHED, Integers
-from cliplake.storage.read.kernel.scratch import scratch_for
-from cliplake.storage.read.shards import ROW_BYTES, Shards, read_ranges
-from cliplake.storage.threads import run_together
+from cliplake.storage.read.kernel import fields as f
+from cliplake.storage.read.shards import Shards, read_ranges
+from cliplake.storage.read.workspace import Workspace, compiled_calls
+from cliplake.storage.reader import report_decoded
+from cliplake.storage.threads import threads_for
 
-# Work is counted in decoded bytes. Fetching and checking a chunk costs about this many.
-_CHUNK_WORK = 8 << 10
-# Less than this is done before another thread has woken.
-THREAD_WORK = 1 << 20
-_GRAIN_WORK = 256 << 10
-_READAHEAD_PIECES = 8
+Integers = NDArray[np.int64]
+# Less than this, in decoded bytes, is done before another thread has woken.
+THREAD_WORK = 384 << 10
 
 
-class Batch:
-    """The sorted pieces of some rows. Planning reads nothing but uncached shard indices."""
+def read_batch(
+    shards: Shards, array: Integers, rows: Integers, crop: Crop, out: NDArray[Any]
+) -> None:
+    """All the arrays are contiguous, and `out` is not empty."""
+    plan, run = compiled_calls()
+    job, helpers = workspace.take_workspace(), []
+    words, table, is_remote = job.words, shards.table, shards.is_remote
+    objects = id(table), id(array), id(rows), id(crop.offsets), id(out)
+    request = [*objects, len(table), *rows.shape, shards.is_cold]
+    try:
+        words[: f.REQUEST_WORDS] = request
+        while status := plan(f.PLAN, job.address):
+            _prepare(status, job, shards, array)
+            words[: f.REQUEST_WORDS] = request
+        fetched = _fetch(shards, job.pieces(), crop) if is_remote else None
 
-    def __init__(self, shards: Shards, array: Integers, rows: Integers) -> None:
-        self._shards = shards
-        if not rows.flags.writeable:
-            rows = rows.copy()  # numba would compile again for read-only arrays.
-        # Long runs of small rows make far fewer pieces than rows.
-        capacity = min(rows.size, 2 * len(array) + (1 << 16))
-        while True:
-            pieces = np.empty((capacity, FETCHED + 1), np.int64)
-            count, detail, work_rows, ordered = plan.plan_pieces(shards.table, array, rows, pieces)
-            if count == plan.NOT_LOADED:
-                shards.load(array[(array >= 0) & (array < len(shards.table))])
-            elif count < 0:
-                raise self._refusal(count, array[0], array[detail])
-            elif count > capacity:
-                capacity = count
-            else:
-                break
-        pieces = pieces[:count]
-        self._pieces = pieces if ordered else pieces.take(pieces[:, BLOCK].argsort(), axis=0)
-        row_bytes = shards.table.item(array[0], ROW_BYTES)
-        self._chunk_bytes = detail * row_bytes
-        self._work = work_rows * row_bytes + count * _CHUNK_WORK
+        chunk_bytes, work = words[f.CHUNK_BYTES : f.WORK + 1]
+        if work >= 2 * THREAD_WORK:
+            threads = threads_for(min(work // THREAD_WORK, words[f.PIECE_COUNT]))
+            helpers = workspace.take_helpers(threads - 1)
+        words[f.HELPER_COUNT] = len(helpers)
+        for number, helper in enumerate(helpers, f.HELPERS):
+            words[number] = helper.address
+        for each in (job, *helpers):
+            if each.chunk_bytes < chunk_bytes:
+                each.fit_chunks(chunk_bytes)
 
-    def decode(self, crop: Crop, out: NDArray[Any]) -> tuple[int, int]:
-        """Fill a contiguous array; gives the number of chunks and bytes decoded."""
-        shards = self._shards
-        if shards.store.remote:
-            self._fetched = self._fetch()  # The pieces point into these.
-        elif readahead.SUPPORTED and len(self._pieces) >= _READAHEAD_PIECES:
-            before = readahead.disk_reads()
-            if shards.cold:
-                self._announce()
-            counts = self._run(crop, out)
-            shards.cold = readahead.disk_reads() > before
-            return counts
-        return self._run(crop, out)
+        while (status := run(f.RUN, job.address)) == f.UNFINISHED:
+            pass
+        del fetched  # The pieces pointed into it.
+        if status != f.DONE:
+            raise _damage(shards, status, words[f.FAULT_KEY], crop)
+        shards.is_cold = not is_remote and bool(words[f.IS_COLD])
+        report_decoded(words[f.CHUNKS_DECODED], words[f.BYTES_DECODED])
+    finally:
+        for each in (job, *helpers):
+            each.trim()
+        workspace.idle_helpers += helpers
+        workspace.idle_workspaces.append(job)
 
-    def _run(self, crop: Crop, out: NDArray[Any]) -> tuple[int, int]:
-        pieces, table = self._pieces, self._shards.table
-        output = np.frombuffer(out if out.dtype.kind not in "mM" else out.view(np.int64), np.uint8)
-        shared = np.zeros(kernel.BYTES_DECODED + 1, np.int64)
-        grain = max(1, len(pieces) * _GRAIN_WORK // self._work)
 
-        def work() -> None:
-            scratch = scratch_for(self._chunk_bytes)
-            while kernel.decode(table, pieces, crop.offsets, output, scratch, shared, grain):
-                pass
+def _prepare(status: int, job: Workspace, shards: Shards, array: Integers) -> None:
+    """Provide what a plan lacked, or say why there is none."""
+    if status == f.NO_ROOM:
+        return job.fit_pieces(job.words[f.PIECE_COUNT])
+    if status == f.NOT_LOADED:
+        return shards.load(array[(array >= 0) & (array < len(shards.table))])
+    number = array[job.words[f.FAULT_KEY]]
+    if status == f.UNKNOWN_ARRAY:
+        raise IndexingError(f"there is no array {number} among {len(shards.arrays)}")
+    first, other = shards.arrays[array[0]], shards.arrays[number]
+    if status == f.OUT_OF_RANGE:
+        raise IndexingError(f"a row is outside the {other.rows:,} rows of {other.path}")
+    raise ShapeError(
+        f"{first.path} holds {first.dtype} {first.row_shape} and {other.path} holds "
+        f"{other.dtype} {other.row_shape}; read them separately"
+    )
 
-        threads = min(self._work // THREAD_WORK, len(pieces))
-        if threads > 1:
-            run_together(work, lambda: shared.put(kernel.HALT, 1), threads)
-        else:
-            work()
-        _, _, fault, key, chunks, size_bytes = shared.tolist()
-        if fault:
-            raise self._damage(fault, key)
-        return chunks, size_bytes
 
-    def _announce(self) -> None:
-        keys = self._pieces[:, CHUNK]
-        # Runs of adjacent chunks.
-        gaps = np.flatnonzero(np.diff(keys) > 1)
-        firsts, lasts = keys[np.r_[0, gaps + 1]], keys[np.r_[gaps, -1]]
-        numbers, chunks = np.divmod(firsts, 1 << ARRAY_SHIFT)
-        runs = zip(numbers.tolist(), chunks.tolist(), (lasts - firsts + 1).tolist(), strict=True)
-        for number, in_array in groupby(runs, itemgetter(0)):
-            bound = self._shards.bounds(number).item
-            ranges = ((bound(chunk), bound(chunk + count)) for _, chunk, count in in_array)
-            readahead.announce(self._shards.path(number), ranges)
+def _fetch(shards: Shards, pieces: Integers, crop: Crop) -> list[NDArray[np.uint8]]:
+    """Get every chunk in one call of the store, and point the pieces at them."""
+    keys, chunk_of_piece = np.unique(pieces[:, f.CHUNK], return_inverse=True)
+    ranges = shards.ranges(keys, crop)
+    parts = [np.frombuffer(part, np.uint8) for part in read_ranges(shards.store, ranges)]
+    for part, (name, start, stop) in zip(parts, ranges, strict=True):
+        if len(part) != stop - start:
+            raise layout.damage(shards.store.location, name, "is cut short")
+    pieces[:, f.FETCHED] = np.array(list(map(id, parts)))[chunk_of_piece]
+    return parts
 
-    def _fetch(self) -> list[NDArray[np.uint8]]:
-        """Get every chunk in one call of the store, and point the pieces at them."""
-        keys, chunk_of_piece = np.unique(self._pieces[:, CHUNK], return_inverse=True)
-        ranges = [self._range(key) for key in keys.tolist()]
-        parts = [np.frombuffer(p, np.uint8) for p in read_ranges(self._shards.store, ranges)]
-        for part, (name, start, stop) in zip(parts, ranges, strict=True):
-            if len(part) != stop - start:
-                raise layout.damage(self._shards.store.location, name, "is cut short")
-        addresses = np.array([part.ctypes.data for part in parts])
-        self._pieces[:, FETCHED] = addresses[chunk_of_piece]
-        return parts
 
-    def _range(self, key: int) -> tuple[str, int, int]:
-        number, chunk = divmod(key, 1 << ARRAY_SHIFT)
-        start, stop = self._shards.bounds(number)[chunk : chunk + 2].tolist()
-        return self._shards.arrays[number].shard_file, start, stop
-
-    def _damage(self, fault: int, key: int) -> CliplakeError:
-        store = self._shards.store
-        name, start, stop = self._range(key)
-        if fault == ALTERED:
-            return layout.damage(store.location, name, f"is altered in bytes {start:,} to {stop:,}")
-        # Compiled code does not see errno, so fail again here to learn the cause.
-        if len(read_ranges(store, [(name, start, stop)])[0]) < stop - start:
-            return layout.damage(store.location, name, "is cut short")
-        return LakeError(
-            f"{store.location}/{name} could not be read for a moment; "
-            "check the disk and the limit on open files (ulimit -n), then read again"
-        )
-
-    def _refusal(self, reason: int, first: int, number: int) -> CliplakeError:
-        arrays = self._shards.arrays
-        if reason == plan.UNKNOWN_ARRAY:
-            return IndexingError(f"there is no array {number} among {len(arrays)}")
-        array, other = arrays[number], arrays[first]
-        if reason == plan.OUT_OF_RANGE:
-            return IndexingError(f"a row is outside the {array.rows:,} rows of {array.path}")
-        return ShapeError(
-            f"{other.path} holds {other.dtype} {other.row_shape} and {array.path} holds "
-            f"{array.dtype} {array.row_shape}; read them separately"
-        )
+def _damage(shards: Shards, fault: int, key: int, crop: Crop) -> CliplakeError:
+    store = shards.store
+    [(name, start, stop)] = shards.ranges(np.array([key]), crop)
+    if fault == f.ALTERED:
+        return layout.damage(store.location, name, f"is altered in bytes {start:,} to {stop:,}")
+    # Compiled code does not see errno, so fail again here to learn the cause.
+    if len(read_ranges(store, [(name, start, stop)])[0]) < stop - start:
+        return layout.damage(store.location, name, "is cut short")
+    return LakeError(
+        f"{store.location}/{name} could not be read for a moment; "
+        "check the disk and the limit on open files (ulimit -n), then read again"
+    )

@@ -9,11 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.errors import IndexingError
+from cliplake.storage.read.kernel.fields import CROP_WORDS
 from cliplake.storage.reader import AxisIndex
-
-# The head of `Crop.offsets`: a run's size, the first byte kept and the end of the last, and the
-# number of outer offsets.
-RUN_BYTES, START, STOP, OUTER_COUNT, HEAD_LENGTH = range(5)
 
 
 class Crop(NamedTuple):
@@ -50,7 +47,7 @@ def _plan(row_shape: tuple[int, ...], item_bytes: int, within: tuple[AxisIndex, 
         axes.append(np.where(positions < 0, positions + size, positions) * stride)
     shape += row_shape[len(within) :]
     if 0 in shape:
-        return Crop(tuple(shape), np.zeros(HEAD_LENGTH, np.int64))
+        return Crop(tuple(shape), np.zeros(CROP_WORDS, np.int64))
 
     run_bytes, first = item_bytes * math.prod(row_shape[len(within) :]), 0
     while axes and (np.diff(axes[-1]) == run_bytes).all():
@@ -62,7 +59,8 @@ def _plan(row_shape: tuple[int, ...], item_bytes: int, within: tuple[AxisIndex, 
     )
     outer = reduce(np.add.outer, axes[:split], np.array([first])).reshape(-1)
     inner = reduce(np.add.outer, axes[split:], np.array([0])).reshape(-1)
-    head = [run_bytes, outer.min() + inner.min(), outer.max() + inner.max() + run_bytes, len(outer)]
+    start, stop = outer.min() + inner.min(), outer.max() + inner.max() + run_bytes
+    head = [run_bytes, start, stop, len(outer), len(inner)]
     return Crop(tuple(shape), np.concatenate([head, outer, inner]))
 
 

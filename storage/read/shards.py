@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,18 @@ from numpy.typing import NDArray
 from cliplake.errors import LakeError
 from cliplake.storage import layout
 from cliplake.storage.layout import StoredArray
+from cliplake.storage.read.crop import Crop
+from cliplake.storage.read.kernel import fields as f
 from cliplake.storage.stores.store import Store
 
-# The table's columns. ROW_TYPE numbers each dtype and row shape from 1, and is 0 until the array
-# is loaded. PATH, BOUNDS and CRCS are addresses; PATH is 0 in a remote store.
-ROW_TYPE, ROWS, ROW_BYTES, CHUNK_ROWS, BLOCK_ROWS, STRIPS, CODEC, WIDTH = range(8)
-PATH, BOUNDS, CRCS = range(8, 11)
-RAW, LZ4, ZSTD, BLOSC_ZSTD, LZ4_IN_ZSTD = range(5)
 _CODECS = {
-    "raw": RAW,
-    "lz4": LZ4,
-    "lz4-strips": LZ4,
-    "zstd": ZSTD,
-    "lz4+zstd": LZ4_IN_ZSTD,
-    "shuffle-lz4": LZ4,
-    "shuffle-zstd": BLOSC_ZSTD,
+    "raw": f.RAW,
+    "lz4": f.LZ4,
+    "lz4-strips": f.LZ4,
+    "zstd": f.ZSTD,
+    "lz4+zstd": f.LZ4_IN_ZSTD,
+    "shuffle-lz4": f.LZ4,
+    "shuffle-zstd": f.BLOSC_ZSTD,
 }
 
 
@@ -33,26 +31,29 @@ class Shards:
 
     def __init__(self, store: Store, arrays: Sequence[StoredArray]) -> None:
         self.store, self.arrays = store, arrays
-        self.table = np.zeros((len(arrays), CRCS + 1), np.int64)
+        self.table = np.zeros((len(arrays), f.ARRAY_WORDS), np.int64)
         self.size_bytes = 0
-        self.cold = True  # whether the last batch had to wait for a disk
+        self.is_remote = store.remote
+        self.is_cold = not store.remote  # whether the last batch had to wait for a disk
         self._loaded: dict[int, tuple[NDArray[Any], ...]] = {}
         self._row_types: dict[tuple[str, tuple[int, ...]], int] = {}
 
-    def path(self, number: int) -> bytes:
-        """The shard of a loaded array in a local store."""
-        return self._loaded[number][0][:-1].tobytes()
-
-    def bounds(self, number: int) -> NDArray[np.int64]:
-        """Where each chunk of a loaded array starts, and the last one ends.
-
-        To a reader, the strips of the same rows are one chunk.
-        """
-        return self._loaded[number][1][:: self.table.item(number, STRIPS)]
+    def ranges(self, keys: NDArray[np.int64], crop: Crop) -> list[tuple[str, int, int]]:
+        """Where the bytes lie that a crop needs of these chunks, whose keys are sorted."""
+        ranges: list[tuple[str, int, int]] = []
+        numbers, firsts = np.unique(keys >> f.ARRAY_SHIFT, return_index=True)
+        first_byte, stop_byte = crop.offsets[[f.START, f.STOP]].tolist()
+        for number, chunks in zip(numbers, np.split(keys & f.IN_ARRAY, firsts[1:]), strict=True):
+            array, bounds = self.arrays[number], self._loaded[number][1]
+            strip_bytes = array.row_bytes // array.strips
+            starts = bounds[chunks * array.strips + first_byte // strip_bytes].tolist()
+            stops = bounds[chunks * array.strips + (stop_byte - 1) // strip_bytes + 1].tolist()
+            ranges += zip(repeat(array.shard_file), starts, stops)
+        return ranges
 
     def load(self, numbers: NDArray[np.int64]) -> None:
         """Read the indices that are not here yet, in one request."""
-        missing = np.unique(numbers[self.table[numbers, ROW_TYPE] == 0]).tolist()
+        missing = np.unique(numbers[self.table[numbers, f.ROW_TYPE] == 0]).tolist()
         arrays = [self.arrays[number] for number in missing]
         ranges = [
             (a.shard_file, max(a.index_start, 0), a.shard_bytes) for a in arrays if a.chunk_count
@@ -67,7 +68,7 @@ class Shards:
             parts = self._loaded.setdefault(number, parts)
             self.size_bytes += sum(part.nbytes for part in parts)
             shuffled = array.codec.startswith("shuffle")
-            self.table[number, ROWS:] = (
+            self.table[number, f.ROWS :] = (
                 array.rows,
                 array.row_bytes,
                 array.chunk_rows,
@@ -80,7 +81,7 @@ class Shards:
                 parts[2].ctypes.data,
             )
             row_type = (array.dtype, tuple(array.row_shape))
-            self.table[number, ROW_TYPE] = self._row_types.setdefault(row_type, number + 1)
+            self.table[number, f.ROW_TYPE] = self._row_types.setdefault(row_type, number + 1)
 
     def _path(self, array: StoredArray) -> bytes:
         return b"" if self.store.remote else os.fsencode(self.store.local_path(array.shard_file))

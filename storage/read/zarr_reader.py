@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +10,11 @@ from numpy.typing import NDArray
 from cliplake.errors import DamageError, IndexingError, UsageError
 from cliplake.storage import buffers
 from cliplake.storage.layout import StoredArray
+from cliplake.storage.read.batch import read_batch
 from cliplake.storage.read.crop import plan_crop
 from cliplake.storage.read.shards import Shards
-from cliplake.storage.reader import AxisIndex, check_out, report_decoded
+from cliplake.storage.reader import AxisIndex, check_out
 from cliplake.storage.stores.store import Store
-
-if TYPE_CHECKING:
-    from cliplake.storage.read.batch import Batch
 
 # Past this, a reader forgets the indices that it has loaded: 12 bytes a chunk.
 INDEX_CACHE_BYTES = 256 << 20
@@ -41,16 +38,17 @@ class ZarrReader:
         within: tuple[AxisIndex, ...] = (),
         out: NDArray[Any] | None = None,
     ) -> NDArray[Any]:
-        array = np.array(array, np.int64)
+        array = np.ascontiguousarray(array, np.int64)
         rows = np.ascontiguousarray(rows, np.int64)
         if rows.ndim != 2 or array.shape != rows.shape[:1] or not len(array):
             raise UsageError(f"cannot read rows {rows.shape} of arrays {array.shape}")
-        if not 0 <= array[0] < len(self.arrays):
-            raise IndexingError(f"there is no array {array[0]} among {len(self.arrays)}")
+        number = array.item(0)
+        if not 0 <= number < len(self.arrays):
+            raise IndexingError(f"there is no array {number} among {len(self.arrays)}")
         if self._shards.size_bytes > INDEX_CACHE_BYTES:
             self._shards = Shards(self.store, self.arrays)
 
-        first = self.arrays[array[0]]
+        first = self.arrays[number]
         dtype = np.dtype(first.dtype)
         crop = plan_crop(tuple(first.row_shape), dtype.itemsize, within)
         shape = rows.shape + crop.shape
@@ -59,25 +57,17 @@ class ZarrReader:
         values = out if out is not None and out.flags.c_contiguous else buffers.empty(shape, dtype)
         if values.size:
             try:
-                chunks, size_bytes = _batch_type()(self._shards, array, rows).decode(crop, values)
+                read_batch(self._shards, array, rows, crop, values)
             except DamageError:
                 if not self.store.remote:
                     raise
                 # The cache may hold what was damaged on the way, or has been restored since.
                 afresh = copy(self._shards)
                 afresh.store = self.store.uncached()
-                chunks, size_bytes = _batch_type()(afresh, array, rows).decode(crop, values)
-            report_decoded(chunks, size_bytes)
+                read_batch(afresh, array, rows, crop, values)
         if not dtype.isnative:
             values.byteswap(inplace=True)
         if out is None or out is values:
             return values
         out[...] = values
         return out
-
-
-@cache
-def _batch_type() -> "type[Batch]":
-    from cliplake.storage.read.batch import Batch  # numba is slow to import.
-
-    return Batch

@@ -6,7 +6,7 @@ on a clock, so it is the same on every run.
 
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean
 
@@ -18,7 +18,7 @@ from cliplake.storage.rows import LZ4_REACH_BYTES, RowType
 from cliplake.storage.write.encoding import FLAT_LEVEL, Encoder, Encoding
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
-_SIZE_LIMIT = 1.3
+_SIZE_LIMIT = 1.45
 _INDEX_BYTES = 24  # A chunk's CRC, twice, and its offset and size.
 
 _RAW = Encoding("raw", 0, 1)
@@ -26,7 +26,7 @@ _CHUNK_ROWS = (1, 2, 4, 8, 16, 32)
 # In a smaller strip, LZ4 has too little to match.
 _LEAST_STRIP_BYTES = 8 << 10
 _MAX_CHUNK_BYTES = 32 << 20
-_SMALL_CHUNK_BYTES = (8 << 10, 32 << 10, 128 << 10)
+_SMALL_CHUNK_BYTES = (4 << 10, 32 << 10, 128 << 10)
 # Rows over the first size are sampled in part; over the second, they do not share a chunk.
 _SAMPLE_ROW_BYTES, _LONE_ROW_BYTES = 1 << 20, 8 << 20
 
@@ -48,12 +48,13 @@ _FETCH_NS, _UNWRAP_NS = (500, 0.1), (1500, 0.75)
 _TABLES_NS = 1500
 # To copy a byte of a strip to its place.
 _PLACE_NS = 0.025
-# What a stored byte costs: a disk's time to deliver it.
-_KEEP_NS = 1.5
-# The read to be good at: a training window.
-_WINDOW_ROWS = 8
+# To bring a byte of the result into the cache.
+_FILL_NS = 0.05
+# The reads to be good at, as their rows: a training window, and single frames.
+_READS = (8, 1, 1)
 
 _Rows = NDArray[np.uint8]
+_Sizes = dict[Encoding, float]  # the stored bytes of a row, in each encoding tried
 
 
 def sample_rows(row_bytes: int) -> int:
@@ -90,7 +91,7 @@ class Chooser:
         row_bytes = rows.shape[1]
         sample = rows[: sample_rows(row_bytes)]
         deflated = _deflated(sample) / len(sample)
-        sizes: dict[Encoding, float] = {}
+        sizes: _Sizes = {}
         # Longer chunks are slower to read, so they are tried only while nothing is small enough.
         for chunk_bytes in _SMALL_CHUNK_BYTES:
             # Not a longer chunk than the rows at hand can fill.
@@ -119,7 +120,7 @@ class Chooser:
             # its code tables over flat ones.
             deflated = scale * _sizes(_deflated, sample, shared=True)[1]
 
-        def trial(codec: str, level: int) -> dict[Encoding, float]:
+        def trial(codec: str, level: int) -> _Sizes:
             shared = row_bytes <= _LONE_ROW_BYTES and (
                 codec in ("zstd", "lz4+zstd", "lz4-strips") or (codec == "lz4" and near)
             )
@@ -185,27 +186,33 @@ def _deflated(rows: _Rows) -> int:
     return len(zlib.compress(rows.data))
 
 
-def _best(sizes: dict[Encoding, float], row_bytes: int, deflated: float) -> Encoding:
+def _best(sizes: _Sizes, row_bytes: int, deflated: float) -> Encoding:
     """The cheapest of the encodings, each with its stored bytes a row, that are small enough."""
     limit = max(_SIZE_LIMIT * deflated, 1.05 * min(sizes.values()))
     small_enough = (encoding for encoding, size in sizes.items() if size <= limit)
-    return min(small_enough, key=lambda encoding: _window_ns(encoding, sizes, row_bytes, deflated))
+
+    def cost(encoding: Encoding) -> float:
+        read_ns = sum(_read_ns(encoding, sizes, wanted, row_bytes, deflated) for wanted in _READS)
+        time_ns = read_ns + sum(_READS) * row_bytes * _FILL_NS
+        return time_ns * sizes[encoding]  # twice the size has to be twice as fast
+
+    return min(small_enough, key=cost)
 
 
-def _window_ns(
-    encoding: Encoding, sizes: Mapping[Encoding, float], row_bytes: int, deflated: float
+def _read_ns(
+    encoding: Encoding, sizes: _Sizes, wanted: int, row_bytes: int, deflated: float
 ) -> float:
-    """`sizes` and `deflated` are stored bytes a row: in each encoding tried, and by deflate."""
+    """To read `wanted` consecutive rows. `deflated` is the stored bytes of a row in an NPZ."""
     rows, size = encoding.chunk_rows, sizes[encoding]
-    chunks = _chunks_touched(rows)
-    total = chunks * (_FETCH_NS[0] + rows * size * _FETCH_NS[1]) + _WINDOW_ROWS * size * _KEEP_NS
+    chunks = _chunks_touched(wanted, rows)
+    total = chunks * (_FETCH_NS[0] + rows * size * _FETCH_NS[1])
     if encoding.codec == "lz4-strips":
-        total += _WINDOW_ROWS * row_bytes * _PLACE_NS
+        total += wanted * row_bytes * _PLACE_NS
     if encoding.codec == "lz4+zstd":
         total += chunks * (_UNWRAP_NS[0] + rows * size * _UNWRAP_NS[1])
         encoding = Encoding("lz4", encoding.level, block_rows(encoding.codec, rows, row_bytes))
 
-    decoded_rows, stored_bytes = _decoded(encoding, sizes)
+    decoded_rows, stored_bytes = _decoded(encoding, sizes, wanted)
     if encoding.codec.endswith("zstd"):
         total += _TABLES_NS * (decoded_rows if row_bytes >= FRAME_BYTES else chunks)
     rates = _FAST_ZSTD_NS if encoding.level < 0 else _DECODE_NS[encoding.codec]
@@ -215,15 +222,15 @@ def _window_ns(
     return total + decoded_rows * row_bytes * plain_ns + stored_bytes * stored_ns
 
 
-def _chunks_touched(chunk_rows: int) -> float:
-    return 1 + (_WINDOW_ROWS - 1) / chunk_rows
+def _chunks_touched(wanted: int, chunk_rows: int) -> float:
+    return 1 + (wanted - 1) / chunk_rows
 
 
-def _decoded(encoding: Encoding, sizes: Mapping[Encoding, float]) -> tuple[float, float]:
-    """The rows and the stored bytes that a window makes the codec go through."""
+def _decoded(encoding: Encoding, sizes: _Sizes, wanted: int) -> tuple[float, float]:
+    """The rows and the stored bytes that a read makes the codec go through."""
     rows, size = encoding.chunk_rows, sizes[encoding]
-    # A window starts anywhere in its first chunk, which is decoded from its beginning.
-    chunks, decoded_rows = _chunks_touched(rows), _WINDOW_ROWS + (rows - 1) / 2
+    # A read starts anywhere in its first chunk, which is decoded from its beginning.
+    chunks, decoded_rows = _chunks_touched(wanted, rows), wanted + (rows - 1) / 2
     first = sizes.get(replace(encoding, chunk_rows=1))
     if rows == 1 or first is None:  # Small rows are never tried alone, and decode as a whole.
         return decoded_rows, chunks * rows * size

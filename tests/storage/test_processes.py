@@ -70,9 +70,11 @@ def test_more_arrays_than_descriptors(tmp_path):
     script = """
 assert not {"numba", "zarr", "duckdb", "polars"} & set(sys.modules)
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
-print((read(np.arange(1000)) == clip).all())
+print((read(np.arange(1000)) == clip).all(), "numba" in sys.modules)
 """
-    assert run(script, copies(Written(tmp_path, [clip]), 1000), clip) == ["True"]
+    written = Written(tmp_path, [clip])
+    written.clip(0)  # compiled once, the loop needs no numba
+    assert run(script, copies(written, 1000), clip) == ["True", "False"]
 
 
 def test_ctrl_c_stops_a_long_read(tmp_path):
@@ -80,22 +82,18 @@ def test_ctrl_c_stops_a_long_read(tmp_path):
     script = """
 read([0])
 out = np.zeros((1000, 64), "u1")
-from cliplake.storage.read.kernel import loop as kernel
-decode = kernel.decode
-def one_turn(table, pieces, crop, out, scratch, shared, grain):
-    # Ctrl-C comes in the caller's first turn, and no helper gets further until it is told.
-    has_more = decode(table, pieces, crop, out, scratch, shared, grain)
-    if threading.current_thread() is threading.main_thread():
-        signal.raise_signal(signal.SIGINT)
-    while not shared[kernel.HALT]:
-        time.sleep(0.001)
-    return has_more
-kernel.decode = one_turn
+from cliplake.storage.read import batch
+plan, run = batch.compiled_calls()
+def one_turn(*arguments):
+    status = run(*arguments)
+    signal.raise_signal(signal.SIGINT)
+    return status
+batch.compiled_calls = lambda: (plan, one_turn)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     read(np.arange(1000), within=(511, 511), out=out)
 except KeyboardInterrupt:
-    done, kernel.decode = out.sum(), decode
+    done, batch.compiled_calls = out.sum(), lambda: (plan, run)
     print(done < out.size, (read([0]) == clip).all(), out.sum() == done)
 """
     reader = copies(Written(tmp_path, [clip], ("zstd", 7, 1)), 1000)

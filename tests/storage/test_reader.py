@@ -147,6 +147,21 @@ def test_a_crop_decodes_only_its_strips(tmp_path):
     assert decoded.size_bytes == clip[:3, 64:192].nbytes
 
 
+def test_a_crop_fetches_only_its_strips(tmp_path):
+    clip = np.random.default_rng(0).integers(256, size=(2, 256, 256, 3), dtype="u1")
+    written, store = Written(tmp_path, [clip], ("lz4-strips", 5, 2)), RangeStore(tmp_path)
+    crop = written.clip(0, reader=ZarrReader(store, written.arrays), within=(range(70, 190),))
+    assert_same(crop, clip[:, 70:190])
+    [(_, start, stop)] = store.calls[-1]
+    assert stop - start < 0.51 * clip.nbytes
+
+
+def test_long_runs_of_raw_chunks_with_gaps_and_repeats(tmp_path):
+    clip = np.random.default_rng(0).integers(256, size=(300, 4100), dtype="u1")
+    rows = np.r_[299, 0:150, 149, 152:299, 7]
+    assert_same(Written(tmp_path, [clip], ("raw", 0, 1)).read([0], rows)[0], clip[rows])
+
+
 def test_a_remote_batch_is_one_call_for_just_its_chunks(tmp_path):
     written = Written(tmp_path, [video(seed) for seed in range(3)], ("lz4", 5, 4))
     store = RangeStore(tmp_path)

@@ -1,44 +1,28 @@
 """Compiled: decodes as little of a checked chunk as gives the rows wanted."""
 
 from cliplake.storage import native
-from cliplake.storage.layout import CRC_BYTES, FRAME_BYTES
+from cliplake.storage.layout import BLOSC_HEADER_BYTES, CRC_BYTES, FRAME_BYTES
 from cliplake.storage.native import internal, load8, load32, load64, store64
-from cliplake.storage.read.crop import START, STOP
-from cliplake.storage.read.kernel.fetch import ALTERED
-from cliplake.storage.read.kernel.plan import IN_ARRAY, Integers
-from cliplake.storage.read.kernel.scratch import STATE_BYTES, ZSTD_CONTEXT
-from cliplake.storage.read.shards import (
-    BLOCK_ROWS,
-    BLOSC_ZSTD,
-    BOUNDS,
-    CHUNK_ROWS,
-    CODEC,
-    LZ4,
-    RAW,
-    ROW_BYTES,
-    STRIPS,
-    WIDTH,
-    ZSTD,
-)
-from cliplake.storage.write.encoding import BLOSC_HEADER_BYTES
+from cliplake.storage.read.kernel import fields as f
+from cliplake.storage.read.kernel.fetch import strips_kept
 
 
 @internal
 def can_decode_just(array: int, low: int, high: int) -> bool:
     """Whether the codec can give these whole rows without writing before or after them."""
-    codec, row_bytes = load64(array, CODEC), load64(array, ROW_BYTES)
+    codec, row_bytes = load64(array, f.CODEC), load64(array, f.ROW_BYTES)
     return (
-        high - low == load64(array, BLOCK_ROWS) * row_bytes
-        or load64(array, WIDTH) > 1
-        or load64(array, STRIPS) > 1
-        or (codec == LZ4 and low == 0)
-        or (codec == ZSTD and row_bytes >= FRAME_BYTES)
+        high - low == load64(array, f.BLOCK_ROWS) * row_bytes
+        or load64(array, f.WIDTH) > 1
+        or load64(array, f.STRIPS) > 1
+        or (codec == f.LZ4 and low == 0)
+        or (codec == f.ZSTD and row_bytes >= FRAME_BYTES)
     )
 
 
 @internal
 def decode_block(
-    state: int,
+    own: int,
     array: int,
     block: int,
     source: int,
@@ -53,30 +37,30 @@ def decode_block(
 
     They are at `target`, unless they were stored plain. Earlier bytes may go to `plain`.
     """
-    codec, width, rows = load64(array, CODEC), load64(array, WIDTH), load64(array, BLOCK_ROWS)
-    block_bytes = rows * load64(array, ROW_BYTES)
-    if codec == ZSTD:
+    codec, width, rows = load64(array, f.CODEC), load64(array, f.WIDTH), load64(array, f.BLOCK_ROWS)
+    block_bytes = rows * load64(array, f.ROW_BYTES)
+    if codec == f.ZSTD:
         room = block_bytes if target == plain + low else high
-        made = unzstd(state, source, size, plain, low, target, high, room)
-        return (target if made >= high else ALTERED), made
-    if codec != RAW:
-        number = (block & IN_ARRAY) % (load64(array, CHUNK_ROWS) // rows)
+        made = unzstd(own, source, size, plain, low, target, high, room)
+        return (target if made >= high else f.ALTERED), made
+    if codec != f.RAW:
+        number = (block & f.IN_ARRAY) % (load64(array, f.CHUNK_ROWS) // rows)
         source, size = _blosc_block(source, size, number)
 
     into, needed = (planes, block_bytes) if width > 1 else (target - low, high)
     if size == block_bytes:
         into, made = source, needed
-    elif codec == RAW:
+    elif codec == f.RAW:
         made = -1
-    elif codec == BLOSC_ZSTD:
-        made = unzstd(state, source, size, into, 0, into, needed, needed)
+    elif codec == f.BLOSC_ZSTD:
+        made = unzstd(own, source, size, into, 0, into, needed, needed)
     elif rows == 1 and into == plain and size < block_bytes >> 6:
         # A mask ends in a long run, which is slow to stop in.
         made = _unlz4(source, size, into, block_bytes, block_bytes)
     else:
         made = _unlz4(source, size, into, needed, block_bytes)
     if made < needed:
-        return ALTERED, 0
+        return f.ALTERED, 0
     if width == 1:
         return into + low, made
     _unshuffle(into, block_bytes, width, low, high, target)
@@ -90,7 +74,7 @@ def decode_strips(
     source: int,
     first: int,
     stop: int,
-    crop: Integers,
+    crop: int,
     target: int,
     part: int,
 ) -> int:
@@ -98,13 +82,14 @@ def decode_strips(
 
     Gives the number of bytes decoded, or -1. Each strip passes through `part`.
     """
-    strips, row_bytes = load64(array, STRIPS), load64(array, ROW_BYTES)
+    strips, row_bytes = load64(array, f.STRIPS), load64(array, f.ROW_BYTES)
     strip_bytes, decoded = row_bytes // strips, 0
-    block_bytes = load64(array, CHUNK_ROWS) * strip_bytes
-    bounds = load64(array, BOUNDS) + 8 * (chunk & IN_ARRAY) * strips
-    for strip in range(crop[START] // strip_bytes, (crop[STOP] - 1) // strip_bytes + 1):
+    block_bytes = load64(array, f.CHUNK_ROWS) * strip_bytes
+    bounds = load64(array, f.BOUNDS) + 8 * (chunk & f.IN_ARRAY) * strips
+    low, high = strips_kept(array, crop)
+    for strip in range(low, high):
         start, end = load64(bounds, strip), load64(bounds, strip + 1) - CRC_BYTES
-        rows, size = _blosc_block(source + start - load64(bounds, 0), end - start, 0)
+        rows, size = _blosc_block(source + start - load64(bounds, low), end - start, 0)
         if size != block_bytes:
             if _unlz4(rows, size, part, stop * strip_bytes, block_bytes) < stop * strip_bytes:
                 return -1
@@ -136,7 +121,7 @@ def _blosc_block(source: int, size: int, number: int) -> tuple[int, int]:
 
 @internal
 def unzstd(
-    state: int, source: int, size: int, before: int, low: int, target: int, high: int, room: int
+    own: int, source: int, size: int, before: int, low: int, target: int, high: int, room: int
 ) -> int:
     """Decode until byte `high` is out, or else all are, and say how many are.
 
@@ -144,8 +129,10 @@ def unzstd(
     adjoin, one of zstd's blocks has to end at `low`.
     """
     # Making a context asks the CPU for its features, which takes long in a virtual machine.
-    context = load64(state, ZSTD_CONTEXT) or native.zstd_context(state + 128, STATE_BYTES - 128)
-    store64(state, ZSTD_CONTEXT, context)
+    context = load64(own, f.ZSTD_CONTEXT) or native.zstd_context(
+        load64(own, f.SCRATCH), f.CONTEXT_BYTES
+    )
+    store64(own, f.ZSTD_CONTEXT, context)
     if not context:
         return -1
     native.zstd_begin(context)
@@ -158,7 +145,7 @@ def unzstd(
             return -1
         into = before + made if made < low else target + made - low
         got = native.zstd_continue(context, into, room - made, source, wanted)
-        if got < 0:
+        if got < 0 or (made < low < made + got and target != before + low):
             return -1
         made += got
         source += wanted

@@ -1,133 +1,129 @@
-"""The read loop, compiled and without the GIL: fetch, check, decode and place.
+"""Compiled: the read loop, which fetches, checks, decodes and places.
 
 Pieces come sorted by block, so that a file is opened once, adjacent chunks are fetched together,
 and nothing is decoded twice.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cliplake.storage import native
-from cliplake.storage.native import address, compiled, fetch_add, internal, least, load64
-from cliplake.storage.read.crop import HEAD_LENGTH, OUTER_COUNT, RUN_BYTES, STOP
+from cliplake.storage.native import fetch_add, internal, least, load64
+from cliplake.storage.read.kernel import fields as f
 from cliplake.storage.read.kernel.decode import can_decode_just, decode_block, decode_strips, unzstd
-from cliplake.storage.read.kernel.fetch import ALTERED, checked_chunk, switch_file
-from cliplake.storage.read.kernel.plan import (
-    ARRAY_SHIFT,
-    BLOCK,
-    CHUNK,
-    COUNT,
-    FIRST,
-    TARGET,
-    Integers,
-)
-from cliplake.storage.read.kernel.scratch import FILE, STATE_BYTES
-from cliplake.storage.read.shards import CODEC, LZ4_IN_ZSTD, ROW_BYTES, STRIPS
+from cliplake.storage.read.kernel.fetch import checked_chunk, scatter, use_file
 
-Bytes = NDArray[np.uint8]
-
-# What the threads of one read share. FAULT_KEY is the chunk that FAULT speaks of.
-NEXT_PIECE, HALT, FAULT, FAULT_KEY, CHUNKS_DECODED, BYTES_DECODED = range(6)
-# A call returns after this much, so that Python can notice Ctrl-C.
-_TURN_BYTES = 32 << 20
-
-
-@compiled
-def decode(
-    table: Integers,
-    pieces: Integers,
-    crop: Integers,
-    out: Bytes,
-    scratch: Bytes,
-    shared: Integers,
-    grain: int,
-) -> bool:
-    """Take `grain` pieces at a time, for one turn; says whether any may remain."""
-    state, counters = address(scratch), address(shared)
-    part_bytes = (len(scratch) - STATE_BYTES) // 3
-    plain = state + STATE_BYTES + part_bytes
-    halfway = plain + part_bytes
-    native.store64(state, FILE, 0)
-    kept_bytes = crop[RUN_BYTES] * crop[OUTER_COUNT] * (len(crop) - HEAD_LENGTH - crop[OUTER_COUNT])
-    at = limit = chunks = decoded = turn = source = size = 0
-    chunk = -1
-
-    while at < limit or (turn < _TURN_BYTES and not fetch_add(counters, HALT, 0)):
-        if at >= limit:
-            at = fetch_add(counters, NEXT_PIECE, grain)
-            if at >= len(pieces):
-                break
-            limit = least(at + grain, len(pieces))
-            # A chunk belongs to whoever takes its first piece.
-            while 0 < at < limit and pieces[at, CHUNK] == pieces[at - 1, CHUNK]:
-                at += 1
-            while at < limit < len(pieces) and pieces[limit, CHUNK] == pieces[limit - 1, CHUNK]:
-                limit += 1
-            continue
-
-        block = pieces[at, BLOCK]
-        array = address(table) + (block >> ARRAY_SHIFT) * table.strides[0]
-        row_bytes = load64(array, ROW_BYTES)
-        end, first_row, stop_row = at, pieces[at, FIRST], 0
-        while end < limit and pieces[end, BLOCK] == block:
-            first_row = least(first_row, pieces[end, FIRST])
-            if stop_row < pieces[end, FIRST] + pieces[end, COUNT]:
-                stop_row = pieces[end, FIRST] + pieces[end, COUNT]
-            end += 1
-        low, high = first_row * row_bytes, (stop_row - 1) * row_bytes + crop[STOP]
-
-        # Bytes `low:high` go straight to the output if one piece wants just those.
-        target, whole_rows = plain + low, crop[RUN_BYTES] == row_bytes == kept_bytes
-        if whole_rows and can_decode_just(array, low, high):
-            for piece in range(at, end):
-                if pieces[piece, COUNT] == stop_row - first_row:
-                    target = address(out) + pieces[piece, TARGET] * row_bytes
-
-        if chunk != pieces[at, CHUNK]:
-            chunk, chunks = pieces[at, CHUNK], chunks + 1
-            direct = target if low == 0 else 0
-            source, size = checked_chunk(state, array, pieces, at, limit, direct, high)
-            if source > 0 and load64(array, CODEC) == LZ4_IN_ZSTD:
-                size = unzstd(state, source, size, halfway, 0, halfway, part_bytes, part_bytes)
-                source = halfway
-        found, made = source, 0
-        if source > 0 and load64(array, STRIPS) > 1:
-            made = decode_strips(array, chunk, source, first_row, stop_row, crop, target, halfway)
-            found = target if made >= 0 else ALTERED
-        elif source > 0:
-            found, made = decode_block(
-                state, array, block, source, size, low, high, target, plain, halfway
-            )
-        if found < 0:
-            if not fetch_add(counters, HALT, 1):
-                shared[FAULT], shared[FAULT_KEY] = found, chunk
-            break
-
-        for piece in range(at, end):
-            origin = found + (pieces[piece, FIRST] - first_row) * row_bytes
-            place = address(out) + pieces[piece, TARGET] * kept_bytes
-            if not whole_rows:
-                for row in range(pieces[piece, COUNT]):
-                    _gather(origin + row * row_bytes, place + row * kept_bytes, crop)
-            elif origin != place:
-                native.memcpy(place, origin, pieces[piece, COUNT] * row_bytes)
-            turn += pieces[piece, COUNT] * kept_bytes
-        at, decoded, turn = end, decoded + made, turn + made
-
-    switch_file(state, 0)
-    fetch_add(counters, CHUNKS_DECODED, chunks)
-    fetch_add(counters, BYTES_DECODED, decoded)
-    return turn >= _TURN_BYTES
+# A thread stops all after this much, so that Python can notice Ctrl-C.
+_TURN_BYTES = 128 << 20
 
 
 @internal
-def _gather(row: int, target: int, crop: Integers) -> None:
-    """Copy the runs of one row that a `Crop` keeps."""
-    run, inner_start = crop[RUN_BYTES], HEAD_LENGTH + crop[OUTER_COUNT]
-    for outer in range(HEAD_LENGTH, inner_start):
-        base = row + crop[outer]
-        for inner in range(inner_start, len(crop)):
-            source = base + crop[inner]
+def work(job: int, own: int) -> None:
+    """Take a grain of the job's pieces at a time, until none is left or the turn is over."""
+    pieces, grain = load64(job, f.PIECES), load64(job, f.GRAIN) * f.PIECE_BYTES
+    end, turn_bytes = pieces + load64(job, f.PIECE_COUNT) * f.PIECE_BYTES, 0
+    while not fetch_add(job, f.HALT, 0):
+        piece = pieces + fetch_add(job, f.NEXT_PIECE, grain)
+        if piece >= end:
+            break
+        limit = least(piece + grain, end)
+        # A chunk belongs to whoever takes its first piece.
+        while pieces < piece < limit and _shares_chunk(piece):
+            piece += f.PIECE_BYTES
+        while piece < limit < end and _shares_chunk(limit):
+            limit += f.PIECE_BYTES
+        turn_bytes += _read_pieces(job, own, piece, limit)
+        if turn_bytes >= _TURN_BYTES:
+            fetch_add(job, f.HALT, 1)
+    use_file(own, 0)
+
+
+@internal
+def _shares_chunk(piece: int) -> bool:
+    return load64(piece, f.CHUNK) == load64(piece - f.PIECE_BYTES, f.CHUNK)
+
+
+@internal
+def _read_pieces(job: int, own: int, piece: int, limit: int) -> int:
+    """Says how many bytes were decoded or placed. A fault halts the job."""
+    crop, out, part_bytes = load64(job, f.CROP), load64(job, f.OUT), load64(own, f.PART_BYTES)
+    plain = load64(own, f.SCRATCH) + f.CONTEXT_BYTES + part_bytes
+    halfway = plain + part_bytes
+    run_bytes = load64(crop, f.RUN_BYTES)
+    kept_bytes = run_bytes * load64(crop, f.OUTER_COUNT) * load64(crop, f.INNER_COUNT)
+    chunks = decoded = placed = source = size = 0
+    chunk = -1
+
+    while piece < limit:
+        block = load64(piece, f.BLOCK)
+        array = load64(job, f.TABLE) + 8 * f.ARRAY_WORDS * (block >> f.ARRAY_SHIFT)
+        row_bytes, codec = load64(array, f.ROW_BYTES), load64(array, f.CODEC)
+        whole_rows = run_bytes == row_bytes == kept_bytes
+        if whole_rows and codec == f.RAW and load64(array, f.PATH):
+            count = scatter(own, array, out, piece, limit)
+            if count:
+                piece, chunks = piece + count * f.PIECE_BYTES, chunks + count
+                decoded += count * load64(array, f.CHUNK_ROWS) * row_bytes
+                continue
+
+        end, first_row, stop_row = piece, load64(piece, f.FIRST), 0
+        while end < limit and load64(end, f.BLOCK) == block:
+            first_row = least(first_row, load64(end, f.FIRST))
+            if stop_row < load64(end, f.FIRST) + load64(end, f.COUNT):
+                stop_row = load64(end, f.FIRST) + load64(end, f.COUNT)
+            end += f.PIECE_BYTES
+        low, high = first_row * row_bytes, (stop_row - 1) * row_bytes + load64(crop, f.STOP)
+
+        # Bytes `low:high` go straight to the output if one piece wants just those.
+        target = plain + low
+        if whole_rows and can_decode_just(array, low, high):
+            for other in range(piece, end, f.PIECE_BYTES):
+                if load64(other, f.COUNT) == stop_row - first_row:
+                    target = out + load64(other, f.TARGET) * row_bytes
+
+        if chunk != load64(piece, f.CHUNK):
+            chunk, chunks = load64(piece, f.CHUNK), chunks + 1
+            source, size = checked_chunk(own, array, crop, piece, limit)
+            if source > 0 and codec == f.LZ4_IN_ZSTD:
+                size = unzstd(own, source, size, halfway, 0, halfway, part_bytes, part_bytes)
+                source = halfway
+        found, made = source, 0
+        if source > 0 and load64(array, f.STRIPS) > 1:
+            made = decode_strips(array, chunk, source, first_row, stop_row, crop, target, halfway)
+            found = target if made >= 0 else f.ALTERED
+        elif source > 0:
+            found, made = decode_block(
+                own, array, block, source, size, low, high, target, plain, halfway
+            )
+        if found < 0:
+            fetch_add(job, f.HALT, 1)
+            if fetch_add(job, f.FAULTS, 1) == 0:
+                native.store64(job, f.FAULT, found)
+                native.store64(job, f.FAULT_KEY, chunk)
+            break
+
+        for other in range(piece, end, f.PIECE_BYTES):
+            origin = found + (load64(other, f.FIRST) - first_row) * row_bytes
+            place, rows = out + load64(other, f.TARGET) * kept_bytes, load64(other, f.COUNT)
+            if not whole_rows:
+                for row in range(rows):
+                    _gather(origin + row * row_bytes, place + row * kept_bytes, crop)
+            elif origin != place:
+                native.memcpy(place, origin, rows * row_bytes)
+            placed += rows * kept_bytes
+        piece, decoded = end, decoded + made
+
+    fetch_add(job, f.CHUNKS_DECODED, chunks)
+    fetch_add(job, f.BYTES_DECODED, decoded)
+    return decoded + placed
+
+
+@internal
+def _gather(row: int, target: int, crop: int) -> None:
+    """Copy the runs of one row that a crop keeps."""
+    run, inner_start = load64(crop, f.RUN_BYTES), f.CROP_WORDS + load64(crop, f.OUTER_COUNT)
+    inner_stop = inner_start + load64(crop, f.INNER_COUNT)
+    for outer in range(f.CROP_WORDS, inner_start):
+        base = row + load64(crop, outer)
+        for inner in range(inner_start, inner_stop):
+            source = base + load64(crop, inner)
             # A call would cost more than a pixel's bytes: two overlapping moves cover them.
             if run > 8:
                 native.memcpy(target, source, run)

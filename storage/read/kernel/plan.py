@@ -1,67 +1,92 @@
-"""Cuts the rows of a read into pieces: runs of consecutive rows in one block. Arithmetic only."""
+"""Compiled: cuts the rows of a read into pieces, and sorts them. Arithmetic only."""
 
-import numpy as np
-from numpy.typing import NDArray
+from cliplake.storage.native import array_data, internal, least, load64, memcpy, store64
+from cliplake.storage.read.kernel import fields as f
 
-from cliplake.storage.native import compiled, least
-from cliplake.storage.read.shards import BLOCK_ROWS, CHUNK_ROWS, ROW_TYPE, ROWS
-
-Integers = NDArray[np.int64]
-
-# A piece: its block and its chunk, each as the array's number above its own; its rows in the block;
-# its first row in the output; and the address of its chunk where that is already in memory.
-BLOCK, CHUNK, FIRST, COUNT, TARGET, FETCHED = range(6)
-ARRAY_SHIFT = 36
-IN_ARRAY = (1 << ARRAY_SHIFT) - 1
-# Why there is no plan.
-NOT_LOADED, UNKNOWN_ARRAY, UNLIKE_ROWS, OUT_OF_RANGE = -1, -2, -3, -4
+# Fetching and checking a chunk costs about as much as decoding this many bytes.
+_CHUNK_WORK = 8 << 10
 
 
-@compiled
-def plan_pieces(
-    table: Integers, array: Integers, rows: Integers, pieces: Integers
-) -> tuple[int, int, int, bool]:
-    """Fill `pieces`, if they fit.
+@internal
+def plan(job: int) -> int:
+    for field in range(f.TABLE, f.OUT + 1):
+        store64(job, field, array_data(load64(job, field)))
+    for field in range(f.NEXT_PIECE, f.BYTES_DECODED + 1):
+        store64(job, field, 0)
+    table, numbers, length = load64(job, f.TABLE), load64(job, f.NUMBERS), load64(job, f.LENGTH)
+    pieces, capacity = load64(job, f.ROOM), load64(job, f.CAPACITY)
+    count = row_type = row_bytes = most_rows = work_rows = 0
+    previous_key, is_sorted = -1, True
 
-    Gives their number (or why there are none), the most rows in a chunk, an estimate of the rows to
-    decode, and whether the pieces are sorted already.
-    """
-    count = chunk_rows_max = work = 0
-    previous_key, ordered = -1, True
-    length = rows.shape[1]
-    for item in range(len(array)):
-        number = array[item]
-        if number < 0 or number >= len(table):
-            return UNKNOWN_ARRAY, item, 0, False
-        if table[number, ROW_TYPE] == 0:
-            return NOT_LOADED, item, 0, False
-        if table[number, ROW_TYPE] != table[array[0], ROW_TYPE]:
-            return UNLIKE_ROWS, item, 0, False
-        chunk_rows, array_rows = table[number, CHUNK_ROWS], table[number, ROWS]
-        block_rows = table[number, BLOCK_ROWS]
-        if chunk_rows > chunk_rows_max:
-            chunk_rows_max = chunk_rows
-        at = 0
+    for item in range(load64(job, f.ITEMS)):
+        store64(job, f.FAULT_KEY, item)
+        number = load64(numbers, item)
+        if number < 0 or number >= load64(job, f.ARRAY_COUNT):
+            return f.UNKNOWN_ARRAY
+        array = table + 8 * f.ARRAY_WORDS * number
+        if load64(array, f.ROW_TYPE) == 0:
+            return f.NOT_LOADED
+        if item == 0:
+            row_type, row_bytes = load64(array, f.ROW_TYPE), load64(array, f.ROW_BYTES)
+        if load64(array, f.ROW_TYPE) != row_type:
+            return f.UNLIKE_ROWS
+        chunk_rows, block_rows = load64(array, f.CHUNK_ROWS), load64(array, f.BLOCK_ROWS)
+        if chunk_rows > most_rows:
+            most_rows = chunk_rows
+
+        rows, at = load64(job, f.WANTED_ROWS) + 8 * item * length, 0
         while at < length:
-            row = rows[item, at]
-            if row < 0 or row >= array_rows:
-                return OUT_OF_RANGE, item, 0, False
+            row = load64(rows, at)
+            if row < 0 or row >= load64(array, f.ROWS):
+                return f.OUT_OF_RANGE
             block = row // block_rows
             first = row - block * block_rows
-            room = least(least(block_rows - first, array_rows - row), length - at)
+            longest = least(least(block_rows - first, load64(array, f.ROWS) - row), length - at)
             run = 1
-            while run < room and rows[item, at + run] == row + run:
+            while run < longest and load64(rows, at + run) == row + run:
                 run += 1
-            key = number << ARRAY_SHIFT | block
-            if count < len(pieces):
-                pieces[count, BLOCK] = key
-                pieces[count, CHUNK] = number << ARRAY_SHIFT | row // chunk_rows
-                pieces[count, FIRST] = first
-                pieces[count, COUNT] = run
-                pieces[count, TARGET] = item * length + at
-            work += run if key == previous_key else first + run
-            ordered &= key >= previous_key
+            key = number << f.ARRAY_SHIFT | block
+            if count < capacity:
+                piece = pieces + count * f.PIECE_BYTES
+                store64(piece, f.BLOCK, key)
+                store64(piece, f.CHUNK, number << f.ARRAY_SHIFT | row // chunk_rows)
+                store64(piece, f.FIRST, first)
+                store64(piece, f.COUNT, run)
+                store64(piece, f.TARGET, item * length + at)
+            work_rows += run if key == previous_key else first + run
+            is_sorted &= key >= previous_key
             previous_key = key
             count += 1
             at += run
-    return count, chunk_rows_max, work, ordered
+
+    store64(job, f.PIECE_COUNT, count)
+    if count > capacity:
+        return f.NO_ROOM
+    store64(job, f.CHUNK_BYTES, most_rows * row_bytes)
+    store64(job, f.WORK, work_rows * row_bytes + count * _CHUNK_WORK)
+    store64(job, f.PIECES, pieces if is_sorted else _sorted(pieces, count * f.PIECE_BYTES))
+    return f.DONE
+
+
+@internal
+def _sorted(pieces: int, size: int) -> int:
+    """Merge-sort by block, to and fro between the pieces and as much memory after them."""
+    spare, width = pieces + size, f.PIECE_BYTES
+    while width < size:
+        target, start = spare, 0
+        while start < size:
+            left, middle = pieces + start, pieces + least(start + width, size)
+            right, end = middle, pieces + least(start + 2 * width, size)
+            while left < middle and right < end:
+                if load64(left, f.BLOCK) <= load64(right, f.BLOCK):
+                    lower, left = left, left + f.PIECE_BYTES
+                else:
+                    lower, right = right, right + f.PIECE_BYTES
+                for word in range(f.FETCHED):
+                    store64(target, word, load64(lower, word))
+                target += f.PIECE_BYTES
+            rest, rest_end = (left, middle) if left < middle else (right, end)
+            memcpy(target, rest, rest_end - rest)
+            target, start = target + rest_end - rest, start + 2 * width
+        pieces, spare, width = spare, pieces, 2 * width
+    return pieces

@@ -1,15 +1,18 @@
 import bz2
 import gzip
 import io
+import random
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from cliplake.catalog.sources.files import archives, limits, open_archive, open_files
 from cliplake.errors import SourceError
 from tests.catalog.sources.files.builders import LFS_POINTER, sha256, tar_bytes, write_tree
+from tests.storage.test_fuzz import ROUNDS, mutated
 
 MEMBERS = [("./a/10.bin", b"ten" * 400), ("b/é" + "long" * 40, b""), ("a/2.bin", b"two")]
 TAR = tar_bytes(MEMBERS, format=tarfile.GNU_FORMAT)
@@ -150,3 +153,30 @@ def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, scratch_files):
     with pytest.raises(SourceError, match="decompression bomb"):
         contents_of(tmp_path, bz2.compress(bytes(2**22)) * 10_000)
     assert scratch_files() == []
+
+
+@pytest.mark.parametrize("kind", ["zip", "stored zip", "zip64", "w", "w:gz", "w:bz2", "w:xz"])
+def test_a_damaged_archive_gives_its_members_or_an_error(tmp_path, monkeypatch, kind):
+    contents = {f"{n}.bin": random.Random(n).randbytes(50) * 20 for n in range(3)}
+    if "zip" in kind:
+        monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1 if kind == "zip64" else 0xFFFF)
+        packing = zipfile.ZIP_STORED if kind == "stored zip" else zipfile.ZIP_DEFLATED
+        with zipfile.ZipFile(tmp_path / "whole", "w", packing) as archive:
+            archive.comment = b"a comment"
+            for name, content in contents.items():
+                archive.writestr(name, content)
+    else:
+        (tmp_path / "whole").write_bytes(tar_bytes(list(contents.items()), kind))
+
+    def read(name):
+        with open_files(tmp_path) as files, open_archive(files, name) as members:
+            return {member: members.read(member) for member in members.names()}
+
+    assert read("whole") == contents
+    whole, draw = (tmp_path / "whole").read_bytes(), random.Random(0)
+    for number in range(4 * ROUNDS):
+        damaged = mutated(whole[::-1], draw)[::-1] if number % 2 else mutated(whole, draw)
+        (tmp_path / "damaged").write_bytes(damaged)
+        with suppress(SourceError):
+            found = read("damaged")
+            assert found == contents or kind == "w"  # a plain TAR has no checksum of its members
