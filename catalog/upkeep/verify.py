@@ -9,13 +9,13 @@ import polars as pl
 import xxhash
 
 from cliplake.catalog.ingest.worker_check import WorkerCheck
-from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import reporting_faults
 from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tables.snapshot import TableFile
 from cliplake.catalog.tables.snapshot_files import snapshot_path
 from cliplake.catalog.tasks import run_tasks
-from cliplake.catalog.upkeep.needed_files import History, read_history
+from cliplake.catalog.upkeep.needed_files import KeptFiles, kept_files
+from cliplake.catalog.upkeep.rescue import readable
 from cliplake.errors import DamageError
 from cliplake.messages import progress_bar
 from cliplake.storage.layout import StoredArray
@@ -29,37 +29,38 @@ _READ_BYTES = 16 << 20
 
 def find_damage(store: Store, executor: Executor | None) -> pl.DataFrame:
     with reporting_faults(store):
-        history = read_history(store)
-        return findings(history, damaged_files(history, executor))
+        kept = kept_files(store)
+        return findings(kept, damaged_files(kept, executor))
 
 
-def damaged_files(history: History, executor: Executor | None) -> dict[str, str]:
+def damaged_files(kept: KeptFiles, executor: Executor | None) -> dict[str, str]:
     """Each damaged snapshot, table file or array, with what is wrong with it."""
-    store = history.latest.store
-    stored: list[TableFile | StoredArray] = [*history.tables.values(), *history.arrays.values()]
+    store = kept.latest.store
+    named: dict[str, TableFile | StoredArray] = {**kept.needs.tables, **kept.needs.arrays}
+    stored = [named[path] for path in named if path not in kept.given_up]
     tasks = [stored[at : at + _FILES_A_TASK] for at in range(0, len(stored), _FILES_A_TASK)]
-    problems = dict(history.unreadable)
+    problems = {p: why for p, why in kept.needs.unreadable.items() if p not in kept.given_up}
     with progress_bar(len(stored), "verifying", "file") as bar:
-        workers = WorkerCheck(store, snapshot_path(history.latest.snapshot.number))
+        workers = WorkerCheck(store, snapshot_path(kept.latest.snapshot.number))
         check = partial(_check, store.uncached())
         for task, found in run_tasks(workers.guard(check) if executor else check, tasks, executor):
             problems |= found
             bar.update(len(task))
     # `gc` may have expired some snapshots meanwhile, and their files are no loss.
     if problems:
-        now = read_history(store)
+        now = kept_files(store).needs
         needed = {*now.tables, *now.arrays, *now.unreadable}
         problems = {path: problem for path, problem in problems.items() if path in needed}
     return dict(sorted(problems.items()))
 
 
-def findings(history: History, problems: dict[str, str]) -> pl.DataFrame:
+def findings(kept: KeptFiles, problems: dict[str, str]) -> pl.DataFrame:
     """A file that only earlier snapshots need affects no clips."""
-    catalog, rows = history.latest, []
+    catalog, rows = kept.latest, []
     for path, problem in problems.items():
         clips: list[str] = []
         with suppress(DamageError):  # the table that would tell is damaged too
-            clips = _clips_affected(catalog, path, history.last_number)
+            clips = _clips_affected(kept, path)
         problem = problem.split("; ")[0].removeprefix(f"{catalog.store.location}/")
         rows.append((path, problem, clips))
     return pl.DataFrame(rows, schema=_FINDINGS, orient="row")
@@ -91,9 +92,11 @@ def _hash(store: Store, file: TableFile) -> str:
     return hasher.hexdigest()
 
 
-def _clips_affected(catalog: Catalog, path: str, last_number: int) -> list[str]:
+def _clips_affected(kept: KeptFiles, path: str) -> list[str]:
+    catalog = kept.latest
     if path.startswith("arrays/"):
         placed = catalog.scan("placements").filter(array=path).collect()
+        placed = placed.filter(~readable(catalog.store.uncached(), kept.needs.arrays[path], placed))
         clips = placed.filter(IS_CLIP)["id"]
         if len(banks := placed.filter(~IS_CLIP)):
             links = catalog.scan("futures").join(
@@ -109,6 +112,6 @@ def _clips_affected(catalog: Catalog, path: str, last_number: int) -> list[str]:
             return listed["id"].unique(maintain_order=True).to_list()
         first_key += file.rows
     current = [file.path for files in catalog.snapshot.tables.values() for file in files]
-    if path in (snapshot_path(last_number), *current):
+    if path in (snapshot_path(kept.last_number), *current):
         return catalog.scan("clips").select("sample_id").collect()["sample_id"].to_list()
     return []
