@@ -114,25 +114,76 @@ def ingest(
 def verify(
     lake: Location | Lake, *, repair: bool = False, executor: Executor | None = None
 ) -> pl.DataFrame:
-    """Check every file of a lake. Gives a row for each damaged one, with the clips affected.
+    """Check every file of every snapshot that a lake keeps.
 
-    `repair` refetches from the source what was lost, and commits the result.
+    Parameters
+    ----------
+    lake
+        The lake, or its folder or URL. After a repair, a `Lake` is at the new snapshot.
+    repair
+        Also commit a snapshot that needs no damaged file: what is intact is kept, and the rest is
+        fetched again from the sources.
+    executor
+        Runs the checks, and any fetching, in place of this machine's threads.
+
+    Returns
+    -------
+    polars.DataFrame
+        A row for each damaged `file`, with its `problem` and the `clips` that it affects.
+
+    Examples
+    --------
+    >>> cliplake.verify(lake).is_empty()
+    True
     """
     from cliplake.catalog.upkeep.repair import repair_lake
     from cliplake.catalog.upkeep.verify import find_damage
 
     store = _store_of(lake)
-    return repair_lake(store, executor) if repair else find_damage(store, executor)
+    if not repair:
+        return find_damage(store, executor)
+    damage = repair_lake(store, executor)
+    _move_to_latest(lake)
+    return damage
 
 
 def gc(lake: Location | Lake, *, keep: int | None = None, dry_run: bool = False) -> pl.DataFrame:
-    """Remove the files that no snapshot needs, and list them. It waits for writers to finish.
+    """Remove the files that no kept snapshot needs, and merge the small arrays of recorded clips.
 
-    `keep` first expires all but that many of the latest snapshots.
+    It waits until no writer is at work.
+
+    Parameters
+    ----------
+    lake
+        The lake, or its folder or URL. Afterwards, a `Lake` is at the latest snapshot.
+    keep
+        First expire all but so many of the latest snapshots, and the tagged ones. The arrays that
+        hold dropped or replaced data are then rewritten; with 1, their room comes back at once.
+    dry_run
+        Only list what would be removed.
+
+    Returns
+    -------
+    polars.DataFrame
+        Each removed `file`, with its `size_bytes`.
+
+    Examples
+    --------
+    >>> lake = lake.drop(sel)
+    >>> cliplake.gc(lake, keep=1)["size_bytes"].sum() > 0
+    True
     """
     from cliplake.catalog.upkeep.gc import collect_garbage
 
-    return collect_garbage(_store_of(lake), keep, dry_run=dry_run)
+    removed = collect_garbage(_store_of(lake), keep, dry_run=dry_run)
+    if not dry_run:
+        _move_to_latest(lake)
+    return removed
+
+
+def _move_to_latest(lake: Location | Lake) -> None:
+    if isinstance(lake, Lake):
+        lake._follow(lake._latest())
 
 
 def _source_name(name: str) -> str:

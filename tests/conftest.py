@@ -9,6 +9,8 @@ NOWHERE = "127.0.0.1:9"
 os.environ.update(
     AWS_ACCESS_KEY_ID="dummy",
     AWS_SECRET_ACCESS_KEY="dummy",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_REGION="us-east-1",
     AWS_ENDPOINT_URL=f"http://{NOWHERE}",
     AWS_METADATA_ENDPOINT=f"http://{NOWHERE}",
