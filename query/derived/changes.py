@@ -19,7 +19,6 @@ from cliplake.query.derived.add_columns import storable
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import item_table
 
 
 def update(selected: Selected, columns: Mapping[str, Any]) -> Catalog:
@@ -86,11 +85,8 @@ def save(selected: Selected, name: str, *, overwrite: bool) -> Catalog:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise UsageError(f"a saved selection's name must be printable text, not {name!r:.80}")
     # The clips' own columns are left to a join, so that they stay current.
-    extras = selected.provenance.extras
-    own = [] if extras is None else [n for n in extras.columns if n not in engine.clip_columns]
-    rows = pl.DataFrame(
-        [storable(column) for column in item_table(engine, selected.items, extras, own)]
-    )
+    own = [name for name in selected.column_names if name not in engine.clip_columns]
+    rows = pl.DataFrame([storable(column) for column in selected.columns(["sample_id", *own])])
     keys = np.unique(selected.items.key)
 
     def change(latest: Catalog) -> Catalog:

@@ -14,18 +14,17 @@ from cliplake.errors import UsageError
 from cliplake.query.arguments import normalised, whole_number
 from cliplake.query.select.items import Integers, Items
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import block_columns
 
 
 def sample(selected: Selected, n: int, by: str, seed: int) -> Items:
     """The `n` groups of lowest hash, so a larger sample holds a smaller one."""
-    group, hashes = _hashed_groups(selected, by, f"sample/{whole_number('seed', seed)}")
+    items, group, hashes = _hashed_groups(selected, by, f"sample/{whole_number('seed', seed)}")
     if whole_number("n", n) > len(hashes):
         raise UsageError(
             f"cannot sample {n:,} groups: the selection has {len(hashes):,} values of {by!r}; "
             'ask for fewer, or sample clips with by="sample_id"'
         )
-    return selected.items.take_blocks(_ranks(hashes)[group] < n)
+    return items.take_blocks(_ranks(hashes)[group] < n)
 
 
 def split(
@@ -35,7 +34,7 @@ def split(
     wanted = normalised("shares", shares)
     if not math.isclose(total := sum(shares.values()), 1, abs_tol=0.02):
         raise UsageError(f"shares must add up to 1, but {dict(shares)} adds up to {total:g}")
-    group, hashes = _hashed_groups(selected, by, f"split/{whole_number('seed', seed)}")
+    items, group, hashes = _hashed_groups(selected, by, f"split/{whole_number('seed', seed)}")
     names = sorted(wanted, key=str)  # the order of a dict must not move any group
     sizes = np.array([wanted[name] for name in names])
     if exact:
@@ -48,7 +47,7 @@ def split(
         message = f"{empty[0]!r} gets none of the {len(hashes)} values of {by!r}; {remedy}"
         warnings.warn(message, stacklevel=3)
     numbers, part = {name: number for number, name in enumerate(names)}, part[group]
-    return {name: selected.items.take_blocks(part == numbers.get(name, -1)) for name in shares}
+    return {name: items.take_blocks(part == numbers.get(name, -1)) for name in shares}
 
 
 def nested_groups(columns: Sequence[pl.Series]) -> Iterator[Integers]:
@@ -64,15 +63,17 @@ def nested_groups(columns: Sequence[pl.Series]) -> Iterator[Integers]:
         yield outer[0].to_numpy().astype(np.int64)
 
 
-def _hashed_groups(selected: Selected, by: str, salt: str) -> tuple[Integers, NDArray[np.uint64]]:
-    """Each block's group, and each group's hash. Changing the hash would redeal users' splits."""
+def _hashed_groups(
+    selected: Selected, by: str, salt: str
+) -> tuple[Items, Integers, NDArray[np.uint64]]:
+    """The items, each block's group, and each group's hash, on which users' splits depend."""
     if not isinstance(by, str):
         raise UsageError(f"`by` must be one column or SQL expression, not {by!r}")
-    column = block_columns(selected.engine, selected.items, selected.provenance.extras, [by])[by]
+    items, (column,) = selected.by_block([by])
     firsts, group = np.unique(next(nested_groups([column])), return_inverse=True)
     texts = map(json.JSONEncoder(default=str).encode, column.gather(firsts).to_list())
     digests = (blake2b(f"{salt}/{text}".encode(), digest_size=8).digest() for text in texts)
-    return group, np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
+    return items, group, np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
 
 
 def _ranks(hashes: NDArray[np.uint64]) -> Integers:

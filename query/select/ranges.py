@@ -30,7 +30,14 @@ def windows(items: Items, length: int, stride: int, step: int, pad: tuple[int, i
     np.cumsum(sizes, out=sizes)
     if any(pad):
         low, high = items.extent()
-        items = replace(items, start=items.start - pad[0] * items.step, low=low, high=high)
+        # An item that is all padding moves away from its edge frame, so that new padding, which
+        # counts on from the item, never falls on that frame and passes for real.
+        last = items.start + (items.count - 1) * items.step
+        side = np.select(
+            [np.minimum(items.start, last) > high, np.maximum(items.start, last) < low], [1, -1]
+        )
+        start = items.start + side * max(pad) * np.abs(items.step) - pad[0] * items.step
+        items = replace(items, start=start, low=low, high=high)
     return replace(
         items,
         kind="ranges",

@@ -52,10 +52,7 @@ def resolve(
     if "sample_id" in result.columns:
         keys = engine.keys_of(result["sample_id"])
         if (row := first_true(keys < 0)) is not None:
-            raise QueryError(
-                f"{locate(row)}: the lake has no clip with sample_id "
-                f"{result['sample_id'][row]!r}; check the id, and that this is the right lake"
-            )
+            raise QueryError(f"{locate(row)}: {_why_absent(engine, result['sample_id'][row])}")
     else:
         result, keys, groups = _expand_groups(engine, result)
     items = _items(engine, result, keys)
@@ -71,9 +68,6 @@ def resolve(
         if order is not None and not is_ordered:
             items = items.take_blocks(order)
     extras = result.drop(ITEM_COLUMNS, strict=False)
-    # A mere copy of this column would hide what a later fetch fills in.
-    if "n_frames" in extras and extras["n_frames"].equals(engine.clips(["n_frames"])[keys, 0]):
-        extras = extras.drop("n_frames")
     if not is_ordered and duplicates == "keep" and extras.width:
         # Copies of one item would otherwise come in whatever order DuckDB gave them.
         rank = extras.hash_rows().to_numpy()[items.row]
@@ -81,6 +75,20 @@ def resolve(
             np.lexsort((rank, items.step, items.count, items.start, items.key))
         )
     return items, Provenance(extras=extras if extras.width else None, groups=groups)
+
+
+def _why_absent(engine: Engine, sample_id: object) -> str:
+    dropped = engine.catalog.dropped().filter(sample_id=str(sample_id))
+    if dropped.is_empty():
+        return (
+            f"the lake has no clip with sample_id {sample_id!r}; check the id, and that this is "
+            "the right lake"
+        )
+    seen = dropped["snapshot"].sort()[-1]
+    return (
+        f"clip {sample_id!r} has been dropped, and was last seen in snapshot {seen}; leave it "
+        f"out, or open the lake with snapshot={seen}"
+    )
 
 
 def _inapplicable(result: pl.DataFrame) -> list[str]:
@@ -217,7 +225,8 @@ def _expand_groups(engine: Engine, result: pl.DataFrame) -> tuple[pl.DataFrame, 
             f"the result has {', '.join(result.columns[:8])}, which names no items; select "
             "sample_id, trajectory_id, family_id or cell_id, or use lake.sql() for a plain table"
         )
-    clips = engine.clips(names).with_row_index("__key")
+    key = free_name("key", result.columns)
+    clips = engine.clips(names).with_row_index(key)[engine.live_keys]
     result = result.with_columns(pl.col(names).cast(pl.String))
     for name in names:
         if len(unknown := result.join(clips, on=name, how="anti")[name]):
@@ -225,6 +234,6 @@ def _expand_groups(engine: Engine, result: pl.DataFrame) -> tuple[pl.DataFrame, 
     joined = result.join(clips, on=names, maintain_order="left_right")
     label = GROUPS[names[0]] if len(names) == 1 else "groups"
     # Each clip's own values stand, not its group's.
-    rows = joined.drop("__key", *engine.clip_columns, strict=False)
-    rows = rows.with_columns(sample_id=joined["__key"])
-    return rows, joined["__key"].cast(pl.Int32).to_numpy(), f"{result.n_unique(names):,} {label}"
+    rows = joined.drop(key, *engine.clip_columns, strict=False)
+    rows = rows.with_columns(sample_id=joined[key])
+    return rows, joined[key].cast(pl.Int32).to_numpy(), f"{result.n_unique(names):,} {label}"

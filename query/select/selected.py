@@ -1,14 +1,19 @@
 """The value behind a selection. Everything below the facades takes this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import polars as pl
 
+from cliplake.query.arguments import Params
+from cliplake.query.select.columns import column_names, item_table
 from cliplake.query.select.engine import Engine
+from cliplake.query.select.expressions import by_block, where
 from cliplake.query.select.items import Items, Kind
 from cliplake.query.select.resolve import Provenance
-from cliplake.query.select.table import item_table
+from cliplake.query.select.user_tables import is_copy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +35,42 @@ class Selected:
     def table(self) -> pl.DataFrame:
         return item_table(self.engine, self.items, self.provenance.extras)
 
+    @property
+    def column_names(self) -> list[str]:
+        return column_names(self.engine, self.items, self.provenance.extras)
+
+    def columns(self, names: Sequence[str]) -> pl.DataFrame:
+        """A row an item. Each name is a column of `table`, or SQL over those columns."""
+        items, table = self.by_block(names)
+        if items.offsets is None:
+            return table
+        return table[np.repeat(np.arange(len(items.key)), items.block_sizes)]
+
+    def by_block(self, names: Sequence[str]) -> tuple[Items, pl.DataFrame]:
+        """As `columns`, with one row for all windows of a block where they must agree."""
+        return by_block(self.engine, self.items, self.provenance.extras, names)
+
+    def where(self, condition: str, params: Params = None, *, partial: bool = False) -> Items:
+        extras = self.provenance.extras
+        return where(self.engine, self.items, extras, condition, params, partial=partial)
+
+    def without_copies(self) -> Self:
+        """Without the query's columns that only repeat the lake's, and would hide later changes."""
+        extras = self.provenance.extras
+        if extras is None:
+            return self
+        own = self.engine.clips(name for name in self.engine.clip_columns if name in extras)
+        rows, keys = self.items.row, self.items.key
+        copies = [c.name for c in own if _repeats(extras[c.name].gather(rows), c.gather(keys))]
+        extras = extras.drop(copies)
+        provenance = replace(self.provenance, extras=extras if extras.width else None)
+        return replace(self, provenance=provenance)
+
     def with_items(self, items: Items, step: str) -> Self:
         """Other items of the same query, made by the call that `step` describes."""
         provenance = replace(self.provenance, groups=None, steps=(*self.provenance.steps, step))
         return replace(self, items=items, provenance=provenance)
+
+
+def _repeats(given: pl.Series, own: pl.Series) -> bool:
+    return given.null_count() == own.null_count() and is_copy(given, own)

@@ -39,7 +39,8 @@ def combine(first: Selected, second: Selected, operator: Operator) -> Selected:
     items = replace(ones, count=both.count[: len(ones)]).take_blocks(
         is_kept[: len(ones)] & is_wanted
     )
-    return replace(first.with_items(items, f"a {operator} b"), engine=engine)
+    kept = first if engine is first.engine else first.without_copies()
+    return replace(kept.with_items(items, f"a {operator} b"), engine=engine)
 
 
 def _joined(ones: Items, others: Items) -> Items:

@@ -32,7 +32,7 @@ def require_known(engine: Engine, ids: pl.Series) -> pl.Series:
     """The ids as text, each of which the clips column of the same name holds."""
     if ids.dtype.is_nested() or ids.dtype == pl.Object:
         raise UsageError(f"{ids.name} must hold text, not {ids.dtype}")
-    ids, known = ids.cast(pl.String), engine.clips([ids.name]).to_series()
+    ids, known = ids.cast(pl.String), engine.clips([ids.name]).to_series().gather(engine.live_keys)
     if len(unknown := ids.filter(~ids.is_in(known.implode()).fill_null(False))):
         raise UsageError(f"the lake has no {ids.name} {unknown[0]!r}; check the id and the lake")
     return ids

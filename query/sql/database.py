@@ -4,22 +4,24 @@ import re
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain
-from typing import cast
 
 import duckdb
 import polars as pl
 import pyarrow as pa
 
-from cliplake.catalog.sqltext import connect, passing_ctrl_c, require_unforked
+from cliplake.catalog.sqltext import connect, literal, passing_ctrl_c, quote, require_unforked
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.frames import frames_are_complete
 from cliplake.errors import NotFetchedError, QueryError
 from cliplake.query.arguments import Params, Tables
-from cliplake.query.sql.statement import Statement, parse, with_tie_breakers
+from cliplake.query.sql.results import data_frame
+from cliplake.query.sql.statement import Needs, Statement, needs_of, parse, with_tie_breakers
 from cliplake.query.sql.views import Views, table_names
 
 _BATCH_ROWS = 50_000
+_NOT_FETCHED = "[not fetched] "
 _LISTS_TABLES = {"show", "information_schema", "duckdb_views", "duckdb_columns", "query_table"}
 
 
@@ -43,7 +45,7 @@ class Database:
     ) -> tuple[pl.DataFrame, bool]:
         """The result, and whether the query ordered it."""
         with self._relation(query, params, tables, partial, tie_breakers) as (relation, is_ordered):
-            return _data_frame(relation.to_arrow_table(), relation.types), is_ordered
+            return data_frame(relation.to_arrow_table(), relation.types), is_ordered
 
     def batches(self, query: str, *, partial: bool = False) -> Generator[pl.DataFrame, None, None]:
         """The result in pieces, at least one, each worked out when it is asked for."""
@@ -53,9 +55,23 @@ class Database:
                 # `pa.table` and `empty_table` would import pandas.
                 tables = (pa.Table.from_batches([rows]) for rows in reader)
                 first = next(tables, None) or pa.Table.from_batches([], reader.schema)
-                yield from (_data_frame(table, types) for table in chain([first], tables))
+                yield from (data_frame(table, types) for table in chain([first], tables))
             except OSError as error:  # how Arrow passes on an error of DuckDB's
                 raise duckdb.Error(str(error)) from error
+
+    def needs(self, query: str, table: str) -> Needs:
+        with self._cursor() as cursor:
+            return needs_of(parse(cursor, query), table)
+
+    def is_volatile(self, functions: frozenset[str]) -> bool:
+        """Whether any of them, as `random` does, may answer the same arguments differently."""
+        return bool(functions) and not functions.isdisjoint(self._volatile_functions)
+
+    @cached_property
+    def _volatile_functions(self) -> set[str]:
+        query = "select function_name from duckdb_functions() where stability = 'VOLATILE'"
+        with self._cursor() as cursor:
+            return {name for (name,) in cursor.sql(query).fetchall()}
 
     @contextmanager
     def _relation(
@@ -66,8 +82,8 @@ class Database:
             self._create_views(statement.names)
             for name, table in (tables or {}).items():
                 cursor.register(name, table)
-            if not partial and "frames" not in (tables or ()):
-                self._require_frames(statement)
+            if not partial and self._catalog.snapshot.unfetched:
+                self._require_fetched(cursor, statement, {name.lower() for name in tables or ()})
             try:
                 relation = cursor.sql(statement.text, params=params)
                 if statement.orders and tie_breakers:
@@ -93,6 +109,8 @@ class Database:
                 f"{error}\nA query reads only the lake; lend other data with `tables=`"
             ) from error
         except duckdb.Error as error:
+            if _NOT_FETCHED in (message := str(error).split("\n")[0]):
+                raise NotFetchedError(message.partition(_NOT_FETCHED)[2]) from None
             listed = ", ".join(table_names(self._catalog))
             raise QueryError(
                 f"{error}\nCorrect the query. Tables: {listed}; `describe clips` lists columns"
@@ -105,30 +123,33 @@ class Database:
                 if table in words or words & _LISTS_TABLES:
                     self._views.create(table)
 
-    def _require_frames(self, statement: Statement) -> None:
+    def _require_fetched(
+        self, cursor: duckdb.DuckDBPyConnection, statement: Statement, lent: set[str]
+    ) -> None:
         """Tables that are derived from arrays must not answer for the fetched clips alone."""
         snapshot = self._catalog.snapshot
-        if not snapshot.unfetched or statement.names & {"describe", "show"}:
+        for origin in snapshot.unfetched.keys() & snapshot.recipe.streams:
+            table = snapshot.recipe.streams[origin].table
+            if table and table not in lent and statement.reads_table(table):
+                raise self._not_fetched(f"`{table}`", origin)
+        if "frames" in lent or not statement.reads_table("frames"):
             return
-        for origin, stream in snapshot.recipe.streams.items():
-            if (
-                stream.table
-                and origin in snapshot.unfetched
-                and statement.reads_table(stream.table)
-            ):
-                raise self._not_fetched(f"`{stream.table}`", origin)
-        if not statement.reads_table("frames"):
-            return
-        every_column = statement.reads_every_column("frames")
-        for name, column in snapshot.frame_columns.items():
-            waiting = snapshot.streams[column.stream].origins & set(snapshot.unfetched)
-            gives_time = column.stream in snapshot.clocks and "time" in statement.names
-            is_used = every_column or gives_time or name.lower() in statement.names
-            if is_used and waiting:
-                raise self._not_fetched(f"the frames column {name!r}", min(waiting))
         if not frames_are_complete(self._catalog):
-            raise self._not_fetched(
-                "`frames`", max(snapshot.unfetched, key=snapshot.unfetched.__getitem__)
+            most = max(snapshot.unfetched, key=snapshot.unfetched.__getitem__)
+            raise self._not_fetched("`frames`", most)
+        # SQL has many ways to reach a column. This view fails on whichever of them is taken.
+        failures = {}
+        for name, column in snapshot.frame_columns.items():
+            if waiting := snapshot.streams[column.stream].origins & set(snapshot.unfetched):
+                error = self._not_fetched(f"the frames column {name!r}", min(waiting))
+                failures[name] = f"error({literal(_NOT_FETCHED + str(error))})"
+                if column.stream in snapshot.clocks:
+                    failures["time"] = failures[name]
+        if failures:
+            columns = (f"cast_to_type({f}, {quote(n)}) as {quote(n)}" for n, f in failures.items())
+            cursor.execute(
+                f"create temp view frames as select * replace ({', '.join(columns)}) "
+                "from memory.main.frames"
             )
 
     def _not_fetched(self, what: str, origin: str) -> NotFetchedError:
@@ -153,29 +174,3 @@ class Database:
         if snapshot.unfetched and statement.reads_table("frames"):
             origin = min(quoted & set(snapshot.unfetched) or snapshot.unfetched)
             raise self._not_fetched(f"{error}\n`frames`", origin) from error
-
-
-def _data_frame(table: pa.Table, sql_types: Sequence[object]) -> pl.DataFrame:
-    columns: dict[str, pa.ChunkedArray] = {}
-    for name, column, sql_type in zip(table.column_names, table, sql_types, strict=True):
-        if isinstance(column.type, pa.OpaqueType):
-            raise QueryError(f"a DataFrame cannot hold {sql_type}; cast {name!r} to VARCHAR")
-        if pa.types.is_interval(column.type):
-            # Polars has no months, so a month is 30 days, as in DuckDB's own comparisons.
-            spans = [
-                span and (span.months * 30 + span.days) * 86_400_000_000 + span.nanoseconds // 1000
-                for span in column.to_pylist()
-            ]
-            column = pa.array(spans, pa.duration("us"))
-        elif str(sql_type) == "HUGEINT":
-            # Every sum of integers has this type, and nearly all fit in 64 bits.
-            narrow = pl.Series(column).cast(pl.Int64, strict=False)
-            column = narrow.to_arrow() if narrow.null_count() == column.null_count else column
-        while name in columns:
-            name += "_1"
-        columns[name] = column
-    try:
-        return cast(pl.DataFrame, pl.from_arrow(pa.table(columns), rechunk=False))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        types = ", ".join(dict.fromkeys(map(str, sql_types)))
-        raise QueryError(f"a DataFrame cannot hold one of {types}; cast it to VARCHAR") from error

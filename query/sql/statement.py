@@ -24,29 +24,50 @@ class Statement:
     tree: Node | None  # None for EXPLAIN and PIVOT, which DuckDB does not serialise
 
     def reads_table(self, table: str) -> bool:
+        """Whether it may read the table's rows, as `describe` does not."""
+        if "query_table" in self.names and table in self.text.lower():
+            return True
         if self.tree is None:
             return table in self.names
-        return any(node.get("table_name", "").lower() == table for node in _nodes(self.tree))
-
-    def reads_every_column(self, table: str) -> bool:
-        """Whether a star, or a pattern of columns, is applied to the table itself."""
-        if self.tree is None:
-            return table in self.names
-        return any(
-            any(column.get("class") == "STAR" for column in _nodes(node["select_list"]))
-            and any(
-                source.get("table_name", "").lower() == table
-                for source in _nodes(node.get("from_table"), stop_at="select_list")
-            )
-            for node in _nodes(self.tree)
-            if "select_list" in node
-        )
+        nodes = _nodes(self.tree, stop_at=None if "summarize" in self.names else "show_type")
+        return any(node.get("table_name", "").lower() == table for node in nodes)
 
     @property
     def orders(self) -> list[Node]:
         """The terms of the outermost ORDER BY."""
         modifiers = self.tree["statements"][0]["node"].get("modifiers", []) if self.tree else []
         return next((m["orders"] for m in modifiers if m["type"] == "ORDER_MODIFIER"), [])
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the expressions of `select ... from table` need of that table."""
+
+    names: frozenset[str]  # of columns, in lower case
+    functions: frozenset[str]
+    has_pattern: bool  # a star, `columns(...)`, `#2`, or the whole row
+    other_rows: bool  # a window function, or a subquery on the table
+    may_reorder: bool  # a window function, or any subquery
+
+    def column(self, name: str) -> bool:
+        return self.has_pattern or self.other_rows or name.lower() in self.names
+
+
+def needs_of(statement: Statement, table: str) -> Needs:
+    query = statement.tree["statements"][0]["node"] if statement.tree else {}
+    if (expressions := query.get("select_list")) is None:
+        raise QueryError(f"{statement.text!r} does not hold one plain expression; simplify it")
+    nodes, outermost = list(_nodes(expressions)), list(_nodes(expressions, stop_at="select_list"))
+    references = [[name.lower() for name in node.get("column_names", ())] for node in nodes]
+    classes = {node.get("class") for node in outermost}
+    rereads = any(node.get("table_name", "").lower() == table for node in nodes)
+    return Needs(
+        names=frozenset(name for reference in references for name in reference),
+        functions=frozenset(node["function_name"] for node in nodes if "function_name" in node),
+        has_pattern=bool(classes & {"STAR", "POSITIONAL_REFERENCE"}) or [table] in references,
+        other_rows=rereads or "WINDOW" in classes,
+        may_reorder=bool(classes & {"WINDOW", "SUBQUERY"}),
+    )
 
 
 def parse(connection: duckdb.DuckDBPyConnection, text: str) -> Statement:

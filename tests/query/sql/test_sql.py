@@ -104,3 +104,34 @@ def test_nan_compares_alike_in_every_row_group(tmp_path):
     assert lake.sql("select frame from frames where speed > 99")["frame"].to_list() == [3]
     assert lake.sql("select count(*) from frames where speed < 99").item() == 11
     assert lake.sql("select max(time) from frames").item() == 11 / 30
+
+
+@pytest.mark.parametrize(
+    "value", ["'infinity'::date", "['-infinity'::timestamp]", "{'t': 'infinity'::timestamp_ns}"]
+)
+def test_dates_that_a_data_frame_cannot_hold(lake, value):
+    with pytest.raises(cliplake.QueryError, match="infinite or far-off date"):
+        lake.sql(f"select {value} as d")
+    assert lake.sql("select [date '2020-01-02', null], null::timestamptz").height == 1
+
+
+def test_no_way_to_a_column_of_frames_gives_only_the_fetched_part(tmp_path):
+    source = write_source(tmp_path / "source", [clip_arrays(number) for number in range(3)])
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE, catalog_only=True)
+    lake.select()[0].fetch()
+    for query in ("from query_table('frames')", 'select count(*) as "show" from frames'):
+        with pytest.raises(cliplake.NotFetchedError):
+            lake.sql(query)
+    assert "speed" in lake.sql("describe from frames")["column_name"]
+    lake.select().fetch("rgb")
+    for query in (
+        "select frame from frames where columns('^spe') >= 0",
+        "select f['speed'] from frames f",
+        "select count(speed) from query_table('frames')",
+        "select count(d) from main.frames f(a, b, c, d)",
+        "summarize frames",
+    ):
+        with pytest.raises(cliplake.NotFetchedError, match="cliplake fetch"):
+            lake.sql(query)
+    assert lake.sql("with f as (from frames) select count(time) from f").item() == 36
+    assert lake.sql("select count(speed) from frames", partial=True).item() == 12
