@@ -1,14 +1,20 @@
 """Writing what a user asked for, so that it appears whole or not at all."""
 
+import fcntl
 import os
+import shutil
+import socket
 import tempfile
-import uuid
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from cliplake.errors import UsageError
+
+_DRAFT_PREFIX = ".export-"
+_DAY_S = 86_400
 
 
 @contextmanager
@@ -17,15 +23,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     with _reporting(path):
         if path.name == "-" or (path.exists() and not path.is_file()):
             raise UsageError(f"cannot write {path}, which is not a plain file; name a file")
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
-        try:
-            with draft.open("wb") as file:
-                yield file
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with _drafting(path) as draft, draft.open("wb") as file:
+            yield file
 
 
 @contextmanager
@@ -34,11 +33,36 @@ def creating(path: Path) -> Iterator[Path]:
     with _reporting(path):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise UsageError(f"{path} already exists; remove it, or export to another path")
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as folder:
-            yield (draft := Path(folder, "export"))
-            draft.replace(target)
+        with _drafting(path) as draft:
+            yield draft
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[Path]:
+    """A draft lies in a hidden folder, which is locked for as long as its writer lives."""
+    target, prefix = path.resolve(), f"{_DRAFT_PREFIX}{socket.gethostname()}-"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for folder in target.parent.glob(f"{_DRAFT_PREFIX}*"):
+        with suppress(OSError):  # locked, or another user's
+            _remove_if_abandoned(folder, is_from_here=folder.name.startswith(prefix))
+    with (
+        tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as name,
+        Path(name, "lock").open("w") as lock,
+    ):
+        with suppress(OSError):  # where there are no locks, no draft is taken for abandoned
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            Path(name, "locked").touch()
+        yield (draft := Path(name, "draft"))
+        draft.replace(target)
+
+
+def _remove_if_abandoned(folder: Path, *, is_from_here: bool) -> None:
+    # A lock may hold on one machine only, so another's draft must also have lain for days.
+    age_s = time.time() - (folder / "locked").stat().st_mtime
+    if is_from_here or age_s > 7 * _DAY_S:
+        with (folder / "lock").open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
 
 
 @contextmanager

@@ -10,8 +10,14 @@ import cliplake
 @click.command()
 @click.argument("lake")
 @click.argument("selection", required=False)
-@click.option("--to", "form", type=click.Choice(["npz", "lake", "duckdb"]), required=True)
-@click.option("-o", "--output", metavar="PATH", required=True)
+@click.option(
+    "--to",
+    "form",
+    type=click.Choice(["npz", "lake", "duckdb"]),
+    required=True,
+    help="What to write.",
+)
+@click.option("-o", "--output", metavar="PATH", required=True, help="A path that is still free.")
 @click.option("--stream", "streams", multiple=True, help="A stream to export; may be repeated.")
 def export(
     lake: str,

@@ -9,6 +9,7 @@ from cliplake.query.arrays.stream_array import StreamArray
 
 _BATCH_BYTES = 64 << 20
 _MOST_BATCH_ITEMS = 256
+BLOCK_BYTES = 32 << 20
 
 
 def item_bytes(arrays: Sequence[StreamArray]) -> int:
@@ -32,3 +33,13 @@ def read_batches(
             continue
         yield first, [part.read() for part in parts]
         first, count = first + count, min(2 * count, batch_size)
+
+
+def read_blocks(item: StreamArray) -> Iterator[NDArray[Any]]:
+    """One item's values in consecutive blocks along its first axis; at least one block."""
+    if item.nbytes <= BLOCK_BYTES or not item.ndim:
+        yield item.read()
+        return
+    rows = max(1, len(item) * BLOCK_BYTES // item.nbytes)
+    for first in range(0, len(item), rows):
+        yield item[first : first + rows].read()

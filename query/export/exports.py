@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import duckdb
 import numpy as np
@@ -16,6 +17,7 @@ from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import NotFetchedError, UsageError
 from cliplake.query.arguments import Names, as_names
+from cliplake.query.arrays.batches import read_blocks
 from cliplake.query.arrays.fetching import origins_to_fetch
 from cliplake.query.arrays.indexing import as_array
 from cliplake.query.arrays.item_rows import IS_PAD
@@ -93,13 +95,22 @@ def _write_npz(selected: Selected, folder: Path, streams: Sequence[str] | None) 
                 if holds[position] and (part := _stored_part(lazy, places[position])) is not None:
                     member = re.sub(r"(^|/)\.*(?=/)", r"\1_", name)
                     with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
-                        np.save(file, part.read())
+                        _write_npy(part, file)
 
     folder.mkdir()
     for _ in run_tasks(write, range(len(items)), None):
         pass
     with (folder / "selection.jsonl").open("wb") as file:
         write_json_lines(table.with_columns(npz=pl.Series(paths)), file)
+
+
+def _write_npy(array: StreamArray, file: IO[bytes]) -> None:
+    """As `np.save`, without holding a long clip whole."""
+    descr = np.lib.format.dtype_to_descr(array.dtype)
+    header = {"descr": descr, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for block in read_blocks(array):
+        file.write(block.tobytes())
 
 
 def _stored_part(lazy: StreamArray, position: int) -> StreamArray | None:
@@ -134,7 +145,7 @@ def _write_duckdb(selected: Selected, path: Path, streams: Sequence[str] | None)
         views = Views(connection, catalog)
         for table in table_names(catalog):
             try:
-                engine.sql(f"from {table} limit 0")
+                engine.sql(f"from {table} limit 1")
             except NotFetchedError:
                 log.warning("`%s` is left out, since some clips are not fetched", table)
                 continue

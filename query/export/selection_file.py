@@ -1,5 +1,7 @@
 """`selection.jsonl`, out and in."""
 
+import io
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,16 +12,18 @@ import pyarrow as pa
 from cliplake.catalog.sources.expressions import cast, evaluate
 from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.sources.records import read_records
-from cliplake.errors import QueryError, RecipeError, UsageError
+from cliplake.catalog.tables.commit import open_catalog
+from cliplake.errors import LakeError, QueryError, RecipeError, UsageError
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import replacing
+from cliplake.query.select.columns import item_batches, item_table
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Items, first_true
 from cliplake.query.select.resolve import ITEM_COLUMNS, Provenance, resolve
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import item_tables
 
 _FORMAT_VERSION = 1  # of this file, which need not change with a lake's
+_MOST_SNAPSHOTS = 500
 _OTHER_SUFFIXES = (".csv", ".tsv", ".parquet", ".gz", ".npz", ".lake", ".duckdb")
 
 
@@ -29,7 +33,9 @@ def write_selection(selected: Selected, path: Path) -> None:
             f"{path} would hold JSON lines; name it .jsonl. For NPZ files, a lake or DuckDB use "
             "to= (`cliplake export`), and for a table use sel.table (`cliplake sql --format csv`)"
         )
+    selected = selected.without_copies()
     engine, items, provenance = selected.engine, selected.items, selected.provenance
+    of_query = () if provenance.extras is None else provenance.extras.columns
     meta = {
         "format_version": _FORMAT_VERSION,
         "sql": provenance.sql,
@@ -38,11 +44,12 @@ def write_selection(selected: Selected, path: Path) -> None:
         "items": len(items),
         "kind": items.kind,
         "snapshot": engine.snapshot.number,
-        "revision": next(iter(engine.snapshot.sources.values())).revision,
+        "revision": next((source.revision for source in engine.snapshot.sources.values()), None),
+        "lake_columns": [name for name in engine.clip_columns if name not in of_query],
     }
-    with replacing(path) as file, replacing(path.resolve().with_suffix(".meta.json")) as meta_file:
-        for table in item_tables(engine, items, provenance.extras):
-            write_json_lines(table, file)
+    with replacing(path) as file, replacing(_meta_path(path)) as meta_file:
+        for batch in item_batches(items):
+            write_json_lines(item_table(engine, batch, provenance.extras), file)
         file.flush()  # a full disk then leaves both old files
         meta_file.write(msgspec.json.format(msgspec.json.encode(meta, enc_hook=str)) + b"\n")
 
@@ -57,9 +64,6 @@ def read_selection(engine: Engine, path: Path) -> tuple[Items, Provenance]:
     items, provenance = resolve(
         engine, rows, is_ordered=True, duplicates="keep", locate=records.locate
     )
-    if provenance.extras is not None:
-        extras = _without_clip_columns(engine, items, provenance.extras, "digest" in rows.columns)
-        provenance = replace(provenance, extras=extras if extras.width else None)
     if "digest" in rows.columns:
         stored = engine.clips(["digest"])["digest"].gather(items.key)
         if (
@@ -70,30 +74,74 @@ def read_selection(engine: Engine, path: Path) -> tuple[Items, Provenance]:
                 "match this lake's, so its content is not what was selected; use the lake that "
                 "the file came from, or select again"
             )
-    return items, replace(provenance, steps=(f"load_selection({path.name!r})",))
+    extras = provenance.extras
+    if extras is not None:
+        extras = _query_columns(engine, items, extras, path, is_exported="digest" in rows.columns)
+    return items, replace(provenance, extras=extras, steps=(f"load_selection({path.name!r})",))
 
 
-def _without_clip_columns(
-    engine: Engine, items: Items, extras: pl.DataFrame, is_exported: bool
-) -> pl.DataFrame:
-    """The lake's values stand for a clip's columns, but for those that the query had replaced."""
-    of_clips = {name.lower(): name for name in engine.clip_columns}
-    copies = [values for values in extras if values.name.lower() in of_clips]
-    if is_exported:
-        copies = [c for c in copies if not _differs(c, engine, of_clips[c.name.lower()], items)]
-    return extras.drop(values.name for values in copies)
+class _Meta(msgspec.Struct):
+    """What loading uses of a `.meta.json`."""
+
+    snapshot: int | None = None
+    lake_columns: list[str] | None = None
 
 
-def _differs(values: pl.Series, engine: Engine, column: str, items: Items) -> bool:
-    """Only plain values come back from JSON in a form that can be compared."""
-    if values.dtype.is_nested() or not values.count():
-        return False
-    own = engine.clips([column]).to_series().gather(items.key)
-    if own.dtype.is_numeric() and values.dtype.is_numeric():
-        values = values.cast(own.dtype) if own.dtype.is_float() else values
-    elif own.dtype != values.dtype:
-        return own.dtype.is_numeric() or own.dtype in (pl.String, pl.Boolean)
-    return (values.ne_missing(own) & values.is_not_null()).any()
+def _meta_path(path: Path) -> Path:
+    return path.resolve().with_suffix(".meta.json")
+
+
+def _read_meta(path: Path) -> _Meta:
+    try:
+        return msgspec.json.decode(_meta_path(path).read_bytes(), type=_Meta)
+    except (OSError, msgspec.DecodeError):
+        return _Meta()
+
+
+def _query_columns(
+    engine: Engine, items: Items, extras: pl.DataFrame, path: Path, *, is_exported: bool
+) -> pl.DataFrame | None:
+    """The columns that the query made. The lake's own come from the lake, as it is now."""
+    shared = [name for name in engine.clip_columns if name in extras]
+    if not is_exported:
+        of_lake = shared
+    elif (meta := _read_meta(path)).lake_columns is not None:
+        of_lake = meta.lake_columns
+    else:
+        of_lake = _once_in_lake(engine, items, extras[shared], meta.snapshot)
+    extras = extras.drop(of_lake, strict=False)
+    # JSON gives no type to a column of NULLs.
+    untyped = [name for name in shared if name in extras and not extras[name].count()]
+    extras = extras.with_columns(values.clear(len(extras)) for values in engine.clips(untyped))
+    return extras if extras.width else None
+
+
+def _once_in_lake(
+    engine: Engine, items: Items, columns: pl.DataFrame, snapshot: int | None
+) -> list[str]:
+    """For a file that does not list the lake's columns: those whose values the lake has had."""
+    now, unmatched = engine.snapshot.number, columns.columns
+    earlier = range(now - 1, max(now - _MOST_SNAPSHOTS, 0), -1) if snapshot is None else [snapshot]
+    for number in (now, *earlier):
+        if not unmatched:
+            break
+        with suppress(LakeError):  # expired, or a snapshot of another lake
+            then = engine if number == now else Engine(open_catalog(engine.catalog.store, number))
+            held = then.clips(["sample_id", *(n for n in unmatched if n in then.clip_columns)])
+            if items.key.max() < len(held):
+                own = held[items.key].drop("sample_id")
+                same = [values.name for values in own if _is_same(columns[values.name], values)]
+                unmatched = [name for name in unmatched if name not in same]
+    return [name for name in columns.columns if name not in unmatched]
+
+
+def _is_same(loaded: pl.Series, own: pl.Series) -> bool:
+    """Whether writing the lake's values gives the text that the loaded ones came from."""
+    texts = [io.BytesIO(), io.BytesIO()]
+    for values, text in zip((loaded, own), texts, strict=True):
+        write_json_lines(values.to_frame(), text)
+    first, second = (msgspec.json.Decoder().decode_lines(text.getvalue()) for text in texts)
+    return first == second
 
 
 def _with_sample_ids(engine: Engine, table: pa.Table, path: Path) -> pa.Table:

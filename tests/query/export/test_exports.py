@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import duckdb
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cliplake
+from cliplake.query.arrays.stream_array import StreamArray
 from tests.sources import RECIPE, clip_arrays, read_lines, write_manifest, write_source
 
 
@@ -97,3 +100,28 @@ def test_a_duckdb_file_holds_the_tables(lake, tmp_path):
                 connection.sql("from clips where sample_id = 'c2'").fetchall()
                 == lake.sql("from clips").rows()[2:3]
             )
+
+
+def test_a_long_clip_is_written_in_blocks(lake, clips, tmp_path, monkeypatch):
+    monkeypatch.setattr("cliplake.query.arrays.batches.BLOCK_BYTES", 200)
+    sizes, read = [], StreamArray.read
+    monkeypatch.setattr(StreamArray, "read", lambda a: sizes.append(a.nbytes) or read(a))
+    folder = lake.select()[2].export(tmp_path / "out", to="npz", streams="rgb")
+    assert sizes == [180] * 6
+    with np.load(next(folder.glob("*.npz"))) as arrays:
+        assert_array_equal(arrays["rgb"], clips[2]["rgb"], strict=True)
+
+
+def test_the_next_export_removes_a_killed_ones_draft_and_no_other(lake, tmp_path):
+    program = (
+        "import pathlib, sys; from cliplake.query.output import creating\n"
+        "with creating(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    )
+    arguments = [sys.executable, "-c", program, tmp_path / "first"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as exporter:
+        exporter.stdout.readline()
+        lake.select().export(tmp_path / "beside.jsonl")
+        assert len(list(tmp_path.glob(".export-*"))) == 1
+        exporter.kill()
+    lake.select().export(tmp_path / "after.jsonl")
+    assert not list(tmp_path.glob(".*"))

@@ -140,3 +140,32 @@ def test_bad_lines_are_named(lake, tmp_path, second_line, message):
     (path := tmp_path / "s.jsonl").write_text('{"sample_id": "c0"}\n' + second_line)
     with pytest.raises(cliplake.CliplakeError, match=message):
         lake.load_selection(path)
+
+
+@pytest.fixture
+def scored(clips, tmp_path):
+    lake = cliplake.ingest(write_source(tmp_path / "source", clips[:2]), tmp_path / "lake", RECIPE)
+    return lake.add_columns({"sample_id": ["c0", "c1"], "score": [1.0, 2.0], "tag": ["a", "b"]})
+
+
+@pytest.mark.parametrize("meta", ["as written", "of an earlier release", "lost"])
+def test_only_what_the_query_made_comes_from_the_file(scored, tmp_path, meta):
+    query = "select * replace (null as split, [tag] as cohorts), 7 as own from clips"
+    path = scored.select(query).export(tmp_path / "s.jsonl")
+    fields = json.loads((meta_path := tmp_path / "s.meta.json").read_text())
+    if meta == "lost":
+        meta_path.unlink()
+    elif meta != "as written":
+        del fields["lake_columns"]
+        meta_path.write_text(json.dumps(fields))
+    scored.add_columns({"sample_id": ["c0", "c1"], "score": [5.0, 6.0]}, overwrite=True)
+    loaded = scored.load_selection(path).table.select("score", "split", "cohorts", "own")
+    assert loaded.rows() == [(5, None, ["a"], 7), (6, None, ["b"], 7)]
+
+
+def test_a_dropped_clip_is_named_with_its_last_snapshot(scored, tmp_path):
+    path, seen = scored.select().export(tmp_path / "s.jsonl"), scored.snapshot
+    scored.drop(scored.select()[1])
+    with pytest.raises(cliplake.QueryError, match=f"jsonl:2: clip 'c1'.* seen in snapshot {seen}"):
+        scored.load_selection(path)
+    assert len(cliplake.open(scored.location, seen).load_selection(path)) == 2
