@@ -11,7 +11,17 @@ if TYPE_CHECKING:
 
 
 class LazyArray(StreamArray):
-    """One stream over a selection's items. Indexing narrows it, and only `read` touches storage."""
+    """One stream over a selection's items, as `sel[stream]` gives it.
+
+    Indexing follows NumPy and reads nothing. `read`, `np.asarray` and `torch.as_tensor` read. An
+    axis on which items differ has size None in `shape`. It pickles, and works in forked processes.
+
+    Examples
+    --------
+    >>> future = sel["rgb"][:8, 36::4]
+    >>> future.shape[:2], future.axes[:2]
+    ((8, 15), ('item', 'time'))
+    """
 
     __slots__ = ()
 
@@ -31,12 +41,41 @@ class LazyArray(StreamArray):
         return show_array(self, options)
 
     def to_dask(self) -> Any:
-        """A Dask array of the same values, still lazy."""
+        """Give the same values as a Dask array, still lazy. It needs the extra `dask`.
+
+        Returns
+        -------
+        dask.array.Array
+            In chunks of up to 64 MiB. Every axis must have a size.
+
+        Examples
+        --------
+        >>> sel["rgb"][:2].to_dask().mean(axis=(1, 2, 3)).compute().shape
+        (2, 3)
+        """
         return adapters.to_dask(self)
 
     def to_xarray(self) -> Any:
-        """An xarray DataArray of the same values, still lazy."""
+        """Give the same values as a DataArray, still lazy. It needs the extra `xarray`.
+
+        Returns
+        -------
+        xarray.DataArray
+            With `axes` as its dimensions, and ids and frames as coordinates.
+
+        Examples
+        --------
+        >>> sel["rgb"][:2].to_xarray().sel(time=5).dims
+        ('item', 'y', 'x', 'channel')
+        """
         return adapters.to_xarray(self)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Reads. It is how `torch.as_tensor` and JAX take an array."""
+        return self.read().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the CPU
 
     def __repr__(self) -> str:
         from cliplake.query.display.summaries import array_summary

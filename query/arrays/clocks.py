@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.catalog.tables.stream_index import StreamIndex
 from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import NotFetchedError, ShapeError
-from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, offsets_of
 
+if TYPE_CHECKING:  # a worker that only reads must not import Polars
+    from cliplake.query.select.engine import Engine
+
 Floats = NDArray[np.float64]
-_SECONDS = {"ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+SECONDS_IN = {"ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _CLIPS_A_READ = 1024
 # Times that are meant to be equal differ by rounding. This share of an interval is no difference.
 _TOLERANCE = 0.01
@@ -66,7 +67,7 @@ class OwnTimes:
     unfetched: tuple[str, ...]  # clocks that some clips may still have in their source
 
     @staticmethod
-    def of(engine: Engine, stream: str, record: StreamRecord) -> "OwnTimes":
+    def of(engine: "Engine", stream: str, record: StreamRecord) -> "OwnTimes":
         assert record.timestamps is not None
         snapshot = engine.snapshot
         stored = [name for name in snapshot.clocks if name in snapshot.streams]
@@ -75,7 +76,7 @@ class OwnTimes:
             stream,
             engine.stored_index((record.timestamps,)),
             tuple(engine.stored_index((name,)) for name in stored),
-            engine.clips(["fps"]).to_series().cast(pl.Float64).to_numpy(),
+            engine.clips(["fps"]).to_series().cast(float).to_numpy(),
             engine.n_frames,
             engine.sample_ids,
             tuple(sorted({*origins, *snapshot.clocks} & set(snapshot.unfetched))),
@@ -171,6 +172,6 @@ def _seconds(index: StreamIndex, keys: Integers) -> dict[int, Floats]:
         values = np.empty(0)
         if len(rows):
             values = index.reader.read(np.repeat(index.array[alike], counts), rows[:, None])
-        seconds = values.reshape(-1).astype(np.float64) * _SECONDS.get(index.record.unit or "", 1)
+        seconds = values.reshape(-1).astype(np.float64) * SECONDS_IN.get(index.record.unit or "", 1)
         found |= zip(alike.tolist(), np.split(seconds, ends[1:-1]), strict=True)
     return found

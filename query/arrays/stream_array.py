@@ -47,6 +47,7 @@ class StreamArray:
 
     @property
     def name(self) -> str:
+        """The name that the stream was asked for by."""
         return self._stream.name
 
     @property
@@ -65,23 +66,33 @@ class StreamArray:
         return (*_ITEM_AXES[len(shape_of(self._picked))], *kept)
 
     def frames(self) -> Integers | None:
-        """The frame of its clip that each row belongs to; None if the stream is not timed.
+        """Tell which frame of its clip each row belongs to.
 
-        The shape is the items' axes, and then time, which has size 1 where an index has removed
-        it. Padding has the frame that it repeats, and a shorter item's row ends in -1.
+        Returns
+        -------
+        numpy.ndarray or None
+            The items' axes and then time, which has size 1 where an index has removed it. Padding
+            has the frame that it repeats, and a shorter item's row ends in -1. None if the stream
+            is not timed.
+
+        Examples
+        --------
+        >>> sel.windows(3, stride=10)["rgb"][:2].frames().tolist()
+        [[0, 1, 2], [10, 11, 12]]
         """
         if (time_axis := self.record.time_axis) is None:
             return None
         positions = as_array(self._picked)
         times = {number: as_array(view.axes[time_axis]) for number, view in self._views.items()}
         frames = np.full((len(positions), max(map(len, times.values()))), -1)
-        for number, at in self.items_by_view().items():
+        for number, at in items_by_view(self).items():
             own = self._stream.frames_at(positions[at], times[number], past_edges=False)
             frames[at, : own.shape[1]] = own
         return frames.reshape(*shape_of(self._picked), frames.shape[1])
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -102,6 +113,7 @@ class StreamArray:
 
     @property
     def size(self) -> int:
+        """The number of values, with ragged axes at their largest."""
         return math.prod(self._padded_shape())
 
     @property
@@ -136,7 +148,23 @@ class StreamArray:
         return type(self)(self._stream, picked, narrowed)
 
     def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """The values, in a new array or in `out`."""
+        """Read the values.
+
+        Parameters
+        ----------
+        out
+            An array of this shape and dtype to fill, in place of a new one.
+
+        Returns
+        -------
+        numpy.ndarray
+            The values, bit for bit as they were stored.
+
+        Examples
+        --------
+        >>> sel["rgb"][0, 36:40].read().shape[0]
+        4
+        """
         shape: tuple[int, ...] = self.shape  # type: ignore[assignment]
         if None in shape:
             if 0 not in shape_of(self._picked):
@@ -165,9 +193,19 @@ class StreamArray:
         return out
 
     def read_padded(self) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """The values, zero-padded to the largest item, and a mask that is True on real ones.
+        """Read items of unlike shapes, padded with zeros to the largest.
 
-        The mask has the values' leading axes, through the last on which the stream's clips differ.
+        Returns
+        -------
+        values, mask : numpy.ndarray
+            The mask is True on real values. It has the values' leading axes, through the last on
+            which the stream's clips differ.
+
+        Examples
+        --------
+        >>> positions, is_real = sel["position"].read_padded()
+        >>> is_real.shape == positions.shape[:3]
+        True
         """
         shape, item_axes = self._padded_shape(), len(shape_of(self._picked))
         require_memory(self.nbytes, f"reading {self.name!r} of shape {shape}", _BATCH_IT)
@@ -181,7 +219,7 @@ class StreamArray:
             mask[...] = True
             return self.read(), mask
         values, positions = np.zeros(shape, self.dtype), as_array(self._picked)
-        for number, at in self.items_by_view().items():
+        for number, at in items_by_view(self).items():
             view = self._views[number]
             where: Any = (*np.unravel_index(at, shape[:item_axes]), *map(slice, view.shape))
             part = StreamArray(self._stream, positions[at], {number: view}).read()
@@ -234,11 +272,6 @@ class StreamArray:
         sizes = zip(*(view.shape for view in self._views.values()), strict=True)
         return (*shape_of(self._picked), *map(max, sizes))
 
-    def items_by_view(self) -> dict[int, Integers]:
-        """Where the items of each view are, among the flattened items."""
-        numbers = self._view_numbers(as_array(self._picked))
-        return {number: np.flatnonzero(numbers == number) for number in self._views}
-
     def _view_numbers(self, positions: Integers) -> Integers:
         numbers = self._stream.view_numbers
         if numbers is None:
@@ -255,6 +288,12 @@ class StreamArray:
             for value, number in list(numbers.items())[:2]
         )
         return ShapeError(f"{self.name!r} differs in {trait}: {first}, but {second}; {remedy}")
+
+
+def items_by_view(array: StreamArray) -> dict[int, Integers]:
+    """Where the items of each view are, among the flattened items."""
+    numbers = array._view_numbers(as_array(array._picked))
+    return {number: np.flatnonzero(numbers == number) for number in array._views}
 
 
 def _pick(picked: range | NDArray[Any], keys: list[Key]) -> Positions:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from cliplake.catalog.ingest.add_arrays import Converted
 from cliplake.catalog.ingest.add_derived import kept_placements, with_stream
@@ -17,7 +19,8 @@ from cliplake.catalog.tables.stream_record import StreamRecord, common_shape
 from cliplake.errors import ShapeError, UsageError
 from cliplake.messages import first_few
 from cliplake.query.arrays.item_streams import as_stored, item_owners
-from cliplake.query.select.items import UNKNOWN, Kind
+from cliplake.query.derived.writing import Owner
+from cliplake.query.select.items import UNKNOWN, Integers, Kind
 from cliplake.query.select.resolve import describe_item
 from cliplake.query.select.selected import Selected
 from cliplake.storage.stores.store import Store
@@ -50,6 +53,25 @@ class NewStream:
         owners = as_stored(owners, stored).with_columns(id=pl.Series(ids), frames=items.count)
         return NewStream(name, words, items.kind, owners)
 
+    def only(self, positions: Integers) -> "NewStream":
+        return NewStream(self.name, self.words, self.kind, self.owners[positions])
+
+    def owner_rows(self, first: int, count: int) -> list[Owner]:
+        return self.owners.slice(first, count).select("key", "id", "item").rows()
+
+    def absent(self, latest: Catalog) -> NDArray[np.bool_]:
+        """For each item: whether it lacks the stream."""
+        stored = latest.scan("placements").filter(origin=self.name).select("key", "item", "array")
+        rows = self.owners.join(
+            stored.collect(), on=["key", "item"], how="left", maintain_order="left"
+        )
+        return rows["array"].is_null().to_numpy()
+
+    def placed(self, converted: Converted) -> pl.DataFrame:
+        """Each item's placement, with its `frames`."""
+        placements = converted.placements.filter(origin=self.name)
+        return self.owners.drop("id").join(placements, on=["key", "item"], maintain_order="left")
+
     def require_room(self, latest: Catalog, *, overwrite: bool) -> None:
         """Refuses, before any work, what the commit would refuse."""
         access, per_item = self.words.access or "oracle", self.kind != "clips"
@@ -62,9 +84,7 @@ class NewStream:
             )
 
     def added_to(self, latest: Catalog, converted: Converted, *, overwrite: bool) -> Catalog:
-        placements = converted.placements.filter(origin=self.name)
-        rows = self.owners.drop("id").join(placements, on=["key", "item"])
-        timed = stated_timed(self.words)
+        rows, timed = self.placed(converted), stated_timed(self.words)
         looks_timed = timed is None and self._looks_timed(rows)
         shape = common_shape(rows["shape"].unique().to_list())
         dtypes = rows["dtype"].unique().sort().to_list()
@@ -72,7 +92,7 @@ class NewStream:
         record = replace(record, derived=True, per_item=self.kind != "clips")
         if timed:
             self._require_fit(latest, record, rows)
-        converted = Converted(placements, converted.arrays)
+        converted = Converted(rows.select(converted.placements.columns), converted.arrays)
         return with_stream(latest, record, converted, overwrite=overwrite)
 
     def _looks_timed(self, rows: pl.DataFrame) -> bool:

@@ -1,16 +1,19 @@
 """What is known of a new stream: what the call says, and what it inherits from another stream."""
 
+from collections.abc import Sequence
 from typing import get_args
 
 import msgspec
 import numpy as np
+import polars as pl
 from msgspec.structs import replace
 
 from cliplake.catalog.recipe import Access, Role, Words
-from cliplake.catalog.sources.guess.stream_meaning import stated_timed
-from cliplake.errors import UsageError
+from cliplake.catalog.sources.guess.stream_meaning import describe, stated_timed
+from cliplake.catalog.tables.stream_record import common_shape
+from cliplake.errors import ShapeError, UsageError
 from cliplake.query.arrays.indexing import as_array
-from cliplake.query.arrays.stream_array import StreamArray
+from cliplake.query.arrays.stream_array import StreamArray, items_by_view
 from cliplake.query.select.items import Integers, Items
 
 _ITEMS_A_STEP = 8192
@@ -47,9 +50,9 @@ def has_draws(words: Words) -> bool:
 
 def of_copy(words: Words, array: StreamArray, items: Items) -> Words:
     """A copy is what its original is, but for who may read it."""
-    record, axes, clock = array.record, array.axes[1:], clock_of(array, items)
+    record, axes, clock = array.record, array.axes[1:], _clock_of(array, items)
     if clock and stated_timed(words) is not False:
-        words = with_clock(words, clock)
+        words = _with_clock(words, clock)
     elif stated_timed(words) is None:
         words = replace(words, timed=False)
     if words.axes is None and ("time" in axes or not stated_timed(words)):
@@ -59,7 +62,42 @@ def of_copy(words: Words, array: StreamArray, items: Items) -> Words:
     return replace(words, unit=words.unit or record.unit)
 
 
-def with_clock(words: Words, clock: Words) -> Words:
+def of_result(
+    name: str, words: Words, rows: pl.DataFrame, inputs: Sequence[StreamArray], items: Items
+) -> Words:
+    """A result, placed in `rows`, takes the clock of the first input that has as many rows."""
+    if stated_timed(words) is False or rows["length"].has_nulls():
+        return words
+    stored = rows["stop"] - rows["start"]
+    is_drawn = has_draws(words) or (stored != rows["length"]).any()
+    lengths = rows["shape"].list.get(int(is_drawn), null_on_oob=True).fill_null(-1)
+    if is_drawn and words.axes is None:
+        if (stored != rows["length"] * lengths).any():
+            raise ShapeError(
+                f"stream {name!r}: only some results keep their input's draws and time; name the "
+                "axes with axes=(...)"
+            )
+        shape = common_shape(rows["shape"].list.slice(1).unique().to_list())
+        one_draw = describe(name, Words(role=words.role, timed=True), [rows["dtype"][0]], shape)
+        words = replace(words, axes=("draw", *one_draw.axes))
+    for array in inputs:
+        if np.array_equal(_time_lengths(array), lengths) and (clock := _clock_of(array, items)):
+            # What is worked out from actions alone, a row for a row, is an action too.
+            if words.role is None and all(other.record.role == "action" for other in inputs):
+                words = replace(words, role="action")
+            return _with_clock(words, clock)
+    return words
+
+
+def _time_lengths(array: StreamArray) -> Integers:
+    lengths, views = np.zeros(len(array), np.int64), array.parts[2]
+    if array.record.time_axis is not None:
+        for number, at in items_by_view(array).items():
+            lengths[at] = views[number].full_shape[array.record.time_axis]
+    return lengths
+
+
+def _with_clock(words: Words, clock: Words) -> Words:
     """Take from another stream's clock what the words leave open."""
     counts_frames = (words.first_frame, words.every) != (None, None)
     if words.timestamps or (clock.timestamps and counts_frames):
@@ -73,7 +111,7 @@ def with_clock(words: Words, clock: Words) -> Words:
     )
 
 
-def clock_of(array: StreamArray, items: Items) -> Words | None:
+def _clock_of(array: StreamArray, items: Items) -> Words | None:
     """The clock, if there is one, that keeps the array's rows at their frames in these items."""
     (stream, picked, views), record = array.parts, array.record
     time_axis = record.time_axis
@@ -89,7 +127,7 @@ def clock_of(array: StreamArray, items: Items) -> Words | None:
         return Words(timestamps=record.timestamps) if is_whole and is_of_clips else None
     firsts, gaps = set[int](), set[int]()
     items, positions = items.explicit(), as_array(picked)
-    for number, members in array.items_by_view().items():
+    for number, members in items_by_view(array).items():
         for at in np.split(members, range(_ITEMS_A_STEP, len(members), _ITEMS_A_STEP)):
             frames = stream.frames_at(positions[at], times[number], past_edges=True)
             places, between = np.divmod(frames - items.start[at, None], items.step[at, None])

@@ -158,3 +158,16 @@ def test_the_form_of_an_index_does_not_change_the_work(toy_lake, monkeypatch):
     monkeypatch.setattr(ZarrReader, "read", lambda *a, **k: calls.append(1) or read(*a, **k))
     assert len(toy_lake.select().windows(4, step=5)["rgb"][::6][:1000].read()) == 1000
     assert len(calls) == 1
+
+
+def test_torch_takes_a_lazy_array(lake, clips):
+    torch = pytest.importorskip("torch")
+    assert_array_equal(torch.as_tensor(lake.select()["rgb"][2]), clips[2]["rgb"], strict=True)
+
+
+def test_damage_names_its_clip(lake, tmp_path):
+    copy = cliplake.open(shutil.copytree(lake.location, tmp_path / "lake"))
+    query = "select zarr_path from assets where sample_id = 'c3' and stream = 'lens'"
+    shutil.rmtree(tmp_path / "lake" / copy.sql(query).item())
+    with pytest.raises(cliplake.DamageError, match="clip 'c3', stream 'lens'"):
+        copy.select()[3:]["lens"].read()

@@ -1,9 +1,6 @@
-import os
-import subprocess
-import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -11,7 +8,6 @@ import numpy as np
 import pytest
 
 import cliplake
-from cliplake.query.derived.fingerprint import fingerprint
 from tests.query.analysis.builders import build, experiment
 
 RGB = np.stack([clip["rgb"] for clip in experiment().values()])
@@ -30,10 +26,10 @@ def brightness(folder, gain=1):
     return function
 
 
-def interrupt(selection, folder, streams="rgb"):
+def interrupt(selection, folder, streams="rgb", resume="v1"):
     (folder / "fail").touch()
     with pytest.raises(RuntimeError, match="clip 'f2_static'"):
-        selection.map(brightness(folder), "mean", streams, batch_size=2)
+        selection.map(brightness(folder), "mean", streams, batch_size=2, resume=resume)
     (folder / "fail").unlink()
     (folder / "calls").unlink()
 
@@ -54,28 +50,29 @@ def test_batches_run_on_the_callers_thread(lake):
 def test_an_interrupted_map_resumes(lake, tmp_path):
     interrupt(lake.select(), tmp_path)
     assert "mean" not in cliplake.open(lake.location).streams
-    mapped = lake.select().map(brightness(tmp_path), "mean", batch_size=2)
+    mapped = lake.select().map(brightness(tmp_path), "mean", batch_size=2, resume="v1")
     assert (tmp_path / "calls").read_text() == ".."
     np.testing.assert_allclose(mapped["mean"], RGB.mean((2, 3, 4)))
     assert not list(Path(lake.location).glob("pending/*"))
 
 
-def test_another_function_does_not_resume(lake, tmp_path):
+def test_another_key_does_not_resume(lake, tmp_path):
     interrupt(lake.select(), tmp_path)
-    mapped = lake.select().map(brightness(tmp_path, gain=2), "mean", batch_size=2)
+    mapped = lake.select().map(brightness(tmp_path, gain=2), "mean", batch_size=2, resume="v2")
     np.testing.assert_allclose(mapped["mean"], 2 * RGB.mean((2, 3, 4)))
 
 
 def test_other_inputs_do_not_resume(lake, tmp_path):
     interrupt(lake.select().add_stream("z", RGB), tmp_path, "z")
     changed = lake.select().add_stream("z", RGB // 2, overwrite=True)
-    mapped = changed.map(brightness(tmp_path), "mean", "z", batch_size=2)
+    mapped = changed.map(brightness(tmp_path), "mean", "z", batch_size=2, resume="v1")
     np.testing.assert_allclose(mapped["mean"], (RGB // 2).mean((2, 3, 4)))
 
 
 def test_other_frames_do_not_resume(lake, tmp_path):
     interrupt(lake.select().windows(4, 8), tmp_path)
-    mapped = lake.select().windows(4, 8, step=2).map(brightness(tmp_path), "mean", batch_size=2)
+    others = lake.select().windows(4, 8, step=2)
+    mapped = others.map(brightness(tmp_path), "mean", batch_size=2, resume="v1")
     np.testing.assert_allclose(mapped["mean"], RGB[:, ::2].mean((2, 3, 4)))
 
 
@@ -104,63 +101,52 @@ def test_a_result_needs_one_array_an_item(lake):
         lake.select().map("mean", np.mean)
 
 
-SCRIPT = """
-import functools, numpy as np
-WEIGHTS = np.array([1, 2])
-class Model:
-    scale = 3
-    def __init__(self): self.bias, self.tags = 4, {"a", "b", "c"}
-    @property
-    def gain(self): return 5
-    @staticmethod
-    def offset(): return 6
-    def __call__(self, x): return x * self.scale + self.bias + 7
-@functools.cache
-def helper(): return 8
-def recursive(n): return n and recursive(n - 1)
-model = Model()
-def function(x, shift=9): return [model(v) @ WEIGHTS + helper() + recursive(shift) for v in x]
-"""
+def test_nothing_resumes_but_under_the_same_key(lake, tmp_path):
+    interrupt(lake.select(), tmp_path, resume=None)
+    lake.select().map(brightness(tmp_path), "mean", batch_size=2)
+    assert (tmp_path / "calls").read_text() == "...."
 
 
-@pytest.mark.parametrize("constant", "23456789")
-def test_any_edit_changes_the_fingerprint(constant):
-    def of(script):
-        exec(script, namespace := {"__name__": "__main__"})
-        return fingerprint(namespace["function"])
-
-    assert of(SCRIPT) == of(SCRIPT) != of(SCRIPT.replace(constant, "0"))
-
-
-def test_a_fingerprint_is_the_same_in_each_process():
-    script = f"{SCRIPT}from {fingerprint.__module__} import *; print(fingerprint(function))"
-    outputs = {
-        subprocess.check_output(
-            [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": n}
-        )
-        for n in "12"
-    }
-    assert len(outputs) == 1
+def test_several_results_come_from_one_pass(lake):
+    before = lake.snapshot
+    sel = lake.select().map(lambda rgb: (rgb.max((2, 3, 4)), rgb[:, 0, 0]), ["peak", "top"])
+    sel = sel.map(lambda peak: {"b": peak // 2, "a": peak, "unused": 0}, ["a", "b"], "peak")
+    assert lake.snapshot == before + 2
+    np.testing.assert_array_equal(sel["top"], RGB[:, 0, 0])
+    np.testing.assert_array_equal(sel.windows(8)["b"], RGB.max((2, 3, 4)) // 2)
+    with pytest.raises(cliplake.ShapeError, match=r"gave a tuple of 1.*\['c', 'd'\]"):
+        sel.map(lambda rgb: (rgb,), ["c", "d"])
+    assert "c" not in lake.streams
 
 
-def test_a_wrapper_does_not_hide_its_own_state():
-    class Scaled:
-        def __init__(self, function, gain):
-            self.__wrapped__, self.gain = function, gain
+def test_only_the_items_that_lack_a_result_are_worked_out(lake):
+    lake.select()[:3].add_stream("a", np.full(3, -1))
+    lake.select()[1:5].add_stream("b", np.full(4, -1))
+    seen = []
 
-    assert fingerprint(Scaled(abs, 1)) != fingerprint(Scaled(abs, 2))
-    assert fingerprint(lru_cache(abs)) == fingerprint(lru_cache(abs)) != fingerprint(lru_cache(len))
+    def function(rgb):
+        seen.extend(rgb[:, 0, 0, 0, 0].tolist())
+        return np.ones(len(rgb), int), np.full(len(rgb), 2)
+
+    sel = lake.select().map(function, ["a", "b"], batch_size=4, skip_existing=True)
+    assert seen == RGB[[0, 3, 4, 5, 6, 7], 0, 0, 0, 0].tolist()
+    assert sel["a"].read().tolist() == [-1] * 3 + [1] * 5
+    assert sel["b"].read().tolist() == [2] + [-1] * 4 + [2] * 3
+    assert sel.map(function, ["a", "b"], skip_existing=True).snapshot == sel.snapshot
+    assert len(seen) == 6
 
 
-def test_a_torch_model_is_known_by_its_weights():
-    torch = pytest.importorskip("torch")
-    models = [torch.nn.Linear(3, 2) for _ in range(3)]
-    models[1].load_state_dict(models[0].state_dict())
-    first, twin, other = map(fingerprint, models)
-    assert first == twin != other
-
-
-def test_what_cannot_be_hashed_never_resumes(caplog):
-    function = partial(next, (n for n in range(3)))
-    assert fingerprint(function) != fingerprint(function)
-    assert "cannot resume" in caplog.text
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"executor": 3}, "must be a concurrent.futures.Executor"),
+        ({"resume": True}, "resume must be text"),
+        ({"overwrite": True, "skip_existing": True}, "pass one of them"),
+        ({"every": 0}, "every must be a whole number"),
+        ({"timed": False, "first_frame": 3}, "timed=False"),
+        ({"timestamps": "nope"}, "names no stream"),
+    ],
+)
+def test_options_that_cannot_work(lake, options, message):
+    with pytest.raises(cliplake.UsageError, match=message):
+        lake.select().map(np.copy, "z", **options)

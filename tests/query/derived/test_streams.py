@@ -136,3 +136,17 @@ def test_derived_data_outlives_a_fetch_and_an_ingest(tmp_path):
     lake = cliplake.ingest(tmp_path / "source", tmp_path / "lake")
     np.testing.assert_array_equal(lake.select().where("hard")["z"], LATENTS[2:4])
     assert lake.sql("select count(*), count(z), count(speed) from frames").row(0) == (64, 64, 64)
+
+
+@pytest.mark.parametrize("block_bytes", [2000, 15_000])
+def test_a_lazy_array_is_copied_in_small_pieces(lake, monkeypatch, block_bytes):
+    for module in ("arrays.batches", "derived.writing"):
+        monkeypatch.setattr(f"cliplake.query.{module}.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("cliplake.query.derived.add_stream._MOST_TASK_BYTES", 20_000)
+    sel, sizes, read = lake.select()[::-1], [], cliplake.LazyArray.read
+    expected = sel["rgb"].read()[:, :, 1:]
+    monkeypatch.setattr(cliplake.LazyArray, "read", lambda a: sizes.append(a.nbytes) or read(a))
+    copied = sel.add_stream("crop", sel["rgb"][:, :, 1:])
+    assert 0 < max(sizes) <= block_bytes
+    np.testing.assert_array_equal(copied["crop"], expected)
+    assert copied["crop"].record.role == "video"
