@@ -79,9 +79,29 @@ class Lake:
     def sql(
         self, query: str, params: Params = None, tables: Tables = None, *, partial: bool = False
     ) -> pl.DataFrame:
-        """Run a DuckDB query. `tables` lends it DataFrames, or selections, by name.
+        """Run one DuckDB `SELECT` over the lake's tables.
 
-        `partial` lets it read `frames` although some clips are not fetched.
+        Parameters
+        ----------
+        query
+            The SQL. It cannot write, or read anything outside the lake.
+        params
+            Values to bind: a list for `?`, or a dict for `$name`. NumPy values, Series and sets
+            work too.
+        tables
+            DataFrames, Arrow tables or selections that the query may use, by name.
+        partial
+            Let the query read `frames` although some clips are not fetched.
+
+        Returns
+        -------
+        polars.DataFrame
+            The result.
+
+        Examples
+        --------
+        >>> lake.sql("select max(frame) from frames where time < ?", [100]).item()
+        95
         """
         return self._engine.sql(query, params, _lent(tables), partial=partial)
 
@@ -94,7 +114,35 @@ class Lake:
         partial: bool = False,
         duplicates: Literal["error", "keep"] = "error",
     ) -> Selection:
-        """The items that a query's result names, or without a query, every clip."""
+        """Select the clips, ranges or single frames that a query's result names.
+
+        Parameters
+        ----------
+        sql
+            A query whose result has `sample_id`, with `start` and `stop` (and `step`) for ranges,
+            or with `frame` for single frames. A result with only `trajectory_id`, `family_id` or
+            `cell_id` gives those groups' clips. Without a query, every clip is selected.
+        params
+            Values to bind: a list for `?`, or a dict for `$name`. NumPy values, Series and sets
+            work too.
+        tables
+            DataFrames, Arrow tables or selections that the query may use, by name.
+        partial
+            Let the query read `frames` although some clips are not fetched.
+        duplicates
+            Whether an item that is named twice is an `"error"`, or something to `"keep"`.
+
+        Returns
+        -------
+        Selection
+            The items, in the order of the outermost `ORDER BY`, or else in catalog order.
+
+        Examples
+        --------
+        >>> ranges = lake.select("select sample_id, 36 as start, 44 as stop from clips limit 3")
+        >>> ranges.kind, ranges["rgb"].shape[:2]
+        ('ranges', (3, 8))
+        """
         engine = self._engine
         if sql is None:
             items = Items.whole_clips(engine.live_keys, engine.n_frames[engine.live_keys])
@@ -107,7 +155,24 @@ class Lake:
         return Selection(Selected(engine, items, replace(provenance, sql=sql, params=params)), self)
 
     def load_selection(self, path: Location) -> Selection:
-        """The items of a `selection.jsonl`, in its order."""
+        """Load the items of a `selection.jsonl`.
+
+        Parameters
+        ----------
+        path
+            A file that `Selection.export` wrote, or any JSON lines with a `sample_id` each.
+
+        Returns
+        -------
+        Selection
+            The items in the file's order, with the lake's present columns and those that the query
+            made.
+
+        Examples
+        --------
+        >>> len(lake.load_selection(sel[:3].export("selection.jsonl")))
+        3
+        """
         from cliplake.query.export.selection_file import read_selection
 
         return Selection(
@@ -127,7 +192,27 @@ class Lake:
         return audit(self._engine, holdout, invariants, read_arrays=read_arrays)
 
     def add_columns(self, columns: Any, *, overwrite: bool = False) -> "Lake":
-        """Add a DataFrame's columns to `clips`, by its sample_id, trajectory_id or family_id."""
+        """Add metrics or labels to `clips`.
+
+        Parameters
+        ----------
+        columns
+            A DataFrame or a dict of columns. Rows are matched by the first of `sample_id`,
+            `trajectory_id`, `family_id` and `cell_id` that it has, and other clips get NULL.
+        overwrite
+            Replace values that were added before.
+
+        Returns
+        -------
+        Lake
+            The lake at its new snapshot.
+
+        Examples
+        --------
+        >>> lake = lake.add_columns({"sample_id": sel.table["sample_id"][:2], "loss": [0.1, 0.7]})
+        >>> len(lake.select("from clips where loss > 0.5"))
+        1
+        """
         from cliplake.query.derived.add_columns import add_columns
 
         return self._after(add_columns(self._engine, columns, overwrite=overwrite))

@@ -23,7 +23,7 @@ from cliplake.query.arrays import lookup
 from cliplake.query.arrays.banks import bank_streams
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.lazy_array import LazyArray
-from cliplake.query.select import ranges, table
+from cliplake.query.select import ranges
 from cliplake.query.select.items import Items, Kind
 from cliplake.query.select.resolve import require_inside, require_lengths
 from cliplake.query.select.selected import Selected
@@ -79,6 +79,23 @@ class Selection:
     @overload
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> "Selection": ...
     def __getitem__(self, index: Any) -> "LazyArray | Selection":
+        """Give a stream as a lazy array, or narrow the selection.
+
+        Parameters
+        ----------
+        index
+            A stream's name; or a position, a slice, a list of positions or a mask.
+
+        Returns
+        -------
+        LazyArray or Selection
+            The stream over these items, or the items picked.
+
+        Examples
+        --------
+        >>> sel[2:5]["rgb"].shape[:2]
+        (3, 96)
+        """
         if isinstance(index, str):
             return LazyArray(*lookup.stream_array(self._engine, self._items, index).parts)
         if isinstance(index, tuple):
@@ -97,15 +114,49 @@ class Selection:
         return stream in self.streams
 
     def where(self, condition: str, params: Params = None, *, partial: bool = False) -> "Selection":
-        """The items that meet a SQL condition on `table`, or for single frames on `frames` too."""
-        extras = self._selected.provenance.extras
-        items = table.where(self._engine, self._items, extras, condition, params, partial=partial)
+        """Keep the items that meet a condition.
+
+        Parameters
+        ----------
+        condition
+            SQL over the columns of `table`. Single frames also see their row of `frames`.
+        params
+            Values to bind: a list for `?`, or a dict for `$name`. NumPy values, Series and sets
+            work too.
+        partial
+            Let the query read `frames` although some clips are not fetched.
+
+        Returns
+        -------
+        Selection
+            Those items, in the same order.
+
+        Examples
+        --------
+        >>> len(sel[0].windows(16).where("start < ?", [5]))
+        5
+        """
+        items = self._selected.where(condition, params, partial=partial)
         return self._with_items(items, f"where({condition!r})")
 
     def having(self, stream: Names) -> "Selection":
-        """The items whose clip has each stream, fetched or not, for all of their frames.
+        """Keep the items that have a stream on all of their frames, fetched or not.
 
-        `futures/<stream>` gives those to which a bank with that stream applies.
+        Parameters
+        ----------
+        stream
+            One name or several. `futures/<stream>` asks for a bank with that stream.
+
+        Returns
+        -------
+        Selection
+            Those items, in the same order.
+
+        Examples
+        --------
+        >>> clip = sel[0].add_stream("pred", np.zeros((1, 60)), first_frame=36)
+        >>> clip.windows(8).having("pred").table["start"].min()
+        36
         """
         items = self._items
         for name in as_names(stream):
@@ -115,16 +166,53 @@ class Selection:
     def windows(
         self, length: int, stride: int = 1, step: int = 1, *, pad: tuple[int, int] = (0, 0)
     ) -> "Selection":
-        """Every window of `length` frames, `step` apart, with starts `stride` apart.
+        """Take every window of consecutive frames inside each clip or range.
 
-        `pad=(before, after)` repeats each item's edge frames, and adds `is_pad`.
+        Parameters
+        ----------
+        length
+            The frames in a window. An item that is too short gives no window.
+        stride
+            How far apart the windows start.
+        step
+            How far apart a window's frames are.
+        pad
+            How often to repeat each item's first and last frame before taking windows. The stream
+            `is_pad` then flags the repeats.
+
+        Returns
+        -------
+        Selection
+            Ranges. They take no more memory than the items that they came from.
+
+        Examples
+        --------
+        >>> sel[0].windows(16, stride=40).table.select("start", "stop").rows()
+        [(0, 16), (40, 56), (80, 96)]
         """
         require_lengths(self._engine, self._items)
         items = ranges.windows(self._items, length, stride, step, pad)
         return self._with_items(items, f"windows({length}, {stride=}, {step=}, {pad=})")
 
     def runs(self, min_length: int = 1) -> "Selection":
-        """Consecutive single frames merged into ranges, in catalog order."""
+        """Merge consecutive single frames into ranges.
+
+        Parameters
+        ----------
+        min_length
+            Leave out runs of fewer frames.
+
+        Returns
+        -------
+        Selection
+            Ranges in catalog order, without the query's own columns.
+
+        Examples
+        --------
+        >>> frames = lake.select("select sample_id, frame from frames where frame in (3, 4, 5, 9)")
+        >>> frames.runs(min_length=2).table.select("start", "stop").row(0)
+        (3, 6)
+        """
         runs = self._selected.with_items(
             ranges.runs(self._items, min_length), f"runs({min_length})"
         )
@@ -133,7 +221,27 @@ class Selection:
     def around(
         self, before: int, after: int, *, edge: Literal["error", "drop", "pad"] = "error"
     ) -> "Selection":
-        """For each single frame, the range from `before` frames earlier to `after` later."""
+        """Take a range around each single frame.
+
+        Parameters
+        ----------
+        before, after
+            How many frames to add on each side.
+        edge
+            What to do with a range that overhangs its clip: raise an `"error"`, `"drop"` it, or
+            `"pad"` it with the edge frame.
+
+        Returns
+        -------
+        Selection
+            Ranges of `before + 1 + after` frames.
+
+        Examples
+        --------
+        >>> frames = lake.select("select sample_id, 1 as frame from clips")
+        >>> frames.around(2, 1, edge="pad")["is_pad"][0].read().tolist()
+        [True, False, False, False]
+        """
         require_lengths(self._engine, self._items)
         items = ranges.around(
             self._items, self._engine.n_frames[self._items.key], before, after, edge
@@ -148,7 +256,30 @@ class Selection:
         to: Literal["jsonl", "npz", "lake", "duckdb"] = "jsonl",
         streams: Names | None = None,
     ) -> Path:
-        """Write `selection.jsonl` and its `.meta.json`; or NPZ files, a lake, or a DuckDB file."""
+        """Write the selection out, whole or not at all.
+
+        Parameters
+        ----------
+        path
+            A path on this machine. Only a `jsonl` export replaces what is there.
+        to
+            `"jsonl"` writes `table` as JSON lines, with a `.meta.json` beside it. `"npz"` writes a
+            folder with a file for each item. `"lake"` writes a lake of these items' whole clips.
+            `"duckdb"` writes their rows of every table.
+        streams
+            The streams to write, where arrays are written; by default all.
+
+        Returns
+        -------
+        pathlib.Path
+            The path.
+
+        Examples
+        --------
+        >>> folder = sel[:2].export("two", to="npz", streams="rgb")
+        >>> len(list(folder.glob("*.npz")))
+        2
+        """
         from cliplake.query.export.exports import export
 
         export(self._selected, target := local_path(path), to, streams)
@@ -162,9 +293,28 @@ class Selection:
         references: bool = False,
         executor: Executor | None = None,
     ) -> "Selection":
-        """Convert what these clips lack: the streams named, those of a mode, or else all.
+        """Bring into the lake what these clips still have only in their source.
 
-        `references` adds their future banks. Gives the selection on the new snapshot.
+        Parameters
+        ----------
+        streams
+            The streams wanted. With neither these nor a mode, all are.
+        mode
+            Also the streams that a dataset of this mode may read.
+        references
+            Also the clips' banks of reference futures.
+        executor
+            A `concurrent.futures.Executor` to do the work. By default, a thread for each core does.
+
+        Returns
+        -------
+        Selection
+            The same items on the new snapshot.
+
+        Examples
+        --------
+        >>> sel[:2].fetch("rgb")["rgb"].shape[:2]
+        (2, 96)
         """
         from cliplake.catalog.ingest.ingesting import fetch
         from cliplake.query.arrays.fetching import origins_to_fetch
@@ -176,7 +326,26 @@ class Selection:
     def fetch_size(
         self, streams: Names | None = None, *, mode: Access | None = None, references: bool = False
     ) -> "Estimate":
-        """The bytes that the same `fetch` would transfer and store. It converts nothing."""
+        """Estimate what the same `fetch` would transfer and store, without doing it.
+
+        Parameters
+        ----------
+        streams
+            The streams wanted. With neither these nor a mode, all are.
+        mode
+            Also the streams that a dataset of this mode may read.
+        references
+            Also the clips' banks of reference futures.
+
+        Returns
+        -------
+        Estimate
+            The sizes, which it prints as a sentence.
+
+        Examples
+        --------
+        >>> estimate = sel.fetch_size("rgb")
+        """
         from cliplake.catalog.ingest.ingesting import estimate_fetch
         from cliplake.query.arrays.fetching import origins_to_fetch
 
@@ -184,7 +353,27 @@ class Selection:
         return estimate_fetch(self._engine.catalog, np.unique(self._items.key), origins)
 
     def sample(self, n: int, by: str = "family_id", seed: int = 0) -> "Selection":
-        """`n` whole groups, chosen by a stable hash."""
+        """Choose whole groups by a stable hash, so that a larger sample holds a smaller one.
+
+        Parameters
+        ----------
+        n
+            How many groups.
+        by
+            The column, or SQL expression, that names the groups.
+        seed
+            Another seed gives another sample.
+
+        Returns
+        -------
+        Selection
+            The items of those groups, in the same order.
+
+        Examples
+        --------
+        >>> sel.sample(2).table["family_id"].n_unique()
+        2
+        """
         from cliplake.query.select.groups import sample
 
         return self._with_items(sample(self._selected, n, by, seed), f"sample({n}, {by=}, {seed=})")
@@ -197,9 +386,30 @@ class Selection:
         *,
         exact: bool = False,
     ) -> dict[str, "Selection"]:
-        """Whole groups dealt into parts by a stable hash.
+        """Deal whole groups into parts by a stable hash.
 
-        A group keeps its part whatever else is selected; `exact` gives that up for exact shares.
+        Parameters
+        ----------
+        shares
+            Each part's name and share. The shares add up to 1.
+        by
+            The column, or SQL expression, that names the groups.
+        seed
+            Another seed gives another deal.
+        exact
+            Meet the shares as nearly as can be. Otherwise they are met on average, and a group
+            keeps its part whatever else is selected.
+
+        Returns
+        -------
+        dict of Selection
+            The parts, by name.
+
+        Examples
+        --------
+        >>> parts = sel.split({"fit": 0.5, "val": 0.5}, exact=True)
+        >>> len(parts["fit"]) + len(parts["val"]) == len(sel)
+        True
         """
         from cliplake.query.select.groups import split
 
@@ -315,7 +525,49 @@ class Selection:
         unit: str | None = None,
         overwrite: bool = False,
     ) -> "Selection":
-        """Store one array an item as a new stream. Gives the selection on the new snapshot."""
+        """Store an array for each item as a stream.
+
+        What is left unsaid comes from the record of a lazy array, or else is guessed.
+
+        Parameters
+        ----------
+        name
+            A new name, or that of a stream which was added for other items.
+        arrays
+            An array for each item, in order: stacked, in a list, from an iterator, or as a lazy
+            array.
+        role
+            What it holds: `"video"`, `"depth"`, `"labels"`, `"flow"`, `"action"`, `"camera"` or
+            `"data"`.
+        axes
+            A name for each axis of one item's array, such as `("draw", "time", "value")`. Time
+            comes first, or after `"draw"`.
+        access
+            Who may read it in a dataset. Say `"student"` or `"teacher"` only if no row reveals a
+            later frame.
+        timed
+            Whether its rows lie at frames. By default they do if the arrays are as long as their
+            items, give or take a row.
+        first_frame, every
+            Row r belongs to frame `first_frame + r * every`, counted from the item's first.
+        timestamps
+            In place of those, for whole clips: the stream that holds each row's time.
+        unit
+            Free text.
+        overwrite
+            Replace the arrays that these items already have.
+
+        Returns
+        -------
+        Selection
+            The same items on the new snapshot.
+
+        Examples
+        --------
+        >>> clips = sel[:2].add_stream("z", np.zeros((2, 24, 8)), every=4, access="student")
+        >>> clips.windows(16)["z"].shape[1:]
+        (4, 8)
+        """
         from cliplake.query.derived.add_stream import add_stream
         from cliplake.query.derived.words import checked_words
 
@@ -325,8 +577,8 @@ class Selection:
 
     def map(
         self,
-        function: Callable[..., ArrayLike],
-        name: str,
+        function: Callable[..., Any],
+        name: Names,
         streams: Names = "rgb",
         *,
         batch_size: int | None = None,
@@ -339,9 +591,46 @@ class Selection:
         timestamps: str | None = None,
         unit: str | None = None,
         overwrite: bool = False,
+        skip_existing: bool = False,
+        resume: str | None = None,
         executor: Executor | None = None,
     ) -> "Selection":
-        """Store `function(batch of each stream)` as a new stream; an interrupted call resumes."""
+        """Store a function's result for each item as a stream.
+
+        Parameters
+        ----------
+        function
+            Takes a NumPy batch of each stream, and gives an array for each item of the batch. For
+            several names it gives a tuple of such results, or a dict by name.
+        name
+            The new stream, or a list with a name for each result.
+        streams
+            The function's inputs. A result with as many rows as one of them lies at its frames.
+        batch_size
+            The most items in a batch; by default about 64 MB of input, and at most 256. A batch is
+            smaller where shapes differ.
+        role, axes, access, timed, first_frame, every, timestamps, unit, overwrite
+            As in `add_stream`, for every result.
+        skip_existing
+            Work only on the items that lack a result, and keep the results that there are.
+        resume
+            A key for this function and its weights. After an interruption, a call with the same
+            key, items, batch size and inputs reuses the finished work.
+        executor
+            A `concurrent.futures.Executor`, such as Dask's. By default, batches run in order on the
+            calling thread.
+
+        Returns
+        -------
+        Selection
+            The same items on the new snapshot.
+
+        Examples
+        --------
+        >>> clips = sel[:2].map(lambda rgb: rgb.mean(axis=(2, 3)), "colour")
+        >>> clips["colour"].shape
+        (2, 96, 3)
+        """
         from cliplake.query.derived.map_stream import map_stream
         from cliplake.query.derived.words import checked_words
 
@@ -354,6 +643,8 @@ class Selection:
             words,
             batch_size=batch_size,
             overwrite=overwrite,
+            skip_existing=skip_existing,
+            resume=resume,
             executor=executor,
         )
         return self._on_catalog(catalog)
@@ -477,7 +768,8 @@ class Selection:
         if items.kind == "clips":
             items = replace(items, count=engine.n_frames[items.key])
         require_inside(engine, items, "its length is known now that it is fetched; select again")
-        return Selection(replace(self._selected, engine=engine, items=items), self.lake)
+        selected = replace(self._selected.without_copies(), engine=engine, items=items)
+        return Selection(selected, self.lake)
 
 
 def selected_of(other: Selection) -> Selected:
