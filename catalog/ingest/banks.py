@@ -1,5 +1,7 @@
 """Banks of reference futures, and the renders to which each applies."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +13,10 @@ from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql, req
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.records import Records, read_records
 from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
+from cliplake.catalog.tables.schemas import BANK_FIELDS, ID_COLUMNS, in_ranges
 from cliplake.catalog.tables.snapshot import extended, id_prefix
-from cliplake.errors import RecipeError
+from cliplake.errors import RecipeError, UsageError
 
 
 def bank_origin(kind: int, stream: str) -> str:
@@ -59,20 +63,86 @@ def key_banks(
     return catalog.replaced("banks", [banks.to_arrow()]), owners
 
 
-def link_banks(
-    clips: pa.Table, futures: Futures, records: Records, owners: pl.DataFrame
-) -> pl.DataFrame:
-    """A row for each clip, by its position, and each bank that applies to it."""
-    bank = records.table.append_column("__key", owners["key"].to_arrow())
-    clip = clips.append_column("__key", pa.array(np.arange(len(clips), dtype=np.int32)))
-    with recipe_sql("futures", bank=bank, clip=clip) as connection:
+def with_bank_fields(
+    catalog: Catalog, source_name: str, kind: int, records: Records, owners: pl.DataFrame
+) -> Catalog:
+    """Keep what `applies_to` needs of the banks, so that it can be asked again without the source.
+
+    `owners` has each bank's `key` and `id`, and the `streams` that it has.
+    """
+    futures = catalog.snapshot.sources[source_name].recipe.futures[kind]
+    fields = records.table.select(_mentioned(records.table.column_names, futures))
+    own = owners.select(__key="key", __id="id", __streams="streams").to_arrow()
+    columns = zip(fields.column_names + own.column_names, fields.columns + own.columns, strict=True)
+    return catalog.replaced(_fields_table(source_name, kind), [pa.table(dict(columns))])
+
+
+def link_banks(catalog: Catalog, source_name: str) -> Catalog:
+    """Work out to which of a source's clips, as they now are, each of its banks applies."""
+    source = catalog.snapshot.sources[source_name]
+    kinds = range(len(source.recipe.futures))
+    if not kinds:
+        return catalog.without("futures", in_ranges(source.keys))
+    links = pl.concat(_links(catalog, source_name, kind) for kind in kinds)
+    _require_one_bank(links := links.sort("key", "stream", "bank_key"))
+    return catalog.with_own_file("futures", [links.to_arrow()], in_ranges(source.keys))
+
+
+def following_update(catalog: Catalog, names: Sequence[str]) -> Catalog:
+    """After these columns of `clips` were set, a bank may apply to other renders."""
+    lowered = {name.lower() for name in names}
+    for source_name, source in catalog.snapshot.sources.items():
+        fields = [field for field, name in source.columns.items() if name.lower() in lowered]
+        if not any(_mentioned(fields, futures) for futures in source.recipe.futures):
+            continue
+        if not catalog.files(_fields_table(source_name, 0)):
+            raise UsageError(
+                f"which banks apply depends on {fields[0]!r}, and the lake does not hold their "
+                "fields; ingest the source again (--catalog-only is enough), and then update"
+            )
+        catalog = link_banks(catalog, source_name)
+    return catalog
+
+
+def _links(catalog: Catalog, source_name: str, kind: int) -> pl.DataFrame:
+    source = catalog.snapshot.sources[source_name]
+    futures, known = source.recipe.futures[kind], set(column_names(catalog))
+    keys = (
+        pl.DataFrame({"key": live_keys(catalog)}).filter(in_ranges(source.keys))["key"].to_numpy()
+    )
+    # `applies_to` knows the source's own names and ids.
+    fields = {source.columns[field]: field for field in _mentioned(source.columns, futures)}
+    fields = {name: field for name, field in fields.items() if name in known}
+    rows = clip_columns(catalog, list({"sample_id", *fields}), keys)
+    clips = pl.DataFrame(
+        [
+            pl.Series("__key", keys, pl.Int32),
+            rows["sample_id"].alias("__id"),
+            *(rows[name].alias(field) for name, field in fields.items()),
+        ]
+    )
+    ids = pl.selectors.by_name(ID_COLUMNS, require_all=False)
+    clips = clips.with_columns(ids.str.strip_prefix(id_prefix(source_name)))
+    banks = catalog.read(_fields_table(source_name, kind))
+    with recipe_sql("futures", bank=banks, clip=clips.to_arrow()) as connection:
         pairs = connection.table("clip").join(connection.table("bank"), futures.applies_to)
-        columns = "clip.__key as position, bank.__key as bank_key"
+        columns = """clip.__key as key, clip.__id as sample_id, bank.__key as bank_key,
+            bank.__id as bank_id, unnest(bank.__streams) as stream"""
         links = pl.DataFrame(pairs.project(columns).to_arrow_table())
-    return links.join(owners.rename({"key": "bank_key", "id": "bank_id"}), on="bank_key")
+    return links.with_columns(origin=bank_origin(kind, "") + pl.col("stream"))
 
 
-def require_one_bank(links: pl.DataFrame) -> None:
+def _fields_table(source_name: str, kind: int) -> str:
+    return f"{BANK_FIELDS}{source_name}/{kind}"
+
+
+def _mentioned(names: Iterable[str], futures: Futures) -> list[str]:
+    """The names that `applies_to` may use."""
+    text = futures.applies_to.lower().replace('""', '"')
+    return [name for name in names if re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", text)]
+
+
+def _require_one_bank(links: pl.DataFrame) -> None:
     doubled = links.filter(pl.struct("key", "stream").is_duplicated())
     if len(doubled):
         first, second = doubled.head(2).rows(named=True)

@@ -1,6 +1,6 @@
 """The first half of an ingest: list a source's clips, and where their arrays are."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -13,7 +13,7 @@ from cliplake.catalog.ingest.banks import (
     key_banks,
     link_banks,
     read_banks,
-    require_one_bank,
+    with_bank_fields,
 )
 from cliplake.catalog.ingest.merging import merge_clips, own_clips, with_prefix
 from cliplake.catalog.ingest.recipe_edits import changes_streams
@@ -25,7 +25,7 @@ from cliplake.catalog.sources.layouts import layout_named
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.dropping import count_unfetched
-from cliplake.catalog.tables.schemas import CORE_COLUMNS, SOURCES, in_ranges, is_from, rows_of_clips
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, SOURCES, has_key, is_from, rows_of_clips
 from cliplake.catalog.tables.snapshot import Source
 from cliplake.errors import RecipeError
 
@@ -88,32 +88,23 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
             if len(kept) < len(owners):
                 ids = kept["sample_id"].to_arrow()
                 parts = (part.filter(pc.is_in(part["sample_id"], ids)) for part in parts)
-            catalog = _with_rows(catalog, table, parts, rows_of_clips(table, kept))
+            catalog = catalog.with_own_file(table, parts, rows_of_clips(table, kept))
 
     finder = AssetFinder(listing.files, recipe.asset_index, require_files=require_files)
     streams = catalog.snapshot.sources[name].kept_recipe.streams
     wanted = [(records, owners, origin, stream) for origin, stream in streams.items()]
-    links = []
     for kind, (futures, banks) in enumerate(zip(recipe.futures, listing.banks, strict=True)):
         catalog, bank_owners = key_banks(catalog, kind, futures, banks, name)
-        pairs = link_banks(listing.clips, futures, banks, bank_owners)
-        pairs = owners[pairs["position"]].rename({"id": "sample_id"}).hstack(pairs.drop("position"))
+        held = [pl.lit(None, pl.String)]
         for stream_name, stream in futures.streams.items():
             origin = bank_origin(kind, stream_name)
             wanted.append((banks, bank_owners, origin, stream))
-            holders = pl.concat(finder.find(banks, bank_owners, origin, stream))["key"].implode()
-            held = pairs.drop_nulls("key").filter(pl.col("bank_key").is_in(holders))
-            links.append(held.with_columns(origin=pl.lit(origin), stream=pl.lit(stream_name)))
-    source = catalog.snapshot.sources[name]
-    if links:
-        linked = pl.concat(links).sort("key", "stream", "bank_key")
-        require_one_bank(linked)
-        catalog = _with_rows(
-            catalog, "futures", [linked.to_arrow()], rows_of_clips("futures", kept)
-        )
-    else:
-        catalog = catalog.without("futures", in_ranges(source.keys))
-    catalog = _with_rows(catalog, "sources", _source_rows(finder, wanted), is_from(source))
+            holders = pl.concat(finder.find(banks, bank_owners, origin, stream))["key"]
+            held.append(pl.when(has_key(holders)).then(pl.lit(stream_name)))
+        bank_owners = bank_owners.with_columns(streams=pl.concat_list(held).list.drop_nulls())
+        catalog = with_bank_fields(catalog, name, kind, banks, bank_owners)
+    catalog, source = link_banks(catalog, name), catalog.snapshot.sources[name]
+    catalog = catalog.with_own_file("sources", _source_rows(finder, wanted), is_from(source))
     lost = own_clips(base, name).join(owners, left_on="sample_id", right_on="id", how="anti")
     return Indexed(count_unfetched(catalog), lost.sort("key"), merged.changed)
 
@@ -124,18 +115,6 @@ def _may_differ(before: Recipe, after: Recipe) -> set[str]:
     if (before.clips, before.fps) != (after.clips, after.fps):
         names |= {*CORE_COLUMNS, *before.clips.columns, *after.clips.columns} - {"n_frames"}
     return names
-
-
-def _with_rows(
-    catalog: Catalog, table: str, rows: Iterable[pa.Table], is_replaced: pl.Expr | None
-) -> Catalog:
-    """The rows of one source keep a file of their own, so the same file means no change."""
-    file = catalog.write(table, rows)
-    if file in catalog.files(table):
-        return catalog
-    if is_replaced is not None:
-        catalog = catalog.without(table, is_replaced)
-    return catalog.with_files(table, [*catalog.files(table), file])
 
 
 def _source_rows(

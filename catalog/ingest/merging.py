@@ -22,13 +22,12 @@ from cliplake.catalog.tables.clips import (
 from cliplake.catalog.tables.dropping import free_ids, hidden_ids
 from cliplake.catalog.tables.edits import with_inherited
 from cliplake.catalog.tables.groups import with_group_tables
-from cliplake.catalog.tables.schemas import Keys, in_ranges
+from cliplake.catalog.tables.schemas import ID_COLUMNS, Keys, in_ranges
 from cliplake.catalog.tables.snapshot import extended, id_prefix, source_label
 from cliplake.catalog.tables.stacking import polars_type, stacked, stacked_columns
 from cliplake.errors import SourceError
 
 _FROM_ARRAYS = ("n_frames", "digest")
-_IDS = ("sample_id", "family_id", "trajectory_id")
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def with_prefix(clips: pa.Table, source_name: str) -> pa.Table:
     """A named source's clips as the lake has them."""
     if not (prefix := id_prefix(source_name)):
         return clips
-    for name in _IDS:
+    for name in ID_COLUMNS:
         ids = (prefix + pl.Series(clips[name])).to_arrow().cast(clips[name].type)
         clips = clips.set_column(clips.column_names.index(name), name, ids)
     names = [

@@ -166,6 +166,16 @@ class Catalog:
             new = self.write(table, self.scan(table, [*tail, new]))
         return self.with_files(table, [*kept, new])
 
+    def with_own_file(
+        self, table: str, rows: Iterable[pa.Table], is_replaced: pl.Expr | None
+    ) -> "Catalog":
+        """Replace some rows by a file of their own. The same file again then means no change."""
+        file = self.write(table, rows)
+        if file in self.files(table):
+            return self
+        catalog = self if is_replaced is None else self.without(table, is_replaced)
+        return catalog.with_files(table, [*catalog.files(table), file])
+
     def rewritten(
         self, table: str, is_affected: pl.Expr, change: Callable[[pl.LazyFrame], pl.LazyFrame]
     ) -> "Catalog":

@@ -12,6 +12,8 @@ from cliplake.catalog.tables.snapshot import KeyRanges, Source
 Keys = NDArray[np.integer[Any]]
 # A table for each edited column of `clips`, each added column of `frames`, each saved selection.
 EDITS, FRAME_VALUES, SAVED = "clips:", "frames:", "saved:"
+BANK_FIELDS = "banks:"  # and one for each kind of bank of each source
+ID_COLUMNS = ("sample_id", "family_id", "trajectory_id")  # which start with their source's name
 
 CORE_COLUMNS = (
     *("sample_id", "family_id", "trajectory_id", "split"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from cliplake.catalog.ingest.banks import following_update
 from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns
@@ -34,7 +35,8 @@ def update(selected: Selected, columns: Mapping[str, Any]) -> Catalog:
 
     def change(latest: Catalog) -> Catalog:
         _require_kept(engine, latest, keys)
-        return with_values(latest, keys, values).changed(counts={"changed": len(keys)})
+        catalog = following_update(with_values(latest, keys, values), values.columns)
+        return catalog.changed(counts={"changed": len(keys)})
 
     return _commit(engine, change, f"update {first_few(values.columns)}")
 

@@ -91,6 +91,17 @@ def test_updates_keep_every_value_exact(lake):
         clips[0].update(seed=0.5)
 
 
+def test_banks_follow_an_update_and_a_later_ingest_keeps_that(toy_source, tmp_path):
+    lake = cliplake.ingest(toy_source, tmp_path / "toy", name="toy", catalog_only=True)
+    with_bank = lake.select().having("futures/rgb")
+    with_bank[0].update(camera="static")
+    for now in (lake, cliplake.ingest(toy_source, lake, name="toy", catalog_only=True)):
+        left = now.select().having("futures/rgb").table["sample_id"]
+        assert left.to_list() == with_bank.table["sample_id"].to_list()[1:]
+    with_bank[0].update(camera="moving")
+    assert len(lake.select().having("futures/rgb")) == len(with_bank) > 1
+
+
 def test_a_new_rate_retimes_the_frames(lake):
     lake.select()[0].update(fps=10)
     times = lake.sql("select time from frames where frame = 3 order by sample_id")["time"]
