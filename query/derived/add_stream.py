@@ -60,7 +60,8 @@ def add_streams(
             else _write(store, stream, arrays_by_name[stream.name])
             for stream in streams
         ]
-        return commit_streams(store, streams, Converted.concat(parts, ()), overwrite=overwrite)
+        converted = Converted.concat(parts, ())
+        return commit_streams(selected.engine.catalog, streams, converted, overwrite=overwrite)
 
 
 def _write(store: Store, stream: NewStream, arrays: object) -> Converted:

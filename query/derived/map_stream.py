@@ -93,7 +93,7 @@ def map_stream(
                 rows = part.placed(converted)
                 said = of_result(new.name, words, rows, its_inputs, items.take(at))
                 finished.append(replace(part, words=said))
-        catalog = commit_streams(store, finished, converted, overwrite=overwrite)
+        catalog = commit_streams(engine.catalog, finished, converted, overwrite=overwrite)
         for path in converted.receipts:
             store.delete(path)
     return catalog

@@ -14,6 +14,7 @@ from cliplake.catalog.recipe import Words
 from cliplake.catalog.sources.guess.stream_clocks import follows_frames
 from cliplake.catalog.sources.guess.stream_meaning import describe, stated_timed
 from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import stored_columns
 from cliplake.catalog.tables.commit import commit
 from cliplake.catalog.tables.stream_record import StreamRecord, common_shape
 from cliplake.errors import ShapeError, UsageError
@@ -23,7 +24,6 @@ from cliplake.query.derived.writing import Owner
 from cliplake.query.select.items import UNKNOWN, Integers, Kind
 from cliplake.query.select.resolve import describe_item
 from cliplake.query.select.selected import Selected
-from cliplake.storage.stores.store import Store
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ class NewStream:
         stored = latest.scan("placements").filter(origin=name).select("key", "item").collect()
         ids = engine.sample_ids.take(items.key)
         owners = as_stored(owners, stored).with_columns(id=pl.Series(ids), frames=items.count)
-        return NewStream(name, words, items.kind, owners)
+        stream = NewStream(name, words, items.kind, owners)
+        stream.require_same_content(engine.catalog, latest)
+        return stream
 
     def only(self, positions: Integers) -> "NewStream":
         return NewStream(self.name, self.words, self.kind, self.owners[positions])
@@ -81,6 +83,19 @@ class NewStream:
             raise UsageError(
                 f"timestamps={self.words.timestamps!r} names no stream of the lake; store or "
                 "fetch the times first"
+            )
+
+    def require_same_content(self, seen: Catalog, latest: Catalog) -> None:
+        """A sync may have replaced the arrays from which the new ones were worked out."""
+        if seen.files("clips") == latest.files("clips"):
+            return
+        keys = self.owners["key"].unique().sort().to_numpy()
+        then, now = (stored_columns(c, ["sample_id", "digest"], keys) for c in (seen, latest))
+        is_replaced = then["digest"].is_not_null() & then["digest"].ne_missing(now["digest"])
+        if len(changed := then.filter(is_replaced)):
+            raise UsageError(
+                f"the arrays of clip {changed['sample_id'][0]!r} have been replaced since it was "
+                "selected; select again"
             )
 
     def added_to(self, latest: Catalog, converted: Converted, *, overwrite: bool) -> Catalog:
@@ -125,11 +140,13 @@ class NewStream:
 
 
 def commit_streams(
-    store: Store, streams: Sequence[NewStream], converted: Converted, *, overwrite: bool
+    seen: Catalog, streams: Sequence[NewStream], converted: Converted, *, overwrite: bool
 ) -> Catalog:
     def change(catalog: Catalog) -> Catalog:
         for stream in streams:
+            stream.require_same_content(seen, catalog)
             catalog = stream.added_to(catalog, converted, overwrite=overwrite)
         return catalog
 
-    return commit(store, change, f"add stream {first_few([stream.name for stream in streams])}")
+    names = first_few([stream.name for stream in streams])
+    return commit(seen.store, change, f"add stream {names}")

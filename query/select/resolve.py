@@ -26,6 +26,7 @@ class Provenance:
     extras: pl.DataFrame | None = None  # the result's other columns, by `Items.row`
     groups: str | None = None  # such as "6 families", where the result named groups
     steps: tuple[str, ...] = ()  # the calls that narrowed it since
+    left_out: int = 0  # how many items the last `windows` found too short
 
 
 def resolve(

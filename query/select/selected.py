@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from cliplake.query.arguments import Params
+from cliplake.query.select import ranges
 from cliplake.query.select.columns import column_names, item_table
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.expressions import by_block, where
 from cliplake.query.select.items import Items, Kind
-from cliplake.query.select.resolve import Provenance
+from cliplake.query.select.resolve import Provenance, require_lengths
 from cliplake.query.select.user_tables import is_copy
 
 
@@ -53,6 +54,13 @@ class Selected:
     def where(self, condition: str, params: Params = None, *, partial: bool = False) -> Items:
         extras = self.provenance.extras
         return where(self.engine, self.items, extras, condition, params, partial=partial)
+
+    def windows(self, length: int, stride: int, step: int, pad: tuple[int, int]) -> Self:
+        require_lengths(self.engine, self.items)
+        items = ranges.windows(self.items, length, stride, step, pad)
+        taken = self.with_items(items, f"windows({length}, {stride=}, {step=}, {pad=})")
+        left_out = len(self) - len(items.key)
+        return replace(taken, provenance=replace(taken.provenance, left_out=left_out))
 
     def without_copies(self) -> Self:
         """Without the query's columns that only repeat the lake's, and would hide later changes."""

@@ -7,6 +7,7 @@ import zarr
 
 import cliplake
 from tests.query.analysis.builders import FRAMES, build
+from tests.sources import RECIPE, clip_arrays, write_source
 
 LATENTS = np.random.default_rng(0).normal(size=(8, FRAMES, 4)).astype(np.float32)
 
@@ -150,3 +151,17 @@ def test_a_lazy_array_is_copied_in_small_pieces(lake, monkeypatch, block_bytes):
     assert 0 < max(sizes) <= block_bytes
     np.testing.assert_array_equal(copied["crop"], expected)
     assert copied["crop"].record.role == "video"
+
+
+def test_nothing_is_stored_for_a_clip_that_was_replaced_meanwhile(tmp_path):
+    source = write_source(tmp_path / "source", [clip_arrays(0), clip_arrays(1)])
+    stale = cliplake.ingest(source, tmp_path / "lake", RECIPE).select()
+
+    def overtaken(rgb):
+        np.savez(source / "c1.npz", **clip_arrays(7))
+        cliplake.ingest(source, tmp_path / "lake", sync=True)
+        return rgb
+
+    with pytest.raises(cliplake.UsageError, match="clip 'c1' have been replaced since"):
+        stale.map(overtaken, "z")
+    assert "z" in stale[0].map(np.copy, "z").streams
