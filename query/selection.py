@@ -190,9 +190,7 @@ class Selection:
         >>> sel[0].windows(16, stride=40).table.select("start", "stop").rows()
         [(0, 16), (40, 56), (80, 96)]
         """
-        require_lengths(self._engine, self._items)
-        items = ranges.windows(self._items, length, stride, step, pad)
-        return self._with_items(items, f"windows({length}, {stride=}, {step=}, {pad=})")
+        return Selection(self._selected.windows(length, stride, step, pad), self.lake)
 
     def runs(self, min_length: int = 1) -> "Selection":
         """Merge consecutive single frames into ranges.
