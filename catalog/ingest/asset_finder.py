@@ -29,6 +29,7 @@ class AssetFinder:
         self._require_files = require_files
         self._index = None if index is None else IndexLookup(files, index)
         self._stamp = lru_cache(SLICE_ROWS)(partial(_stamp, files))  # streams often share a file
+        self._stat = lru_cache(SLICE_ROWS)(files.stat)
 
     def find(
         self, records: Records, owners: pl.DataFrame, origin: str, stream: Stream
@@ -75,7 +76,7 @@ class AssetFinder:
         """A downloader leaves members at their paths, and no archive; hashes vouch for them."""
         if self._files.remote:
             return wanted
-        absent = [name for name in wanted["archive"].unique() if name and not self._stamp(name)]
+        absent = [name for name in wanted["archive"].unique() if name and not self._stat(name)]
         if not absent:
             return wanted
         is_extracted = pl.col("archive").is_in(absent) & pl.col("sha256").is_not_null()
