@@ -38,11 +38,13 @@ def open_reader(store: Store, arrays: Sequence[StoredArray]) -> Reader:
 
 
 class AnyReader:
-    """A `Reader` of arrays among which some may be video."""
+    """A `Reader` of arrays among which some may be video. It can share a `plain` one's cache."""
 
-    def __init__(self, store: Store, arrays: Sequence[StoredArray]) -> None:
+    def __init__(
+        self, store: Store, arrays: Sequence[StoredArray], plain: ZarrReader | None = None
+    ) -> None:
         self.store, self.arrays = store, arrays
-        self._plain = ZarrReader(store, arrays)
+        self._plain = plain or ZarrReader(store, arrays)
         self._video = VideoReader(self._plain)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,7 +72,7 @@ class AnyReader:
         items, width = np.flatnonzero(is_video), rows.shape[1]
 
         def put(slots: list[int], frame: NDArray[Any]) -> None:
-            part = _cropped(frame, within)
+            part = cropped(frame, within)
             for slot in slots:
                 out[items[slot // width], slot % width] = part
 
@@ -98,7 +100,7 @@ class AnyReader:
 
             def put(slots: list[int], frame: NDArray[Any]) -> None:
                 first, *others = (items[slot // width] * width + slot % width for slot in slots)
-                part = np.ascontiguousarray(_cropped(frame, within))
+                part = np.ascontiguousarray(cropped(frame, within))
                 function(part[None], by_row[first : first + 1])
                 if others:
                     by_row[others] = by_row[first]
@@ -133,6 +135,7 @@ class AnyReader:
             values = self._plain.read(array[piece], rows[piece], within=within)[:, 0]
             parts = [slice(at, at + job_rows) for at in range(0, len(values), job_rows)]
             run_each([partial(function, values[at], out[piece][at]) for at in parts], len(parts))
+            del values  # so that the next piece takes its memory
 
     def _which_are_video(self, array: Integers, rows: Integers) -> NDArray[np.bool_]:
         if rows.ndim != 2 or array.shape != rows.shape[:1] or not len(array):
@@ -148,7 +151,8 @@ class AnyReader:
         return np.array([bool(self.arrays[number].video) for number in numbers])
 
 
-def _cropped(frame: NDArray[Any], within: tuple[AxisIndex, ...]) -> NDArray[Any]:
+def cropped(frame: NDArray[Any], within: tuple[AxisIndex, ...]) -> NDArray[Any]:
+    """What `within` keeps of values in memory."""
     for axis, index in reversed(list(enumerate(within))):
         if isinstance(index, range) and index.start >= 0 and index.step > 0:
             frame = frame[(*[slice(None)] * axis, slice(index.start, index.stop, index.step))]
