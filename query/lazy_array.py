@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from cliplake.query.arrays import adapters
+from cliplake.query.arrays.resize import resized
 from cliplake.query.arrays.stream_array import StreamArray
 
 if TYPE_CHECKING:
@@ -24,6 +25,30 @@ class LazyArray(StreamArray):
     """
 
     __slots__ = ()
+
+    def resize(self, height: int, width: int) -> "LazyArray":
+        """The pictures at another size, still lazy, with the same dtype and order of axes.
+
+        Pictures are antialiased, as by the "bilinear" of Pillow and torch. Depth and labels take
+        the nearest value. Flow is multiplied by the change of scale; its components are taken for
+        (x, y), unless the stream's unit is "pixels (y, x)". Clips of unlike sizes come out
+        alike. A read works on all cores, and holds only a few pictures at their full size.
+
+        Parameters
+        ----------
+        height, width
+            The new sizes of the axes "y" and "x". Slice the array first to crop it.
+
+        Returns
+        -------
+        LazyArray
+
+        Examples
+        --------
+        >>> sel["rgb"][:2, :4].resize(8, 12).read().shape
+        (2, 4, 8, 12, 3)
+        """
+        return resized(self, height, width)
 
     def show(
         self,
