@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cliplake.api import inspect as inspect
     from cliplake.api import open as open
     from cliplake.api import verify as verify
+    from cliplake.catalog.ingest.recording.clip import OpenClip as OpenClip
     from cliplake.catalog.recipe import Recipe as Recipe
     from cliplake.query.analysis.audit.audit import Audit as Audit
     from cliplake.query.analysis.matched import Matched as Matched
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from cliplake.query.selection import Selection as Selection
     from cliplake.query.training.dataset import Dataset as Dataset
     from cliplake.query.training.sampler import Sampler as Sampler
+    from cliplake.writing import Writer as Writer
+    from cliplake.writing import writer as writer
 
 __version__ = "0.1.0"
 
@@ -30,6 +33,9 @@ _MODULES = {
     "ingest": "api",
     "inspect": "api",
     "open": "api",
+    "writer": "writing",
+    "Writer": "writing",
+    "OpenClip": "catalog.ingest.recording.clip",
     "Audit": "query.analysis.audit.audit",
     "Dataset": "query.training.dataset",
     "Figure": "query.display.figure",

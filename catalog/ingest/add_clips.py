@@ -37,9 +37,11 @@ def add_clips(catalog: Catalog, clips: pa.Table, converted: Converted, recipe: R
         RECORDED,
         recipe=recipe,
         keys=extended(known.keys, size, size + len(clips)),
+        dropped_streams=(),
         has_families=known.has_families or "family_id" in clips.column_names,
     )
-    added = {name.lower() for name in catalog.snapshot.added_columns}
+    # Unlike a source's field, a dropped column that is recorded again has nowhere else to live.
+    added = {*map(str.lower, (*catalog.snapshot.added_columns, *catalog.snapshot.dropped_columns))}
     values = [name for name in clips.column_names if name.lower() in added]
     catalog, rows = fit_columns(
         catalog, RECORDED, _rows(catalog, clips.drop_columns(values), recipe)
@@ -68,7 +70,7 @@ def add_clips(catalog: Catalog, clips: pa.Table, converted: Converted, recipe: R
 def _recipe(snapshot: Snapshot, given: Recipe, origins: list[str]) -> Recipe:
     """What was recorded before, or else the lake's own source, fills in what is not given."""
     first = snapshot.sources.get(UNNAMED, Source()).recipe
-    known = snapshot.sources.get(RECORDED, Source()).recipe
+    known = snapshot.sources.get(RECORDED, Source()).kept_recipe
     streams = dict(known.streams)
     for name in origins:
         record = snapshot.streams.get(name)

@@ -149,7 +149,16 @@ def _commit_converted(
 
 def require_free(store: Store) -> None:
     """A new lake may start only in an empty place, or in the remains of its own first ingest."""
-    ours = ("arrays", "tables", "snapshots", "leases", "lock", PENDING_FOLDER, ".DS_Store")
+    ours = (
+        "arrays",
+        "tables",
+        "snapshots",
+        "journal",
+        "leases",
+        "lock",
+        PENDING_FOLDER,
+        ".DS_Store",
+    )
     if store.remote:
         names = {name.partition("/")[0] for name, _ in islice(store.sizes(""), 1000)} - {""}
     elif store.local_root.is_file():
