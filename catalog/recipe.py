@@ -4,6 +4,7 @@ A field typed `Expression` holds DuckDB SQL over one source record.
 """
 
 import os
+import re
 import textwrap
 import tomllib
 from pathlib import Path
@@ -23,8 +24,11 @@ Quantity = Literal[
     "positions", "image_positions", "camera_positions", "camera_quaternions",  # as in Kubric
     "cube", "cube_frac",  # as in PickCube
 ]  # fmt: skip
+EpisodeKind = Literal["files", "folders", "axis 0", "axis 1", "numbered keys", "flags"]
 EVERY_KEY = "*"
 FUTURES_PREFIX = "futures/"
+LEFT_OUT = "Left out: "
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 class _Section(
@@ -61,7 +65,8 @@ class Stream(Words, frozen=True, kw_only=True):
     # "auto": the longer of the first two axes of a video with several views
     time_axis: Annotated[int, msgspec.Meta(ge=0)] | Literal["auto"] = 0
     columns: tuple[str, ...] | str = ()  # component names, or the clips column that lists them
-    table: Literal["objects", "events"] | None = None  # its rows are rows of this table
+    # Its rows are rows of `objects` or `events`; or its values, once fetched, columns of `clips`.
+    table: Literal["objects", "events", "clips"] | None = None
     optional: bool = False  # an absent file is `missing`, and an absent key is no asset
 
 
@@ -80,6 +85,24 @@ class Clips(_Section, frozen=True, kw_only=True):
     documents: dict[str, Expression] = {}  # a column for each: the JSON object at this path
     objects: Expression | None = None  # a list of structs, each a row of `objects`
     events: Expression | None = None
+
+
+class Part(_Section, frozen=True, kw_only=True):
+    """The files of a bare folder that are the same part of each clip."""
+
+    name: str  # a clip's record has their path as the field `<name>_file`
+    files: str  # such as "videos/{id}.mp4", where a name in braces stands for any text
+    sample_id: str = "{id}"
+    joins: bool = False  # such a file joins a clip, but makes none by itself
+
+
+class Sidecar(_Section, frozen=True, kw_only=True):
+    """JSON, text or a table, whose values become fields of the clips' records."""
+
+    path: Expression
+    records: str | None = None  # the key of the part of a JSON document to read
+    by: str | None = None  # where one file describes many clips: the field that names each
+    rows: bool = False  # even a single record stays a list, in a field of the sidecar's name
 
 
 class AssetIndex(_Section, frozen=True, kw_only=True):
@@ -110,28 +133,68 @@ class Sampling(_Section, frozen=True, kw_only=True):
 
 
 class Recipe(_Section, frozen=True, kw_only=True):
+    """How a source's files and fields become clips and streams. `inspect` drafts one.
+
+    Its attributes are the keys of its TOML, which docs/recipes.md explains, and what detection
+    has to say, which the TOML has as comments.
+
+    Attributes
+    ----------
+    questions
+        What detection would not guess, with the lines that answer it. An ingest stops at these.
+    checks
+        Guesses that an ingest warns of.
+    left_out
+        The files and keys that it does not read, with the lines that would bring them in.
+    notes
+        Its other guesses.
+
+    Examples
+    --------
+    >>> np.save("push.npy", np.zeros((8, 32, 32, 3), "u1"))
+    >>> cliplake.inspect("push.npy").streams["array"].role
+    'video'
+    """
+
     layout: str = "manifest"  # the module of sources/layouts that yields the records
     fps: Annotated[float, msgspec.Meta(gt=0, le=1e300)] | None = None
     observed_frames: Annotated[int, msgspec.Meta(gt=0)] | None = None
     factors: tuple[str, ...] = ()
     video: tuple[str, ...] = ()  # `rgb` names the first of these that a clip has
     timestamps: str = "timestamps"  # the stream that gives `frames.time`
+    episodes: EpisodeKind | None = None  # what a clip is, in a bare folder
+    parts: tuple[Part, ...] = ()
     clips: Clips = Clips()
+    sidecars: dict[str, Sidecar] = {}
     asset_index: AssetIndex | None = None
     streams: dict[str, Stream] = {}
     futures: tuple[Futures, ...] = ()
     sampler: Sampling = Sampling()
-    # What detection has to say. In TOML these are comments.
-    questions: tuple[str, ...] = ()  # it would not guess, so an ingest stops
-    checks: tuple[str, ...] = ()  # guesses that an ingest warns of
-    notes: tuple[str, ...] = ()  # the rest
+    questions: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def to_toml(self) -> str:
-        """The recipe as text to edit and pass back."""
+        """The recipe as text to edit and pass back. `str(recipe)` gives the same.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> print(cliplake.Recipe(fps=30.0).to_toml(), end="")
+        fps = 30.0
+        """
         fields = msgspec.to_builtins(self)
-        labels = {"questions": "Decide: ", "checks": "Check: ", "notes": ""}
+        labels = {"questions": "Decide: ", "checks": "Check: ", "left_out": LEFT_OUT, "notes": ""}
         notes = [label + note for key, label in labels.items() for note in fields.pop(key, ())]
-        comments = "".join(f"# {line}\n" for note in notes for line in textwrap.wrap(note, 96))
+        lines = []
+        for sentence, *recipe_lines in (note.split("\n") for note in notes):
+            lines += [*textwrap.wrap(sentence, 96), *(f"    {line}" for line in recipe_lines)]
+        # A file's name may hold characters that TOML allows in no comment.
+        comments = "".join(f"# {_CONTROL.sub('?', line)}\n" for line in lines)
         return f"{comments}\n{tomli_w.dumps(fields)}".lstrip()
 
     def __str__(self) -> str:
@@ -145,7 +208,7 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     """A recipe from a TOML file, TOML text, or the same keys in a dict."""
     if isinstance(recipe, Recipe):
         return recipe
-    is_file = not isinstance(recipe, dict) and "\n" not in str(recipe)
+    is_file = not isinstance(recipe, dict) and not re.search(r'\n|^\w+ *= *"', str(recipe))
     where = recipe if is_file else "recipe"
     try:
         if not isinstance(recipe, dict):

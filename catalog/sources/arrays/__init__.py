@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from json import dumps, loads
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.catalog.sources.arrays.container import Container, Header
+from cliplake.catalog.sources.arrays.container import Container, Header, InMemory
+from cliplake.catalog.sources.arrays.episodes import GROUP, Episodes
 from cliplake.catalog.sources.files import Files, explained
 from cliplake.errors import SourceError
 
@@ -25,23 +27,27 @@ SUFFIXES = {
     "parquet": (".parquet",),
 }
 PICKLES = (".pkl", ".pickle", ".pyd", ".pt", ".pth", ".ckpt", ".joblib")
+# This group of a JSON file has one array: its whole text, in rows of this dtype.
+DOCUMENT, DOCUMENT_DTYPE = "[document]", "|S256"
+_KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes}
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 
 def kind_of(path: str) -> str | None:
     """The key of `SUFFIXES` that a path's name gives."""
     name = path.lower().rstrip("/")
-    return next((kind for kind, suffixes in SUFFIXES.items() if name.endswith(suffixes)), None)
+    return "zarr" if name.endswith(".zarr.zip") else _KINDS.get(name[name.rfind(".") :])
 
 
 @contextmanager
-def open_container(files: Files, path: str) -> Iterator[Container]:
+def open_container(files: Files, path: str) -> Iterator["ArrayFile"]:
     """The arrays of a file, a Zarr folder ("." is the root), or the images that `*` matches."""
     module = import_module(f"{__name__}.{_kind(files, path)}")
     with ExitStack() as stack:
         with explained(files, path):
             container = stack.enter_context(module.open(files, path))
-        yield _Explained(container, files, path)
+        yield ArrayFile(container, files, path)
 
 
 def read_headers(files: Files, path: str) -> Mapping[str, Header]:
@@ -69,6 +75,8 @@ def _kind(files: Files, path: str) -> str:
                 f"{inside[0]}, or a sequence of images with `*`"
             )
         raise files.absent(path)
+    if path.lower().endswith(_TABLES):
+        return "table"
     if path.lower().endswith(".zip"):
         return "zarr"
     if path.lower().endswith(PICKLES):
@@ -76,22 +84,44 @@ def _kind(files: Files, path: str) -> str:
             f"{files.describe(path)}: a pickle, which is never loaded because it could run code; "
             "save its arrays as NPZ"
         )
-    known = " ".join(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
+    known = " ".join([*_KINDS, *_TABLES])
     raise SourceError(f"{files.describe(path)}: not a known kind of array file; use one of {known}")
 
 
-class _Explained:
+class ArrayFile:
     """A container whose every error names the file and the likely cause."""
 
     def __init__(self, container: Container, files: Files, path: str) -> None:
         self._container, self._files, self._path = container, files, path
+        self._episodes = Episodes(container, files, path)
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
         with explained(self._files, self._path):
-            return self._container.headers(group)
+            return self._holding(group).headers(group)
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
     ) -> Iterator[NDArray[Any]]:
         with explained(self._files, self._path):
-            yield from self._container.read(key, start, stop)
+            yield from self._holding(key).read(key, start, stop)
+
+    def attributes(self) -> Mapping[str, Any]:
+        """The values that describe the whole file, if its kind has any."""
+        return dict(self._container.attributes() if hasattr(self._container, "attributes") else {})
+
+    def remarks(self, group: str = "") -> Mapping[str, str]:
+        """The keys in a group that do not read as they are stored, or not at all, and why."""
+        if not hasattr(self._container, "remarks"):
+            return {}
+        with explained(self._files, self._path):
+            return dict(self._container.remarks("" if GROUP.match(group) else group))
+
+    def _holding(self, key: str) -> Container:
+        if key.startswith(DOCUMENT):
+            return InMemory(lambda: {f"{DOCUMENT}/text": self._text()}, self._path)
+        return self._episodes if GROUP.match(key) else self._container
+
+    def _text(self) -> NDArray[np.bytes_]:
+        text = dumps(loads(self._files.read(self._path))).encode()
+        width = np.dtype(DOCUMENT_DTYPE).itemsize
+        return np.frombuffer(text + b" " * (-len(text) % width), DOCUMENT_DTYPE)

@@ -1,7 +1,8 @@
 """What each kind of array file provides, and the arithmetic that they share."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -86,3 +87,19 @@ def rows_in_memory(
     header = Header(array.dtype, array.shape)
     for run in blocks_of(row_range(header, start, stop, where), header):
         yield array[run.start : run.stop] if array.ndim else array
+
+
+class InMemory:
+    """A container of arrays that are made when one is first asked for."""
+
+    def __init__(self, make: Callable[[], Mapping[str, NDArray[Any]]], where: str) -> None:
+        self._arrays, self._where = cache(make), where
+
+    def headers(self, group: str = "") -> Mapping[str, Header]:
+        return {key: Header(a.dtype, a.shape) for key, a in below(self._arrays(), group).items()}
+
+    def read(
+        self, key: str, start: int | None = None, stop: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        array = look_up(self._arrays(), key, self._where)
+        return rows_in_memory(array, start, stop, f"{self._where}, array {key!r}")

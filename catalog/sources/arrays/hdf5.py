@@ -40,6 +40,7 @@ class Hdf5:
         self._root(path)
         self._group: str | None = None
         self._datasets: dict[str, tuple[Any, Header]] = {}  # those of `_group`
+        self._remarks: dict[str, str] = {}  # on the other things in `_group`
 
     def children(self, group: str = "") -> list[str]:
         """The names in a group; none where there is no such group."""
@@ -52,6 +53,11 @@ class Hdf5:
         with self._explained(key):
             stored = self._find(key).attrs
             values = {name: np.asarray(stored[name]) for name in stored if name not in skip}
+        # Lists of text come as arrays of objects.
+        texts = (
+            name for name, value in values.items() if {type(one) for one in value.flat} == {str}
+        )
+        values |= {name: values[name].astype(str) for name in texts}
         return {
             name: (_text(value) if value.dtype.kind == "S" else value).tolist()
             for name, value in values.items()
@@ -61,12 +67,22 @@ class Hdf5:
     def headers(self, group: str = "") -> Mapping[str, Header]:
         group = group.strip("/")
         if group != self._group:
+            self._remarks = {}
             with self._explained(group):
                 found = self._locate(group)
                 datasets = dict(self._walk(*found, group, ())) if found else {}
             self._group, self._datasets = group, datasets
         skip = len(group) + bool(group)
         return {key[skip:]: header for key, (_, header) in self._datasets.items()}
+
+    def remarks(self, group: str = "") -> Mapping[str, str]:
+        keys = [posixpath.join(group, key) for key in self.headers(group)]
+        remarks = dict(self._remarks)
+        inner = {*keys[:100], *map(posixpath.dirname, keys[:100])} - {group}
+        for key in sorted(inner):
+            for name in self.attributes(key):
+                remarks[f"{key}@{name}"] = "attributes of inner groups and datasets are not read."
+        return remarks
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
@@ -123,6 +139,8 @@ class Hdf5:
         if isinstance(node, self._h5py.Dataset):
             if header := self._header(node, key):
                 yield key, (node, header)
+            else:
+                self._remarks[key] = "compound, ragged or empty, so not read; save plain arrays."
         elif isinstance(node, self._h5py.Group) and node not in above:
             if len(above) > _MAX_DEPTH:
                 raise SourceError(f"{self._where}: {key} nests too deeply; flatten its groups")

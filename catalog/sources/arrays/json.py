@@ -1,7 +1,7 @@
 """JSON as arrays: objects nest by "/", and lists of objects are transposed."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from types import NoneType
@@ -12,10 +12,7 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.sources.arrays.container import (
     Container,
-    Header,
-    below,
-    look_up,
-    rows_in_memory,
+    InMemory,
 )
 from cliplake.catalog.sources.files import Files, limits
 from cliplake.catalog.sources.files.paths import join
@@ -40,9 +37,20 @@ def embedded_arrays(text: str | bytes, key: str, where: str) -> Arrays:
         return {}
 
 
+def arrays_of(document: Any, where: str) -> Arrays:
+    with _limited_depth(where):
+        return dict(_columns([document], (), "", 0, where))
+
+
 def _arrays(text: str | bytes, key: str, where: str) -> Arrays:
-    try:
+    with _limited_depth(where):
         return dict(_columns([json.loads(text)], (), key, 0, where))
+
+
+@contextmanager
+def _limited_depth(where: str) -> Iterator[None]:
+    try:
+        yield
     except RecursionError:
         raise SourceError(
             f"{where}: JSON nested past the limit of {limits.MAX_JSON_DEPTH} levels "
@@ -91,20 +99,6 @@ def _exact(values: list[Any], kinds: set[type], where: str) -> NDArray[Any] | No
     return None
 
 
-class _Json:
-    def __init__(self, arrays: Arrays, where: str) -> None:
-        self._arrays, self._where = arrays, where
-
-    def headers(self, group: str = "") -> Mapping[str, Header]:
-        return {key: Header(a.dtype, a.shape) for key, a in below(self._arrays, group).items()}
-
-    def read(
-        self, key: str, start: int | None = None, stop: int | None = None
-    ) -> Iterator[NDArray[Any]]:
-        array = look_up(self._arrays, key, self._where)
-        return rows_in_memory(array, start, stop, f"{self._where}, array {key!r}")
-
-
 @contextmanager
 def open(files: Files, path: str) -> Iterator[Container]:
     where = files.describe(path)
@@ -116,4 +110,4 @@ def open(files: Files, path: str) -> Iterator[Container]:
         arrays = _arrays(text, "", where)
     except json.JSONDecodeError as error:
         raise SourceError(f"{where}: not valid JSON ({error}); correct it there") from error
-    yield _Json(arrays, where)
+    yield InMemory(lambda: arrays, where)

@@ -48,6 +48,10 @@ class Parquet:
     def headers(self, group: str = "") -> Mapping[str, Header]:
         return below(self._headers, group)
 
+    def remarks(self, group: str = "") -> Mapping[str, str]:
+        unread = (name for name in self.column_names if name not in self._headers)
+        return dict.fromkeys(unread, "empty, nested or unequal values make no array.")
+
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
     ) -> Iterator[NDArray[Any]]:

@@ -99,6 +99,19 @@ class _Array:
             rows = rows[len(run) :]
             yield self._slab[run.start - self._first : run.stop - self._first]
 
+    def remark(self, stored_count: int) -> str | None:
+        """Writers may skip a chunk of the fill value, so a lost one cannot be told from it."""
+        if self._refused or self._store.must_exist:
+            return None
+        sizes = zip(self.header.shape, self._array.shards or self._array.chunks, strict=True)
+        count = math.prod(-(-size // chunk) for size, chunk in sizes)
+        if stored_count >= count:
+            return None
+        return (
+            f"{count - stored_count:,} of {count:,} chunks are absent, and read as the fill value "
+            f"{self._array.fill_value}; if they were lost, copy the source again."
+        )
+
     def _chunks_in_row(self) -> int:
         sizes = zip(self.header.shape[1:], self._array.chunks[1:], strict=True)
         return math.prod(max(1, -(-size // chunk)) for size, chunk in sizes)
@@ -163,6 +176,13 @@ class _Zarr:
         assert array is not None
         with explained(self._files, join(self._root, key)):
             yield from array.read(start, stop)
+
+    def remarks(self, group: str = "") -> Iterator[tuple[str, str]]:
+        for key in (join(group, name) for name in self.headers(group)):
+            stored = self._files.glob(join(join(self._root, key), "**"))
+            chunks = [path for path in stored if not path.endswith((*_METADATA, ".zattrs"))]
+            if (array := self._array(key)) and (remark := array.remark(len(chunks))):
+                yield key or "the array", remark
 
     def _array(self, key: str) -> _Array | None:
         if key not in self._arrays:

@@ -16,17 +16,12 @@ from cliplake.catalog.sources.guess.pictures import has_picture, is_colour, is_v
 UNNAMED_KEYS = ("", "arr_0")  # of an NPY file, and of `np.savez(path, array)`
 NO_VIDEO = "No array stands out as the video; to name one, give it a stream and list it in video."
 STACK_INDEX = "stack_index"  # a field of bare files' records, where the recipe asks for it
-_TWO_AXES = (
-    "and no other array tells which axis is time. Give its stream time_axis = 0, or 1 if views "
-    "come first. For a bare stack of clips, give it time_axis = 0, and each stacked stream "
-    f'index = "{STACK_INDEX}".'
-)
 _STILL = (
     "that of one picture, and there is no video. If each file is one step, save each episode's "
     "steps as one array; if not, give the picture a stream with timed = false."
 )
 _BARE_PARTS = ("array", "arrays", "npy", "npz")
-_PER_STEP = re.compile(
+PER_STEP = re.compile(
     r"time|action|reward|state|position|veloc|force|proprio|discount|done|termina|is_first"
     r"|^(t|ts|obs|observations?|q?pos|q?vel)$",
     re.IGNORECASE,
@@ -50,13 +45,20 @@ class _Array(NamedTuple):
 class ArrayFiles:
     """Some files of each part of a clip. A part is named for what it holds, or for its suffix."""
 
-    def __init__(self, parts: Mapping[str, Probes], notes: Notes, *, has_video: bool) -> None:
+    def __init__(
+        self,
+        parts: Mapping[str, Probes],
+        notes: Notes,
+        *,
+        has_video: bool,
+        may_be_stacked: bool = False,
+    ) -> None:
         """`has_video` is whether the clips have a video elsewhere, such as an MP4 file."""
-        self._notes = notes
+        self._notes, self._may_be_stacked = notes, may_be_stacked
         self._arrays = [one for part in parts for one in _arrays(part, parts[part])]
         seen = [one for one in self._arrays if is_colour(one.part)]
         self._videos = [one for one in seen if is_video(one.label, one.header)]
-        named = [one for one in self._arrays if _PER_STEP.search(one.label)]
+        named = [one for one in self._arrays if PER_STEP.search(one.label)]
         stepped = {a.header.shape for a in named + self._videos if 0 < len(a.header.shape) < 5}
         # The first two sizes of each array of pictures that has two axes before them.
         self._leading: dict[tuple[str, str], set[Shape]] = defaultdict(set)
@@ -108,12 +110,28 @@ class ArrayFiles:
                     stream = access.seen(stream)
             streams[one.key] = stream
             if axis == "auto":
-                self._leave_to_user(one, _TWO_AXES)
+                self._leave_to_user(one, self._two_axes(*shape[:2]))
         return streams
+
+    def _two_axes(self, first: int, second: int) -> str:
+        stacks = f"{axis_choices(first, second)}\n" if self._may_be_stacked else ""
+        return (
+            f"and no other array tells which axis is time. Choose:\n{stacks}"
+            f"time_axis = 0  # in its stream: {first} frames of {second} views\n"
+            f"time_axis = 1  # in its stream: {first} views of {second} frames"
+        )
 
     def _leave_to_user(self, array: _Array, problem: str) -> None:
         name, shape = array.key or "the array", array.header.shape
         self._notes.questions.append(f"{name} in {array.path} has the shape {shape}, {problem}")
+
+
+def axis_choices(first: int, second: int) -> str:
+    """The recipe's lines for the two readings of a stack of these sizes."""
+    return (
+        f'episodes = "axis 0"  # {first} episodes of {second} frames\n'
+        f'episodes = "axis 1"  # {second} episodes of {first} frames'
+    )
 
 
 def _is_still(array: _Array) -> bool:

@@ -5,21 +5,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from cliplake.catalog.sources.arrays import kind_of
-from cliplake.catalog.sources.file_names import folder_of, slashed
+from cliplake.catalog.sources.file_names import ClipFinder, folder_of
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.guess.names import split_of
+from cliplake.catalog.sources.guess.names import SPLITS, split_of
 from cliplake.catalog.sources.records import peek_document
 from cliplake.catalog.sources.records.text import open_text
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
 _SUFFIXES = (".txt", ".lst", ".list", ".csv", ".json")
+_NAMES_A_SPLIT = re.compile("|".join([*SPLITS, "split"]), re.IGNORECASE)
 _FILLER = re.compile(r"(list|split|set|id|file|name|path|clip|episode|video|scene)s?(?![a-z])")
 # A clip's caption, such as train_0001.txt, or what a training run left behind.
 _NOT_A_LIST = re.compile(r"\d{3}|log|loss|result|score|stat|config|meta|info")
-_ABSOLUTE = re.compile(r"/|\w+:/")
 
 
 class _Entry(NamedTuple):
@@ -31,8 +29,12 @@ class _Entry(NamedTuple):
 
 def split_lists(files: Files, manifests: Collection[str] = ()) -> list[str]:
     """The files that are named like a list of a split's clips, or of all splits'."""
-    paths = [name for name in files.names() if name.lower().endswith(_SUFFIXES)]
-    return [path for path in paths if _split_name(path) is not None and path not in manifests]
+    return [name for name in files.names() if is_split_list(name) and name not in manifests]
+
+
+def is_split_list(path: str) -> bool:
+    is_named = _NAMES_A_SPLIT.search(path.rpartition("/")[2]) and path.lower().endswith(_SUFFIXES)
+    return bool(is_named) and _split_name(path) is not None
 
 
 def listed_splits(
@@ -43,11 +45,11 @@ def listed_splits(
     A plain name wins over a longer one, as train_small.txt is a part of train.txt.
     """
     entries = [entry for path in lists for entry in _entries(files, path)]
-    finder = _Finder(clips if entries else ())
+    finder = ClipFinder(clips if entries else ())
     found: dict[int, _Entry] = {}
     unknown: dict[str, list[str]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: not _is_plain(entry.split)):
-        clip = finder.find(entry)
+        clip = _clip_of(finder, entry)
         if clip is None:
             unknown[entry.path].append(entry.text)
             continue
@@ -66,42 +68,18 @@ def listed_splits(
     return [found[at].split if at in found else None for at in range(len(clips))]
 
 
-class _Finder:
-    """A list may give more of a clip's path than the source has, or less."""
-
-    def __init__(self, clips: Sequence[Collection[str]]) -> None:
-        self._whole: dict[str, int] = {}
-        self._by_tail: dict[str, dict[int, str]] = defaultdict(dict)
-        for clip, names in enumerate(clips):
-            for name in map(_stem, names):
-                self._whole.setdefault(name, clip)
-                for tail in _tails(name):
-                    self._by_tail[tail][clip] = name
-
-    def find(self, entry: _Entry) -> int | None:
-        # A label may follow the name.
-        for text in (entry.text, re.split(r"[\s,;]", entry.text)[0]):
-            name = _stem(text.strip("\"'"))
-            for whole in (join(folder_of(entry.path), name), name):
-                if whole in self._whole:
-                    return self._whole[whole]
-            tails = _tails(re.sub(r"^(\.\./)+", "", name))
-            for tail in tails if _ABSOLUTE.match(name) else tails[:1]:
-                if tail in self._by_tail:
-                    return self._only(entry, self._by_tail[tail])
-            if known := [tail for tail in tails if tail in self._whole]:
-                return self._whole[known[0]]
-        return None
-
-    @staticmethod
-    def _only(entry: _Entry, clips: dict[int, str]) -> int:
-        fitting = [at for at, name in clips.items() if split_of(folder_of(name)) == entry.split]
-        if len(fitting := fitting or list(clips)) > 1:
-            raise SourceError(
-                f"{entry.where}: {entry.text} could be {first_few([clips[at] for at in fitting])}; "
-                "give its path from the top folder"
-            )
-        return fitting[0]
+def _clip_of(finder: ClipFinder, entry: _Entry) -> int | None:
+    # A label may follow the name.
+    clips = finder.find(entry.text, entry.path) or finder.find(
+        re.split(r"[\s,;]", entry.text)[0], entry.path
+    )
+    fitting = [at for at, name in clips.items() if split_of(folder_of(name)) == entry.split]
+    if len(fitting := fitting or list(clips)) > 1:
+        raise SourceError(
+            f"{entry.where}: {entry.text} could be {first_few([clips[at] for at in fitting])}; "
+            "give its path from the top folder"
+        )
+    return fitting[0] if fitting else None
 
 
 def _split_name(path: str) -> str | None:
@@ -132,14 +110,3 @@ def _entries(files: Files, path: str) -> Iterator[_Entry]:
         for number, line in enumerate(map(str.strip, text), 1):
             if line and not line.startswith("#"):
                 yield _Entry(split, line, path, f"{where}:{number}")
-
-
-def _stem(path: str) -> str:
-    path = slashed(path).rstrip("/")
-    return path.rpartition(".")[0] if kind_of(path) else path
-
-
-def _tails(path: str) -> list[str]:
-    """Longest first."""
-    parts = path.split("/")
-    return ["/".join(parts[at:]) for at in range(len(parts))]

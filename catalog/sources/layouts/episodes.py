@@ -1,153 +1,241 @@
-"""A bare folder of episodes: array files, videos or numbered images, with no manifest."""
+"""A bare folder of episodes: array files, videos or numbered images, and the files beside them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
+from copy import deepcopy
 
+import polars as pl
+import pyarrow as pa
 from msgspec.structs import replace
 
-from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
-from cliplake.catalog.sources.arrays import kind_of, open_container, read_array, read_headers, video
+from cliplake.catalog.recipe import EpisodeKind, Part, Recipe, Sidecar
+from cliplake.catalog.sources.arrays import Container, kind_of, open_container, read_array, video
 from cliplake.catalog.sources.file_names import chosen_names, folder_of
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.guess import access, dreamer
-from cliplake.catalog.sources.guess.array_files import NO_VIDEO, STACK_INDEX, ArrayFiles, Probes
-from cliplake.catalog.sources.guess.episode_files import PLAIN_PARTS, Clip, group_clips
-from cliplake.catalog.sources.guess.names import FOLDER_DOCUMENTS, split_of
+from cliplake.catalog.sources.files.paths import join
+from cliplake.catalog.sources.guess import dreamer
+from cliplake.catalog.sources.guess.array_files import STACK_INDEX
+from cliplake.catalog.sources.guess.episode_files import group_files
+from cliplake.catalog.sources.guess.episode_streams import EPISODE_GROUP, with_streams
+from cliplake.catalog.sources.guess.names import splits_of
 from cliplake.catalog.sources.guess.notes import Notes
-from cliplake.catalog.sources.guess.pictures import is_colour, main_first
+from cliplake.catalog.sources.guess.pictures import MOVIES
 from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
-from cliplake.catalog.sources.records import Records, from_rows, read_json
+from cliplake.catalog.sources.guess.stacks import CUTS, episode_groups, guess_cut
+from cliplake.catalog.sources.parts import (
+    Clip,
+    clips_of,
+    field_of,
+    match_parts,
+    narrow_first,
+    parts_for,
+    whole_of,
+)
+from cliplake.catalog.sources.records import Records, from_rows
+from cliplake.catalog.sources.records.documents import is_document
 from cliplake.catalog.sources.records.rows import Row, finished, merged, set_apart
 from cliplake.catalog.sources.sampling import spread
+from cliplake.catalog.sources.sidecars import with_sidecars
+from cliplake.catalog.sources.usage import Usage
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
-_LOCAL_PROBES, _REMOTE_PROBES = 256, 8
 _LONGEST_SCALAR_BYTES = 1024
+_CUT_PROBES, _SCALAR_PROBES = 4, 32
 
 
-def detect(files: Files) -> Recipe | None:
-    clips = group_clips(files, files.names())
-    if not clips:
+def detect(files: Files, chosen: Recipe | None = None) -> Recipe | None:
+    """`chosen` says what an episode is, and may narrow the files."""
+    recipe = replace(chosen or Recipe(), layout="episodes")
+    found = group_files(files, chosen_names(files, recipe), recipe.episodes)
+    notes = deepcopy(found.notes)
+    if not found.clips:
         return None
-    paths: dict[str, list[str]] = defaultdict(list)
-    for clip in clips.values():
-        for part, path in clip.items():
-            paths[part].append(path)
-    count = _REMOTE_PROBES if files.remote else _LOCAL_PROBES
-    movies = [part for part, held in paths.items() if kind_of(held[0]) in ("video", "images")]
-    parts = {part: _probes(files, paths[part], count) for part in paths if part not in movies}
-    probed = (headers for probes in parts.values() for headers in probes.values())
-    if any(len(one.shape) == 5 for headers in probed for one in headers.values()):
-        # Counting a video's frames is slow, but may tell which axis of such an array is time.
-        parts |= {part: _probes(files, paths[part], count) for part in movies}
-    notes = Notes()
-    arrays = ArrayFiles(parts, notes, has_video=any(map(is_colour, movies)))
-    streams: dict[str, Stream] = {}
-    for part, held in paths.items():
-        where = Stream(path=quote(_column(part)))
-        drafted = _draft(arrays, part, where, is_movie=part in movies)
-        drafted |= dreamer.late_actions(files, parts.get(part, {}), where, notes)
-        if twice := sorted(drafted.keys() & streams.keys()):
-            raise SourceError(
-                f"{files.describe(held[0])}: another file of its clip also holds {twice[0]!r}; "
-                "move one kind of file to another folder, or name the streams in a recipe"
-            )
-        streams |= drafted
-    videos = access.shown(streams)
-    if not videos:
-        notes.append(NO_VIDEO)
-    if files.remote or not any(kind_of(paths[part][0]) == "video" for part in movies):
-        notes.append("No frame rate was read from the files; set fps to give frames a time.")
-    return notes.added_to(Recipe(layout="episodes", video=main_first(videos), streams=streams))
+    if notes.questions:
+        return notes.added_to(recipe)
+    recipe = replace(recipe, parts=tuple(parts_for(found.clips, found.joining)))
+    probed = [_array_files(clip) for clip in spread(list(found.clips.values()), _CUT_PROBES)]
+    if not recipe.episodes and not any(kind_of(p) in MOVIES for c in probed for p in c.values()):
+        recipe = replace(recipe, episodes=guess_cut(files, probed, notes))
+    asked = list(notes.questions)
+    recipe = with_streams(files, recipe, found.clips, notes)
+    notes.questions = asked or notes.questions
+    return notes.added_to(recipe)
 
 
 def records(files: Files, recipe: Recipe) -> Records:
-    clips = group_clips(files, chosen_names(files, recipe))
+    parts = _parts(files, recipe)
+    clips = clips_of(files, parts, chosen_names(files, recipe))
     if not clips:
-        raise SourceError(f"{files.location}: holds no arrays or videos; check the path")
+        raise SourceError(
+            f"{files.location}: holds no arrays or videos; check the path, and the recipe's `parts`"
+        )
     dreamer.refuse_replay_chunks(files)
-    is_stacked = any(stream.index == STACK_INDEX for stream in recipe.streams.values())
+    is_indexed = any(stream.index == STACK_INDEX for stream in recipe.streams.values())
+    cut: EpisodeKind | None = "axis 0" if is_indexed else recipe.episodes
+    cut = cut if cut in CUTS else None
     notes: list[str] = []
-    listed = listed_splits(
-        files, split_lists(files), [(name, *clip.values()) for name, clip in clips.items()], notes
+    names = [(name, *clip.values()) for name, clip in clips.items()]
+    listed = listed_splits(files, split_lists(files), names, notes)
+    by_folder = splits_of([name if cut else folder_of(name) for name in clips])
+    splits = [first or second for first, second in zip(listed, by_folder, strict=True)]
+    hidden = [*dict.fromkeys(field_of(part.name) for part in parts), EPISODE_GROUP]
+    has_splits = any(splits)
+    has_scalars = not files.remote and (
+        cut is not None
+        or any(any(_scalars(files, one, [""])) for one in spread([*clips.values()], _SCALAR_PROBES))
     )
-    splits = [
-        split or split_of(name if is_stacked else folder_of(name))
-        for name, split in zip(clips, listed, strict=True)
-    ]
-    has_splits, documents = any(splits), _documents(files, clips)
-    hidden = sorted({_column(part) for clip in clips.values() for part in clip})
-    has_scalars = not files.remote and any(
-        _scalars(files, clip) for clip in spread(list(clips.values()), _LOCAL_PROBES // 8)
-    )
-    rows = []
+    rows, origins = [], []
     for (sample_id, clip), split in zip(clips.items(), splits, strict=True):
-        folder, _, name = sample_id.rpartition("/")
-        row: Row = {"sample_id": sample_id, "folder": folder, "name": name}
+        row = dict.fromkeys(hidden) | _row(sample_id, clip)
         if has_splits:
             row["split"] = split
         movie = next((path for path in clip.values() if kind_of(path) == "video"), None)
         if movie and recipe.fps is None and not files.remote:
             row["fps"] = video.frame_rate(files, movie)
-        held = (read_json(files, path) for path in documents[sample_id])
-        fields = merged({}, *(one for one in held if isinstance(one, dict)))
-        fields = merged(fields, _scalars(files, clip)) if has_scalars else fields
-        row |= set_apart(fields, ("sample_id", "folder", "name", STACK_INDEX, *hidden))
-        row |= {_column(part): path for part, path in clip.items()}
-        rows += _unstacked(files, row, clip) if is_stacked else [row]
-    origins = [files.describe(next(filter(None, map(row.get, hidden)))) for row in rows]
-    return finished(from_rows(rows, origins), hidden=hidden, notes=notes)
+        groups = episode_groups(files, _array_files(clip), cut) if cut else {0: ""}
+        values = _scalars(files, clip if has_scalars else {}, list(groups.values()))
+        for (at, group), fields in zip(groups.items(), values, strict=True):
+            own = row | set_apart(fields, ("sample_id", "folder", "name", STACK_INDEX, *hidden))
+            if cut:
+                own |= {"sample_id": f"{sample_id}/{at}", STACK_INDEX: at, EPISODE_GROUP: group}
+            rows.append(own)
+            origins.append(files.describe(next(iter(clip.values()))))
+    found = finished(from_rows(rows, origins), hidden=hidden, notes=notes)
+    return found if recipe.parts else with_sidecars(files, found, _with_json(recipe, parts))
 
 
-def _scalars(files: Files, clip: Clip) -> Row:
-    """The single numbers and short texts of a clip's NPZ files, such as a mass."""
-    found = {}
-    for path in (path for path in clip.values() if kind_of(path) == "npz"):
-        with open_container(files, path) as container:
-            for key, (dtype, shape) in container.headers().items():
-                if not shape and dtype.kind in "biufU" and dtype.itemsize <= _LONGEST_SCALAR_BYTES:
-                    found[key] = read_array(container, key).item()
-    return found
+def used(files: Files, recipe: Recipe) -> Usage:
+    parts = _parts(files, recipe)
+    fields = ["sample_id", "folder", "name", *(field_of(part.name) for part in parts)]
+
+    def outline() -> pa.Table:
+        clips = clips_of(files, parts, chosen_names(files, recipe))
+        rows = [_row(*clip) for clip in clips.items()]
+        if rows and recipe.episodes in CUTS:
+            groups = episode_groups(
+                files, _array_files(next(iter(clips.values()))), recipe.episodes
+            )
+            rows[0][EPISODE_GROUP] = next(iter(groups.values()))
+        schema = pa.schema(dict.fromkeys([*fields, EPISODE_GROUP], pa.string()))
+        return pa.Table.from_pylist(rows, schema)
+
+    implied = () if recipe.parts else [part for part in parts if part.files.endswith(".json")]
+    return Usage([*split_lists(files), *match_parts(implied, files.names())], records=outline)
 
 
-def _unstacked(files: Files, row: Row, clip: Clip) -> list[Row]:
-    """A record for each place on the first axis of the array that has the most axes."""
-    shapes = (one.shape for path in clip.values() for one in read_headers(files, path).values())
-    count = (*max(shapes, key=len, default=()), 0)[0]
-    return [row | {"sample_id": f"{row['sample_id']}/{at}", STACK_INDEX: at} for at in range(count)]
+def extended(stored: Recipe, files: Files, known: pl.DataFrame) -> Recipe:
+    """Draft the recipe again, with every `known` file still in its clip and its stream."""
+    old: dict[str, tuple[str, str]] = {}
+    for sample_id, origin, path in known.select("id", "origin", "path").iter_rows():
+        field = stored.streams[origin].path.strip('"') if origin in stored.streams else ""
+        if field.endswith(field_of("")):
+            own = sample_id.rpartition("/")[0] if stored.episodes in CUTS else sample_id
+            old[path] = own, field.removesuffix(field_of(""))
+    parts = list(stored.parts) or parts_for(_as_clips(old))
+    ids = {sample_id for sample_id, _ in old.values()}
+    matched = match_parts(parts, dict.fromkeys(map(whole_of, files.names())))
+    old |= {
+        path: (at, part.name) for path, (at, part) in matched.items() if part.joins and at in ids
+    }
+
+    fresh = group_files(files, files.names(), stored.episodes)
+    renamed = _stored_names(fresh.clips, old)
+    joined: dict[str, tuple[str, str]] = {}
+    for clip in fresh.clips.values():
+        if len(owners := {old[path][0] for path in clip.values() if path in old}) == 1:
+            joined |= {p: (min(owners), renamed[part]) for part, p in clip.items() if p not in old}
+    # A file that lies where others of its part do needs no pattern of its own.
+    joined = {p: one for p, one in joined.items() if p not in matched or matched[p][0] != one[0]}
+    joining = {renamed[part] for part in fresh.joining}
+    parts = _with_more(parts, parts_for(_as_clips(joined), joining), old)
+
+    placed = {
+        path for clip in clips_of(files, parts, files.names()).values() for path in clip.values()
+    }
+    apart = {
+        path: (sample_id, renamed[part])
+        for sample_id, clip in fresh.clips.items()
+        if placed.isdisjoint(clip.values())
+        for part, path in clip.items()
+    }
+    parts = _with_more(parts, parts_for(_as_clips(apart), joining), old)
+    recipe = Recipe(layout="episodes", episodes=stored.episodes, parts=tuple(parts))
+    notes = Notes()
+    return notes.added_to(with_streams(files, recipe, clips_of(files, parts, files.names()), notes))
 
 
-def _documents(files: Files, clips: Collection[str]) -> dict[str, list[str]]:
-    """Each clip's JSON files: named after it, or in a folder that it has to itself."""
-    present = {name for name in files.names() if name.endswith(".json")}
-    sharing = Counter(map(folder_of, clips))
-    found = {}
-    for clip in clips:
-        starts = [f"{clip}{mark}" for mark in "/_."]
-        if sharing[folder_of(clip)] == 1:
-            starts.append(clip[: clip.rfind("/") + 1])
-        paths = [f"{start}{name}.json" for start in starts for name in FOLDER_DOCUMENTS]
-        found[clip] = [path for path in dict.fromkeys([f"{clip}.json", *paths]) if path in present]
-    return found
+def _stored_names(fresh: Mapping[str, Clip], old: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    """The name that each part of a fresh grouping has in the lake, or else a free one."""
+    taken = {part for _, part in old.values()}
+    names = {
+        part: old[path][1] for clip in fresh.values() for part, path in clip.items() if path in old
+    }
+    for part in (part for clip in fresh.values() for part in clip if part not in names):
+        is_taken = part in taken and part in names.values()
+        names[part] = f"{part}_{len(names)}" if is_taken else part
+    return names
 
 
-def _column(part: str) -> str:
-    return f"{part}_file"
+def _with_more(
+    parts: list[Part], more: list[Part], old: Mapping[str, tuple[str, str]]
+) -> list[Part]:
+    """A new pattern goes before wider ones, unless it would take a known file from its clip."""
+    if not more:
+        return parts
+    ordered = narrow_first([*parts, *more])
+    found = match_parts(ordered, old)
+    is_kept = all((at, part.name) == old[path] for path, (at, part) in found.items())
+    return ordered if is_kept else [*parts, *more]
 
 
-def _probes(files: Files, paths: Sequence[str], count: int) -> Probes:
-    """Files from all over the dataset: folders often differ in their keys."""
-    one_a_folder = list({folder_of(path): path for path in paths}.values())
-    chosen = dict.fromkeys(spread(paths, count) + spread(one_a_folder, count))
-    return {path: read_headers(files, path) for path in chosen}
+def _as_clips(placed: Mapping[str, tuple[str, str]]) -> dict[str, Clip]:
+    clips: dict[str, Clip] = defaultdict(dict)
+    for path, (sample_id, part) in placed.items():
+        clips[sample_id][part] = path
+    return clips
 
 
-def _draft(arrays: ArrayFiles, part: str, where: Stream, *, is_movie: bool) -> dict[str, Stream]:
-    if is_movie:
-        return {part: access.movie(where, part)}
-    keys, own = arrays.keys(part), arrays.streams(part, where)
-    # The name of `rgb.npz` says more than the key of its one array, which may be arr_0.
-    if keys == [""] or (len(keys) == 1 and part not in PLAIN_PARTS.values()):
-        return {part: replace(own.get(keys[0], where), key=keys[0] or None, optional=False)}
-    return own | {f"all_{part}": replace(where, key=EVERY_KEY)}
+def _parts(files: Files, recipe: Recipe) -> list[Part]:
+    """A recipe without any leaves them to the files' names, with every video a clip."""
+    if recipe.parts:
+        return list(recipe.parts)
+    found = group_files(files, chosen_names(files, recipe), recipe.episodes or "files")
+    return parts_for(found.clips, found.joining)
+
+
+def _with_json(recipe: Recipe, parts: list[Part]) -> Recipe:
+    names = (part.name for part in parts if part.files.endswith(".json"))
+    return replace(recipe, sidecars={name: Sidecar(path=quote(field_of(name))) for name in names})
+
+
+def _row(sample_id: str, clip: Clip) -> Row:
+    folder, _, name = sample_id.rpartition("/")
+    paths = {field_of(part): path for part, path in clip.items()}
+    return {"sample_id": sample_id, "folder": folder, "name": name} | paths
+
+
+def _array_files(clip: Clip) -> Clip:
+    return {part: path for part, path in clip.items() if not is_document(path)}
+
+
+def _scalars(files: Files, clip: Clip, groups: list[str]) -> list[Row]:
+    """For each group: its single numbers and short texts, such as a mass, and HDF5's attributes."""
+    rows: list[Row] = [{} for _ in groups]
+    for part, path in clip.items():
+        if kind_of(path) in ("npz", "hdf5") or (kind_of(path) in ("npy", "zarr") and groups[0]):
+            with open_container(files, path) as container:
+                shared = container.attributes()
+                rows = [
+                    merged(row, _single_values(container, part, group), shared)
+                    for row, group in zip(rows, groups, strict=True)
+                ]
+    return rows
+
+
+def _single_values(container: Container, part: str, group: str) -> Row:
+    return {
+        key or part: read_array(container, join(group, key)).item()
+        for key, (dtype, shape) in container.headers(group).items()
+        if not shape and dtype.kind in "biufU" and dtype.itemsize <= _LONGEST_SCALAR_BYTES
+    }

@@ -8,26 +8,33 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
 from msgspec.structs import replace
 
-from cliplake.catalog.recipe import Recipe, Stream
+from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, hdf5, kind_of, read_array
+from cliplake.catalog.sources.arrays.episodes import EPISODE_WORD
 from cliplake.catalog.sources.file_names import chosen_names, folder_of
 from cliplake.catalog.sources.files import Files, natural_key
 from cliplake.catalog.sources.files.paths import join
 from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.access import every_array
-from cliplake.catalog.sources.guess.names import split_of
+from cliplake.catalog.sources.guess.names import split_of, splits_of
+from cliplake.catalog.sources.guess.part_names import SIDES
 from cliplake.catalog.sources.guess.pictures import video_keys
 from cliplake.catalog.sources.records import Records, from_rows, read_json
 from cliplake.catalog.sources.records.rows import Row, as_number, as_object, finished
 from cliplake.catalog.sources.sampling import spread
+from cliplake.catalog.sources.usage import Usage, toml_lines
+from cliplake.catalog.sqltext import literal
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
 _PROBED_FILES, _PROBED_EPISODES = 32, 4
-_EPISODE_WORDS = r"(?i)(?:(?:ep|episode|demo|traj|trajectory|rollout|sim|seq|run|clip)[_-]?)?"
+_EPISODE_WORDS = rf"(?i)(?:{EPISODE_WORD}[_-]?)?"
 _EPISODE_TABLE = ("ep_len", "ep_offset")
+_MINARI = "main_data.hdf5"
+_SHARED_KEYS = ("source_type", "source_desc", "dataset_id", "algorithm_name")  # of a file's JSON
 _HIDDEN = ("h5_file", "h5_group", "first_row", "end_row")
 
 
@@ -96,7 +103,8 @@ def records(files: Files, recipe: Recipe) -> Records:
     paths = _paths(chosen_names(files, recipe))
     rows: list[Row] = []
     notes: list[str] = []
-    for path in paths:
+    folders = splits_of(list(map(folder_of, paths)))
+    for path, in_folder in zip(paths, folders, strict=True):
         with hdf5.open(files, path) as h5:
             file = _File(files, path, h5, notes)
             if not (found := _arrangement(file)):
@@ -105,13 +113,66 @@ def records(files: Files, recipe: Recipe) -> Records:
             stem = path.rpartition(".")[0]
             for row in (row for row in found[0](file, found[1]) if row["n_frames"]):
                 sample_id = f"{stem}/{row['episode']}" if len(paths) > 1 else row["episode"]
-                if split := split_of(stem):
+                if split := split_of(stem) or in_folder:
                     row["split"] = row.get("split") or split
                 rows.append({**row, "sample_id": sample_id, "file": path, "h5_file": path})
     if not rows:
         raise SourceError(f"{files.location}: no HDF5 file holds an episode; check the recording")
     origins = [files.describe(row["file"]) for row in rows]
     return finished(from_rows(rows, origins), hidden=_HIDDEN, notes=notes)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    paths = _paths(chosen_names(files, recipe))
+    notes: list[str] = []
+    rows, has_json = [], files.remote
+    for path in [] if files.remote else spread(paths, _PROBED_EPISODES):
+        with hdf5.open(files, path) as h5:
+            file = _File(files, path, h5)
+            reader, groups = _arrangement(file) or (_flat, [])
+            has_json |= reader is _maniskill
+            if reader is not _flat:  # whose records tell of the keys that they pass over
+                chosen = spread(groups, _PROBED_EPISODES)
+                rows += [{"h5_file": path, "h5_group": group} for group in chosen]
+                notes = notes or [*_outside(file, groups, recipe), *_unread_json(file, recipe)]
+    described = [_json_of(path) for path in paths if has_json or path.endswith(_MINARI)]
+    outline = pa.Table.from_pylist(rows)
+    return Usage([*paths, *described], notes, (lambda: outline) if rows else None)
+
+
+def _outside(file: _File, groups: list[str], recipe: Recipe) -> Iterator[str]:
+    """Notes on what a file holds beside its episodes."""
+    parents = dict.fromkeys(["", folder_of(groups[0])])
+    taken = {*groups, *parents, "mask"}
+    taken |= {(text or "").strip("'") for s in recipe.streams.values() for text in (s.key, s.group)}
+    around = {join(parent, name) for parent in parents for name in file.h5.children(parent)}
+    if others := sorted(around - taken):
+        key = others[0]
+        keys = {"group": literal(key), "key": EVERY_KEY} if file.h5.children(key) else {"key": key}
+        yield (
+            f"{first_few(others)} in {file.path}: outside every episode. To give the first to "
+            f"each clip, add:\n{toml_lines('streams', key, path='h5_file', **keys)}"
+        )
+    attributes = [f"{parent}@{name}" for parent in parents for name in file.h5.attributes(parent)]
+    if "model_file" in file.h5.attributes(groups[0]):
+        attributes.append(f"{groups[0]}@model_file")
+    if attributes:
+        yield f"{first_few(attributes)} in {file.path}: attributes of the whole file, or a scene."
+
+
+def _unread_json(file: _File, recipe: Recipe) -> Iterator[str]:
+    path = _json_of(file.path)
+    read = {"episodes", *_SHARED_KEYS, *(one.records for one in recipe.sidecars.values())}
+    is_read = file.path.endswith(_MINARI) or file.numbered("", "traj_")
+    if is_read and (keys := [key for key in file.sidecar(path) if key not in read]):
+        lines = toml_lines("sidecars", keys[0], path=literal(path), records=keys[0])
+        yield f"{first_few(keys)} in {path}: of no one clip. To read the first, add:\n{lines}"
+
+
+def _json_of(path: str) -> str:
+    if path.endswith(_MINARI):
+        return join(folder_of(path), "metadata.json")
+    return path.rpartition(".")[0] + ".json"
 
 
 def _paths(names: Iterable[str]) -> list[str]:
@@ -133,7 +194,18 @@ def _arrangement(file: _File) -> tuple[_Reader, list[str]] | None:
             # Bare numbers may count time steps, whose groups hold single pictures.
             is_episode = video_keys([headers]) if names[0].isdigit() else headers.keys() - {""}
             return (_plain, groups) if is_episode else None
+    for parent in ("data", "episodes", ""):
+        groups = [join(parent, name) for name in file.h5.children(parent)]
+        if len(groups) > 1 and all(_is_an_episode(file, one) for one in spread(groups, 4)):
+            return _plain, groups
     return None
+
+
+def _is_an_episode(file: _File, group: str) -> bool:
+    """Of a group with any name but a camera's or an arm's: it has its own video and actions."""
+    has_actions = {"action", "actions"}.intersection(file.h5.children(group))
+    is_part = SIDES.cut(group.rpartition("/")[2])[1]
+    return bool(has_actions and not is_part and video_keys([file.h5.headers(group)]))
 
 
 def _frame_count(headers: Mapping[str, Header]) -> int:
@@ -180,7 +252,7 @@ def _robomimic(file: _File, groups: list[str]) -> Iterator[Row]:
 
 
 def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
-    document = file.sidecar(file.path.rpartition(".")[0] + ".json")
+    document = file.sidecar(_json_of(file.path))
     episodes = document.get("episodes")
     entries = filter(None, map(as_object, episodes if isinstance(episodes, list) else ()))
     described = {f"traj_{as_number(one.get('episode_id'), int)}": one for one in entries}
@@ -188,7 +260,7 @@ def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
         file.note(f"its JSON describes {first_few(absent)}, which the file does not hold.")
     if document and (unknown := [group for group in groups if group not in described]):
         file.note(f"its JSON does not describe {first_few(unknown)}.")
-    shared: Row = {key: document[key] for key in ("source_type", "source_desc") if key in document}
+    shared: Row = {key: document[key] for key in _SHARED_KEYS if key in document}
     if env_id := as_object(document.get("env_info")).get("env_id"):
         shared["env_id"] = env_id
     for group in groups:
@@ -198,9 +270,9 @@ def _maniskill(file: _File, groups: list[str]) -> Iterator[Row]:
 def _plain(file: _File, groups: list[str]) -> Iterator[Row]:
     """Numbered groups, as Minari and many simulators write them."""
     shared: Row = {}
-    if file.path.endswith("main_data.hdf5"):
-        document = file.sidecar(join(folder_of(file.path), "metadata.json"))
-        shared = {key: document[key] for key in ("dataset_id", "algorithm_name") if key in document}
+    if file.path.endswith(_MINARI):
+        document = file.sidecar(_json_of(file.path))
+        shared = {key: document[key] for key in _SHARED_KEYS if key in document}
         if (total := document.get("total_episodes", len(groups))) != len(groups):
             file.note(f"metadata.json counts {total} episodes, and the file holds {len(groups)}.")
     for group in groups:

@@ -14,7 +14,7 @@ from cliplake.catalog.sources.file_names import chosen_names, folder_name, folde
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
 from cliplake.catalog.sources.guess import access
-from cliplake.catalog.sources.guess.names import has_manifest, split_of
+from cliplake.catalog.sources.guess.names import has_manifest, split_of, splits_of
 from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
 from cliplake.catalog.sources.records import Records, read_json
 from cliplake.catalog.sources.records.rows import (
@@ -26,6 +26,7 @@ from cliplake.catalog.sources.records.rows import (
 )
 from cliplake.catalog.sources.records.table import block_of_rows, join_blocks
 from cliplake.catalog.sources.sampling import spread
+from cliplake.catalog.sources.usage import Usage
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
@@ -135,10 +136,11 @@ def records(files: Files, recipe: Recipe) -> Records:
         files, split_lists(files), [[folder_name(files, folder)] for folder in complete], notes
     )
     splits = dict(zip(complete, named, strict=True))
+    by_folder = dict(zip(complete, splits_of(list(map(folder_of, complete))), strict=True))
 
     def read(folder: str) -> list[Row]:
         row = dict.fromkeys(hidden) | _scene(files, folder, scenes[folder])
-        return [row | {"split": splits[folder] or row["split"]}]
+        return [row | {"split": splits[folder] or row["split"] or by_folder[folder]}]
 
     def locate(folder: str, _: int) -> str:
         return files.describe(folder)
@@ -147,6 +149,16 @@ def records(files: Files, recipe: Recipe) -> Records:
     blocks = [block_of_rows(read(f), partial(locate, f), partial(read, f)) for f in complete]
     (example,) = _events([{"instances": [0, 0], "frame": 0, "force": 0.0}], 0, 1)
     return finished(with_event_fields(join_blocks(blocks), example), hidden=hidden, notes=notes)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    chosen, paths = set(map(folder_of, chosen_names(files, recipe))), split_lists(files)
+    read = {stream.path.strip('"').removesuffix("_files") for stream in recipe.streams.values()}
+    for folder, scene in _scenes(files).items():
+        if folder in chosen:
+            paths += [join(folder, name) for name in _SIDECARS]
+            paths += [p for layer, held in _sequences(scene).items() if layer in read for p in held]
+    return Usage(paths)
 
 
 def _scenes(files: Files) -> dict[str, Layers]:

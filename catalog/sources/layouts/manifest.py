@@ -1,20 +1,35 @@
 """Any dataset that lists its clips in JSONL, JSON, CSV or Parquet files."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
+import polars as pl
 import pyarrow as pa
 
-from cliplake.catalog.recipe import Recipe
+from cliplake.catalog.recipe import EVERY_KEY, AssetIndex, Recipe
 from cliplake.catalog.sources.arrays import kind_of, video
-from cliplake.catalog.sources.expressions import core_expression, texts_of
-from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.expressions import (
+    SLICE_ROWS,
+    cast_path,
+    core_expression,
+    evaluate,
+    texts_of,
+)
+from cliplake.catalog.sources.files import Files, limits
+from cliplake.catalog.sources.guess.left_out import by_pattern
 from cliplake.catalog.sources.guess.manifest.clip_fields import LISTED_SPLIT
 from cliplake.catalog.sources.guess.manifest.detection import draft_recipe, examine
+from cliplake.catalog.sources.guess.manifest.record_lists import settings_files
 from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
 from cliplake.catalog.sources.manifests import merge_repeats, with_documents, with_file_names
-from cliplake.catalog.sources.records import Records, read_records
+from cliplake.catalog.sources.records import Records, peek_document, read_records
+from cliplake.catalog.sources.records.rows import as_object
+from cliplake.catalog.sources.usage import Usage, toml_lines
+from cliplake.catalog.sqltext import literal
 from cliplake.errors import RecipeError
+from cliplake.messages import first_few
 
 
 def detect(files: Files) -> Recipe | None:
@@ -24,19 +39,93 @@ def detect(files: Files) -> Recipe | None:
 
 def records(files: Files, recipe: Recipe) -> Records:
     clips = recipe.clips
-    if not (clips.files or files.only):
-        raise RecipeError('recipe [clips]: name the manifests, as in files = ["manifests/*.jsonl"]')
     naming = [clips.sample_id, clips.family_id, clips.trajectory_id, clips.split]
     naming += [*clips.documents.values(), *(stream.path for stream in recipe.streams.values())]
     words = re.findall(r"""'[^']*'|"([^"]*)"|(\w+)""", " ".join(filter(None, naming)))
     labels = [quoted or bare for quoted, bare in words]
-    found = read_records(files, clips.files or [files.only], records=clips.records, labels=labels)
+    found = read_records(files, _patterns(files, recipe), records=clips.records, labels=labels)
     if not len(found.table):
         return found
     found = with_documents(files, merge_repeats(with_file_names(found), clips), clips.documents)
     if LISTED_SPLIT in labels and LISTED_SPLIT not in found.table.column_names:
         found = _with_listed_splits(files, found, recipe)
+    # A document that is one record may hold long arrays, which streams take.
+    taken = [s.key for s in recipe.streams.values() if s.path == "manifest_file" and not s.group]
+    found = replace(found, hidden=(*found.hidden, *filter(None, taken)))
     return _with_video_rates(files, found, recipe)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    clips, index = recipe.clips, recipe.asset_index
+    patterns = _patterns(files, recipe)
+
+    def outline() -> pa.Table:
+        found = read_records(files, patterns, records=clips.records, keep=True)
+        return with_file_names(found).table
+
+    paths = [*patterns, *split_lists(files)]
+    if recipe.fps or recipe.observed_frames or recipe.sampler.weights or clips.n_frames:
+        paths += settings_files(files.names())
+    named, notes = [], list(_unread_keys(files, recipe))
+    for futures in recipe.futures:
+        banks = read_records(files, futures.files, records=futures.records, keep=True).table
+        paths += futures.files
+        named += [_paths(banks, s.path) for s in futures.streams.values()]
+    if index is None:
+        return Usage([*paths, *(p for one in named for p in one.to_pylist() if p)], notes, outline)
+    table = outline()
+    named += [_paths(table, sql) for sql in dict.fromkeys(s.path for s in recipe.streams.values())]
+    named += [_paths(table, sql) for sql in clips.documents.values()]
+    held, in_index = _in_index(files, index, pl.concat([pl.Series(one) for one in named]))
+    return Usage([*paths, *index.files, *held], [*notes, *in_index])
+
+
+def _unread_keys(files: Files, recipe: Recipe) -> Iterator[str]:
+    """The other lists of a JSON manifest."""
+    key, path = recipe.clips.records, _patterns(files, recipe)[0]
+    info = files.stat(path) if key and not files.remote else None
+    if info and info.size_bytes <= limits.MAX_JSON_BYTES:
+        read = {*re.split(r"[|.]", str(key)), key, *(s.records for s in recipe.sidecars.values())}
+        document = as_object(peek_document(files, path))
+        if others := [
+            k for k in document if k not in read and isinstance(document[k], list | dict)
+        ]:
+            lines = toml_lines("sidecars", others[0], path=literal(path), records=others[0])
+            yield f"{first_few(others)} in {path}: of no one clip. To read the first, add:\n{lines}"
+
+
+def _patterns(files: Files, recipe: Recipe) -> tuple[str, ...]:
+    if not (recipe.clips.files or files.only):
+        raise RecipeError('recipe [clips]: name the manifests, as in files = ["manifests/*.jsonl"]')
+    return recipe.clips.files or (files.only,)
+
+
+def _paths(table: pa.Table, sql: str) -> pa.ChunkedArray:
+    with suppress(RecipeError):  # the ingest reports it
+        return evaluate("streams", table, {"path": cast_path(sql)})[0]
+    return pa.chunked_array([], pa.string())
+
+
+def _in_index(files: Files, index: AssetIndex, named: pl.Series) -> tuple[list[str], list[str]]:
+    """The source's files that hold what the recipe names, and a note on the other members."""
+    records = read_records(files, index.files, records=index.records, compact=True, keep=True).table
+    wanted, loose = named.hash().implode(), pl.Series(files.names(), dtype=pl.String)
+    held, count = loose.filter(loose.hash().is_in(wanted)).to_list(), 0
+    unread: list[str] = []
+    for first in range(0, len(records), 4 * SLICE_ROWS):
+        part = records.slice(first, 4 * SLICE_ROWS)
+        held += pl.Series(_paths(part, index.archive)).drop_nulls().unique().to_list()
+        paths = pl.Series(_paths(part, index.path))
+        others = paths.filter(~paths.hash().is_in(wanted))
+        unread, count = unread + others.head(1000).to_list(), count + len(others)
+    if not count:
+        return held, []
+    patterns = first_few(list(by_pattern(unread)), 3)
+    lines = toml_lines("streams", "more", path=literal(unread[0]), key=EVERY_KEY, optional=True)
+    return held, [
+        f"{count:,} files of the asset index ({patterns}): no stream reads them. If they are "
+        f"parts of clips, add this, with SQL that gives each clip's path:\n{lines}"
+    ]
 
 
 def _with_listed_splits(files: Files, found: Records, recipe: Recipe) -> Records:

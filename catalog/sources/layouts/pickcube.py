@@ -11,6 +11,7 @@ from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.records.rows import Row, finished, merged, require
+from cliplake.catalog.sources.usage import Usage
 from cliplake.errors import SourceError
 
 _INDEX = "index.json"
@@ -91,6 +92,10 @@ def records(files: Files, recipe: Recipe) -> Records:
     battery = _battery(document, where)
     rows = [merged(clip, battery.get(str(clip["cam"]), {})) for clip in clips]
     return from_rows(rows, [f"{where}, record {number + 1}" for number in range(len(rows))])
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    return Usage([_INDEX], records=lambda: records(files, recipe).table)
 
 
 def _has_index(files: Files) -> bool:

@@ -1,20 +1,22 @@
 """Zarr replay buffers: `data/<key>` holds all steps, and `meta/episode_ends` cuts them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
 
 from cliplake.catalog.recipe import Clips, Recipe, Stream
-from cliplake.catalog.sources.arrays import open_container, read_array
+from cliplake.catalog.sources.arrays import Header, open_container, read_array
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.access import every_array
-from cliplake.catalog.sources.guess.names import split_of
+from cliplake.catalog.sources.guess.names import splits_of
 from cliplake.catalog.sources.guess.pictures import video_keys
 from cliplake.catalog.sources.records import Records, from_rows
 from cliplake.catalog.sources.records.rows import Row, finished
+from cliplake.catalog.sources.usage import Usage, toml_lines
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _ENDS = re.compile(r"(?:(.*)/)?meta/episode_ends/(?:\.zarray|zarr\.json)")
 
@@ -44,17 +46,51 @@ def records(files: Files, recipe: Recipe) -> Records:
     rows: list[Row] = []
     origins: list[str] = []
     notes: list[str] = []
-    for buffer in buffers:
-        stem = buffer.removesuffix(".zip").removesuffix(".zarr")
+    stems = [buffer.removesuffix(".zip").removesuffix(".zarr") for buffer in buffers]
+    for buffer, stem, split in zip(buffers, stems, splits_of(stems), strict=True):
         for episode in _episodes(files, buffer, notes):
             row = {"sample_id": f"episode_{episode['episode_index']}", **episode, "buffer": buffer}
             if len(buffers) > 1:
                 row |= {"sample_id": f"{stem}/{row['sample_id']}", "folder": stem}
-                row.setdefault("split", split_of(stem))
+                row.setdefault("split", split)
             rows.append(row)
             origins.append(files.describe(buffer))
     hidden = ("buffer", "first_row", "end_row")
     return finished(from_rows(rows, origins), hidden=hidden, notes=notes)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    buffers, notes = _buffers(files), []
+    for buffer in buffers:
+        where = files.describe(buffer)
+        with open_container(files, buffer) as container:
+            notes += [f"{key} in {where}: {remark}" for key, remark in container.remarks().items()]
+            meta = container.headers("meta")
+            read = {"episode_ends", *_per_episode(meta, meta["episode_ends"].shape[:1])}
+            others = [
+                key
+                for key in container.headers()
+                if not key.startswith("data/") and key.removeprefix("meta/") not in read
+                if all(stream.key != key for stream in recipe.streams.values())
+            ]
+        if others:
+            lines = toml_lines("streams", others[0], path="buffer", key=others[0])
+            notes.append(
+                f"{first_few(others)} in {where}: neither a row a step nor a value an episode. To "
+                f"give the first to each clip, add:\n{lines}"
+            )
+    return Usage(buffers, notes)
+
+
+def _per_episode(meta: Mapping[str, Header], count: tuple[int, ...]) -> list[str]:
+    return [
+        key
+        for key, (dtype, shape) in meta.items()
+        if key != "episode_ends"
+        and shape[:1] == count
+        and len(shape) <= 2
+        and dtype.kind in "biufU"
+    ]
 
 
 def _buffers(files: Files) -> list[str]:
@@ -94,14 +130,8 @@ def _episodes(files: Files, buffer: str, notes: list[str]) -> Iterator[Row]:
             if row_count > bounds[-1]:
                 extra = row_count - bounds[-1]
                 notes.append(f"{where}: data/{key} has {extra} rows after the last episode.")
-        per_episode = {
-            key: read_array(container, f"meta/{key}").tolist()
-            for key, header in container.headers("meta").items()
-            if key != "episode_ends"
-            and header.shape[:1] == ends.shape
-            and len(header.shape) <= 2
-            and header.dtype.kind in "biufU"
-        }
+        keys = _per_episode(container.headers("meta"), ends.shape)
+        per_episode = {key: read_array(container, f"meta/{key}").tolist() for key in keys}
     for index, (first, end) in enumerate(pairwise(bounds)):
         if first == end:
             notes.append(f"{where}: episode {index} has no rows, and is left out.")

@@ -17,6 +17,7 @@ from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.names import has_manifest
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.records.rows import Row, finished, merged, read_object
+from cliplake.catalog.sources.usage import Usage
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
@@ -86,6 +87,15 @@ def records(files: Files, recipe: Recipe) -> Records:
     hidden = ["states_digest", *(f"{part}_file" for part in ("archive", *_PARTS))]
     origins = [where for _, where in episodes.values()]
     return finished(from_rows(rows, origins), hidden=hidden, notes=notes)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    names = chosen_names(files, recipe)
+    own = [*(f"{part}.npz" for part in _PARTS), *(f"{name}.json" for name in _SIDECARS)]
+    loose = [join(folder, name) for folder in _episode_folders(names) for name in own]
+    return Usage(
+        [*loose, *filter(_ARCHIVE.fullmatch, names), *_by_split(files, _SPLIT_LIST).values()]
+    )
 
 
 def _is_toy_v0(files: Files) -> bool:

@@ -27,7 +27,7 @@ _WEIGHTS = {
 _LEVELS = ("family", "regime", "cell", "trajectory")
 _NONE = {"false", "0", "none", "no", "iid", "no_panel", ""}
 
-records = manifest.records
+records, used = manifest.records, manifest.used
 
 
 def detect(files: Files) -> Recipe | None:

@@ -18,12 +18,13 @@ from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.array_files import ArrayFiles, Probes
 from cliplake.catalog.sources.guess.names import is_one_clip_a_folder, split_of
 from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.other_formats import why_unread
 from cliplake.catalog.sources.guess.pictures import main_first
 from cliplake.catalog.sources.records import Records, from_rows
 from cliplake.catalog.sources.records.rows import Row, finished, set_apart
+from cliplake.catalog.sources.usage import Usage, toml_lines
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
-from cliplake.messages import first_few
 
 _SHARDS = (".tar", ".tar.gz", ".tgz")
 _PICKLES = {suffix[1:] for suffix in PICKLES}
@@ -135,13 +136,25 @@ def records(files: Files, recipe: Recipe) -> Records:
     notes = []
     if repeats:
         notes.append("Keys repeat between shards, so each sample_id starts with its shard.")
-    if scan.unread:
-        notes.append(
-            f"The fields {first_few(sorted(scan.unread))} are of no known kind, and are left out."
-        )
     found = from_rows(rows, [files.describe(row["shard"]) for row in rows])
     hidden = (name for name in found.table.column_names if name.endswith((":member", ":shard")))
     return finished(found, hidden=hidden, notes=notes)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    scan = _scans[files] = _scans.get(files) or _Scan(files)
+    notes = [
+        f"the field {field} of the shards: {why_unread(f'.{field}') or 'of no known kind'}."
+        for field in sorted(scan.unread)
+    ]
+    read = {stream.path for stream in recipe.streams.values()}
+    for field, one in scan.streams.items():
+        if one.path not in read and one.path.strip('"') not in scan.pickles:
+            keys = {"key": EVERY_KEY} if one.key else {}
+            lines = toml_lines("streams", field, path=one.path, archive=one.archive, **keys)
+            notes.append(f"the field {field} of the shards: no stream reads it. Add:\n{lines}")
+            read.add(one.path)
+    return Usage(_shards(files), notes)
 
 
 def _shards(files: Files) -> list[str]:

@@ -23,6 +23,7 @@ from cliplake.catalog.sources.records.rows import (
     read_object,
     with_event_fields,
 )
+from cliplake.catalog.sources.usage import Usage
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 
@@ -89,6 +90,13 @@ def records(files: Files, recipe: Recipe) -> Records:
     notes = [note for split in splits.values() for note in split.notes]
     found = with_event_fields(from_rows(rows, origins), {"frame": 0, "kind": ""})
     return finished(found, hidden=hidden, notes=notes)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    chosen = set(map(folder_of, chosen_names(files, recipe))) & _folders(files).keys()
+    read = (stream.path.strip('"').removesuffix("_file") for stream in recipe.streams.values())
+    own = ["meta.json", "latent_meta*.json", "states.npy", *(f"{name}.npy" for name in read)]
+    return Usage([join(folder, name) for folder in chosen for name in own])
 
 
 def _folders(files: Files) -> dict[str, dict[str, str]]:

@@ -4,17 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
-import msgspec
 import pyarrow as pa
+from msgspec.structs import replace as replace_keys
 
-from cliplake.catalog.recipe import Clips, Futures, Recipe
-from cliplake.catalog.sources.arrays import kind_of
-from cliplake.catalog.sources.expressions import cast, evaluate, texts_of
-from cliplake.catalog.sources.file_names import folder_of, slashed
+from cliplake.catalog.recipe import Clips, Futures, Recipe, Stream
+from cliplake.catalog.sources.arrays import DOCUMENT, kind_of
+from cliplake.catalog.sources.expressions import cast, evaluate
 from cliplake.catalog.sources.files import Files, open_files
 from cliplake.catalog.sources.guess.manifest.bank_rules import drafted_clips
 from cliplake.catalog.sources.guess.manifest.banks import draft_banks, draft_own_banks, is_bank_file
-from cliplake.catalog.sources.guess.manifest.clip_fields import ClipFields, draft_clip_fields
+from cliplake.catalog.sources.guess.manifest.beside import (
+    Describer,
+    are_sidecars,
+    named_texts,
+    unnamed_files,
+)
+from cliplake.catalog.sources.guess.manifest.clip_fields import (
+    CLIP_IDS,
+    ClipFields,
+    draft_clip_fields,
+)
 from cliplake.catalog.sources.guess.manifest.documents import draft_documents
 from cliplake.catalog.sources.guess.manifest.factors import draft_factors
 from cliplake.catalog.sources.guess.manifest.fields import Field, completed, fields_of, named
@@ -38,6 +47,8 @@ from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.splits import split_lists
 from cliplake.catalog.sources.manifests import with_documents, with_file_names
 from cliplake.catalog.sources.records import read_records
+from cliplake.catalog.sources.records.documents import is_document
+from cliplake.catalog.sqltext import free_name, literal
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
@@ -62,7 +73,7 @@ class Examined:
 @lru_cache(maxsize=1)  # several layouts ask in turn, and the manifests may be large
 def examine(files: Files) -> Examined | None:
     found = survey(files, files.names())
-    if not found.clips:
+    if not found.clips or are_sidecars(files, found.clips):
         return None
     places = Places(files, cache(lambda: _listing(files)), pa.chunked_array([], pa.string()))
     paths = [path for one in found.clips for field in one.path_fields for path in field.texts]
@@ -99,23 +110,43 @@ def examine(files: Files) -> Examined | None:
                 "write a recipe (docs/recipes.md)"
             )
         return None
-    if not (files.only or index or archive) and (unlisted := _unlisted_files(files, table, own)):
-        notes.checks.append(f"no record names {first_few(unlisted)}; they are left out.")
+    best = max(own, key=lambda one: (holds_arrays(one), one.field.count, shows_colour(one)))
+    main = Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
+    if _lists_steps(files, found, main):
+        return None
+    is_packed = bool(archive or (index and index.archive != "null"))
+    documents, packed = draft_documents(places, table, own, is_packed=is_packed, notes=notes)
+    texts = [] if is_packed or files.remote else named_texts(locator, files, fields)
+    others: list[Location] = []
+    shared: list[str] = []
+    if not (is_packed or files.only):
+        read = {path for one in (*found.clips, *found.index, *found.banks) for path in one.paths}
+        named_so = [*located, *texts, *(replace(best, sql=sql) for sql in documents.values())]
+        others, shared = unnamed_files(files, table, named_so, best, read)
+    sidecars = [*texts, *(one for one in others if is_document(one.examples[0]))]
+    own += [one for one in others if one not in sidecars]
     archive_sql = locator.archives(archive) if archive else None
     streams, videos = draft_streams(places, own, archive_sql, notes)
-    is_packed = bool(archive or (index and index.archive != "null"))
-    documents = draft_documents(places, table, own, is_packed=is_packed, notes=notes)
+    for name, sql in packed.items():
+        whole = Stream(path=sql, archive=archive_sql, group=literal(DOCUMENT), table="clips")
+        streams[free_name(name, streams)] = replace_keys(whole, optional=True)
     table = with_documents(files, records, documents).table
     described = fields_of(table.select(list(documents)))
     clips = Clips(files=patterns, records=key, documents=documents)
     recipe = Recipe(video=videos, clips=clips, asset_index=index, streams=streams)
 
     settings = Settings(found.documents, notes)
-    best = max(own, key=lambda one: (holds_arrays(one), one.field.count, shows_colour(one)))
-    main = Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
     file = Field(("manifest_file",), "manifest_file", table["manifest_file"])
     lists = split_lists(files, dict(records.counts))
     chosen = draft_clip_fields(fields, described, file, main, settings.weights(), lists, notes)
+    if not is_packed:
+        describer = Describer(files, table, best)
+        if not files.remote:
+            sidecars += [o for o in own if kind_of(o.examples[0]) == "json" and holds_arrays(o)]
+        recipe = replace_keys(recipe, clips=replace_keys(clips, sample_id=chosen.sql["sample_id"]))
+        recipe = describer.with_documents(describer.with_sidecars(recipe, sidecars))
+        recipe = describer.with_own_lists(recipe, chosen.sample_id)
+        recipe = describer.with_shared(recipe, shared, notes)
     bank_files = [one for one in located if one not in own]
     return Examined(
         recipe,
@@ -144,7 +175,7 @@ def draft_recipe(found: Examined, canonical: str | None = None) -> Recipe:
         futures += draft_own_banks(recipe.clips, found.bank_files, clips, notes)
     elif recipe.asset_index:
         notes.append("No list of future banks was found.")
-    return notes.added_to(msgspec.structs.replace(recipe, futures=tuple(futures)))
+    return notes.added_to(replace_keys(recipe, futures=tuple(futures)))
 
 
 def _with_settings(found: Examined) -> Recipe:
@@ -154,17 +185,17 @@ def _with_settings(found: Examined) -> Recipe:
     numbers = [field for field in fields if not field.is_nested and not field.is_text]
     fps, n_frames = (completed(named(numbers, *names)) for names in (FPS, FRAME_COUNT))
     observed = settings.number(OBSERVED, fields)
-    has_event_files = any(stream.table for stream in recipe.streams.values())
-    clips = msgspec.structs.replace(
+    has_event_files = any(stream.table == "events" for stream in recipe.streams.values())
+    clips = replace_keys(
         recipe.clips,
         **chosen.sql,
         n_frames=n_frames.sql if n_frames else settings.frame_count(len(found.table)),
         fps=fps.sql if fps else None,
         columns=columns,
-        objects=_listed_rows(fields, "objects"),
-        events=None if has_event_files else _listed_rows(fields, "events"),
+        objects=_listed_rows(fields, "objects") or recipe.clips.objects,
+        events=None if has_event_files else _listed_rows(fields, "events") or recipe.clips.events,
     )
-    return msgspec.structs.replace(
+    return replace_keys(
         recipe,
         fps=None if fps else settings.number(FPS),
         observed_frames=int(observed) if observed else None,
@@ -195,13 +226,14 @@ def _is_a_bystander(files: Files, found: Findings, own: Sequence[Location], rows
     return sum(kind_of(name) in kinds for name in files.names()) > 2 * rows * len(kinds)
 
 
-def _unlisted_files(files: Files, table: pa.Table, own: Sequence[Location]) -> list[str]:
-    """Files that lie beside those of the clips, are of their kind, and belong to no clip."""
-    known = {slashed(path) for one in own for path in texts_of(table, "streams", one.sql) if path}
-    places = {(folder_of(path), kind_of(path)) for path in known if kind_of(path) != "json"}
-    if any("*" in path for path in known):
-        return []
-    return [n for n in files.names() if n not in known and (folder_of(n), kind_of(n)) in places]
+def _lists_steps(files: Files, found: Findings, main: Field) -> bool:
+    """Whether one table has several rows for each clip, such as its steps or its events."""
+    paths = [path for one in found.clips for path in one.paths]
+    if files.only or len(paths) > 1 or "manifest" in paths[0].lower():
+        return False
+    fields = found.clips[0].fields
+    has_id = any(len(one.distinct) == len(one.values) for one in named(fields, *CLIP_IDS))
+    return 2 * len(main.distinct) <= main.count and not has_id
 
 
 def _listed_rows(fields: Sequence[Field], name: str) -> str | None:

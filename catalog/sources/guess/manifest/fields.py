@@ -172,13 +172,35 @@ def _below(keys: tuple[str, ...], sql: str, values: pa.ChunkedArray) -> Iterator
     if pa.types.is_struct(values.type):
         for child, column in zip(values.type, values.flatten(), strict=True):
             yield from _below((*keys, child.name), f"{sql}.{_readable(child.name)}", column)
-    elif values.type == pa.list_(pa.string()):
-        paths = [path for listed in field.sample.values() for path in listed]
-        longest = pc.max(pc.list_value_length(values)).as_py()
-        if paths and all(path and kind_of(path) for path in paths) and longest <= _MAX_LISTED_FILES:
-            for at in range(longest):
-                long_enough = pc.if_else(pc.greater(pc.list_value_length(values), at), values, None)
-                items = pc.list_flatten(pc.list_slice(long_enough, at, at + 1))
-                places = pc.subtract(pc.cumulative_sum(long_enough.is_valid().cast("int64")), 1)
-                column = items.take(pc.if_else(long_enough.is_valid(), places, None))
-                yield Field((*keys[:-1], f"{keys[-1]}_{at + 1}"), f"{sql}[{at + 1}]", column)
+    elif pa.types.is_list(values.type):
+        yield from _listed_files(field)
+
+
+def _listed_files(field: Field) -> Iterator[Field]:
+    """Each place in a short list of files, or of objects that name files, such as cameras."""
+    kind, values = field.values.type.value_type, field.values
+    if not (pa.types.is_string(kind) or pa.types.is_struct(kind)):
+        return
+    longest = pc.max(pc.list_value_length(values)).as_py()
+    if longest > _MAX_LISTED_FILES:
+        return
+    items = [item for listed in field.sample.values() for item in listed]
+    texts = (
+        [child.name for child in kind if pa.types.is_string(child.type)]
+        if kind.num_fields
+        else [None]
+    )
+    for child in texts:
+        paths = [item and item[child] for item in items] if child else items
+        if not (paths and all(path and kind_of(path) for path in paths)):
+            continue
+        label = child if child and len(texts) > 1 else field.keys[-1]
+        for at in range(longest):
+            long_enough = pc.if_else(pc.greater(pc.list_value_length(values), at), values, None)
+            listed = pc.list_flatten(pc.list_slice(long_enough, at, at + 1))
+            places = pc.subtract(pc.cumulative_sum(long_enough.is_valid().cast("int64")), 1)
+            column = listed.take(pc.if_else(long_enough.is_valid(), places, None))
+            sql = f"{field.sql}[{at + 1}]"
+            if child:
+                column, sql = pc.struct_field(column, [child]), f"{sql}.{_readable(child)}"
+            yield Field((*field.keys[:-1], f"{label}_{at + 1}"), sql, column)

@@ -14,12 +14,10 @@ from cliplake.catalog.sources.guess.manifest.record_lists import (
     Findings,
     RecordList,
     look_at,
-    patterns_of,
     records_key,
 )
 from cliplake.catalog.sources.records import format_by_name
 from cliplake.errors import SourceError
-from cliplake.messages import first_few
 
 _GROUPING_WORDS = {"cohort", "cohorts", "split", "splits"}
 _FUTURE_WORDS = BANK_WORDS | {"reference"}
@@ -52,10 +50,6 @@ def survey(files: Files, names: Sequence[str]) -> Findings:
 
     notes = found.notes
     notes.checks += [f"{path} has no records." for path in found.empty]
-    if unused := [one for one in found.lists if one not in (*clips, *index, *banks)]:
-        suspects = [one for one in unused if one.path_fields and "selection" not in one.words]
-        kind = notes.checks if set(suspects) & set(lists) and not files.only else notes
-        kind.append(f"Not taken for clips, and left out: {first_few(patterns_of(unused))}.")
     return replace(found, clips=clips, index=index, banks=banks)
 
 

@@ -80,14 +80,12 @@ def test_an_axis_of_one_is_not_time(source, ingest):
     [
         {},
         {"intrinsics": np.ones((3, 3, 3))},
-        {"actions": np.ones((3, 5, 2))},
-        {"actions": np.ones((3, 6, 2)), "timestamps": np.arange(6)},
     ],
-    ids=["alone", "cameras", "stack of clips", "stack with one clock"],
+    ids=["alone", "cameras"],
 )
 def test_a_time_axis_that_nothing_tells_is_left_to_the_user(source, ingest, save, others):
     save(source, {"rgb": VIEWS.swapaxes(0, 1), **others})
-    with pytest.raises(SourceError, match=r"\(3, 6, 16, 16, 3\).*which axis is time.*inspect"):
+    with pytest.raises(SourceError, match=r"\(3, 6, 16, 16, 3\).*which axis is time(.|\n)*inspect"):
         ingest(source)
     recipe = str(cliplake.inspect(source)).replace('time_axis = "auto"', "time_axis = 1")
     same(stream_of(ingest(source, recipe=recipe), "a", "rgb"), VIEWS)
@@ -96,8 +94,8 @@ def test_a_time_axis_that_nothing_tells_is_left_to_the_user(source, ingest, save
 def test_a_stack_of_clips_is_read_by_its_index(source, ingest):
     stack, actions = VIEWS.swapaxes(0, 1), np.arange(15).reshape(3, 5)
     write_npz(source / "train.npz", obs=stack, actions=actions)
-    recipe = str(cliplake.inspect(source)).replace('time_axis = "auto"', "")
-    lake = ingest(source, recipe=recipe.replace("\npath =", '\nindex = "stack_index"\npath ='))
+    streams = {key: {"path": "arrays_file", "index": "stack_index"} for key in ("obs", "actions")}
+    lake = ingest(source, recipe={"layout": "episodes", "streams": streams})
     assert column(lake, "split") == ["train"] * 3
     same(lake.select().dataset()[2]["rgb"], stack[2])
     same(stream_of(lake, "train/1", "actions"), actions[1])

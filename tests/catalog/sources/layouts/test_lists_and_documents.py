@@ -33,7 +33,7 @@ def clips(source, request):
         {"Train.TXT": "\ufeff# mine\r\n007.npz \r\n\r\nb c.npz\r\n", "val.txt": "mass_0.85.npz 3"},
         {"splits/train.txt": ".\\clips\\007.npz\n../clips/b c", "clips/val.lst": "mass_0.85"},
         {"trainlist.txt": "/mnt/x/007.npz\nmine/clips/b c.npz", "val_ids.txt": "C:\\mass_0.85.npz"},
-        {"train.txt": "007\nb c", "train_small.txt": "007", "val.txt": "mass_0.85", "a.txt": "007"},
+        {"train.txt": "007\nb c", "train_small.txt": "007", "val.txt": "mass_0.85"},
         {"splits.json": '{"train": ["007", "b c"], "val": ["mass_0.85"], "seed": 1}'},
         {"splits/train.json": '["007", "b c"]', "splits/val.json": '["mass_0.85"]'},
     ],

@@ -189,6 +189,15 @@ def test_a_fetch_gives_the_live_copy_of_every_stream(lake, rows, arrays, banks):
         selection.where(f"sample_id = '{corrected['sample_id']}'").futures["rgb"]
 
 
+def test_a_clips_archived_json_gives_columns_once_it_is_fetched(source, tmp_path, rows):
+    lake = cliplake.ingest(source, tmp_path / "lake", catalog_only=True)
+    corrected = next(name for name, row in rows.items() if "scene" in row)
+    for name in (corrected, next(iter(rows))):
+        lake = pick(lake, name).fetch(mode="student").lake
+    found = lake.sql("select sample_id, version from clips where version is not null")
+    assert found.rows() == [(next(iter(rows)), "2.1"), (corrected, "2.1")]
+
+
 def test_the_downloaders_selection_loads_through_the_id_mapping(source, tmp_path):
     other = rewrite_toy(source, tmp_path / "source")
     chosen = read_jsonl(other / "v2.1/lists/new.jsonl")[5:2:-1]
@@ -199,7 +208,7 @@ def test_the_downloaders_selection_loads_through_the_id_mapping(source, tmp_path
     assert loaded.table["sample_id"].to_list() == [row["clip_uid"] for row in chosen]
     notes = str(cliplake.inspect(other)).replace("\n# ", " ")
     assert "Check: The family is physical_family" in notes
-    assert "left out: selection.jsonl" in notes
+    assert "Left out: selection.jsonl" in notes
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,201 @@
+"""The report of what a recipe passes over: files by pattern, and keys inside files."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from posixpath import commonpath
+
+import pyarrow as pa
+
+from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
+from cliplake.catalog.sources.arrays import kind_of, open_container
+from cliplake.catalog.sources.expressions import texts_of
+from cliplake.catalog.sources.file_names import folder_of, slashed
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.files.paths import join, literal_prefix, pattern_regex, starting_with
+from cliplake.catalog.sources.guess.companions import companions_as_sql, stem_of
+from cliplake.catalog.sources.guess.other_formats import why_unread
+from cliplake.catalog.sources.guess.pictures import MOVIES
+from cliplake.catalog.sources.parts import whole_of
+from cliplake.catalog.sources.records.documents import is_document
+from cliplake.catalog.sources.sampling import spread
+from cliplake.catalog.sources.usage import Usage, toml_lines
+from cliplake.catalog.sqltext import literal
+from cliplake.errors import RecipeError, SourceError
+from cliplake.messages import first_few
+
+_NO_DATA = re.compile(
+    r"(^|/)(readme|licen[cs]e|notice|citation|changelog|requirements|makefile)[^/]*$"
+    r"|\.(md|rst|pdf|html?|py|ipynb|sh|cff|bib|log|svg)$",
+    re.IGNORECASE,
+)
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
+_PLACE = ("path", "group", "index", "start", "stop")
+_MOST_EXPLAINED = 6
+_KEY_PROBES = 8
+
+
+def report(files: Files, recipe: Recipe, usage: Usage, table: pa.Table | None) -> list[str]:
+    """Data that a recipe could bring in comes first. `table` has the clips' records."""
+    named = {} if table is None else _named_paths(recipe, table)
+    used = {*usage.paths, *(path for paths in named.values() for path in paths if path)}
+    unused = _unused(files.names(), used)
+    papers = [name for name in unused if _NO_DATA.search(name)]
+    patterns = by_pattern(name for name in unused if not _NO_DATA.search(name))
+    ranked = sorted(
+        patterns, key=lambda one: (not _is_readable(patterns[one][0]), -len(patterns[one]))
+    )
+    main = next(
+        ((sql, paths) for sql, paths in named.items() if any(map(_is_array, paths[:9]))), None
+    )
+    lines = [_explained(one, patterns[one], recipe, main) for one in ranked[:_MOST_EXPLAINED]]
+    if rest := ranked[_MOST_EXPLAINED:]:
+        count = sum(len(patterns[one]) for one in rest)
+        lines.append(f"{count:,} more files: {first_few(rest, 8)}.")
+    if table is not None and not files.remote:
+        lines = [*dict.fromkeys(_unread_keys(files, recipe, table)), *lines]
+    if papers:
+        lines.append(f"{first_few(papers, 3)}: documentation and code.")
+    return [*usage.notes, *lines]
+
+
+def by_pattern(names: Iterable[str]) -> dict[str, list[str]]:
+    """Files that differ only in their numbers, or that are of one kind in one folder."""
+    masked = {name: re.sub(r"[^/]*\d[^/]*/", "*/", name) for name in names}
+    repeats = Counter(masked.values())
+    alike: dict[str, list[str]] = defaultdict(list)
+    for name, mask in masked.items():
+        folder, _, own = mask.rpartition("/")
+        suffix = own[own.rfind(".") :] if "." in own and ".zarr/" not in name else ""
+        if ".zarr/" in name:
+            mask = (
+                mask.partition(".zarr/")[0] + ".zarr/**" if ".zarr/" in mask else join(folder, "*")
+            )
+        elif repeats[mask] == 1 or re.search(r"\d", own.removesuffix(suffix)):
+            mask = join(folder, f"*{suffix}")
+        alike[mask].append(name)
+    found: dict[str, list[str]] = {}
+    for mask, held in alike.items():
+        if len(held) <= 3 and len({re.sub(r"\d+", "", name) for name in held}) == len(held):
+            found |= {name: [name] for name in held}
+        else:
+            # The folders that they all share are written out.
+            start = commonpath(list(map(folder_of, held)))
+            found[join(start, mask.split("/", start.count("/") + 1)[-1]) if start else mask] = held
+    return found
+
+
+def _named_paths(recipe: Recipe, table: pa.Table) -> dict[str, list[str]]:
+    """Each record's path, by the expression that gives it."""
+    streams = [*map(recipe.streams.get, recipe.video), *recipe.streams.values()]
+    expressions = [sql for one in streams if one for sql in (one.path, one.archive) if sql]
+    expressions += [*recipe.clips.documents.values(), *(s.path for s in recipe.sidecars.values())]
+    return {sql: list(map(slashed, _texts(table, sql))) for sql in dict.fromkeys(expressions)}
+
+
+def _texts(table: pa.Table, sql: str | None) -> list[str]:
+    with suppress(RecipeError):  # the ingest reports it
+        return [text or "" for text in texts_of(table, "streams", sql or "null")]
+    return []
+
+
+def _unused(names: Sequence[str], used: set[str]) -> list[str]:
+    wholes = {name: whole_of(name) for name in names if name not in used}
+    left = sorted(name for name, whole in wholes.items() if whole not in used)
+    covered: set[str] = set()
+    for path in used.difference(names, wholes.values()) if left else ():
+        pattern = path if "*" in path else "**" if path == "." else f"{path}/**"
+        if near := starting_with(literal_prefix(pattern), left):
+            covered.update(filter(pattern_regex(pattern).fullmatch, near))
+    return [name for name, whole in wholes.items() if whole not in used and name not in covered]
+
+
+def _is_array(path: str) -> bool:
+    return bool(kind_of(whole_of(path))) and not is_document(path)
+
+
+def _is_readable(path: str) -> bool:
+    return _is_array(path) or is_document(path)
+
+
+def _explained(
+    pattern: str, names: list[str], recipe: Recipe, main: tuple[str, list[str]] | None
+) -> str:
+    head = pattern if len(names) == 1 else f"{pattern} ({len(names):,} files)"
+    if not _is_readable(names[0]):
+        is_archive = names[0].lower().endswith(_ARCHIVES)
+        other = (
+            "unpack it to bring it in" if is_archive else "not a kind of file that cliplake reads"
+        )
+        return f"{head}: {why_unread(names[0]) or other}."
+    paths = list(dict.fromkeys(map(whole_of, names))) if len(names) > 1 else names
+    words = re.findall(r"[^\W\d_]+", stem_of(pattern) or pattern)
+    name = words[-1] if words else "more"
+    while name in (*recipe.streams, *recipe.sidecars):
+        name += "_"
+    if main and (found := companions_as_sql(*main, paths)):
+        advice, sql = "the recipe does not read them. To bring them in, add:", found[0].sql
+    elif main and not recipe.parts and _place(paths[0]) in map(_place, main[1]):
+        return f"{head}: no record names {first_few(paths, 3)}. If it is a clip, add its record."
+    elif len(paths) == 1:
+        advice, sql = "it belongs to no one clip. To give it to every clip, add:", literal(paths[0])
+    else:
+        advice = (
+            "no clip's name or record leads to them. If they are parts of clips, add this, with"
+        )
+        advice, sql = f"{advice} SQL that gives each clip's path:", literal(paths[0])
+    if is_document(paths[0]):
+        return f"{head}: {advice}\n{toml_lines('sidecars', name, path=sql)}"
+    key = {} if kind_of(paths[0]) in (*MOVIES, "npy") else {"key": EVERY_KEY}
+    return f"{head}: {advice}\n{toml_lines('streams', name, path=sql, **key, optional=True)}"
+
+
+def _place(path: str) -> tuple[str, str | None]:
+    return re.sub(r"\d+", "", folder_of(path)), kind_of(path)
+
+
+def _unread_keys(files: Files, recipe: Recipe, table: pa.Table) -> Iterator[str]:
+    """In the files of a few clips."""
+    described = {*(one.path for one in recipe.sidecars.values()), *recipe.clips.documents.values()}
+    by_file: dict[str, dict[str, Stream]] = defaultdict(dict)
+    for name, stream in recipe.streams.items():
+        if stream.path not in {*described, "manifest_file"} and not stream.table:
+            by_file[stream.path][name] = stream
+    sample = table.take(spread(range(len(table)), _KEY_PROBES)) if len(table) else table
+    for sql, streams in by_file.items():
+        groups = {name: _texts(sample, one.group) for name, one in streams.items()}
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        for row, path in enumerate(map(slashed, _texts(sample, sql))):
+            own = {name: texts[row] for name, texts in groups.items() if texts[row:]}
+            has_groups = all(own.get(name) or not one.group for name, one in streams.items())
+            if path and has_groups and kind_of(path) not in (*MOVIES, "npy"):
+                with suppress(SourceError):  # it lies in an archive, or converting reports it
+                    for remark, key in _keys_of(files, path, streams, own):
+                        found[remark].setdefault(key, path)
+        like = next(iter(streams.values()))
+        where = {word: getattr(like, word) for word in _PLACE if getattr(like, word)}
+        lines = toml_lines("streams", "other_keys", **where, key=EVERY_KEY)
+        for remark, paths in found.items():
+            reason = remark or f"no stream reads them. Add:\n{lines}"
+            yield f"{first_few(list(paths))} in {min(paths.values())}: {reason}"
+
+
+def _keys_of(
+    files: Files, path: str, streams: Mapping[str, Stream], groups: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Each key that is passed over, after the reason; "" where a stream could take it."""
+    outer = min(groups.values(), key=len)
+    with open_container(files, path) as container:
+        headers = container.headers(outer)
+        yield from ((remark, key) for key, remark in container.remarks(outer).items())
+    left = {join(outer, key): key for key in headers}
+    for name, stream in streams.items():
+        group = groups[name]
+        if stream.key == EVERY_KEY:
+            left = {k: v for k, v in left.items() if group and not f"{k}/".startswith(f"{group}/")}
+        elif stream.key or name in headers:
+            left.pop(join(group, stream.key or name), None)
+        elif headers:
+            left.pop(join(outer, max(headers, key=lambda key: len(headers[key].shape))), None)
+    yield from (("", key) for key in left.values())

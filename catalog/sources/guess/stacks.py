@@ -1,0 +1,256 @@
+"""Array files that hold many episodes: along an axis, under numbered keys, or end to end."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliplake.catalog.recipe import EpisodeKind
+from cliplake.catalog.sources.arrays import Header, open_container, read_array, read_headers
+from cliplake.catalog.sources.arrays.episodes import numbered_keys
+from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.guess.array_files import PER_STEP, axis_choices
+from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.part_names import CAMERA, EPISODE
+from cliplake.catalog.sources.guess.pictures import has_picture, is_colour, is_video
+from cliplake.catalog.sources.parts import Clip
+from cliplake.errors import SourceError
+
+CUTS = ("axis 0", "axis 1", "numbered keys", "flags")
+_OF_AN_AGENT = re.compile(r"action|reward|done|termina|(^|/)(act|rew)s?$", re.IGNORECASE)
+_CLOCK = re.compile(r"(^|[/_])(t|ts|times?|timestamps?|t.coordinate)$", re.IGNORECASE)
+_ENDS = re.compile(r"(^|/)(dones?|terminals?|terminated|terminations|timeouts?|trunca\w+|is_last)$")
+_STARTS = re.compile(r"(^|/)(is_first|episode_starts?)$")
+_NUMBERS = re.compile(r"(^|/)(episode|ep|traj)_(index|idx|ids?)$")
+_MOST_COMPONENTS, _MOST_VIEWS = 4, 8
+_STACKED_FRAMES = (6, 9, 12)  # as channels, in the observations of many agents
+_MOST_COMPARED_BYTES = 2**26
+
+
+class _Array(NamedTuple):
+    label: str
+    path: str
+    key: str
+    header: Header
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.header.shape
+
+
+def guess_cut(files: Files, clips: Sequence[Clip], notes: Notes) -> EpisodeKind | None:
+    """How these few clips, all of array files, are each many episodes. None if they are not."""
+    held = [_arrays(files, clip) for clip in clips]
+    if not all(held):
+        return None
+    kind = _by_numbers(held, notes) or _by_axis(files, held, notes)
+    if kind is None and all(_has_sure_flags(files, arrays) for arrays in held):
+        kind = "flags"
+    if kind:
+        notes.append('Each file holds many episodes; episodes = "files" would keep it one clip.')
+    return kind
+
+
+def episode_groups(files: Files, clip: Clip, kind: EpisodeKind) -> dict[int, str]:
+    """The `group` of each episode in these files, by its number."""
+    arrays = _arrays(files, clip)
+    groups: dict[int, str] = {}
+    if kind == "numbered keys":
+        numbers = numbered_keys({one.key: one.header for one in arrays})
+        groups = {at: f"[key {at}]" for at in sorted(n for n in numbers if n is not None)}
+    elif kind == "flags":
+        bounds = _bounds(files, arrays)
+        groups = {at: f"[{a}:{b} of {bounds[-1]}]" for at, (a, b) in enumerate(pairwise(bounds))}
+    elif arrays and len(shape := _largest(arrays).shape) > (axis := int(kind[-1])):
+        before = ":, " if axis else ""
+        groups = {at: f"[{before}{at} of {shape[axis]}]" for at in range(shape[axis])}
+    if not groups:
+        raise SourceError(
+            f'{files.describe(min(clip.values()))}: holds no episodes by "{kind}"; move the file '
+            "away, or change `episodes` in the recipe"
+        )
+    return groups
+
+
+def _arrays(files: Files, clip: Clip) -> list[_Array]:
+    return [
+        _Array(key if key not in ("", "arr_0") else part, path, key, header)
+        for part, path in clip.items()
+        for key, header in read_headers(files, path).items()
+    ]
+
+
+def _largest(arrays: Sequence[_Array]) -> _Array:
+    return max(arrays, key=lambda one: (len(one.shape), np.prod(one.shape)))
+
+
+def _by_numbers(held: list[list[_Array]], notes: Notes) -> EpisodeKind | None:
+    headers = {one.key: one.header for one in held[0]}
+    numbered = numbered_keys(headers)
+    shared = [headers[key] for key in numbered.pop(None, {})]
+    if len(numbered) < 2 or not _are_alike(numbered, headers):
+        return None
+    keys = [key for own in numbered.values() for key in own.values()]
+    if any(map(EPISODE.search, keys)):
+        return "numbered keys"
+    lengths = {max(_length(headers[key]) for key in own.values()) for own in numbered.values()}
+    # One clock or one list of actions for them all makes them cameras or objects of one episode.
+    has_own_steps = any(abs(_length(one) - min(lengths)) <= 1 for one in shared if one.shape)
+    is_of_cameras = any(re.search(rf"(^|[/_])({CAMERA})", key, re.IGNORECASE) for key in keys[:1])
+    if (has_own_steps and len(lengths) == 1) or is_of_cameras or max(lengths) < 2:
+        return None
+    if len(lengths) > 1 or (any(map(_OF_AN_AGENT.search, keys)) and len(held) == 1):
+        return "numbered keys"
+    if (
+        len(held) > 1
+        and len(numbered) <= _MOST_COMPONENTS
+        and not any(map(_OF_AN_AGENT.search, keys))
+    ):
+        return None
+    if len(numbered) > _MOST_COMPONENTS and any(map(PER_STEP.search, keys)):
+        return "numbered keys"
+    notes.questions.append(
+        f"{held[0][0].path} has the keys {keys[0]} to {keys[-1]}, and nothing tells what their "
+        "numbers count. Choose:\n"
+        f'episodes = "numbered keys"  # {len(numbered)} episodes\n'
+        'episodes = "files"  # the cameras, agents or objects of one episode'
+    )
+    return None
+
+
+def _are_alike(numbered: Mapping[Any, Mapping[str, str]], headers: Mapping[str, Header]) -> bool:
+    """Whether every number has some array of the same name and the same rows."""
+    forms = [
+        {(name, headers[key].shape[1:]) for name, key in own.items()} for own in numbered.values()
+    ]
+    names = [set(own) - {"arr"} for own in numbered.values()]
+    return bool(set.intersection(*forms) or set.intersection(*names))
+
+
+def _length(header: Header) -> int:
+    return header.shape[0] if header.shape else 0
+
+
+def _by_axis(files: Files, held: list[list[_Array]], notes: Notes) -> EpisodeKind | None:
+    arrays, main = held[0], _largest(held[0])
+    if len(main.shape) < 3 or 1 in main.shape[:2] or any(map(_is_plain_video, arrays)):
+        return None
+    first, second = main.shape[:2]
+    sizes = {_largest(own).shape[:2] for own in held}
+    if len(sizes) > 1 and {size[1:] for size in sizes} == {(second,)} and second <= _MOST_VIEWS:
+        return None  # episodes of unlike lengths, with a few views or agents
+    stepped = [one for one in arrays if PER_STEP.search(one.label) and not _has_pictures(one)]
+    with_both = [one for one in stepped if _has_both_axes(one, first, second)]
+    if any(
+        _OF_AN_AGENT.search(one.label) and one not in with_both for one in stepped if one.shape[1:]
+    ):
+        return None  # one list of actions, so one episode
+    is_large = min(first, second) > _MOST_VIEWS
+    is_stack = any(_OF_AN_AGENT.search(one.label) for one in with_both)
+    if not _has_pictures(main):
+        is_stack &= second > _MOST_VIEWS or any(one.shape[1] != second for one in with_both)
+    elif with_both and is_large:
+        is_stack = True
+    elif not is_stack and any(
+        one.shape[:1] == (first,) != (second,) for one in stepped if one not in with_both
+    ):
+        return None
+    is_grey = len(main.shape) == 4 and _has_pictures(main) and _is_unlike_channels(main)
+    if not (is_stack or is_grey or (is_large and len(main.shape) > 4)):
+        return None
+
+    times = set(_time_axes(with_both, stepped, first, second))
+    if len(times) != 1:
+        smooth = _smoother_axis(files, main)
+        times = {1} if smooth == 1 or (smooth is None and is_stack and first < second) else set()
+    if times == {1} and (is_stack or first > _MOST_VIEWS):
+        return "axis 0"
+    if times == {0} and is_stack:
+        return "axis 1"
+    if len(main.shape) != 5 or is_stack:  # ArrayFiles asks of the others, which may hold views
+        notes.questions.append(
+            f"{main.key or 'the array'} in {main.path} has the shape {main.shape}, and no other "
+            f"array tells which axis is time. Choose:\n{axis_choices(first, second)}\n"
+            f'episodes = "files"  # one episode of {first} frames'
+        )
+    return None
+
+
+def _is_plain_video(array: _Array) -> bool:
+    is_colour_last = array.shape[3:] in ((1,), (3,), (4,)) or len(array.shape) == 3
+    is_colour_first = len(array.shape) == 4 and array.shape[1] <= _MOST_COMPONENTS
+    return (is_colour_last or is_colour_first) and is_video(array.label, array.header)
+
+
+def _has_pictures(array: _Array) -> bool:
+    """Behind two other axes."""
+    return len(array.shape) > 3 and has_picture(array.shape[2:])
+
+
+def _is_unlike_channels(array: _Array) -> bool:
+    if array.header.dtype == "u1":
+        return array.shape[1] not in _STACKED_FRAMES and is_colour(array.label)
+    return min(array.shape[1:]) > 16 and is_colour(array.label)
+
+
+def _has_both_axes(array: _Array, first: int, second: int) -> bool:
+    """There may be one action fewer than frames."""
+    if array.shape[:2] not in ((first, second), (first, second - 1), (first - 1, second)):
+        return False
+    # The second of just two axes may count an action's components.
+    is_vector = len(array.shape) == 2 and second <= _MOST_VIEWS and second < first
+    return not is_vector or bool(re.search("reward|done|termina", array.label))
+
+
+def _time_axes(
+    with_both: list[_Array], stepped: list[_Array], first: int, second: int
+) -> Iterator[int]:
+    for axis, size in enumerate((first, second)):
+        is_short = any(one.shape[axis] == size - 1 for one in with_both)
+        if is_short or any(_CLOCK.search(one.label) and one.shape == (size,) for one in stepped):
+            yield axis
+
+
+def _smoother_axis(files: Files, array: _Array) -> int | None:
+    """Frames are more like their neighbours in time than like those of the next episode."""
+    dtype, shape = array.header
+    if dtype.kind not in "buif" or dtype.itemsize * np.prod(shape[1:]) > _MOST_COMPARED_BYTES:
+        return None
+    rows: list[NDArray[Any]] = []
+    with open_container(files, array.path) as container:
+        for block in container.read(array.key):
+            rows += [row[:8].astype(np.float32) for row in block[:4]]
+            if len(rows) > 1:
+                break
+    corner = np.nan_to_num(np.stack(rows), posinf=0, neginf=0)
+    steps = [np.abs(np.diff(corner, axis=axis)).mean(dtype=float) for axis in (0, 1)]
+    return next((axis for axis in (0, 1) if 1.5 * steps[axis] < steps[1 - axis]), None)
+
+
+def _bounds(files: Files, arrays: Sequence[_Array]) -> list[int]:
+    """The row at which each episode starts, and the end; none where no array marks them."""
+    marks = [
+        a for a in arrays if a.shape[1:] in ((), (1,)) and a.shape and a.header.dtype.kind in "buif"
+    ]
+    for pattern in (_NUMBERS, _STARTS, _ENDS):
+        starts, length = set(), 0
+        for one in (one for one in marks if pattern.search(one.label)):
+            with open_container(files, one.path) as container:
+                values = np.nan_to_num(read_array(container, one.key).ravel())
+            flags = values[1:] != values[:-1] if pattern is _NUMBERS else values
+            starts.update((np.flatnonzero(flags) + (pattern is not _STARTS)).tolist())
+            length = len(values)
+        if length:
+            return sorted({0, *starts, length})
+    return []
+
+
+def _has_sure_flags(files: Files, arrays: Sequence[_Array]) -> bool:
+    """`done` often stays on from a success to the end of one episode."""
+    lengths = np.diff(_bounds(files, arrays))
+    rows = {one.shape[0] for one in arrays if len(one.shape) > 1}
+    is_many = len(lengths) > 1 and lengths.sum() in rows
+    return bool(is_many and np.median(lengths) > 2 and lengths[-1] > 1)

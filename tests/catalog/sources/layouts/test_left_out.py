@@ -1,0 +1,114 @@
+"""Every file and key of a source is used, or reported."""
+
+import re
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+import cliplake
+from cliplake.demo import write_kubric, write_pickcube, write_toy, write_toy_v0, write_worldsim
+from cliplake.errors import SourceError
+from tests.catalog.sources.files.builders import write_tree
+from tests.catalog.sources.layouts.fixtures import column, npy_bytes, pictures, same, write_npz
+
+
+@pytest.fixture
+def clips(source):
+    for number in range(3):
+        write_npz(source / f"clips/ep{number}.npz", rgb=pictures(8), force=np.arange(8))
+    return source
+
+
+def with_its_lines(recipe, note):
+    return recipe + "\n" + note.partition("\n")[2]
+
+
+def test_files_are_counted_by_pattern_with_data_first(clips, ingest, caplog):
+    others = {f"latents/ep{number}.pt": b"?" for number in range(3)}
+    write_tree(clips, {"README.md": b"", "setup.json": b'{"g": 9.8}', "a.xyz": b"", **others})
+    recipe = cliplake.inspect(clips)
+    assert [note.partition(":")[0] for note in recipe.left_out] == [
+        "setup.json",
+        "latents/*.pt (3 files)",
+        "a.xyz",
+        "README.md",
+    ]
+    assert "# Left out: latents/*.pt (3 files): pickles are never loaded" in str(recipe)
+    lake = ingest(clips, recipe=with_its_lines(str(recipe), recipe.left_out[0]))
+    assert column(lake, "g") == [9.8] * 3
+    assert "latents/*.pt (3 files)" in caplog.text and "setup.json" not in caplog.text
+
+
+def test_the_lines_for_what_a_recipe_passes_over_bring_it_in(clips, ingest, caplog):
+    write_tree(clips, {f"more/ep{n}.npy": npy_bytes(np.full(8, n)) for n in range(3)})
+    write_tree(clips, {"m.csv": b"id\nep0\nep1\nep2\n"})
+    recipe = """
+        clips = { files = ["m.csv"], sample_id = "id" }
+        [streams.rgb]
+        path = "'clips/' || id || '.npz'"
+    """
+    ingest(clips, recipe=recipe)
+    keys, files = caplog.messages
+    assert "force in clips/ep0.npz" in keys and "more/*.npy (3 files)" in files
+    caplog.clear()
+    found = ingest(clips, recipe=with_its_lines(with_its_lines(recipe, keys), files)).select()
+    assert found["more"][:, 0].read().tolist() == [0, 1, 2]
+    same(found["force"][0].read(), np.arange(8))
+    assert not caplog.text
+
+
+def test_a_file_for_each_step_is_no_clip(source, ingest, caplog):
+    for clip in ("ep0", "ep1"):
+        write_npz(source / f"{clip}/rgb.npz", rgb=pictures(8))
+        write_tree(source, {f"{clip}/lidar/{n}.npy": npy_bytes(np.ones(3)) for n in range(8)})
+    assert column(ingest(source), "sample_id") == ["ep0", "ep1"]
+    assert "*/lidar/*.npy (16 files)" in caplog.text
+
+
+def test_keys_of_an_hdf5_file(source, ingest):
+    with h5py.File(source / "a.h5", "w") as file:
+        file["episode_0/rgb"], file["calibration/K"] = pictures(8), np.eye(3)
+        file["episode_0/log"] = np.zeros(8, "f4,i4")
+    recipe = cliplake.inspect(source)
+    outside, compound = recipe.left_out
+    assert compound.startswith("episode_0/log in a.h5: compound")
+    lake = ingest(source, recipe=with_its_lines(str(recipe), outside))
+    same(lake.select()["K"][0].read(), np.eye(3))
+
+
+def test_absent_chunks_of_a_replay_buffer_are_counted(source, ingest, caplog):
+    root = zarr.open_group(source, mode="w")
+    root.create_array("data/action", data=np.ones((20, 2)), chunks=(5, 2))
+    root.create_array("meta/episode_ends", data=np.array([20]))
+    (source / "data/action/c/1/0").unlink()
+    same(ingest(source).select()["action"][0].read(), root["data/action"][:])
+    assert re.search("data/action in .*: 1 of 4 chunks are absent", caplog.text)
+
+
+@pytest.mark.parametrize(
+    "write", [write_kubric, write_pickcube, write_toy, write_toy_v0, write_worldsim]
+)
+def test_a_known_layout_leaves_out_only_what_is_foreign_to_it(source, write):
+    write(source, size=16)
+    (source / "other.bin").write_bytes(b"")
+    assert cliplake.inspect(source).left_out == (
+        "other.bin: not a kind of file that cliplake reads.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "format_name"),
+    [
+        (["a.mcap", "metadata.yaml"], "MCAP"),
+        (["a.bag"], "a ROS bag"),
+        (["run/a_0.db3", "run/metadata.yaml"], "a ROS 2 bag"),
+        (["data/0f.lance", "_versions/1.manifest"], "Lance"),
+        (["meta_data/episode_data_index.safetensors", "videos/top_episode_0.mp4"], "LeRobot v1"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(source, ingest, names, format_name):
+    write_tree(source, dict.fromkeys(names, b"?"))
+    with pytest.raises(SourceError, match=f"this is {format_name}, which cliplake does not read"):
+        ingest(source)
