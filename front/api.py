@@ -41,7 +41,28 @@ def open(lake: Location | Lake, snapshot: int | str | None = None) -> Lake:
 
 
 def inspect(source: Location, *, revision: str | None = None) -> Recipe:
-    """Draft the recipe that `ingest` would use. Print it to see its TOML, and each guess."""
+    """Draft the recipe that `ingest` would use, and report what it would leave out.
+
+    Parameters
+    ----------
+    source
+        A folder, a file, or an `hf://`, `s3://` or `https://` address.
+    revision
+        A branch, tag or commit of an `hf://` source.
+
+    Returns
+    -------
+    Recipe
+        Print it to see its TOML, headed by what needs a decision, the files and keys that it
+        leaves out, and each guess. Edit that text and pass it to `ingest` to change any of them.
+
+    Examples
+    --------
+    >>> np.savez("push.npz", image=np.zeros((8, 32, 32, 3), "u1"), action=np.ones((7, 2)))
+    >>> recipe = cliplake.inspect("push.npz")
+    >>> recipe.layout, recipe.video, recipe.left_out
+    ('episodes', ('image',), ())
+    """
     from cliplake.catalog.sources.files import open_files
     from cliplake.catalog.sources.layouts import draft
 

@@ -15,6 +15,7 @@ from cliplake.catalog.ingest.stream_records import (
     listed_lengths,
     record_streams,
 )
+from cliplake.catalog.sources.arrays import DOCUMENT_DTYPE
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns, update_rows
 from cliplake.catalog.tables.frames import (
@@ -211,6 +212,8 @@ def clip_digests(placements: pl.DataFrame) -> pl.DataFrame:
     entry = pl.concat_str(
         pl.when(pl.col("source_key") == "").then("origin").otherwise("source_key"), "digest"
     )
-    joined = placements.group_by("key").agg(entry.drop_nulls().sort().str.join(" ").alias("all"))
+    # A document gives columns, and a digest is of arrays.
+    arrays = placements.filter(pl.col("dtype").ne_missing(DOCUMENT_DTYPE))
+    joined = arrays.group_by("key").agg(entry.drop_nulls().sort().str.join(" ").alias("all"))
     digests = [xxhash.xxh3_128_hexdigest(entries.encode()) for entries in joined["all"]]
     return joined.select("key", digest=pl.Series(digests, dtype=pl.String))

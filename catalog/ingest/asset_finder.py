@@ -89,7 +89,8 @@ class AssetFinder:
     def _with_stamps(self, rows: pl.DataFrame, stream: Stream) -> pl.DataFrame:
         """Adds `missing`, and a `version` that changes whenever the content may have."""
         file = pl.coalesce("archive", "path")
-        if not self._require_files:
+        # Every fetch takes the streams of columns, so an absent archive of theirs must be known.
+        if not self._require_files and (self._files.remote or stream.table != "clips"):
             # A web server has no listing, so each look would be a request.
             is_cheap = stream.optional or not self._files.location.startswith("http")
             file = pl.when(pl.col("archive").is_null() & is_cheap).then("path")

@@ -21,7 +21,7 @@ from cliplake.catalog.ingest.stream_records import with_main_streams
 from cliplake.catalog.recipe import FUTURES_PREFIX, Recipe, Stream
 from cliplake.catalog.sources.expressions import core_expression, map_clips, map_listed_rows
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.layouts import layout_named
+from cliplake.catalog.sources.layouts import read_source
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.dropping import count_unfetched
@@ -45,7 +45,7 @@ def list_source(files: Files, recipe: Recipe) -> ListedSource:
     for name in recipe.streams:
         if name.startswith(FUTURES_PREFIX) or name == "is_pad":
             raise RecipeError(f"recipe [streams]: the name {name!r} is reserved; choose another")
-    records = layout_named(recipe.layout).records(files, recipe)
+    records = read_source(files, recipe)
     banks = [read_banks(files, futures) for futures in recipe.futures]
     return ListedSource(files, recipe, records, map_clips(records, recipe), banks)
 

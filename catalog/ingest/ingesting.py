@@ -13,9 +13,9 @@ from cliplake.catalog.ingest.estimate import Estimate
 from cliplake.catalog.ingest.indexing import list_source
 from cliplake.catalog.ingest.later_ingests import follow_source
 from cliplake.catalog.ingest.materialize import estimate, materialize
-from cliplake.catalog.recipe import FUTURES_PREFIX, RecipeLike, load_recipe
+from cliplake.catalog.recipe import FUTURES_PREFIX, Recipe, RecipeLike, load_recipe
 from cliplake.catalog.sources.files import Files, open_files
-from cliplake.catalog.sources.layouts import detect
+from cliplake.catalog.sources.layouts import completed, detect, extend_recipe
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import (
     commit,
@@ -46,7 +46,7 @@ def ingest(
     executor: Executor | None,
 ) -> Catalog:
     with reporting_faults(store):
-        before = latest_catalog(store).snapshot
+        before = (latest := latest_catalog(store)).snapshot
         if not before.number:
             require_free(store)
     known = before.sources.get(name)
@@ -55,7 +55,7 @@ def ingest(
         given = load_recipe(recipe)
     with open_files(location, revision=revision) as files:
         convert_now = not (files.remote if catalog_only is None else catalog_only)
-        listing = list_source(files, given or detect(files))
+        listing = list_source(files, _recipe(files, given, latest, name))
         guesses = [f"Check: {check}" for check in listing.recipe.checks]
         for note in (*(() if given else guesses), *listing.records.notes):
             log.warning("%s", note)
@@ -81,6 +81,18 @@ def ingest(
         found = ", ".join(f"{count:,} {what}" for what, count in counts.items())
         log.warning("clips: %s%s", found, advice)
     return catalog
+
+
+def _recipe(files: Files, given: Recipe | None, latest: Catalog, name: str) -> Recipe:
+    """Detection decides once. After that, it only adds what the source has gained."""
+    if given:
+        return completed(given, files)
+    source = latest.snapshot.sources.get(name)
+    if source is None:
+        return detect(files)
+    own_id = pl.col("id").str.strip_prefix(f"{name}/" if name else "")
+    known = latest.scan("sources").filter(IS_CLIP, is_from(source)).with_columns(own_id)
+    return extend_recipe(source.recipe, files, known)
 
 
 def fetch(
@@ -127,7 +139,9 @@ def _needed_by(keys: Keys, origins: Collection[str], catalog: Catalog) -> pl.Exp
     if catalog.files("futures") and any(name.startswith(FUTURES_PREFIX) for name in origins):
         banks = catalog.scan("futures").filter(wanted).collect()["bank_key"].implode()
         wanted = (IS_CLIP & wanted) | (~IS_CLIP & pl.col("key").is_in(banks))
-    return wanted & pl.col("origin").is_in(list(origins))
+    streams = catalog.snapshot.recipe.streams
+    columns = [name for name, stream in streams.items() if stream.table == "clips"]
+    return wanted & pl.col("origin").is_in([*origins, *columns])
 
 
 def _commit_converted(

@@ -14,6 +14,7 @@ from cliplake.catalog.ingest.asset_finder import require_as_indexed
 from cliplake.catalog.ingest.banks import streams_by_origin
 from cliplake.catalog.ingest.convert import Asset, Task, convert, receipt_path
 from cliplake.catalog.ingest.estimate import Estimate, estimate_bytes, measure_bytes
+from cliplake.catalog.ingest.fetched_columns import with_fetched_columns
 from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.tables.catalog import Catalog
@@ -47,7 +48,7 @@ def materialize(
         converted = convert_assets(
             catalog, source, files, assets, executor, label=f"converting{label}"
         )
-        catalog = place(catalog, converted)
+        catalog = with_fetched_columns(place(catalog, converted), converted.placements)
         receipts += converted.receipts
     return catalog, receipts
 

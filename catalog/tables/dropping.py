@@ -134,7 +134,7 @@ def drop_streams(catalog: Catalog, names: Sequence[str]) -> Catalog:
         )
     kept = {name: record for name, record in snapshot.streams.items() if name not in names}
     catalog = count_unfetched(catalog.changed(streams=kept))
-    for table in {str(record.table) for record in records.values() if record.table}:
+    for table in {"objects", "events"} & {record.table for record in records.values()}:
         revisited = live_keys(catalog)
         catalog = without_clips(
             catalog, table, _named(catalog, revisited).filter(~lists_rows(snapshot, table))

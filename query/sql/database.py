@@ -130,7 +130,8 @@ class Database:
         snapshot = self._catalog.snapshot
         for origin in snapshot.unfetched.keys() & snapshot.recipe.streams:
             table = snapshot.recipe.streams[origin].table
-            if table and table not in lent and statement.reads_table(table):
+            # A column that comes with a fetch is NULL until then, as n_frames may be.
+            if table and table not in ("clips", *lent) and statement.reads_table(table):
                 raise self._not_fetched(f"`{table}`", origin)
         if "frames" in lent or not statement.reads_table("frames"):
             return

@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[2]
 ORDER = """
     errors messages
     storage storage.stores storage.write storage.read storage.video storage.any_array
-    catalog catalog.tables catalog.sources.files catalog.sources.records catalog.sources
-    catalog.sources.arrays catalog.sources.guess catalog.sources.layouts catalog.ingest
+    catalog catalog.tables catalog.sources.files catalog.sources.records catalog.sources.arrays
+    catalog.sources catalog.sources.guess catalog.sources.layouts catalog.ingest
     catalog.upkeep
     query query.sql query.select query.arrays query.display query.lazy_array query.training
     query.derived query.analysis query.export query.selection query.lake

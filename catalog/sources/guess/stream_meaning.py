@@ -15,7 +15,7 @@ from cliplake.errors import ShapeError, UsageError
 
 _ACTION = re.compile(r"(?<![a-z])(action|act|control|ctrl|command|cmd)s?(?![a-z])|^u$", re.I)
 # Control points, and the like, are no actions.
-_NOT_AN_ACTION = re.compile(r"point|mesh|freq|mode", re.I)
+_NOT_AN_ACTION = re.compile(r"point|mesh|freq|mode|description", re.I)
 _CAMERA = re.compile(r"camera|intrinsic|extrinsic|cam2|2cam|^(k|c2w|w2c)$", re.I)
 _MATRICES = ((3, 3), (3, 4), (4, 4))
 _PICTURE_ROLES: dict[Role, re.Pattern[str]] = {

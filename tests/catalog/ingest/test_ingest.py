@@ -246,8 +246,8 @@ def test_records_on_disk_and_in_slices_give_the_same_lake(monkeypatch, toy_sourc
     for module in ("asset_finder", "asset_index"):
         monkeypatch.setattr(f"cliplake.catalog.ingest.{module}.SLICE_ROWS", 50)
     sliced = cliplake.ingest(toy_source, path, catalog_only=True)
-    clips = "select * exclude (digest) from clips"
-    assert sliced.sql(clips).equals(toy_lake.sql(clips))
+    clips = sliced.sql("select * exclude (digest) from clips")
+    assert clips.equals(toy_lake.sql("from clips")[clips.columns])
     found, expected = (
         lake._engine.catalog.scan("sources").drop("version").sort("origin", "key").collect()
         for lake in (sliced, toy_lake)

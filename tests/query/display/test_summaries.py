@@ -55,7 +55,7 @@ def test_how_much_is_fetched(toy_source, tmp_path):
     assert fact(lake, "fetched").startswith("0 of ")
     assert fact(lake, "rgb").endswith("0 of 76")
     lake.select()[:3].fetch("rgb")
-    assert fact(lake, "fetched").startswith("3 of ")
+    assert fact(lake, "fetched").startswith("6 of ")  # with each clip's metadata.json
     assert fact(lake, "rgb").endswith("3 of 76")
     assert fact(lake.select()[2:7], "fetched") == "rgb of 1 of 5 clips"
 

@@ -11,6 +11,7 @@ from cliplake.catalog.sources.layouts.lerobot.rows import find_rows
 from cliplake.catalog.sources.layouts.lerobot.videos import find_frames
 from cliplake.catalog.sources.records import Records, from_rows, read_records
 from cliplake.catalog.sources.records.rows import Row, as_number, as_object, finished
+from cliplake.catalog.sources.usage import Usage
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
@@ -63,6 +64,13 @@ def records(files: Files, recipe: Recipe) -> Records:
     origins = [files.describe(episode.spans[ROWS].path) for episode in ordered]
     hidden = (f"{part}:{field}" for part in (ROWS, *dataset.cameras) for field in Span._fields)
     return finished(from_rows(rows, origins), hidden=hidden, notes=dataset.notes)
+
+
+def used(files: Files, recipe: Recipe) -> Usage:
+    dataset = Dataset(files)
+    videos = (path for paths in dataset.video_files.values() for path in paths)
+    lists = ("meta/episodes", "meta/episodes.jsonl", "meta/tasks.parquet", "meta/tasks.jsonl")
+    return Usage([INFO, *lists, *dataset.data_files, *videos])
 
 
 def _first_headers(dataset: Dataset) -> dict[str, Header]:
