@@ -1,28 +1,39 @@
 """The columns that an analysis groups by."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from cliplake.query.select.columns import FRAME_COLUMNS
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import FRAME_COLUMNS, block_columns, column_names
 
 Floats = NDArray[np.float64]
 SLOT_COLUMNS = ("set", "variant")  # what a matched table adds
 
 
-def own_columns(selected: Selected) -> list[str]:
-    names = column_names(selected.engine, selected.provenance.extras)
-    return [*names, *FRAME_COLUMNS[selected.kind]]
+def item_keys(selected: Selected) -> pl.DataFrame:
+    """The columns that tell the items apart."""
+    names = ["sample_id", *FRAME_COLUMNS[selected.kind]]
+    return selected.columns(names if selected.items.low is None else [*names, "pad_bounds"])
 
 
-def columns_of(selected: Selected, names: Sequence[str]) -> pl.DataFrame:
-    """A row an item. Each name is a column of the selection, or a SQL expression over them."""
-    items, extras = selected.items.explicit(), selected.provenance.extras
-    return block_columns(selected.engine, items, extras, names)
+def family_numbers(selected: Selected) -> Integers:
+    """Each item's family, by the selection's own column."""
+    items, families = selected.by_block(["family_id"])
+    return np.repeat(number_rows(families)[0], items.block_sizes)
+
+
+def count_distinct(groups: Integers, values: Integers, group_count: int) -> Integers:
+    pairs = pl.Series(groups << 32 | values).unique().to_numpy()
+    return np.bincount(pairs >> 32, minlength=group_count)
+
+
+def groups_of(*traits: Integers) -> list[Integers]:
+    """The positions at which all traits agree, with the groups in the order of their traits."""
+    order = np.lexsort(traits[::-1])
+    differs = np.logical_or.reduce([np.diff(trait[order]) != 0 for trait in traits])
+    return np.split(order, np.flatnonzero(differs) + 1) if len(order) else []
 
 
 def number_rows(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:

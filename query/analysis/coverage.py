@@ -1,7 +1,6 @@
 """How a selection's items spread over its factors, and what one factor gives away of another."""
 
 import math
-from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
@@ -10,11 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.errors import TooLargeError, UsageError
-from cliplake.query.analysis.columns import beside, by_cohort, columns_of, number_rows
+from cliplake.query.analysis.columns import beside, by_cohort, count_distinct, number_rows
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import column_names
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.sampler import Sampler
 
@@ -25,8 +23,9 @@ _MEASURES = ("mutual_information", "target_entropy", "lookup_accuracy", "majorit
 
 def coverage(selected: Selected, factors: Names | None, sampler: Sampler | None) -> pl.DataFrame:
     names = _factors(selected, factors, least=1)
-    table, clip, weights = _weighted(selected, names, sampler)
-    row, table = by_cohort(table)
+    table, clip, weights = _weighted(selected, as_names([*names, "family_id"]), sampler)
+    family = number_rows(table.select("family_id"))[0]
+    row, table = by_cohort(table[:, : len(names)])
     numbers, levels = zip(*(number_rows(column.to_frame()) for column in table), strict=True)
     shape = [len(level) for level in levels]
     if (size := math.prod(shape)) > MOST_CELLS:
@@ -35,13 +34,8 @@ def coverage(selected: Selected, factors: Names | None, sampler: Sampler | None)
             'cells; name fewer, or bin a continuous one, as in "round(mass, 1)"'
         )
     cell = np.ravel_multi_index(numbers, shape) if size else row
-    family = number_rows(selected.engine.clips(["family_id"]))[0][clip]
-
-    def distinct(ids: Integers) -> Integers:
-        pairs = pl.Series(cell << 32 | ids[row]).unique().to_numpy()
-        return np.bincount(pairs >> 32, minlength=size)
-
-    results = pl.DataFrame({"n_clips": distinct(clip), "n_families": distinct(family)})
+    counts = (count_distinct(cell, ids[row], size) for ids in (clip, family))
+    results = pl.DataFrame(dict(zip(("n_clips", "n_families"), counts, strict=True)))
     for name, weight in zip(("share", "sampler_share"), weights.values(), strict=False):
         results = results.with_columns(pl.Series(name, np.bincount(cell, weight[row], size)))
     grid = np.indices(shape).reshape(len(shape), size)
@@ -81,10 +75,7 @@ def _weighted(
     selected: Selected, names: tuple[str, ...], sampler: Sampler | None
 ) -> tuple[pl.DataFrame, Integers, dict[str, Shares]]:
     """Rows of factors, each row's clip, and its probability under each weighting."""
-    items = selected.items
-    # Windows of one range differ only in their frames, and so can stay one row.
-    if not set(names) <= set(column_names(selected.engine, selected.provenance.extras)):
-        items = items.explicit()
+    items, table = selected.by_block(names)
     weights = {"uniform": items.block_sizes / max(len(items), 1)}
     if sampler is not None:
         if not hasattr(sampler, "probabilities"):
@@ -100,8 +91,7 @@ def _weighted(
             blocks = np.repeat(np.arange(len(items.key)), items.block_sizes)
             probabilities = np.bincount(blocks, probabilities, len(items.key))
         weights["sampler"] = probabilities
-    rows = replace(selected, items=replace(items, stride=None, offsets=None))
-    return columns_of(rows, names), items.key, weights
+    return table, items.key, weights
 
 
 def _dependence(factor: Integers, target: Integers, share: Shares) -> tuple[float, ...]:

@@ -10,15 +10,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cliplake.errors import IndexingError, UsageError
+from cliplake.query.analysis.bootstrap import Bootstrap
 from cliplake.query.analysis.columns import (
     SLOT_COLUMNS,
     beside,
-    columns_of,
     describe_row,
     first_rows,
     number_rows,
 )
-from cliplake.query.analysis.scores import Bootstrap, Scores, paired_differences
+from cliplake.query.analysis.score_tables import Scores
+from cliplake.query.analysis.scores import matched_differences
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.arrays.lookup import stream_array
@@ -28,9 +29,9 @@ from cliplake.query.display.show import ShowOptions, show_items
 from cliplake.query.display.summaries import MatchedSets, matched_summary
 from cliplake.query.lazy_array import LazyArray
 from cliplake.query.memory import require_memory
+from cliplake.query.select.columns import FRAME_COLUMNS
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import FRAME_COLUMNS
 
 Vary = str | Sequence[str] | Mapping[str, Sequence[Any]] | None
 
@@ -46,7 +47,29 @@ class _Gaps:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Matched:
-    """The complete sets. Item `set * len(variants) + variant` of `selection` fills each slot."""
+    """The complete sets that `Selection.matched` found.
+
+    `m[stream]` is a LazyArray (sets, variants, ...), and `m[2:5]` is some of the sets.
+
+    Attributes
+    ----------
+    sets, variants : DataFrame
+        Each set's values of `same`, and each variant's values of `vary`.
+    table : DataFrame
+        The items, set by set, with their `set` and `variant` numbers.
+    selection : Selection
+        The items in that order.
+    incomplete : DataFrame
+        A row for each missing slot or, without `vary`, for each group that is too small.
+    n_incomplete : int
+        How many sets were left out for that.
+
+    Examples
+    --------
+    >>> m = sel.where("abcd_group is not null").matched("family_id", ["scene", "camera"])
+    >>> m["rgb"].shape[1:3]
+    (4, 96)
+    """
 
     _selected: Selected
     _as_selection: Callable[[Selected], Any]
@@ -121,7 +144,23 @@ class Matched:
     ) -> pl.DataFrame:
         """Each variant's score minus the baseline's in the same set, averaged over families.
 
-        `baseline` is a value of `vary`, or a tuple of them; the default is the first variant.
+        Parameters
+        ----------
+        scores, by, draws, seed, confidence
+            As for `Selection.scores`.
+        baseline : optional
+            A value of `vary`, or a tuple of them; by default the first variant.
+
+        Returns
+        -------
+        DataFrame
+            As from `Selection.compare`, with a row for each other variant.
+
+        Examples
+        --------
+        >>> m = sel.where("abcd_group is not null").matched("family_id", ["scene", "camera"])
+        >>> m.differences("n_objects")["difference"].to_list()
+        [0.0, 0.0, 0.0]
         """
         variants, position = self.variants.rows(), 0
         if not self.vary or len(variants) < 2:
@@ -133,7 +172,9 @@ class Matched:
                 raise UsageError(f"the baseline {baseline!r} is not a variant; choose from {known}")
             position = variants.index(wanted)
         names, bootstrap = as_names((*as_names(by), *self.vary)), Bootstrap(draws, seed, confidence)
-        return paired_differences(self._selected, len(variants), position, scores, names, bootstrap)
+        return matched_differences(
+            self._selected, len(variants), position, scores, names, bootstrap
+        )
 
     def show(
         self,
@@ -182,7 +223,7 @@ def match(
     frames = FRAME_COLUMNS[selection.kind]
     if not set(frames) & {*same, *varied}:
         same += frames
-    table = columns_of(selection, same + varied)
+    table = selection.columns(same + varied)
     set_of, sets = number_rows(table[:, : len(same)])
     in_order = np.argsort(first_rows(set_of))
     set_of, sets = np.argsort(in_order)[set_of], sets[in_order]

@@ -9,16 +9,16 @@ import polars as pl
 
 from cliplake.catalog.recipe import Quantity
 from cliplake.query.analysis.audit.checks import (
+    READS_ARRAYS,
     Check,
     clip_array,
     findings_of,
     gap,
     holders,
-    same_forms,
     streams_of,
     unfetched_note,
 )
-from cliplake.query.analysis.columns import Floats
+from cliplake.query.analysis.columns import Floats, groups_of
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import unfetched_keys
 from cliplake.query.select.engine import Engine
@@ -44,7 +44,7 @@ def reprojection_check(engine: Engine, *, read_arrays: bool) -> tuple[Check, pl.
         detail = "the lake has no 3D points with cameras and image points"
         return Check("reprojection", detail + unfetched_note(engine)), table
     if not read_arrays:
-        return Check("reprojection", "not checked: it reads arrays"), table
+        return Check("reprojection", READS_ARRAYS), table
     errors: dict[int, tuple[float, float]] = {}
     for convention, streams in usable.items():  # sources may differ in theirs
         keys = np.setdiff1d(holders(engine, *streams), np.fromiter(errors, int))
@@ -73,7 +73,7 @@ def _clip_errors(
 ) -> dict[int, tuple[float, float]]:
     """The mean and the worst error, by key."""
     found = {}
-    for at in same_forms(*(engine.index(stream).form[keys] for stream in streams)):
+    for at in groups_of(*(engine.index(stream).form[keys] for stream in streams)):
         alike = keys[at]
         for first, batches in read_batches([clip_array(engine, alike, s) for s in streams]):
             for key, *arrays in zip(alike[first:].tolist(), *batches, strict=False):

@@ -9,6 +9,7 @@ import polars as pl
 import xxhash
 
 from cliplake.catalog.recipe import Quantity
+from cliplake.query.analysis.columns import groups_of
 from cliplake.query.arrays.batches import read_batches
 from cliplake.query.arrays.lookup import stream_array
 from cliplake.query.arrays.stream_array import StreamArray
@@ -19,6 +20,8 @@ from cliplake.query.select.items import Integers, Items
 Status = Literal["failed", "passed", "partial", "skipped"]
 FINDINGS = pl.Schema({"subject": pl.String(), "detail": pl.String(), "clips": pl.List(pl.String)})
 FETCH_IT = "fetch them to check them"
+READS_ARRAYS = "not checked: it reads arrays"
+PHYSICAL: tuple[Quantity, ...] = ("state", "positions", "cube")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,8 @@ class Check:
     detail: str  # what was compared, or why nothing could be
     n_checked: int = 0  # clips
     n_unchecked: int = 0  # clips to which it applies, but on which it could not run
-    findings: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=FINDINGS))
+    findings: pl.DataFrame = field(default_factory=FINDINGS.to_frame)
+    notes: pl.DataFrame = field(default_factory=FINDINGS.to_frame)  # worth knowing, and no fault
 
     @property
     def status(self) -> Status:
@@ -36,6 +40,25 @@ class Check:
         if not self.n_checked:
             return "skipped"
         return "partial" if self.n_unchecked else "passed"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    """The outcomes of all checks, which `Audit` explains."""
+
+    checks: pl.DataFrame
+    findings: pl.DataFrame
+    notes: pl.DataFrame
+    reprojection: pl.DataFrame
+
+    @property
+    def ok(self) -> bool:
+        return self.findings.is_empty() and (self.checks["status"] != "skipped").any()
+
+    @property
+    def at_fault(self) -> pl.DataFrame:
+        rows = self.findings.explode("clips", empty_as_null=False)
+        return rows.select(pl.col("clips").alias("sample_id"), "check", "subject", "detail")
 
 
 def findings_of(rows: Iterable[tuple[str, str, list[str]]]) -> pl.DataFrame:
@@ -79,13 +102,6 @@ def clip_array(engine: Engine, keys: Integers, stream: str) -> StreamArray:
     return stream_array(engine, Items.whole_clips(keys, engine.n_frames[keys]), stream)
 
 
-def same_forms(*forms: Integers) -> list[Integers]:
-    """Positions in groups whose arrays agree in dtype and shape, and so can be read together."""
-    rows = pl.DataFrame(list(forms), orient="col").with_row_index("at")
-    groups = rows.group_by(pl.exclude("at"), maintain_order=True).agg("at")
-    return [at.to_numpy().astype(np.int64) for at in groups["at"]]
-
-
 def observed_rows(engine: Engine, keys: Integers, stream: str) -> Integers:
     """How many of each clip's rows of a stream lie before its future."""
     record = engine.index(stream).record
@@ -97,7 +113,7 @@ def observed_rows(engine: Engine, keys: Integers, stream: str) -> Integers:
 def history_digests(engine: Engine, keys: Integers, stream: str, *, first: int = 0) -> pl.Series:
     """A hash of each clip's rows of a stream, from row `first` to the last observed frame."""
     digests, observed = np.empty(len(keys), object), observed_rows(engine, keys, stream)
-    for at in same_forms(observed):
+    for at in groups_of(observed):
         array = clip_array(engine, keys[at], stream)[:, : observed[at[0]]][:, first:]
         for done, (batch,) in read_batches([array]):
             hashes = [xxhash.xxh3_128_hexdigest(item.tobytes()) for item in batch]

@@ -7,16 +7,17 @@ import polars as pl
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import NotFetchedError, QueryError
 from cliplake.query.analysis.audit.checks import Check, findings_of, gap, keyed_clips
+from cliplake.query.analysis.audit.nan_comparisons import null_on_nan
 from cliplake.query.select.engine import Engine
 
 _IS_QUERY = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*(select|with|from)\b", re.IGNORECASE | re.DOTALL)
 _IS_TRAINING = pl.col("split").str.contains("(?i)(^|[^a-z])(pre)?train")
-_UNDECIDED = "for which it is NULL, or needs frames that are not in the lake"
+_UNDECIDED = "for which it is NULL or compares a NaN, or needs frames that are not in the lake"
 
 
 def holdout_check(engine: Engine, condition: str) -> Check:
     try:
-        clips = _verdicts(engine, f"({condition}\n)")
+        clips = _verdicts(engine, f"({null_on_nan(engine, condition)}\n)")
     except NotFetchedError as error:
         return Check("holdout", f"{condition}; not checked: {error}")
     training = clips.filter(_IS_TRAINING)
@@ -32,7 +33,9 @@ def invariant_check(engine: Engine, sql: str) -> Check:
     """`sql` is a condition that must hold, or a query for the clips at fault."""
     try:
         if not _IS_QUERY.match(sql):
-            clips = _verdicts(engine, f"not ({sql}\n)")
+            # A NaN breaks it, where a NULL leaves it open.
+            holds = f"cast(({null_on_nan(engine, sql)}\n) as boolean)"
+            clips = _verdicts(engine, f"if(({sql}\n) is null, null, {holds} is not true)")
             return _check("invariant", sql, clips, sql, "does not hold")
         at_fault = engine.sql(sql)
     except NotFetchedError as error:

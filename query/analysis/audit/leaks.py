@@ -1,6 +1,7 @@
 """Leaks: what two splits, or two selections, have in common."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from cliplake.errors import UsageError
 from cliplake.query.analysis.audit.checks import (
     FETCH_IT,
     FINDINGS,
+    READS_ARRAYS,
     Check,
     gap,
     history_digests,
@@ -43,27 +45,49 @@ def split_checks(engine: Engine, *, read_arrays: bool) -> Iterator[Check]:
         yield Check(check.name, detail, check.n_checked, check.n_unchecked + unsplit, findings)
 
 
+def duplicates_check(engine: Engine) -> Check:
+    """Within a family, rerenders and futures of zero strength coincide by design."""
+    clips = keyed_clips(engine, "family_id", "split")
+    check, rows = _content(engine, clips, "no two families of one split have an identical video")
+    rows = rows.drop_nulls("value").filter(pl.col("value").is_duplicated())
+    groups = rows.group_by("value", "split", maintain_order=True).agg(
+        subject=pl.first("sample_id"), clips="sample_id", families=pl.n_unique("family_id")
+    )
+    groups = groups.filter(pl.col("clips").list.len() > 1)
+    across = pl.format("the same content in {} families", "families")
+    within = pl.lit("the same content within one family")
+    findings = groups.filter(pl.col("families") > 1).select("subject", detail=across, clips="clips")
+    notes = groups.filter(families=1).select("subject", detail=within, clips="clips")
+    return replace(check, name="duplicates", findings=findings, notes=notes)
+
+
 def overlap(first: Selected, second: Selected, *, read_arrays: bool) -> pl.DataFrame:
     if first.engine.catalog.store.location != second.engine.catalog.store.location:
         raise UsageError("overlap compares two selections of one lake")
     engine = max(first.engine, second.engine, key=lambda engine: engine.snapshot.number)
-    clips = engine.clips(["sample_id", "family_id", "trajectory_id"]).with_row_index("key")
-    sides = pl.concat(
-        clips[np.unique(selected.items.key)].cast({"key": pl.Int32}).with_columns(side=pl.lit(side))
-        for side, selected in zip(_SIDES, (first, second), strict=True)
-    )
+    sides = pl.concat(map(_side, (first, second), _SIDES))
     parts = [pl.DataFrame(schema=_OVERLAP)]
     if not (len(first) and len(second)):
         return parts[0]
     for check, shared in _leaks(engine, sides, read_arrays=read_arrays):
         rows = shared.explode("sample_id", "side").group_by("subject", maintain_order=True)
-        named = (pl.col("sample_id").filter(side=side).alias(side) for side in _SIDES)
+        named = (
+            pl.col("sample_id").filter(side=side).unique(maintain_order=True).alias(side)
+            for side in _SIDES
+        )
         found = rows.agg(named).with_columns(detail=pl.lit("in both"))
         if check.n_unchecked:
             found = pl.concat([found, pl.DataFrame({"detail": [check.detail]})], how="diagonal")
         parts.append(found.with_columns(check=pl.lit(check.name)))
     parts.insert(3, _shared_frames(engine, first.items, second.items))
     return pl.concat(parts, how="diagonal_relaxed")
+
+
+def _side(selected: Selected, side: str) -> pl.DataFrame:
+    """Its clips, in the families and trajectories that the selection itself gives them."""
+    items, ids = selected.by_block(["sample_id", "family_id", "trajectory_id"])
+    rows = ids.cast(pl.String).with_columns(key=pl.Series(items.key, dtype=pl.Int32))
+    return rows.unique(maintain_order=True).sort("key").with_columns(side=pl.lit(side))
 
 
 def _leaks(
@@ -76,7 +100,8 @@ def _leaks(
         detail += "; the source names no families, so each trajectory is its own"
     yield Check("family", detail, count), _by_id(sides, "family_id")
     yield Check("trajectory", "no trajectory is shared", count), _by_id(sides, "trajectory_id")
-    yield _content(engine, sides)
+    content, rows = _content(engine, sides, "no identical video is shared")
+    yield content, _by_digest(rows)
     yield _history(engine, sides, read_arrays=read_arrays)
 
 
@@ -100,8 +125,8 @@ def _by_digest(rows: pl.DataFrame) -> pl.DataFrame:
     return groups.select(pl.col("sample_id").list.first().alias("subject"), "sample_id", "side")
 
 
-def _content(engine: Engine, sides: pl.DataFrame) -> tuple[Check, pl.DataFrame]:
-    """Compares the main video or, for a clip without one, all of the source's arrays together."""
+def _content(engine: Engine, sides: pl.DataFrame, detail: str) -> tuple[Check, pl.DataFrame]:
+    """The sides, each with a `value` for its main video or, without one, for all its arrays."""
     catalog, names = engine.catalog, list(engine.stored_streams("rgb"))
     placed = catalog.scan("placements").filter(pl.col("stream").is_in(names))
     placed = placed.sort(pl.col("stream").cast(pl.Enum(names)), maintain_order=True)
@@ -109,7 +134,7 @@ def _content(engine: Engine, sides: pl.DataFrame) -> tuple[Check, pl.DataFrame]:
     rows = sides.join(videos, on="key", how="left", maintain_order="left")
     rows = rows.with_columns(pl.col("value").fill_null(engine.clips(["digest"])[rows["key"]][:, 0]))
     waiting = rows.filter(pl.col("value").is_null())["key"].n_unique()
-    detail, hashed = "no identical video is shared", 0
+    hashed = 0
     if waiting:
         # Equal files are equal content, so the asset index can show a leak before any fetch.
         place = pl.concat_str("origin", "group", "index", "start", separator="/", ignore_nulls=True)
@@ -126,7 +151,7 @@ def _content(engine: Engine, sides: pl.DataFrame) -> tuple[Check, pl.DataFrame]:
         by_file = f", {hashed:,} of them compared by their files' SHA256 alone" if hashed else ""
         detail += gap(waiting, f"whose arrays are not in the lake{by_file}; {FETCH_IT}")
     count = rows["key"].n_unique() - waiting + hashed
-    return Check("content", detail, count, waiting), _by_digest(rows)
+    return Check("content", detail, count, waiting), rows
 
 
 def _history(
@@ -138,7 +163,7 @@ def _history(
     if not len(keys):
         return Check("history", "the recipe sets no observed_frames"), nothing
     if not read_arrays:
-        return Check("history", "not checked: it reads arrays", 0, len(keys)), nothing
+        return Check("history", READS_ARRAYS, 0, len(keys)), nothing
     ready = np.intersect1d(keys, holders(engine, "rgb"))
     unfetched = np.intersect1d(keys, unfetched_keys(engine, origins_of(engine, "rgb")))
     waiting = len(np.setdiff1d(unfetched, ready))

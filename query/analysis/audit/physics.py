@@ -6,9 +6,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cliplake.catalog.recipe import FUTURES_PREFIX, Quantity
+from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.query.analysis.audit.checks import (
     FETCH_IT,
+    PHYSICAL,
+    READS_ARRAYS,
     Check,
     clip_array,
     findings_of,
@@ -17,16 +19,14 @@ from cliplake.query.analysis.audit.checks import (
     holders,
     keyed_clips,
     observed_rows,
-    same_forms,
     streams_of,
     unfetched_note,
 )
+from cliplake.query.analysis.columns import groups_of
 from cliplake.query.arrays.batches import default_batch_size, read_batches
 from cliplake.query.arrays.lookup import unfetched_keys
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.engine import Engine
-
-PHYSICAL: tuple[Quantity, ...] = ("state", "positions", "cube")
 
 
 def physics_check(engine: Engine) -> Check:
@@ -68,7 +68,7 @@ def futures_check(engine: Engine, *, read_arrays: bool) -> Check:
     if snapshot.recipe.observed_frames is None:
         return Check("futures", "the recipe sets no observed_frames")
     if not read_arrays:
-        return Check("futures", "not checked: it reads arrays")
+        return Check("futures", READS_ARRAYS)
     links = engine.catalog.scan("futures").collect()
     placed = engine.catalog.scan("placements").select("origin", "stream", bank_key="key")
     stored = links.lazy().drop("stream").join(placed, on=["origin", "bank_key"])
@@ -100,7 +100,7 @@ def _bank_findings(
     # A bank with the observed frames has them in the same rows as its clips.
     if not has_draws or bank.first_frame <= index.first_frame:
         every_clip, every_bank = clip_array(engine, keys, stream), clip_array(engine, keys, name)
-        for at in same_forms(index.form[keys], bank.form[users["bank_key"].to_numpy()], observed):
+        for at in groups_of(index.form[keys], bank.form[users["bank_key"].to_numpy()], observed):
             past = slice(observed[at[0]])
             clips, banks = every_clip[at][:, past], every_bank[at]
             if has_draws:

@@ -12,9 +12,9 @@ import polars as pl
 from cliplake.errors import UsageError
 from cliplake.messages import first_few
 from cliplake.query.analysis.audit.cameras import TOLERANCE_PX
-from cliplake.query.analysis.audit.checks import Status
+from cliplake.query.analysis.audit.checks import Results, Status
 from cliplake.query.analysis.audit.plots import bars, heat_map
-from cliplake.query.analysis.columns import columns_of, number_rows
+from cliplake.query.analysis.columns import number_rows
 from cliplake.query.analysis.coverage import coverage, shortcuts
 from cliplake.query.display.document import counted, plain, styled
 from cliplake.query.select.engine import Engine
@@ -23,8 +23,10 @@ from cliplake.query.select.resolve import Provenance
 from cliplake.query.select.selected import Selected
 from cliplake.query.training.levels import build_sampler
 
-_BRIEF = 10, 6  # findings of a check, and clips of a finding
-_FULL = 500, 40
+_Limits = tuple[int, int]  # the most findings of a check, and clips of a finding
+_BRIEF, _FULL, _NOTES = (10, 6), (500, 40), (3, 4)
+_HOW_TO_LIST = "To list every clip at fault, use audit.at_fault, or add --list to the command."
+_ABOUT = {"findings": _HOW_TO_LIST, "notes": "These are worth knowing, and are no fault."}
 _MOST_LEVELS = 24
 _MOST_FACTORS = 12
 _ERROR_EDGES_PX = (0, 0.001, 0.01, 0.1, TOLERANCE_PX, 10, np.inf)
@@ -48,40 +50,44 @@ svg { max-width: 100%; font-size: 12px; fill: currentColor; }
 """
 
 
-def text(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
-    lines = [f"Audit: {_verdict(checks, findings)}"]
-    for name, status, detail in checks.select("check", "status", "detail").rows():
+def text(results: Results) -> str:
+    lines = [f"Audit: {_verdict(results)}"]
+    for name, status, detail in results.checks.select("check", "status", "detail").rows():
         lines.append(f"  {status:<8} {name:<13} {plain(' '.join(detail.split()))}")
-    if len(findings):
-        lines.append("")
-    for name, subject, detail, clips in _findings(findings, *_BRIEF):
-        found = f"  {name}: {plain(subject)}: {plain(detail)}\n    {plain(clips, 2000)}"
-        lines.append(found if clips else f"  {detail}")
+    for title, rows, limits in _lists(results, _BRIEF):
+        lines += ["", title.capitalize()]
+        for name, subject, detail, count, clips in _shortened(title, rows, *limits):
+            found = (
+                f"  {name}: {plain(subject)}: {plain(detail)}\n    {count}: {plain(clips, 2000)}"
+            )
+            lines.append(found if clips else f"  {detail}")
+    if len(results.findings):
+        lines += ["", _HOW_TO_LIST]
     return "\n".join(lines)
 
 
-def fragment(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
-    tables = _checks_table(checks) + _findings_table(findings, *_BRIEF)
+def fragment(results: Results) -> str:
+    tables = _checks_table(results.checks)
+    for title, rows, limits in _lists(results, _BRIEF):
+        tables += (
+            f"<p><b>{title.capitalize()}</b> {_ABOUT[title]}</p>{_list_table(title, rows, limits)}"
+        )
     wrap = "<style>div.cliplake .audit table tr td { white-space: normal; }</style>"
-    return styled(
-        f'{wrap}<p><b>Audit</b> {_verdict(checks, findings)}</p><div class="audit">{tables}</div>'
-    )
+    return styled(f'{wrap}<p><b>Audit</b> {_verdict(results)}</p><div class="audit">{tables}</div>')
 
 
-def page(
-    engine: Engine, checks: pl.DataFrame, findings: pl.DataFrame, reprojection: pl.DataFrame
-) -> str:
+def page(engine: Engine, results: Results) -> str:
     every_clip = Items.whole_clips(engine.live_keys, engine.n_frames[engine.live_keys])
     selected = Selected(engine, every_clip, Provenance())
     families = engine.row_count("families")
     name = escape(plain(engine.catalog.store.location.rstrip("/").rpartition("/")[2]))
-    sections = [
-        ("Checks", "", _checks_table(checks)),
-        ("Findings", "", _findings_table(findings, *_FULL)),
-        ("Reprojection", "Clips by their worst error, in pixels.", _errors_plot(reprojection)),
-        *_design_sections(selected),
-    ]
-    status = "passed" if findings.is_empty() else "failed"
+    sections = [("Checks", "", _checks_table(results.checks))]
+    for title, rows, limits in _lists(results, _FULL):
+        sections.append((title.capitalize(), _ABOUT[title], _list_table(title, rows, limits)))
+    errors = _errors_plot(results.reprojection)
+    sections += [("Reprojection", "Clips by their worst error, in pixels.", errors)]
+    sections += _design_sections(selected)
+    status = "passed" if results.ok else "failed"
     body = "".join(f"<h2>{title}</h2><p>{note}</p>{html}" for title, note, html in sections if html)
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
@@ -90,25 +96,33 @@ def page(
         f"<h1>Audit of {name}</h1>"
         f"<p>Snapshot {engine.snapshot.number}: {counted(len(selected), 'clip')} in "
         f"{counted(families, 'family', 'families')}.</p>"
-        f'<p class="{status}">{_verdict(checks, findings)}</p>{body}</body></html>'
+        f'<p class="{status}">{_verdict(results)}</p>{body}</body></html>'
     )
 
 
-def _verdict(checks: pl.DataFrame, findings: pl.DataFrame) -> str:
-    counts = Counter(checks["status"])
+def _verdict(results: Results) -> str:
+    counts = Counter(results.checks["status"])
     tally = [f"{counts[status]} {status}" for status in get_args(Status) if counts[status]]
-    found = "no findings" if findings.is_empty() else counted(len(findings), "finding")
+    found = "no findings" if results.ok else "nothing was checked"
+    if len(results.findings):
+        clips = counted(results.at_fault["sample_id"].n_unique(), "clip")
+        found = f"{counted(len(results.findings), 'finding')}, with {clips} at fault"
     return f"{found} (checks: {', '.join(tally)})"
 
 
-def _findings(
-    findings: pl.DataFrame, most: int, most_clips: int
-) -> Iterator[tuple[str, str, str, str]]:
-    for (name,), rows in findings.group_by("check", maintain_order=True):
+def _lists(results: Results, limits: _Limits) -> list[tuple[str, pl.DataFrame, _Limits]]:
+    lists = [("findings", results.findings, limits), ("notes", results.notes, _NOTES)]
+    return [(title, rows, limits) for title, rows, limits in lists if len(rows)]
+
+
+def _shortened(title: str, table: pl.DataFrame, most: int, most_clips: int) -> Iterator[list[str]]:
+    """Rows of a check, a subject, a detail, how many clips it names, and the first of those."""
+    for (name,), rows in table.group_by("check", maintain_order=True):
         for _, subject, detail, clips in rows.head(most).rows():
-            yield name, subject, detail, plain(first_few(clips, most_clips), 8000)
+            named = plain(first_few(clips, most_clips), 8000)
+            yield [name, subject, detail, counted(len(clips), "clip"), named]
         if len(rows) > most:
-            yield name, "", f"{len(rows) - most:,} more of {name} are in lake.audit().findings", ""
+            yield [name, "", f"{len(rows) - most:,} more of {name} are in audit.{title}", "", ""]
 
 
 def _checks_table(checks: pl.DataFrame) -> str:
@@ -122,14 +136,10 @@ def _checks_table(checks: pl.DataFrame) -> str:
     )
 
 
-def _findings_table(findings: pl.DataFrame, most: int, most_clips: int) -> str:
-    rows = map(_cells, _findings(findings, most, most_clips))
-    table = _table(("check", "subject", "finding", "clips"), rows)
-    return (
-        ""
-        if findings.is_empty()
-        else f'<div style="max-height: 640px; overflow: auto">{table}</div>'
-    )
+def _list_table(title: str, table: pl.DataFrame, limits: _Limits) -> str:
+    rows = map(_cells, _shortened(title, table, *limits))
+    html = _table(("check", "subject", title.removesuffix("s"), "clips", "which"), rows)
+    return f'<div style="max-height: 640px; overflow: auto">{html}</div>'
 
 
 def _cells(values: Iterable[str]) -> str:
@@ -165,10 +175,10 @@ def _design_sections(selected: Selected) -> Iterator[tuple[str, str, str]]:
     recipe = selected.engine.snapshot.recipe
     factors = [
         column.name
-        for column in columns_of(selected, list(dict.fromkeys(["split", *recipe.factors])))
+        for column in selected.columns(list(dict.fromkeys(["split", *recipe.factors])))
         if 1 < column.n_unique() <= _MOST_LEVELS
     ][:_MOST_FACTORS]
-    cohorts = columns_of(selected, ["cohorts"]).to_series().explode().drop_nulls()
+    cohorts = selected.columns(["cohorts"]).to_series().explode().drop_nulls()
     shown = [*factors, "cohorts"] if 0 < cohorts.n_unique() <= _MOST_LEVELS else factors
     if len(splits) < _MOST_LEVELS:
         plots = (_coverage_plot(selected, name) for name in shown if name != "split")
@@ -193,7 +203,7 @@ def _shortcut_plots(selected: Selected, factors: list[str]) -> Iterator[str]:
     yield _figure("Every clip alike", _information(shortcuts(selected, factors, None), factors))
     if not selected.engine.snapshot.recipe.sampler.weights:
         return
-    is_training = columns_of(selected, ["split"])["split"].eq_missing("train").to_numpy()
+    is_training = selected.columns(["split"])["split"].eq_missing("train").to_numpy()
     training = selected.with_items(selected.items.take_blocks(is_training), "training clips")
     factors = [name for name in factors if name != "split"]
     try:

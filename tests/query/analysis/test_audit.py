@@ -46,13 +46,16 @@ def test_two_renders_of_a_family_in_two_splits(tmp_path):
     ]
     result = CliRunner().invoke(command, [lake.location])
     assert result.exit_code == 1
-    assert "family: f1: in splits test, train\n    f1_static, f1_moving" in result.output
+    assert "3 findings, with 4 clips at fault" in result.output and "--list" in result.output
+    listed = CliRunner().invoke(command, [lake.location, "--list"]).output.splitlines()
+    assert list(map(json.loads, listed)) == lake.audit().at_fault.to_dicts() and len(listed) == 6
+    assert "family: f1: in splits test, train\n    2 clips: f1_static, f1_moving" in result.output
 
 
 def test_identical_content_is_found_before_and_after_a_fetch(tmp_path):
     clips = experiment()
     clips["f3_static"]["rgb"] = clips["f0_moving"]["rgb"]
-    clips["f1_static"]["rgb"] = clips["f0_static"]["rgb"]  # within one split
+    clips["f1_static"]["rgb"] = clips["f1_moving"]["rgb"]  # within one split
     lake = build(tmp_path, clips, catalog_only=True)
     for fetched in (slice(0), slice(4), slice(8)):
         lake.select()[fetched].fetch()
@@ -159,7 +162,7 @@ def test_an_invariant_broken_in_one_frame(tmp_path, wrong):
         "-- too fast\nselect sample_id from frames where speed > 0.1",
     ]
     lake = build(tmp_path, clips)
-    assert found(lake.audit(invariants=invariants)) == [
+    assert found(lake.audit(invariants=invariants, skip="finite")) == [
         ("invariant", sql, ["f2_static"]) for sql in invariants
     ]
     with pytest.raises(cliplake.QueryError, match="must select the sample_id"):
@@ -199,10 +202,14 @@ def test_each_draw_is_compared_with_each_clip(tmp_path, monkeypatch, batch_bytes
     clips["f2_static"]["speed"][1] = 5
     clips["f3_moving"]["speed"] = past.astype(np.float32)
     draws = np.stack([past] * 3)
-    audit = build(tmp_path / "same", clips, bank={"speed": draws}, applies_to="true").audit()
+    audit = build(tmp_path / "same", clips, bank={"speed": draws}, applies_to="true").audit(
+        skip="finite"
+    )
     assert found(audit)[0] == ("futures", "bank", ["f2_static", "f3_moving"])
     draws[2, 0] = np.nan
-    audit = build(tmp_path / "other", clips, bank={"speed": draws}, applies_to="true").audit()
+    audit = build(tmp_path / "other", clips, bank={"speed": draws}, applies_to="true").audit(
+        skip="finite"
+    )
     assert found(audit)[0] == ("futures", "bank", list(clips))
 
 
@@ -218,7 +225,7 @@ def test_reprojection_errors_are_in_pixels(tmp_path):
     clips["f1_moving"]["points_2d"][4, 0] += (1.5, -2)
     clips["f2_moving"]["points_2d"][:, 0] = -1  # out of view
     clips["f3_moving"]["extrinsics"][2] = np.nan
-    audit = build(tmp_path, clips).audit()
+    audit = build(tmp_path, clips).audit(skip="finite")
     assert [subject for _, subject, _ in found(audit)] == ["f1_moving", "f3_moving"]
     assert audit.reprojection.row(3)[1:] == pytest.approx((2.5 / 16, 2.5))
 
@@ -266,6 +273,8 @@ def test_the_command_passes_a_clean_lake(clean, tmp_path):
     result = CliRunner().invoke(command, [clean.location, "--metadata-only"])
     assert result.exit_code == 0
     assert "skipped  history" in result.output
+    with pytest.raises(cliplake.UsageError, match="no check is called 'nan'"):
+        clean.audit(skip="nan")
     with pytest.raises(cliplake.UsageError, match="not a plain file"):
         clean.audit().save(tmp_path)
 
@@ -284,3 +293,63 @@ def test_a_bank_knows_its_first_frame(tmp_path, first):
     lake = build(tmp_path, bank={"position": experiment()["f2_moving"]["position"][None, first:]})
     record = lake.sql("select first_frame, continues from streams where stream like 'futures/%'")
     assert record.rows() == [(first, "position")]
+
+
+def test_nan_breaks_an_invariant_and_leaves_a_holdout_open(tmp_path):
+    clips = experiment()
+    clips["f0_static"]["speed"][5] = np.nan
+    lake = build(tmp_path, clips)
+    broken = ["speed >= 0", "not speed < 0", "speed between 0 and 'inf'", "speed * 2 <> -1"]
+    broken += ["position[1][1] + speed > -9", "sample_id <> 'f0_static' or 0 / (mass - 1) >= 0"]
+    kept = ["isnan(speed) or speed >= 0", "camera = 'static' or speed >= 0", "camera <> 'nan'"]
+    audit = lake.audit(invariants=broken + kept, read_arrays=False)
+    assert found(audit) == [("invariant", sql, ["f0_static"]) for sql in broken]
+    audit = lake.audit("0 / (mass - 1) > 5", read_arrays=False)
+    assert audit.checks.filter(check="holdout")["status", "n_unchecked"].row(0) == ("partial", 2)
+    with pytest.raises(cliplake.QueryError, match="syntax"):
+        lake.audit(invariants="speed >= >")
+
+
+def test_an_audit_that_checks_nothing_does_not_pass(tmp_path):
+    (tmp_path / "clips.csv").write_text("sample_id\na\nb\n")
+    lake = cliplake.ingest(tmp_path, tmp_path / "lake", {"clips": {"files": ["clips.csv"]}})
+    audit = lake.audit()
+    assert not audit.ok and "nothing was checked" in repr(audit)
+    assert '"failed">nothing was checked' in audit.save(tmp_path / "audit.html").read_text()
+    assert CliRunner().invoke(command, [lake.location]).exit_code == 1
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
+def test_blank_frozen_and_non_finite_clips(tmp_path, monkeypatch, batch_bytes):
+    monkeypatch.setattr("cliplake.query.arrays.batches._BATCH_BYTES", batch_bytes)
+    clips = experiment()
+    clips["f0_static"]["rgb"][:] = (0, 255, 0)
+    clips["f0_moving"]["rgb"][[0, -1]] = 0  # it only fades in and out
+    for name in ("f1_static", "f2_static"):
+        clips[name]["rgb"][:] = clips[name]["rgb"][0]
+    for name in ("f2_static", "f2_moving"):
+        clips[name]["position"][:] = clips[name]["position"][0]
+    clips["f3_static"]["speed"][-1], clips["f3_moving"]["speed"][0] = np.nan, -np.inf
+    clips["f1_moving"]["points_2d"][2] = np.nan
+    bank = {"position": np.full((2, 5, 2, 3), np.nan)}
+    audit = build(tmp_path, clips, bank=bank).audit()
+    assert audit.findings.rows() == [
+        ("blank", "rgb", "is one flat colour in every frame", ["f0_static"]),
+        ("frozen", "rgb", "never changes, although position does", ["f1_static"]),
+        ("finite", "speed", "holds NaN values", ["f3_static"]),
+        ("finite", "speed", "holds infinite values", ["f3_moving"]),
+        ("finite", "futures/position", "holds NaN values", ["f2_moving"]),
+    ]
+    assert audit.notes["check", "clips"].rows() == [
+        ("frozen", ["f2_static"]),
+        ("finite", ["f1_moving"]),
+    ]
+
+
+def test_duplicates_inside_a_split(tmp_path):
+    clips = experiment()
+    clips["f1_static"]["rgb"] = clips["f0_static"]["rgb"]
+    clips["f2_moving"]["rgb"] = clips["f2_static"]["rgb"]
+    audit = build(tmp_path, clips).audit(read_arrays=False)
+    assert found(audit) == [("duplicates", "f0_static", ["f0_static", "f1_static"])]
+    assert audit.notes["clips"].to_list() == [["f2_static", "f2_moving"]]

@@ -75,8 +75,52 @@ def test_several_runs_each_owe_every_item_a_score(clean):
     )
     result = clean.select().scores(runs, "model")
     assert result.select("model", "mean", "n_missing").rows() == [("a", 1, 0), ("b", 0, 5)]
+    assert clean.select().scores(runs).equals(result)
     with pytest.raises(cliplake.UsageError, match="several rows for sample_id = 'f0_static'"):
-        clean.select().scores(runs)
+        clean.select().scores(runs.rename({"model": "run"}))
+
+
+def test_arrays_have_a_row_an_item_and_a_column_a_horizon(clean):
+    clips, errors = clean.select(), np.arange(24.0).reshape(8, 3)
+    by_horizon = clips.scores(errors, "horizon")
+    assert by_horizon["horizon", "mean"].rows() == [(1, 10.5), (2, 11.5), (3, 12.5)]
+    for form in (errors, errors.mean(1), errors.tolist(), pl.Series(errors.mean(1))):
+        assert clips.scores(form, "split")["mean"].to_list() == [17.5, 5.5]
+    with pytest.raises(cliplake.ShapeError, match=r"\(3, 8\) do not fit 8 items"):
+        clips.scores(errors.T)
+
+
+def test_models_are_compared_item_by_item(clean):
+    clips, random = clean.select(), np.random.default_rng(0)
+    old, gain = 1000 * random.random((8, 2)), random.random((8, 2))
+    rows = clips.table.select("sample_id").join(pl.DataFrame({"horizon": [1, 2]}), how="cross")
+    runs = {100: old, 200: old - gain}
+    table = pl.concat(rows.with_columns(ckpt=c, e=e.ravel()) for c, e in runs.items())
+    result = clips.compare(table.sample(fraction=1, shuffle=True, seed=0), "ckpt", 100, "horizon")
+    assert result["difference"].to_numpy() == pytest.approx(-gain.mean(0))
+    alone = clips.scores(-gain, "horizon")
+    assert result["low", "high"].to_numpy() == pytest.approx(alone["low", "high"].to_numpy())
+    partly = clips.compare(table[2:], "ckpt")
+    assert partly.select("ckpt", "n_pairs", "n_missing").rows() == [(200, 7, 1)]
+    for options, message in [
+        ({"vary": "ckpt", "baseline": 300}, "but the scores have: 100, 200"),
+        ({"vary": "camera"}, "use sel.matched"),
+        ({}, "no column 'model'"),
+    ]:
+        with pytest.raises(cliplake.UsageError, match=message):
+            clips.compare(table, **options)
+
+
+def test_every_call_sees_the_querys_own_families(clean):
+    query = "select sample_id, camera as family_id from clips where split = ?"
+    train, test = (clean.select(query, [split]) for split in ("train", "test"))
+    assert train.overlap(test)["check", "subject"].rows() == [
+        ("family", "static"),
+        ("family", "moving"),
+    ]
+    one = clean.select("select sample_id, 'all' as family_id from clips")
+    assert one.coverage("split")["n_families"].to_list() == [1, 1]
+    assert one.scores("mass")["n_families"].item() == 1
 
 
 def test_differences_are_paired(clean):
@@ -111,7 +155,7 @@ def test_the_numbers_of_a_matched_table_are_no_scores(clean):
     [
         ({"sample_id": ["nobody"], "error": [1]}, {}, "no sample_id 'nobody'"),
         ({"sample_id": ["f0_static"], "error": ["1.5"]}, {}, "column of numbers"),
-        (np.zeros(8), {}, "need sample_id"),
+        ({"id": list("abcdefgh"), "error": [1] * 8}, {}, "need sample_id"),
         ("camera", {}, "columns of numbers"),
         ("mass", {"confidence": 95}, "between 0 and 1"),
         ("mass", {"draws": 10**10}, "at most 1,000,000"),

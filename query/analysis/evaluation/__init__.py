@@ -1,0 +1,1 @@
+"""Scoring stored forecasts against the truth, or against a bank of futures."""
