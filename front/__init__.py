@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cliplake.catalog.recipe import Recipe as Recipe
     from cliplake.query.analysis.audit.audit import Audit as Audit
     from cliplake.query.analysis.matched import Matched as Matched
+    from cliplake.query.analysis.plot import Plot as Plot
+    from cliplake.query.analysis.plot import plot as plot
     from cliplake.query.display.figure import Figure as Figure
     from cliplake.query.lake import Lake as Lake
     from cliplake.query.lazy_array import LazyArray as LazyArray
@@ -40,6 +42,8 @@ _MODULES = {
     "Dataset": "query.training.dataset",
     "Figure": "query.display.figure",
     "Matched": "query.analysis.matched",
+    "Plot": "query.analysis.plot",
+    "plot": "query.analysis.plot",
     "Sampler": "query.training.sampler",
     "Lake": "query.lake",
     "LazyArray": "query.lazy_array",

@@ -185,11 +185,33 @@ class Lake:
         invariants: Names = (),
         *,
         read_arrays: bool = True,
+        skip: Names = (),
     ) -> "Audit":
-        """Check the experiment: leaks between splits, holdouts, matched physics, cameras."""
+        """Check for leaks between splits, faulty values, and data that contradicts its design.
+
+        Parameters
+        ----------
+        holdout : str or list of str
+            SQL conditions that no training clip may meet.
+        invariants : str or list of str
+            SQL conditions that must always hold, or queries for the `sample_id` of clips at fault.
+        read_arrays : bool
+            Whether to run the checks that read arrays.
+        skip : str or list of str
+            Checks to leave out, such as `finite` for data that is padded with NaN.
+
+        Returns
+        -------
+        Audit
+
+        Examples
+        --------
+        >>> lake.audit(holdout="camera_ood", invariants="n_objects between 3 and 5").ok
+        True
+        """
         from cliplake.query.analysis.audit.audit import audit
 
-        return audit(self._engine, holdout, invariants, read_arrays=read_arrays)
+        return audit(self._engine, holdout, invariants, read_arrays=read_arrays, skip=skip)
 
     def add_columns(self, columns: Any, *, overwrite: bool = False) -> "Lake":
         """Add metrics or labels to `clips`.

@@ -31,8 +31,9 @@ from cliplake.query.select.sets import combine
 
 if TYPE_CHECKING:
     from cliplake.catalog.ingest.estimate import Estimate
+    from cliplake.query.analysis.evaluation.metrics import Metrics
     from cliplake.query.analysis.matched import Matched, Vary
-    from cliplake.query.analysis.scores import Scores
+    from cliplake.query.analysis.score_tables import Scores
     from cliplake.query.display.colours import Style
     from cliplake.query.display.figure import Figure
     from cliplake.query.lake import Lake
@@ -465,7 +466,28 @@ class Selection:
         return mean_std(self._selected, stream, axis)
 
     def matched(self, same: Names, vary: "Vary" = None) -> "Matched":
-        """Sets of items that agree on `same`, aligned by their values of `vary`."""
+        """Sets of items that agree on some columns, aligned by their values of others.
+
+        Parameters
+        ----------
+        same : str or list of str
+            The columns, or SQL expressions, on which a set agrees. Ranges and frames also agree on
+            their frame numbers, unless `same` or `vary` names one of those columns.
+        vary : str, list of str or dict of lists, optional
+            Columns give the combinations that occur, sorted. A dict gives every combination of
+            the listed values, in order. Without it, a set is complete if none is larger.
+
+        Returns
+        -------
+        Matched
+            The complete sets, in the selection's order.
+
+        Examples
+        --------
+        >>> groups = sel.where("abcd_group is not null").matched("family_id", ["scene", "camera"])
+        >>> len(groups.variants)
+        4
+        """
         from cliplake.query.analysis.matched import match
 
         return match(self._selected, same, vary, partial(Selection, lake=self.lake))
@@ -473,7 +495,26 @@ class Selection:
     def coverage(
         self, factors: Names | None = None, sampler: "Sampler | None" = None
     ) -> pl.DataFrame:
-        """Clips, families and share of items for each combination of factors, empty ones too."""
+        """Count each combination of some factors' values, the empty ones too.
+
+        Parameters
+        ----------
+        factors : str or list of str, optional
+            Columns or SQL expressions; by default the recipe's factors.
+        sampler : Sampler, optional
+            One that was made from this selection.
+
+        Returns
+        -------
+        DataFrame
+            The factors, `n_clips`, `n_families`, the `share` of the items, and with a sampler the
+            exact probability that it draws one of them, `sampler_share`.
+
+        Examples
+        --------
+        >>> sel.coverage("camera").columns
+        ['camera', 'n_clips', 'n_families', 'share']
+        """
         from cliplake.query.analysis.coverage import coverage
 
         return coverage(self._selected, factors, sampler)
@@ -481,10 +522,86 @@ class Selection:
     def shortcuts(
         self, factors: Names | None = None, sampler: "Sampler | None" = None
     ) -> pl.DataFrame:
-        """How well each factor gives away each other one, uniformly and under a sampler."""
+        """Measure how much each factor gives away about each other one.
+
+        Parameters
+        ----------
+        factors, sampler
+            As for `coverage`.
+
+        Returns
+        -------
+        DataFrame
+            For each `factor`, `target` and `weighting` (`uniform` or `sampler`): the
+            `mutual_information` and `target_entropy` in bits, and the accuracy of guessing the
+            target from the factor (`lookup_accuracy`) and without it (`majority_accuracy`).
+
+        Examples
+        --------
+        >>> sel.shortcuts(["camera", "regime"])["target"].to_list()
+        ['regime', 'camera']
+        """
         from cliplake.query.analysis.coverage import shortcuts
 
         return shortcuts(self._selected, factors, sampler)
+
+    def evaluate(
+        self,
+        forecast: Names,
+        truth: str = "rgb",
+        metrics: "Metrics" = None,
+        *,
+        baselines: bool = False,
+        pool: Names | None = None,
+        mask: str | None = None,
+        data_range: float | None = None,
+    ) -> pl.DataFrame:
+        """Score stored forecasts at each of their frames.
+
+        Parameters
+        ----------
+        forecast : str or list of str
+            Streams that were stored with their `first_frame`, and a `draw` axis if sampled.
+        truth : str
+            A stream. One with a `draw` axis, such as `futures/position`, is a bank.
+        metrics : list or dict, optional
+            Names from docs/evaluating.md, or functions of a forecast and its truth. A dict names
+            their columns. The default suits the truth.
+        baselines : bool
+            Also score `copy_last`, `constant_velocity` (but not of pictures) and `bank_floor`.
+        pool : str or list of str, optional
+            Score each item against the mixture of the banks of all that agree on these columns.
+        mask : str, optional
+            A stream that is zero where the truth is not to be scored. It has the truth's first
+            axes, with or without time.
+        data_range : float, optional
+            From black to white. By default it is 255 for uint8, 65,535 for uint16 and 1 for floats.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `model`, item and `horizon`, with the clip's `target_frame`, the number
+            of draws `k`, and a column a metric. An item without a forecast has NULL there.
+
+        Examples
+        --------
+        >>> sel = sel[:4].add_stream("pred", sel[:4]["position"][:, 36:], first_frame=36)
+        >>> errors = sel.evaluate("pred", truth="position", metrics=["mse", "ade"])
+        >>> errors.drop("sample_id").row(0, named=True)
+        {'model': 'pred', 'horizon': 1, 'target_frame': 36, 'k': 1, 'mse': 0.0, 'ade': 0.0}
+        """
+        from cliplake.query.analysis.evaluation.evaluate import evaluate
+
+        return evaluate(
+            self._selected,
+            forecast,
+            truth,
+            metrics,
+            baselines=baselines,
+            pool=pool,
+            mask=mask,
+            data_range=data_range,
+        )
 
     def scores(
         self,
@@ -495,15 +612,160 @@ class Selection:
         seed: int = 0,
         confidence: float = 0.95,
     ) -> pl.DataFrame:
-        """Per-item scores by factor: the mean over families, with a bootstrap interval."""
+        """Average scores within each family and then over families, with a bootstrap interval.
+
+        Parameters
+        ----------
+        scores : table, array, dict of arrays, or names of columns
+            A table names its items by `sample_id`, with `start` for ranges or `frame` for frames.
+            An array has a row an item, and may have a column a horizon.
+        by : str or list of str
+            Columns of the selection or of the table, or SQL over the selection's. Horizons are
+            averaged unless they are named here, and the values of `model` are kept apart.
+        draws, seed, confidence
+            How often the families are resampled (at most 1,000,000), from which seed, and the
+            share of their means that the interval holds.
+
+        Returns
+        -------
+        DataFrame
+            For each group and `score`: the `mean`, its interval from `low` to `high` (NULL with
+            under two families), `n_families`, `n_clips`, `n_items`, and `n_missing`, which counts
+            the items with no row, NULL or NaN.
+
+        Examples
+        --------
+        >>> sel.scores(np.ones(len(sel)), by="camera").select("camera", "mean").rows()
+        [('moving', 1.0), ('static', 1.0)]
+        """
         from cliplake.query.analysis.scores import summarise_scores
 
-        return summarise_scores(
-            self._selected, scores, by, draws=draws, seed=seed, confidence=confidence
-        )
+        return summarise_scores(self._selected, scores, by, draws, seed, confidence)
+
+    def compare(
+        self,
+        scores: "Scores",
+        vary: str = "model",
+        baseline: Any = None,
+        by: Names = (),
+        *,
+        draws: int = 1000,
+        seed: int = 0,
+        confidence: float = 0.95,
+    ) -> pl.DataFrame:
+        """Subtract a baseline's score from each other model's, item by item.
+
+        Parameters
+        ----------
+        scores : table
+            As for `scores`, with the rows of several models.
+        vary : str
+            The column that tells the models or checkpoints apart.
+        baseline : optional
+            One of its values; by default the first.
+        by, draws, seed, confidence
+            As for `scores`.
+
+        Returns
+        -------
+        DataFrame
+            For each group, other model and `score`: the `difference`, averaged over families,
+            `low`, `high`, `n_families`, `n_pairs`, and the pairs that lack a score, `n_missing`.
+
+        Examples
+        --------
+        >>> old = sel.table.select("sample_id", model=pl.lit("old"), error=3.0)
+        >>> new = old.with_columns(model=pl.lit("new"), error=2.0)
+        >>> sel.compare(pl.concat([old, new]), baseline="old").select("model", "difference").rows()
+        [('new', -1.0)]
+        """
+        from cliplake.query.analysis.scores import compare
+
+        return compare(self._selected, scores, vary, baseline, by, draws, seed, confidence)
+
+    def worst(
+        self, scores: "Scores", score: str | None = None, n: int = 8, *, lowest: bool | None = None
+    ) -> "Selection":
+        """The items with the worst mean over their horizons, worst first.
+
+        NaN is the worst of all, and items without a score are left out.
+
+        Parameters
+        ----------
+        scores
+            As for `scores`, of one model.
+        score : str, optional
+            The column to go by; by default the first score.
+        n : int
+            The most items to give.
+        lowest : bool, optional
+            Whether low is bad. By default it is for PSNR, SSIM and motion IoU alone.
+
+        Returns
+        -------
+        Selection
+
+        Examples
+        --------
+        >>> sel.worst("n_objects", n=2).table["n_objects"].to_list()
+        [5, 5]
+        """
+        from cliplake.query.analysis.worst import worst
+
+        return Selection(worst(self._selected, scores, score, n, lowest), self.lake)
+
+    def add_signals(
+        self, stream: str = "rgb", *, prefix: str = "", overwrite: bool = False
+    ) -> "Selection":
+        """Store each frame's `brightness`, `sharpness` and `motion` as columns of `frames`.
+
+        They are measured on the whole of each selected clip, with a luma from 0 to 1.
+
+        Parameters
+        ----------
+        stream : str
+            The video. Several views are averaged.
+        prefix : str
+            Goes before each column's name, as for a second camera.
+        overwrite : bool
+            Measure clips that already have them.
+
+        Returns
+        -------
+        Selection
+            The same items, on the new snapshot.
+
+        Examples
+        --------
+        >>> sel = sel[:2].add_signals()
+        >>> lake.sql("select count(*) from frames where brightness > 0.1").item()
+        192
+        """
+        from cliplake.query.analysis.signals import add_signals
+
+        return self._on_catalog(add_signals(self._selected, stream, prefix, overwrite=overwrite))
 
     def overlap(self, other: "Selection", *, read_arrays: bool = True) -> pl.DataFrame:
-        """What two selections share: families, trajectories, frames, content, observed history."""
+        """What two selections share: families, trajectories, frames, content, observed history.
+
+        Parameters
+        ----------
+        other : Selection
+            Of the same lake.
+        read_arrays : bool
+            Whether to compare the observed frames too.
+
+        Returns
+        -------
+        DataFrame
+            `check`, `subject`, `detail`, `clips` and `other_clips`; empty if nothing is shared. A
+            check that could not cover every clip adds a row whose `subject` is NULL.
+
+        Examples
+        --------
+        >>> sel.overlap(lake.select("from clips where split = 'test'")).is_empty()
+        True
+        """
         from cliplake.query.analysis.audit.leaks import overlap
 
         return overlap(self._selected, selected_of(other), read_arrays=read_arrays)
