@@ -14,6 +14,7 @@ from cliplake.catalog.tables.snapshot_files import (
     read_snapshot,
     snapshot_path,
 )
+from cliplake.catalog.tables.turns import Turn
 from cliplake.errors import DamageError, LakeError
 from cliplake.messages import first_few
 from cliplake.storage.stores.store import Store
@@ -71,23 +72,31 @@ def commit(store: Store, change: Callable[[Catalog], Catalog], action: str) -> C
     The caller is inside `writing_to`. A change that changes nothing commits nothing. `action`
     says in the log what was done, beside the `counts` that the change has set.
     """
-    while True:
-        latest = latest_catalog(store)
-        try:
-            base = upgraded(latest).changed(counts={})
-            changed = change(base)
-        except BaseException:
-            with suppress(OSError, LakeError):
-                latest.drop_unused()
-            raise
-        if changed.changed(counts={}).snapshot == base.snapshot:
+    with Turn(store) as turn:
+        while True:
+            turn.wait()
+            if committed := _attempt(latest_catalog(store), change, action):
+                return committed
+            turn.lost()
+
+
+def _attempt(latest: Catalog, change: Callable[[Catalog], Catalog], action: str) -> Catalog | None:
+    try:
+        base = upgraded(latest).changed(counts={})
+        changed = change(base)
+    except BaseException:
+        with suppress(OSError, LakeError):
             latest.drop_unused()
-            return latest
-        changed = numbered(changed, latest.snapshot.number + 1, action, **changed.snapshot.counts)
-        if publish_snapshot(store, changed.snapshot):
-            changed.drop_unused()
-            return changed
+        raise
+    if changed.changed(counts={}).snapshot == base.snapshot:
         latest.drop_unused()
+        return latest
+    changed = numbered(changed, latest.snapshot.number + 1, action, **changed.snapshot.counts)
+    if not publish_snapshot(latest.store, changed.snapshot):
+        latest.drop_unused()
+        return None
+    changed.drop_unused()
+    return changed
 
 
 def numbered(catalog: Catalog, number: int, action: str, **counts: int) -> Catalog:

@@ -17,7 +17,7 @@ from cliplake.catalog.tables.frames import (
     placed_keys,
     without_clips,
 )
-from cliplake.catalog.tables.groups import following_clips
+from cliplake.catalog.tables.groups import following_drop
 from cliplake.catalog.tables.schemas import (
     DROPPED,
     EDITS,
@@ -43,7 +43,7 @@ def drop_clips(catalog: Catalog, keys: Keys, *, is_lost: bool = False) -> Catalo
     rows = _named(catalog, keys).with_columns(
         snapshot=catalog.snapshot.number, is_lost=is_lost, is_purged=False
     )
-    return following_clips(catalog.appended("dropped", [rows.cast(DROPPED).to_arrow()]), keys)
+    return following_drop(catalog.appended("dropped", [rows.cast(DROPPED).to_arrow()]), keys)
 
 
 def purge_clips(catalog: Catalog, keys: Keys | None = None) -> Catalog:

@@ -60,8 +60,13 @@ def with_group_tables(catalog: Catalog, stored: pa.Table | None = None) -> Catal
 
 
 def following_clips(catalog: Catalog, keys: Keys) -> Catalog:
-    """After these clips were added or dropped."""
+    """After these clips were added."""
     return _without_group_tables(_rechecked(catalog, keys, column_names(catalog)))
+
+
+def following_drop(catalog: Catalog, keys: Keys) -> Catalog:
+    """After these clips were dropped, which can make no column vary."""
+    return _without_group_tables(_rechecked(catalog, keys, list(catalog.snapshot.varying_columns)))
 
 
 def following_values(catalog: Catalog, keys: Keys, names: Sequence[str]) -> Catalog:
