@@ -5,12 +5,12 @@ from pathlib import Path
 from cliplake.errors import TooLargeError
 from cliplake.messages import size_text
 
-_ALWAYS_FITS_BYTES = 256 << 20
+ALWAYS_FITS_BYTES = 256 << 20
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require_memory(size_bytes: int, what: str, remedy: str) -> None:
-    if size_bytes > _ALWAYS_FITS_BYTES and size_bytes > (available := _available_bytes()):
+    if size_bytes > ALWAYS_FITS_BYTES and size_bytes > (available := _available_bytes()):
         raise TooLargeError(
             f"{what} takes {size_text(size_bytes)}, and {size_text(available)} of memory is "
             f"available; {remedy}"

@@ -12,6 +12,13 @@ Positions = int | range | NDArray[Any]  # what is left of one axis; an int has r
 ALL = slice(None)
 
 
+def is_one_key(index: object) -> bool:
+    """Whether the index is a key for the first axis as it stands."""
+    if type(index) is np.ndarray:
+        return index.ndim == 1 and index.dtype.kind in "iu"
+    return type(index) is int or type(index) is slice
+
+
 def one_key_an_axis(index: object, ndim: int) -> list[Key]:
     parts = index if type(index) is tuple else (index,)
     keys: list[Key] = []
@@ -48,13 +55,13 @@ def narrow(positions: range | NDArray[Any], key: Key) -> Positions:
         raise IndexingError(f"{key} is not a valid slice: {error}") from None
     except (IndexError, OverflowError):
         raise IndexingError(f"index {key} is outside an axis of size {size}") from None
-    if key.dtype == bool:
+    if key.dtype.kind == "b":
         if len(key) != size:
             raise IndexingError(f"a mask of {len(key)} values does not fit an axis of size {size}")
         key = np.flatnonzero(key)
     numbers = key.astype(np.int64)
     # As unsigned numbers, those that count from the end are past it too.
-    if numbers.size and numbers.view(np.uint64).max() >= size:
+    if numbers.size and np.maximum.reduce(numbers.view(np.uint64), None) >= size:
         for extreme in (int(key.min()), int(key.max())):
             if not -size <= extreme < size:
                 raise IndexingError(f"index {extreme} is outside an axis of size {size}")

@@ -16,12 +16,14 @@ from cliplake.query.arrays.indexing import (
     Key,
     Positions,
     as_array,
+    is_one_key,
     narrow,
     one_key_an_axis,
     shape_of,
 )
 from cliplake.query.arrays.item_rows import StreamItems, View
-from cliplake.query.memory import require_memory
+from cliplake.query.arrays.view_reader import ViewReader
+from cliplake.query.memory import ALWAYS_FITS_BYTES, require_memory
 from cliplake.query.select.items import Integers
 from cliplake.storage import buffers
 
@@ -34,10 +36,11 @@ _BATCH_IT = "read it in batches, as in `for i in range(0, len(a), 64): a[i : i +
 class StreamArray:
     """One stream over a selection's items. It pickles, and works in forked processes."""
 
-    __slots__ = ("_picked", "_stream", "_views", "shape")
+    __slots__ = ("_picked", "_reader", "_stream", "_views", "shape")
 
     def __init__(self, stream: StreamItems, picked: Positions, views: dict[int, View]) -> None:
         self._stream, self._picked, self._views = stream, picked, views
+        self._reader: ViewReader | None = None
         shapes = [view.shape for view in views.values()]
         inner: tuple[int | None, ...] = shapes[0]
         if len(shapes) > 1:
@@ -130,6 +133,8 @@ class StreamArray:
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, index: Any) -> Self:
+        if type(self._picked) is range and len(self._views) == 1 and is_one_key(index):
+            return self._with_items(narrow(self._picked, index))
         keys = one_key_an_axis(index, len(self.shape))
         picked, views = self._picked, self._views
         item_axes = len(shape_of(picked))
@@ -174,7 +179,8 @@ class StreamArray:
         dtype = self.dtype
         size_bytes = math.prod(shape) * dtype.itemsize
         if out is None:
-            require_memory(size_bytes, f"reading {self.name!r} of shape {shape}", _BATCH_IT)
+            if size_bytes > ALWAYS_FITS_BYTES:
+                require_memory(size_bytes, f"reading {self.name!r} of shape {shape}", _BATCH_IT)
             out = buffers.empty(shape, dtype)
         elif not (isinstance(out, np.ndarray) and out.flags.writeable):
             raise UsageError("out must be a writable NumPy array")
@@ -239,12 +245,23 @@ class StreamArray:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.read(), dtype)
 
+    def _with_items(self, picked: Positions) -> Self:
+        """The way that each batch of a training loop takes, so it works nothing out anew."""
+        other = object.__new__(type(self))
+        other._stream, other._picked, other._views = self._stream, picked, self._views
+        other._reader, other.shape = self._view_reader(), shape_of(picked) + self.shape[1:]
+        return other
+
+    def _view_reader(self) -> ViewReader:
+        if self._reader is None:
+            self._reader = ViewReader(self._stream, *self._views.values())
+        return self._reader
+
     def _fill(self, positions: Integers, by_item: NDArray[Any]) -> None:
-        stream, row_axes = self._stream, self._stream.row_axes
         if len(self._views) == 1:
-            (view,) = self._views.values()
-            stream.read_into(by_item, positions, stream.row_offsets(view), view)
+            self._view_reader().fill(positions, by_item)
             return
+        stream, row_axes = self._stream, self._stream.row_axes
         # Items that differ only in length still go in one read.
         numbers = self._view_numbers(positions)
         by_view = {number: stream.row_offsets(view) for number, view in self._views.items()}
