@@ -27,6 +27,8 @@ FRAME_BYTES = 4096
 # A row lies in one Blosc block, which cannot be much larger.
 MAX_ROW_BYTES = 512 << 20
 CODECS = ("raw", "lz4", "lz4-strips", "lz4+zstd", "zstd", "shuffle-lz4", "shuffle-zstd")
+# The level of LZ4 that stands for a flat image. Any other is one of LZ4HC.
+FLAT_LEVEL = 1
 # The level of the zstd that wraps LZ4.
 WRAPPING_LEVEL = 1
 

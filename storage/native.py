@@ -173,6 +173,54 @@ def _atomic(operation: str) -> Callable[[int, int, int], int]:
 fetch_add, exchange = _atomic("add"), _atomic("xchg")
 
 
+VECTOR_BYTES, STRIDE_BYTES = 64, 256
+
+
+def copier(size: int) -> Callable[[int, int], int]:
+    """`copy(target, source)`, which moves `size` bytes, a vector at a time, and gives `size`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        width = min(size, VECTOR_BYTES)
+        for start in range(0, size, width):
+            target, source = (_vector_at(builder, at, start, width) for at in arguments)
+            builder.store(builder.load(source, align=1), target, align=1)
+        return ir.IntType(64)(size)
+
+    return _of_two_addresses(generate)
+
+
+def repeater(period: int) -> Callable[[int, int], int]:
+    """`repeat(target, source)`, which writes up to STRIDE_BYTES of the first `period` at `source`.
+
+    It reads 16 bytes there, and gives how many of those that it wrote are whole periods.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pattern = builder.load(_vector_at(builder, arguments[1], 0, 16), align=1)
+        lanes = ir.VectorType(ir.IntType(32), VECTOR_BYTES)(
+            [n % period for n in range(VECTOR_BYTES)]
+        )
+        vector = builder.shuffle_vector(pattern, pattern, lanes)
+        step, count = VECTOR_BYTES // period * period, STRIDE_BYTES // VECTOR_BYTES
+        for start in range(0, count * step, step):
+            builder.store(vector, _vector_at(builder, arguments[0], start, VECTOR_BYTES), align=1)
+        return ir.IntType(64)(count * step)
+
+    return _of_two_addresses(generate)
+
+
+def _vector_at(builder: Any, address: Any, start: int, width: int) -> Any:
+    vector = ir.VectorType(ir.IntType(8), width)
+    return builder.inttoptr(builder.add(address, ir.IntType(64)(start)), vector.as_pointer())
+
+
+def _of_two_addresses(generate: Callable[..., Any]) -> Callable[[int, int], int]:
+    def typed(context: Any, target: Any, source: Any) -> Any:
+        return _word(_word, _word), generate
+
+    return cast(Callable[[int, int], int], intrinsic(typed))
+
+
 def _trailing_zeros(context: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(0))

@@ -76,6 +76,7 @@ class Shards:
                 array.strips,
                 _CODECS[array.codec],
                 array.row_type.shuffle_width if shuffled else 1,
+                array.codec in ("lz4", "lz4+zstd") and array.level == layout.FLAT_LEVEL,
                 0 if self.store.remote else parts[0].ctypes.data,
                 parts[1].ctypes.data,
                 parts[2].ctypes.data,

@@ -13,9 +13,9 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage.layout import FRAME_BYTES, block_rows
+from cliplake.storage.layout import FLAT_LEVEL, FRAME_BYTES, block_rows
 from cliplake.storage.rows import LZ4_REACH_BYTES, RowType
-from cliplake.storage.write.encoding import FLAT_LEVEL, Encoder, Encoding
+from cliplake.storage.write.encoding import Encoder, Encoding
 
 # Nothing is chosen that is larger than this times deflate, which is what a compressed NPZ holds.
 _SIZE_LIMIT = 1.45

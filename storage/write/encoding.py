@@ -11,15 +11,19 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from cliplake.storage.layout import BLOSC_HEADER_BYTES, FRAME_BYTES, WRAPPING_LEVEL, block_rows
+from cliplake.storage.layout import (
+    BLOSC_HEADER_BYTES,
+    FLAT_LEVEL,
+    FRAME_BYTES,
+    WRAPPING_LEVEL,
+    block_rows,
+)
 from cliplake.storage.rows import RowType
 
 # Versions, flags, type size, and plain, block and stored bytes. The offset of each block follows,
 # and each block starts with its size.
 _BLOSC_HEADER = struct.Struct("<4B3i")
 _BLOSC_SHUFFLED, _BLOSC_UNSPLIT, _BLOSC_LZ4, _BLOSC_ZSTD = 0x01, 0x10, 0x20, 0x80
-# The level of LZ4 that `flat_lz4` writes. Any other is one of LZ4HC.
-FLAT_LEVEL = 1
 
 
 @dataclass(frozen=True)

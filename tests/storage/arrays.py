@@ -5,14 +5,16 @@ from unittest import mock
 
 import numpy as np
 
+from cliplake.storage.layout import FLAT_LEVEL
 from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.stores.local import LocalStore
 from cliplake.storage.write import writer
-from cliplake.storage.write.encoding import FLAT_LEVEL, Encoding
+from cliplake.storage.write.encoding import Encoding
 
 CODECS = [
     ("raw", 0),
     ("lz4", 4),
+    ("lz4", FLAT_LEVEL),
     ("lz4-strips", 5),
     ("zstd", 7),
     ("zstd", -1),

@@ -5,6 +5,7 @@ from cliplake.storage.layout import BLOSC_HEADER_BYTES, CRC_BYTES, FRAME_BYTES
 from cliplake.storage.native import internal, load8, load32, load64, store64
 from cliplake.storage.read.kernel import fields as f
 from cliplake.storage.read.kernel.fetch import strips_kept
+from cliplake.storage.read.kernel.flat_lz4 import decode_flat
 
 
 @internal
@@ -54,9 +55,8 @@ def decode_block(
         made = -1
     elif codec == f.BLOSC_ZSTD:
         made = unzstd(own, source, size, into, 0, into, needed, needed)
-    elif rows == 1 and into == plain and size < block_bytes >> 6:
-        # A mask ends in a long run, which is slow to stop in.
-        made = _unlz4(source, size, into, block_bytes, block_bytes)
+    elif load64(array, f.IS_FLAT):
+        made = decode_flat(source, size, into, needed)
     else:
         made = _unlz4(source, size, into, needed, block_bytes)
     if made < needed:

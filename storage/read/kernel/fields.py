@@ -3,7 +3,7 @@
 # An array. ROW_TYPE numbers each dtype and row shape from 1, and is 0 until the array is loaded.
 # PATH, BOUNDS and CRCS are addresses; PATH is 0 in a remote store.
 ROW_TYPE, ROWS, ROW_BYTES, CHUNK_ROWS, BLOCK_ROWS, STRIPS, CODEC, WIDTH = range(8)
-PATH, BOUNDS, CRCS, ARRAY_WORDS = range(8, 12)
+IS_FLAT, PATH, BOUNDS, CRCS, ARRAY_WORDS = range(8, 13)
 RAW, LZ4, ZSTD, BLOSC_ZSTD, LZ4_IN_ZSTD = range(5)
 
 # The head of a crop: a run's size, the first byte kept and the end of the last, and how many outer
