@@ -5,7 +5,7 @@ It runs on any executor, so it takes and gives plain data, and uses no DuckDB or
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,12 +15,17 @@ import xxhash
 from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
-from cliplake.catalog.sources.arrays import Container, Header, open_container
+from cliplake.catalog.sources.arrays import ArrayFile, Header, open_container, video
+from cliplake.catalog.sources.arrays.container import row_range
+from cliplake.catalog.sources.arrays.encoded import jpeg_packets
+from cliplake.catalog.sources.arrays.video_rows import are_uneven, frames_of_rows, read_times
 from cliplake.catalog.sources.files import Files, open_archive
 from cliplake.catalog.sources.files.diagnosis import TransferError
 from cliplake.errors import CliplakeError, SourceError
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.stores.store import Store
+from cliplake.storage.video.packets import Bytes, Packets
+from cliplake.storage.video.writer import append_packets
 from cliplake.storage.write.writer import ArrayWriter
 
 if TYPE_CHECKING:
@@ -79,18 +84,22 @@ class Task:
     store: Store | None
     streams: Mapping[str, Stream]
     assets: Sequence[Asset]
+    decode: bool = False  # whether to store video and JPEG frames as plain pixels
+
+    @property
+    def receipt_path(self) -> str:
+        return receipt_path(self.streams, self.assets, self.decode)
 
 
 def convert(task: Task, advance: Callable[[], object] = lambda: None) -> Receipt:
     """Run a task, unless an interrupted run has left its receipt."""
     if task.store is None:
         return Receipt(list(_convert_assets(task, None, advance)), [])
-    path = receipt_path(task.streams, task.assets)
-    if receipt := adopt_receipt(task.store, path):
+    if receipt := adopt_receipt(task.store, task.receipt_path):
         return receipt
     with ArrayWriter(task.store) as writer:
         receipt = Receipt(list(_convert_assets(task, writer, advance)), writer.close())
-    leave_receipt(task.store, path, receipt)
+    leave_receipt(task.store, task.receipt_path, receipt)
     return receipt
 
 
@@ -147,6 +156,30 @@ def store_array(
     return placement
 
 
+def store_packets(writer: ArrayWriter | None, placement: Placement, packets: Packets) -> Placement:
+    """As `store_array`, for compressed frames. Their digest is of the packets, not the pixels."""
+    hasher, track = xxhash.xxh3_128(), packets.track
+
+    def data() -> Iterator[Bytes]:
+        for content in packets.data:
+            hasher.update(content)
+            yield content
+
+    if writer is None:
+        for _ in data():
+            pass
+    else:
+        stream = f"{placement.origin}/{placement.source_key}"
+        placed = append_packets(writer, stream, replace(packets, data=data()))
+        placement.array, placement.start, placement.stop = placed
+    placement.dtype, placement.shape = track.dtype.str, (len(packets.shown), *track.frame_shape)
+    hasher.update(packets.shown.astype("<i8").data)
+    meaning = (track.codec, track.orientation, track.depth, placement.dtype, placement.shape)
+    hasher.update(msgspec.json.encode(meaning))
+    placement.digest = hasher.hexdigest()
+    return placement
+
+
 def _convert_assets(
     task: Task, writer: ArrayWriter | None, advance: Callable[[], object]
 ) -> Iterator[Placement]:
@@ -166,8 +199,7 @@ def _convert_assets(
                             container = stack.enter_context(open_container(files, path))
                     for asset in chain([first], in_file):
                         with _naming(asset):
-                            where = files.describe(path)
-                            yield from _convert_asset(task.streams, asset, container, where, writer)
+                            yield from _convert_asset(task, files, asset, container, writer)
                         advance()
 
 
@@ -211,14 +243,15 @@ def _naming(asset: Asset) -> Iterator[None]:
 
 
 def _convert_asset(
-    streams: Mapping[str, Stream],
-    asset: Asset,
-    container: Container | None,
-    where: str,
-    writer: ArrayWriter | None,
+    task: Task, files: Files, asset: Asset, container: ArrayFile | None, writer: ArrayWriter | None
 ) -> Iterator[Placement]:
+    streams, where = task.streams, files.describe(asset.path)
     stream = streams[asset.origin]
-    headers = container.headers(asset.group or "") if container else {}
+    is_sampled = has_draws(asset.origin, stream)
+    has_plain_rows = asset.position is None and stream.time_axis == 0 and not is_sampled
+    movie = container.opened if container and has_plain_rows else None
+    group = "" if isinstance(movie, video.Video) else asset.group or ""
+    headers = container.headers(group) if container else {}
     keys = _keys(streams, asset.origin, headers)
     if not keys and not stream.optional and stream.key != EVERY_KEY:
         wanted = "no single main array" if stream.key is None else f"no array {stream.key!r}"
@@ -229,14 +262,47 @@ def _convert_asset(
     if container is None or not keys:
         yield Placement(asset.key, asset.id, asset.origin)
         return
+    if isinstance(movie, video.Video):
+        yield from _convert_video(task, files, asset, movie, writer)
+        return
     for key in keys:
         placement = Placement(asset.key, asset.id, asset.origin)
         placement.source_key = key if stream.key == EVERY_KEY else ""
         full_key = "/".join(filter(None, (asset.group, key)))
         shape = headers[key].shape if asset.position is None else headers[key].shape[1:]
-        time_axis = _time_axis(stream, shape, where)
-        blocks = _blocks(container, full_key, asset, time_axis)
-        yield store_array(writer, placement, blocks, has_draws=has_draws(asset.origin, stream))
+        if has_plain_rows and len(shape) > 2 and not task.decode:
+            count = len(row_range(headers[key], asset.start, asset.stop, where))
+            images = container.image_files(full_key, asset.start, asset.stop)
+            if packets := jpeg_packets(images, (count, *shape[1:])):
+                yield store_packets(writer, placement, packets)
+                continue
+        blocks = _blocks(container, full_key, asset, _time_axis(stream, shape, where))
+        yield store_array(writer, placement, blocks, has_draws=is_sampled)
+
+
+def _convert_video(
+    task: Task, files: Files, asset: Asset, movie: video.Video, writer: ArrayWriter | None
+) -> Iterator[Placement]:
+    """A clip's frames and, if they come unevenly and no table has them, their times."""
+    frames = movie.frames(asset.start, asset.stop)
+    times_s = movie.scan.times_s[frames] - movie.scan.times_s[frames[:1]]
+    if asset.group:
+        rows_s, file = read_times(files, asset.group), movie.file
+        frames = frames[frames_of_rows(times_s, rows_s, file.where, may_be_cut=file.may_be_cut)]
+    track = movie.track(task.streams[asset.origin].depth_codes)
+    placement = Placement(asset.key, asset.id, asset.origin)
+    if movie.scan.is_kept and len(frames) and not task.decode:
+        yield store_packets(writer, placement, movie.packets(frames, track))
+    else:
+        yield store_array(writer, placement, movie.decoded(frames, track))
+    if not asset.group and are_uneven(times_s, movie.scan.tick_s):
+        key = times_key(asset.origin)
+        yield store_array(writer, Placement(asset.key, asset.id, asset.origin, "", key), [times_s])
+
+
+def times_key(origin: str) -> str:
+    """The key, and the name, of the stream that has the times of a video's frames."""
+    return f"{origin}/timestamps"
 
 
 def has_draws(origin: str, stream: Stream) -> bool:
@@ -282,7 +348,7 @@ def _file_of(origin: str, stream: Stream) -> tuple[str | None, ...]:
     return bank_kind, stream.archive, stream.path, stream.group
 
 
-def _blocks(container: Container, key: str, asset: Asset, time_axis: int) -> Iterable[NDArray[Any]]:
+def _blocks(container: ArrayFile, key: str, asset: Asset, time_axis: int) -> Iterable[NDArray[Any]]:
     blocks: Iterable[NDArray[Any]]
     if asset.position is None:
         blocks = container.read(key, asset.start, asset.stop)

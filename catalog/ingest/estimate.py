@@ -19,8 +19,8 @@ from cliplake.errors import SourceError
 from cliplake.storage.stores.local import LocalStore
 
 # Stored bytes for each byte of source.
-_VIDEO_RATIO = 40.0
-_RATIOS = {"jpg": 12.0, "jpeg": 12.0, "png": 2.0, "npy": 1.0, "h5": 1.0, "hdf5": 1.0}
+_DECODED_RATIOS = {"video": 40.0, "jpg": 12.0, "jpeg": 12.0}
+_RATIOS = {"png": 2.0} | dict.fromkeys(("npy", "h5", "hdf5", *_DECODED_RATIOS), 1.0)
 _OTHER_RATIO = 1.35
 _SIZED_LOCAL, _SIZED_REMOTE, _SIZED_SEQUENCES = 4096, 64, 8
 _SAMPLED_CLIPS, _SAMPLED_ARCHIVES = 32, 2
@@ -34,7 +34,7 @@ class Estimate:
     store_bytes: int  # added to the lake
 
 
-def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
+def estimate_bytes(files: Files, assets: pl.DataFrame, *, decode: bool = False) -> Estimate:
     """Estimate the conversion of `assets`, with no download and without opening an archive.
 
     `assets` has a row an array, with the nullable columns stream, path (the member's name where
@@ -79,7 +79,8 @@ def estimate_bytes(files: Files, assets: pl.DataFrame) -> Estimate:
     sizes = [archive_bytes["archive_bytes"], *(part["size_bytes"] for part in loose)]
     transfer = sum(float(size.sum()) for size in sizes)
     by_kind = pl.concat([members, *loose]).partition_by("stream", "kind")
-    return Estimate(round(transfer), round(sum(_store_bytes(part) for part in by_kind)))
+    ratios = _RATIOS | _DECODED_RATIOS if decode else _RATIOS
+    return Estimate(round(transfer), round(sum(_store_bytes(part, ratios) for part in by_kind)))
 
 
 def _sized(files: Files, loose: pl.DataFrame) -> pl.DataFrame:
@@ -112,18 +113,23 @@ def _size(files: Files, path: str) -> float:
     return sum(info.size_bytes for info in infos if info) * len(names) / max(len(infos), 1)
 
 
-def _store_bytes(part: pl.DataFrame) -> float:
+def _store_bytes(part: pl.DataFrame, ratios: Mapping[str, float]) -> float:
     """The stored size of the files of one stream and kind."""
     # Clips may take only a part of a file. Its length is taken to be the last row that they name.
     share = pl.coalesce(pl.col("rows") / pl.col("stop"), pl.col("len") / (pl.col("index") + 1))
     share = (share / pl.col("streams")).fill_nan(0).fill_null(1).clip(0, 1)
     kind = part["kind"][0].rpartition(".")[2].lower()
-    ratio = _VIDEO_RATIO if kind_of(f".{kind}") == "video" else _RATIOS.get(kind, _OTHER_RATIO)
+    ratio = ratios.get("video" if kind_of(f".{kind}") == "video" else kind, _OTHER_RATIO)
     return float(part.select((pl.col("size_bytes") * share).sum()).item()) * ratio
 
 
 def measure_bytes(
-    files: Files, streams: Mapping[str, Stream], assets: pl.DataFrame, rough_bytes: int
+    files: Files,
+    streams: Mapping[str, Stream],
+    assets: pl.DataFrame,
+    rough_bytes: int,
+    *,
+    decode: bool,
 ) -> int | None:
     """Convert a few rows of `sources` and scale up. None where that is costly, or fails."""
     count = min(_SAMPLED_CLIPS, _SAMPLE_BYTES * assets["key"].n_unique() // max(rough_bytes, 1))
@@ -137,7 +143,7 @@ def measure_bytes(
         near = rows.filter(pl.col("archive").is_in(archives, nulls_equal=True))
         sample = near[spread(range(len(near)), max(count, 2))[:count]]
         try:
-            stored = _sample_bytes(files, streams, sample)
+            stored = _sample_bytes(files, streams, sample, decode=decode)
         except (SourceError, OSError):  # the conversion itself reports it
             return None
         total += stored * _weight_ratio(rows, sample)
@@ -149,14 +155,16 @@ def _is_quick_to_open(files: Files, archive: str) -> bool:
     return archive.endswith((".tar", ".zip")) or info is None or info.size_bytes <= _SAMPLE_BYTES
 
 
-def _sample_bytes(files: Files, streams: Mapping[str, Stream], sample: pl.DataFrame) -> int:
+def _sample_bytes(
+    files: Files, streams: Mapping[str, Stream], sample: pl.DataFrame, *, decode: bool
+) -> int:
     unchecked = sample.with_columns(sha256=None, archive_sha256=None).sort("archive", "path", "key")
     with tempfile.TemporaryDirectory() as folder:
         store = LocalStore(Path(folder))
-        receipt = convert(Task(files, store, streams, Asset.from_rows(unchecked)))
+        receipt = convert(Task(files, store, streams, Asset.from_rows(unchecked), decode))
     # Small rows are stored again, as rows of `frames`, `objects` or `events`.
     return _PLACEMENT_BYTES * len(receipt.placements) + sum(
-        array.shard_bytes * (2 if math.prod(array.row_shape) <= MOST_VALUES_A_FRAME else 1)
+        array.shard_bytes * (2 if math.prod(array.read_type.shape) <= MOST_VALUES_A_FRAME else 1)
         for array in receipt.arrays
     )
 

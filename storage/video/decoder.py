@@ -69,7 +69,7 @@ def _decode_jpeg(track: Track, content: Bytes) -> NDArray[Any]:
     from PIL import Image  # slow to import
 
     try:
-        pixels = np.asarray(Image.open(io.BytesIO(content), formats=("JPEG", "PNG")))
+        pixels = np.asarray(Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "TIFF")))
     except (OSError, SyntaxError, ValueError) as error:
         raise UndecodableError(str(error)) from error
     if pixels.shape != track.frame_shape:

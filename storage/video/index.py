@@ -19,11 +19,12 @@ class PacketIndex:
     offsets: NDArray[np.int64]  # where each packet starts, and the last one ends
     shown: NDArray[np.int64]  # for each frame, its packet
     keys: NDArray[np.int64]  # for each frame, the packet from which to decode it
+    delays: NDArray[np.int64]  # as in `Packets`
     cuts: NDArray[np.int64]  # packets that do not continue the video of the one before; 0 is one
 
     @property
     def size_bytes(self) -> int:
-        return self.offsets.nbytes + self.shown.nbytes + self.keys.nbytes + self.cuts.nbytes
+        return sum(part.nbytes for part in (self.offsets, self.shown, self.keys, self.delays))
 
     def uncut(self, packet: int) -> range:
         """The packets around this one that come from the same stretch of video."""
@@ -40,6 +41,7 @@ class PacketIndex:
             sizes=np.diff(self.offsets).astype("<i4"),
             shown_steps=np.diff(self.shown, prepend=0).astype("<i4"),
             key_steps=np.diff(self.keys, prepend=0).astype("<i4"),
+            delays=self.delays.astype("<i4"),
             cuts=self.cuts.astype("<i4"),
         )
         return file.getvalue()
@@ -52,5 +54,6 @@ class PacketIndex:
                 offsets=np.append(0, parts["sizes"].cumsum(dtype=np.int64)),
                 shown=parts["shown_steps"].cumsum(dtype=np.int64),
                 keys=parts["key_steps"].cumsum(dtype=np.int64),
+                delays=parts["delays"].astype(np.int64),
                 cuts=parts["cuts"].astype(np.int64),
             )

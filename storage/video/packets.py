@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from cliplake.errors import SourceError
+
 Bytes = bytes | memoryview
 JPEG = "jpeg"  # whole JPEG files, which Pillow decodes; other codecs have FFmpeg's names
 
@@ -30,6 +32,15 @@ class DepthCodes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     far: float
     log_shift: float | None = None
 
+    def __post_init__(self) -> None:
+        if not self.near < self.far or (
+            self.log_shift is not None and self.near + self.log_shift <= 0
+        ):
+            raise SourceError(
+                f"depths from {self.near} to {self.far} m with the shift {self.log_shift} do not "
+                "decode; make the first less than the last, and its sum with the shift positive"
+            )
+
 
 class Track(msgspec.Struct, frozen=True, kw_only=True):
     """All that a decoder must be told. Clips with equal tracks share arrays and decoders."""
@@ -38,6 +49,7 @@ class Track(msgspec.Struct, frozen=True, kw_only=True):
     height: int  # as coded, before `orientation`
     width: int
     pixels: str  # FFmpeg's name for the format that reads give: rgb24, gray, gray12le, ...
+    coded_pixels: str = "yuv420p"
     extradata: bytes = b""
     tag: str = ""  # an AVI file's FourCC, by which FFmpeg knows some encoders' faults
     colorspace: int = 2  # FFmpeg's numbers, for frames that do not carry their own
@@ -64,6 +76,9 @@ class Packets:
     data: Iterable[Bytes]  # to be gone through once
     shown: NDArray[np.int64]  # for each frame, the packet that gives it
     keys: NDArray[np.int64]  # for each frame, the keyframe's packet from which to decode it
+    # For each packet: by how many places it is shown later than it is decoded. Some packets are
+    # there only for others to refer to, and this tells where their frames belong.
+    delays: NDArray[np.int64]
     group_bytes: int  # the usual distance between keyframes
     # Clips that are cut from one video can share packets. This names it, and their first one in it.
     origin: tuple[Hashable, int] | None = None

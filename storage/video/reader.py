@@ -23,7 +23,7 @@ from cliplake.storage.video.index import PAGE_BYTES, PacketIndex
 from cliplake.storage.video.packets import Bytes, Packets
 
 Integers = NDArray[np.integer[Any]]
-# Past this, a reader forgets the indices that it has loaded: 24 bytes a frame.
+# Past this, a reader forgets the indices that it has loaded: 32 bytes a frame.
 _INDEX_CACHE_BYTES = 256 << 20
 # The most packets to hold at once.
 _WAVE_BYTES = 64 << 20
@@ -84,7 +84,10 @@ class VideoReader:
 
         group_bytes = int(offsets[-1] - offsets[0]) // len(np.unique(keys))
         origin = (self._pages.arrays[number].path, index.uncut(first).start), first
-        return Packets(index.track, data(), shown - first, keys - first, group_bytes, origin)
+        delays = index.delays[first:stop]
+        return Packets(
+            index.track, data(), shown - first, keys - first, delays, group_bytes, origin
+        )
 
     def _plan(self, array: Integers, rows: Integers) -> list[_Group]:
         """The groups, with the longest first so that threads finish together."""

@@ -1,5 +1,6 @@
 """Appends clips of packets to arrays of bytes."""
 
+import math
 from array import array
 from collections.abc import Hashable
 from itertools import islice
@@ -15,8 +16,9 @@ from cliplake.storage.video.packets import Bytes, Packets
 from cliplake.storage.write.encoding import Encoder, Encoding
 from cliplake.storage.write.writer import ArrayWriter, OpenArray, Placed
 
-# A read takes whole chunks, so one chunk more than it needs; and each chunk takes 24 bytes to list.
+# A read takes whole chunks, so about one more than it needs.
 _CHUNKS_A_GROUP = 8
+_LISTING_BYTES = 24  # of a chunk in its shard
 _LEAST_CHUNK_PAGES, _MOST_CHUNK_PAGES = 2, 128
 _GATHER_BYTES = 1 << 20
 
@@ -30,12 +32,15 @@ def append_packets(writer: ArrayWriter, stream: str, packets: Packets) -> Placed
 
 class _OpenVideo(OpenArray):
     def __init__(self, store: Store, encoder: Encoder, first: Packets) -> None:
-        pages = first.group_bytes // _CHUNKS_A_GROUP // PAGE_BYTES
+        clip_bytes = first.group_bytes * len(np.unique(first.keys))
+        # Should this clip stay alone, such chunks waste the least between the list and the padding.
+        thrifty_bytes = math.isqrt(2 * _LISTING_BYTES * clip_bytes)
+        pages = min(first.group_bytes // _CHUNKS_A_GROUP, thrifty_bytes) // PAGE_BYTES
         encoding = Encoding("raw", 0, min(max(pages, _LEAST_CHUNK_PAGES), _MOST_CHUNK_PAGES))
         super().__init__(store, encoder, RowType(np.dtype("u1"), (PAGE_BYTES,)), encoding)
         self._track = first.track
         self._offsets, self._shown, self._keys = array("q", [0]), array("q"), array("q")
-        self._cuts = array("q")
+        self._delays, self._cuts = array("q"), array("q")
         self._gathered = bytearray()
         # The video that the packets since the last cut come from, and the first one's number there.
         self._origin: tuple[Hashable, int] | None = None
@@ -46,7 +51,9 @@ class _OpenVideo(OpenArray):
         if first is None:
             first, self._origin = count, packets.origin
             self._cuts.append(count)
-        for content in islice(packets.data, count - first, None):
+        new = zip(packets.data, packets.delays.tolist(), strict=True)
+        for content, delay in islice(new, count - first, None):
+            self._delays.append(delay)
             self._offsets.append(self._offsets[-1] + len(content))
             self._write_bytes(content)
         start = len(self._shown)
@@ -55,7 +62,7 @@ class _OpenVideo(OpenArray):
         return Placed(self.path, start, len(self._shown))
 
     def seal(self, video: str = "") -> StoredArray:
-        numbers = (self._offsets, self._shown, self._keys, self._cuts)
+        numbers = (self._offsets, self._shown, self._keys, self._delays, self._cuts)
         index = PacketIndex(self._track, *(np.array(part, np.int64) for part in numbers)).pack()
         self._write_bytes(index)
         self._gathered += bytes(-len(self._gathered) % PAGE_BYTES)

@@ -1,16 +1,18 @@
-"""Arrays whose rows are whole JPEG or PNG files, as HDF5 and Parquet datasets keep video."""
+"""Arrays whose rows are whole image files, as HDF5 and Parquet datasets keep video."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.catalog.sources.arrays.container import Header, check_size
-from cliplake.catalog.sources.arrays.images import parse_image
+from cliplake.catalog.sources.arrays.images import JPEG_START, parse_image, whole_jpeg
 from cliplake.errors import SourceError
+from cliplake.storage.video.packets import JPEG, Packets, Track
 
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+_SIGNATURES = (JPEG_START, b"\x89PNG\r\n\x1a\n", b"II*\0", b"MM\0*")
 
 
 def image_header(first_row: bytes, row_count: int, where: str) -> Header | None:
@@ -19,7 +21,7 @@ def image_header(first_row: bytes, row_count: int, where: str) -> Header | None:
         return None
     try:
         frame, _ = parse_image(first_row)
-    except (SyntaxError, OSError):  # Plain bytes can begin as a JPEG does.
+    except (SyntaxError, OSError, ValueError, IndexError):  # Plain bytes can begin as one does.
         return None
     return check_size(Header(frame.dtype, (row_count, *frame.shape)), where)
 
@@ -27,11 +29,33 @@ def image_header(first_row: bytes, row_count: int, where: str) -> Header | None:
 def decode_images(rows: Sequence[bytes | None], header: Header, where: str) -> NDArray[Any]:
     block = np.empty((len(rows), *header.shape[1:]), header.dtype)
     for target, content in zip(block, rows, strict=True):
-        frame, decode = parse_image(content) if content else (None, None)
-        if decode is None or frame != Header(header.dtype, header.shape[1:]):
-            raise SourceError(
-                f"{where}: an image is absent, or is not {header.dtype} {header.shape[1:]} as the "
-                "first is; mend it, or remove this stream from the recipe"
-            )
-        target[...] = decode()
+        target[...] = _decoder(content, header, where)()
     return block
+
+
+def checked_files(rows: Iterable[bytes | None], header: Header, where: str) -> Iterator[bytes]:
+    """What a container's `image_files` gives: rows that will decode as the header says."""
+    for content in rows:
+        decode = _decoder(content, header, where)
+        yield whole_jpeg(content or b"", decode)
+
+
+def jpeg_packets(files: Iterator[bytes], clip_shape: tuple[int, ...]) -> Packets | None:
+    """A clip's image files as they are, if the first is a JPEG of an RGB or grey picture."""
+    first, (count, *shape) = next(files, b""), clip_shape
+    if not first.startswith(JPEG_START) or shape[2:] not in ([], [3]):
+        return None
+    pixels = "rgb24" if len(shape) == 3 else "gray"
+    track = Track(codec=JPEG, height=shape[0], width=shape[1], pixels=pixels)
+    numbers, delays = np.arange(count), np.zeros(count, np.int64)
+    return Packets(track, chain([first], files), numbers, numbers, delays, len(first))
+
+
+def _decoder(content: bytes | None, header: Header, where: str) -> Callable[[], NDArray[Any]]:
+    frame, decode = parse_image(content) if content else (None, None)
+    if decode is None or frame != Header(header.dtype, header.shape[1:]):
+        raise SourceError(
+            f"{where}: an image is absent, or is not {header.dtype} {header.shape[1:]} as the "
+            "first is; mend it, or remove this stream from the recipe"
+        )
+    return decode

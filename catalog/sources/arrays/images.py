@@ -26,6 +26,7 @@ from cliplake.catalog.sources.files.paths import normal_form, pattern_regex
 from cliplake.errors import SourceError, import_extra
 
 Parsed = tuple[Header, Callable[[], NDArray[Any]]]
+JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _DEEP_PNG_CHANNELS = {b"\x10\2": 3, b"\x10\4": 2, b"\x10\6": 4}  # by bit depth and colour type
 
 
@@ -56,6 +57,14 @@ def parse_image(content: bytes) -> Parsed:
     return Header(np.dtype(mode.typestr), (image.height, image.width, *bands)), decode
 
 
+def whole_jpeg(content: bytes, decode: Callable[[], object]) -> bytes:
+    """A JPEG file without the zeros that pad it. One with no proper end must at least decode."""
+    if (trimmed := content.rstrip(b"\0")).endswith(_JPEG_END) and content.startswith(JPEG_START):
+        return trimmed
+    decode()
+    return content
+
+
 def _decode_tiff(series: Any, content: bytes) -> NDArray[Any]:
     # tifffile fills in zeros for what is absent.
     for page in series.pages:
@@ -65,8 +74,8 @@ def _decode_tiff(series: Any, content: bytes) -> NDArray[Any]:
     return np.asarray(series.asarray(maxworkers=1))
 
 
-def _load(files: Files, path: str) -> Parsed:
-    header, decode = parse_image(files.read(path))
+def _load(files: Files, path: str, content: bytes | None = None) -> Parsed:
+    header, decode = parse_image(files.read(path) if content is None else content)
     size_bytes = math.prod(header.shape) * header.dtype.itemsize
     remedy = f"if the shape {header.shape} is right, cut it into tiles"
     limits.check_limit(
@@ -110,19 +119,27 @@ class _Sequence:
         for run in blocks_of(row_range(header, start, stop, self._where), header):
             block = np.empty((len(run), *self._frame.shape), header.dtype)
             for frame, path in zip(block, self._paths[run.start : run.stop], strict=True):
-                frame[...] = self._decode(path)
+                with explained(self._files, path):
+                    frame[...] = self._decoder(path, self._files.read(path))()
             yield block
 
-    def _decode(self, path: str) -> NDArray[Any]:
-        with explained(self._files, path):
-            header, decode = _load(self._files, path)
-            if header != self._frame:
-                raise SourceError(
-                    f"{self._files.describe(path)}: {header.dtype} {header.shape}, but "
-                    f"{self._paths[0]} is {self._frame.dtype} {self._frame.shape}; "
-                    "save every frame of a sequence at one size and depth"
-                )
-            return decode()
+    def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
+        rows = row_range(look_up(self.headers(), key, self._where), start, stop, self._where)
+        for path in self._paths[rows.start : rows.stop]:
+            with explained(self._files, path):
+                content = self._files.read(path)
+                content = whole_jpeg(content, self._decoder(path, content))
+            yield content
+
+    def _decoder(self, path: str, content: bytes) -> Callable[[], NDArray[Any]]:
+        header, decode = _load(self._files, path, content)
+        if header != self._frame:
+            raise SourceError(
+                f"{self._files.describe(path)}: {header.dtype} {header.shape}, but "
+                f"{self._paths[0]} is {self._frame.dtype} {self._frame.shape}; "
+                "save every frame of a sequence at one size and depth"
+            )
+        return decode
 
 
 def _frames(files: Files, pattern: str) -> list[str]:

@@ -1,15 +1,14 @@
-"""Video files, decoded by PyAV and addressed by integer frame."""
+"""Video files, as frames or as the packets that hold those."""
 
-import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import islice
 from threading import Lock
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cliplake.catalog.sources.arrays.container import (
@@ -20,234 +19,187 @@ from cliplake.catalog.sources.arrays.container import (
     look_up,
     row_range,
 )
-from cliplake.catalog.sources.files import Files, explained
-from cliplake.errors import SourceError, import_extra
+from cliplake.catalog.sources.arrays.video_file import VideoFile
+from cliplake.catalog.sources.arrays.video_scan import (
+    Integers,
+    Scan,
+    require_size,
+    scan,
+)
+from cliplake.catalog.sources.files import Files
+from cliplake.errors import SourceError
+from cliplake.storage.video.decoder import Run, UndecodableError, decode
+from cliplake.storage.video.headers import keyframe_headers, parameter_sets
+from cliplake.storage.video.packets import Bytes, DepthCodes, Packets, Track
+from cliplake.storage.video.pixels import PixelConverter
 
-if TYPE_CHECKING:
-    from av.container import InputContainer
-    from av.video.frame import VideoFrame
-
-# FFmpeg goes by content, and would follow a playlist named x.mp4 to other files and hosts.
-_OPTIONS = {"format_whitelist": "mov,matroska,avi"}
-_DEEP_GREY = ("gray10le", "gray12le", "gray16le", "gray16be")
-_TIMELINES_KEPT = 64
-_MATROSKA = (b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67")  # the header, and the segment after it
-_MP4_CONTENT = (b"moov", b"moof", b"mdat")
-
-
-@dataclass(frozen=True)
-class _Timeline:
-    """Presentation times of the frames and of the keyframes, ascending."""
-
-    ticks: NDArray[np.int64]
-    key_ticks: NDArray[np.int64]
-    exact: bool  # False where the file stores no such times, so that frames can only be counted
-
-
+_SCANS_KEPT = 64
 # One file can hold hundreds of clips, and each of them may open it.
-_timelines: dict[tuple[str, str], _Timeline] = {}
-_timelines_lock = Lock()
+_scans: dict[tuple[str, str], Scan] = {}
+_scans_lock = Lock()
+
+
+class Description(NamedTuple):
+    """What a file's header says, which costs little to learn."""
+
+    codec: str
+    fps: float | None
+    frames: int  # 0 where it does not say
+    size: tuple[int, int]
 
 
 class Video:
     """One array, (frames, height, width, 3) of RGB; grey video of over 8 bits keeps its depth."""
 
-    def __init__(self, media: "InputContainer", where: str, version: str, *, is_cut: bool) -> None:
-        if not media.streams.video or media.streams.video[0].codec_context is None:
-            raise SourceError(f"{where}: has no video track that FFmpeg decodes; re-encode it")
-        self._media, self._where, self._version = media, where, version
-        self._stream, self._is_cut = media.streams.video[0], is_cut
-        self._frames: Iterator[VideoFrame] | None = None
-        self._next = 0  # the frame that `_frames` yields next
-        self._reformatter = import_extra("av", extra="video").video.reformatter.VideoReformatter()
-        stored = self._stream.codec_context.pix_fmt
-        self._format = stored if stored in _DEEP_GREY else "rgb24"
+    def __init__(self, file: VideoFile, version: str) -> None:
+        self.file, self._name = file, (file.where, version)
+        # Only an MP4 can be read at any packet. Other files are read from their start.
+        self._cursor: Generator[Any, None, None] | None = None
+        self._next = 0  # the number of what the cursor gives next
+        self._known_headers = {b""}
 
-    @property
-    def codec(self) -> str:
-        return str(self._stream.codec_context.codec.canonical_name)
-
-    @property
-    def fps(self) -> float | None:
-        rate = self._stream.average_rate or self._stream.guessed_rate
-        return float(rate) if rate else None
-
-    @property
-    def declared_frames(self) -> int:
-        """The count in the file's header, which costs no reading; 0 where it has none."""
-        return self._stream.frames
-
-    @property
-    def frame_shape(self) -> tuple[int, ...]:
-        picture = self._stream.codec_context
-        size = (picture.height, picture.width)
-        return (*size, 3) if self._format == "rgb24" else size
-
-    def times_s(self) -> NDArray[np.float64]:
-        """When each frame is shown, counted from the first."""
-        ticks = self._timeline.ticks
-        return np.asarray((ticks - ticks[0]) * float(self._stream.time_base or 0), np.float64)
+    @cached_property
+    def scan(self) -> Scan:
+        with _scans_lock:
+            known = _scans.get(self._name)
+        if known is None:
+            known = scan(self.file)
+            with _scans_lock:
+                _scans[self._name] = known
+                if len(_scans) > _SCANS_KEPT:
+                    del _scans[next(iter(_scans))]
+        return known
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
-        dtype = np.dtype("u1" if self._format == "rgb24" else "u2")
-        return below({"": Header(dtype, (len(self._timeline.ticks), *self.frame_shape))}, group)
+        return below({"": self._header(self.scan.track, len(self.scan.shown))}, group)
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
     ) -> Iterator[NDArray[Any]]:
-        header = check_size(look_up(self.headers(), key, self._where), self._where)
-        for run in blocks_of(row_range(header, start, stop, self._where), header):
-            block = np.empty((len(run), *self.frame_shape), header.dtype)
-            with _explained(self._where):
-                for target, row in zip(block, run, strict=True):
-                    frame = self._reformatter.reformat(self._decode(row), format=self._format)
-                    target[...] = frame.to_ndarray()
-            yield block
+        look_up(self.headers(), key, self.file.where)
+        return self.decoded(self.frames(start, stop), self.scan.track)
 
-    @cached_property
-    def _timeline(self) -> _Timeline:
-        name = (self._where, self._version)
-        with _timelines_lock:
-            known = _timelines.get(name)
-        if known is None:
-            with _explained(self._where):
-                known = self._scan()
-            with _timelines_lock:
-                _timelines[name] = known
-                if len(_timelines) > _TIMELINES_KEPT:
-                    del _timelines[next(iter(_timelines))]
-        return known
+    def frames(self, start: int | None, stop: int | None) -> Integers:
+        rows = row_range(self.headers()[""], start, stop, self.file.where)
+        return np.arange(rows.start, rows.stop)
 
-    def _scan(self) -> _Timeline:
-        ticks: list[int] = []
-        key_ticks: list[int] = []
-        exact, whole = self._media.format.name != "avi", 0
-        for packet in self._media.demux(self._stream):
-            if not packet.size:
-                continue
-            whole += not packet.is_corrupt
-            exact &= packet.pts is not None
-            tick = packet.pts if exact and packet.pts is not None else len(ticks)
-            if packet.is_keyframe:
-                key_ticks.append(tick)
-            if not packet.is_discard:  # An edit list hides the frames before a trim.
-                ticks.append(tick)
-        indexed = len(self._stream.index_entries) if "mov" in self._media.format.name else 0
-        if self._is_cut or not ticks or whole < max(len(ticks), indexed):
+    def track(self, depth: DepthCodes | None) -> Track:
+        if depth is None:
+            return self.scan.track
+        if not self.scan.track.coded_pixels.endswith("12le"):
             raise SourceError(
-                f"{self._where}: the video ends after {whole} frames, before its header says; "
-                "it was probably cut off in a download or copy, so fetch it again"
+                f"{self.file.where}: is {self.scan.track.coded_pixels}, but codes of depth have "
+                "12 bits; remove the stream's `depth_codes` from the recipe"
             )
-        exact &= len(set(ticks)) == len(ticks)
-        return _Timeline(np.sort(np.array(ticks)), np.sort(np.array(key_ticks, np.int64)), exact)
+        return replace(self.scan.track, depth=depth, pixels="gray12le")
 
-    def _decode(self, row: int) -> "VideoFrame":
-        timeline = self._timeline
-        tick = int(timeline.ticks[row])
-        if self._frames is None or row != self._next:
-            self._frames = self._frames_towards(row)
-        for frame in self._frames:
-            if timeline.exact and frame.pts is not None and frame.pts < tick:
-                continue
-            if not timeline.exact and self._next < row:
-                self._next += 1
-                continue
-            if frame.is_corrupt or (timeline.exact and frame.pts != tick):
-                break
-            if (frame.height, frame.width) != self.frame_shape[:2]:
+    def decoded(self, frames: Integers, track: Track) -> Iterator[NDArray[Any]]:
+        """Frames by their ascending numbers, in blocks."""
+        header = check_size(self._header(track, len(frames)), self.file.where)
+        source = self._from_packets if self.scan.is_kept and len(frames) else self._from_start
+        pictures = source(frames, track)
+        for run in blocks_of(range(len(frames)), header):
+            block = np.empty((len(run), *track.frame_shape), header.dtype)
+            for target in block:
+                target[...] = next(pictures)
+            yield block
+        next(pictures, None)  # Damage in a frame that these refer to may show only after them.
+
+    def packets(self, frames: Integers, track: Track) -> Packets:
+        """What these frames are decoded from, in a file that `is_kept`."""
+        shown, keys = self.scan.shown[frames], self.scan.keys[frames]
+        first, stop, distinct = int(keys.min()), int(shown.max()) + 1, set(keys.tolist())
+        group_bytes = int(self.scan.sizes[first:stop].sum()) // len(distinct)
+        data = self._standing_alone(range(first, stop), distinct)
+        delays, origin = self.scan.delays[first:stop], (self._name, first)
+        return Packets(track, data, shown - first, keys - first, delays, group_bytes, origin)
+
+    def _header(self, track: Track, count: int) -> Header:
+        return Header(track.dtype, (count, *track.frame_shape))
+
+    def _standing_alone(self, numbers: range, keys: set[int]) -> Iterator[bytes]:
+        """Packets whose keyframes can each begin a read, and give pictures of the track's size."""
+        track, sets = self.scan.track, b""
+        with self.file.explained():
+            for number in numbers:
+                content = self._packet(number)
+                if number in keys:
+                    own_sets = parameter_sets(track, content)
+                    content, sets = (content, own_sets) if own_sets else (sets + content, sets)
+                    headers = keyframe_headers(track, content)
+                    if number and headers not in self._known_headers:  # The scan decoded packet 0.
+                        list(self._decode(track, Run(0, 1, [0], [content].__getitem__), number))
+                    self._known_headers.add(headers)
+                yield content
+
+    def _from_packets(self, frames: Integers, track: Track) -> Iterator[NDArray[Any]]:
+        packets = self.packets(frames, track)
+        data, held = enumerate(packets.data), dict[int, Bytes]()
+        starts = np.flatnonzero(np.diff(packets.keys, prepend=-1)).tolist()
+        for start, end in zip(starts, [*starts[1:], len(frames)], strict=True):
+            key, wanted = packets.keys.item(start), packets.shown[start:end].tolist()
+            held = {number: content for number, content in held.items() if number >= key}
+            while max(wanted) not in held:
+                held.update([next(data)])
+            run = Run(key, max(wanted) + 1, set(wanted), held.__getitem__)
+            yield from self._decode(track, run, self.scan.keys.item(frames[start]))
+
+    def _decode(self, track: Track, run: Run, key: int) -> Iterator[NDArray[Any]]:
+        """`key` is the number of the run's keyframe in the file."""
+        try:
+            yield from (pixels for _, pixels in decode(track, run))
+        except UndecodableError as error:
+            frame = int(np.argmax(self.scan.keys == key))
+            raise SourceError(
+                f"{self.file.where}: does not decode from frame {frame} on ({error}); "
+                "fetch the video again, or re-encode it"
+            ) from error
+
+    def _from_start(self, frames: Integers, track: Track) -> Iterator[NDArray[Any]]:
+        converter = PixelConverter(track)
+        for number in frames.tolist():
+            frame = self._advance(self.file.frames, number)
+            if frame is None or frame.is_corrupt or frame.pts != self.scan.shown[number]:
                 raise SourceError(
-                    f"{self._where}: the picture changes size at frame {row}; "
-                    "re-encode the video at one size"
+                    f"{self.file.where}: frame {number} does not decode; "
+                    "the video is probably damaged or cut off, so fetch it again"
                 )
-            self._next = row + 1
-            return frame
-        raise SourceError(
-            f"{self._where}: frame {row} does not decode; "
-            "the video is probably damaged or cut off, so fetch it again"
-        )
+            require_size(self.file, track, frame, number)
+            yield converter.convert(frame)
 
-    def _frames_towards(self, row: int) -> "Iterator[VideoFrame]":
-        """Frames from `row` or before it: the running decoder's, unless a keyframe is nearer."""
-        timeline = self._timeline
-        keys = timeline.key_ticks
-        key = int(np.searchsorted(keys, timeline.ticks[row], "right")) - 1 if timeline.exact else 0
-        if (
-            self._frames is not None
-            and self._next <= row
-            and (key <= 0 or keys[key] <= timeline.ticks[self._next])
-        ):
-            return self._frames
-        self._next = 0
-        # Demuxers may seek by decoding time and so land late; an earlier keyframe is then tried.
-        for target in keys[: key + 1][::-1][:3].tolist() if timeline.exact else ():
-            self._media.seek(target, stream=self._stream)
-            frames = self._media.decode(self._stream)
-            first = next(frames, None)
-            if first is not None and first.pts is not None and first.pts <= timeline.ticks[row]:
-                return chain([first], frames)
-        self._media.seek(min(0, int(timeline.ticks[0])), stream=self._stream)
-        return self._media.decode(self._stream)
+    def _packet(self, number: int) -> bytes:
+        if self.file.is_mp4:
+            return self.file.read_at(self.scan.positions.item(number), self.scan.sizes.item(number))
+        return bytes(self._advance(self.file.packets, number))
 
+    def _advance(self, start: Callable[[], Generator[Any, None, None]], number: int) -> Any:
+        """One of the file's frames or, if it `is_kept`, of its packets; None past the end."""
+        if self._cursor is None or number < self._next:
+            self.close()
+            self._cursor, self._next = start(), 0
+        skipped, self._next = number - self._next, number + 1
+        return next(islice(self._cursor, skipped, None), None)
 
-def _is_cut_off(file: BinaryIO) -> bool:
-    """FFmpeg takes a cut-off file for a short video, so check the sizes that its parts state."""
-    file_bytes, start = file.seek(0, io.SEEK_END), 0
-    while start < file_bytes:
-        file.seek(start)
-        head = file.read(16).ljust(16, b"\0")
-        size_bytes = _element_bytes(head)
-        if size_bytes < 8:
-            break
-        start += size_bytes
-        if start > file_bytes:
-            # Some cameras append data of their own, and some AVI writers count the head twice.
-            is_content = head[4:8] in _MP4_CONTENT or head.startswith(_MATROSKA)
-            return is_content or (head.startswith(b"RIFF") and start > file_bytes + 8)
-    return False
-
-
-def _element_bytes(head: bytes) -> int:
-    """0 where the size is left open, as in a live recording."""
-    if head.startswith(b"RIFF"):
-        size_bytes = int.from_bytes(head[4:8], "little")
-        return 0 if size_bytes == 2**32 - 1 else 8 + size_bytes + size_bytes % 2
-    if head.startswith(_MATROSKA):
-        width = 9 - head[4].bit_length()
-        all_ones = 2 ** (7 * width) - 1
-        size_bytes = int.from_bytes(head[4 : 4 + width]) & all_ones
-        return 0 if size_bytes == all_ones else 4 + width + size_bytes
-    size_bytes = int.from_bytes(head[:4])
-    return int.from_bytes(head[8:16]) if size_bytes == 1 else size_bytes
-
-
-@contextmanager
-def _explained(where: str) -> Iterator[None]:
-    try:
-        yield
-    except import_extra("av", extra="video").FFmpegError as error:
-        raise SourceError(
-            f"{where}: does not decode as video ({error.strerror}); it was probably cut off, "
-            "or its recorder never finished it, so fetch or record it again"
-        ) from error
+    def close(self) -> None:
+        if self._cursor:
+            self._cursor.close()
 
 
 @contextmanager
 def open(files: Files, path: str) -> Iterator[Video]:
-    av = import_extra("av", extra="video")
-    where = files.describe(path)
-    # A video is read twice, for its frame times and for its pixels, so a remote one is downloaded.
-    with files.local_path(path).open("rb") if files.remote else files.open(path) as file:
+    with files.open(path) as file:
         info = files.stat(path)
-        with explained(files, path), _explained(where):
-            is_cut = _is_cut_off(file)
-            file.seek(0)
-            # PyAV 18 would fail on a tag that is not UTF-8, and 19 has dropped the option.
-            lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
-            media = av.open(file, mode="r", options=_OPTIONS, **lenient)
-        with closing(media):
-            yield Video(media, where, info.version if info else "", is_cut=is_cut)
+        video = Video(VideoFile(files, path, file), info.version if info else "")
+        with closing(video):
+            yield video
+
+
+def describe(files: Files, path: str) -> Description:
+    with open(files, path) as opened, opened.file.stream() as stream:
+        context, rate = stream.codec_context, stream.average_rate or stream.guessed_rate
+        fps, size = float(rate) if rate else None, (context.height, context.width)
+        return Description(context.codec.canonical_name, fps, stream.frames, size)
 
 
 def frame_rate(files: Files, path: str) -> float | None:
-    with open(files, path) as opened:
-        return opened.fps
+    return describe(files, path).fps

@@ -113,7 +113,9 @@ def test_jpeg_frames_are_pillows(tmp_path):
     for file, frame in zip(files, panning(5), strict=True):
         Image.fromarray(frame).save(file, "JPEG")
     track, numbers = Track(codec=JPEG, height=64, width=80, pixels="rgb24"), np.arange(5)
-    stored = Stored(tmp_path, [Packets(track, [f.getvalue() for f in files], numbers, numbers, 9)])
+    stored = Stored(
+        tmp_path, [Packets(track, [f.getvalue() for f in files], numbers, numbers, 0 * numbers, 9)]
+    )
     assert np.array_equal(stored.clip(0), [np.asarray(Image.open(file)) for file in files])
 
 
@@ -122,8 +124,9 @@ def test_clips_cut_from_one_video_share_their_packets(tmp_path):
     whole = replace(packets_of(file), origin=("a.mp4", 0))
 
     def cut(rows):
-        data = whole.data[: whole.shown[rows].max() + 1]
-        return replace(whole, data=data, shown=whole.shown[rows], keys=whole.keys[rows])
+        needed = slice(whole.shown[rows].max() + 1)
+        part = replace(whole, data=whole.data[needed], delays=whole.delays[needed])
+        return replace(part, shown=whole.shown[rows], keys=whole.keys[rows])
 
     stored = Stored(tmp_path, [cut(slice(at, at + 10)) for at in range(0, 90, 10)])
     assert stored.arrays[0].as_video.index_start == sum(map(len, whole.data))

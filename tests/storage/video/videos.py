@@ -16,9 +16,11 @@ CODINGS = {
     "h264-refresh": ("libx264", {"x264-params": "intra-refresh=1:keyint=8:bframes=0"}),
     "hevc-open": ("libx265", {"x265-params": f"keyint=10:{QUIET}", "preset": "ultrafast"}),
     "hevc-layers": ("libx265", {"x265-params": f"keyint=16:temporal-layers=3:{QUIET}"}),
+    "hevc-closed": ("libx265", {"x265-params": f"keyint=10:open-gop=0:{QUIET}"}),
     "av1": ("libsvtav1", {"g": "8", "preset": "12"}),
     "vp9": ("libvpx-vp9", {"g": "10", "cpu-used": "8"}),
     "mpeg4": ("mpeg4", {"g": "10", "bf": "2"}),
+    "mpeg4-closed": ("mpeg4", {"g": "12"}),
 }
 
 
@@ -63,4 +65,5 @@ def packets_of(content):
         max(n for n, key in enumerate(packets) if key.is_keyframe and key.pts <= packets[at].pts)
         for at in shown
     ]
-    return Packets(track, [bytes(packet) for packet in packets], shown, np.array(keys), 1000)
+    delays = shown.argsort() - np.arange(len(shown))
+    return Packets(track, list(map(bytes, packets)), shown, np.array(keys), delays, 1000)

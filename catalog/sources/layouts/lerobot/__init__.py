@@ -2,9 +2,13 @@
 
 import re
 
+from msgspec.structs import replace
+
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, parquet, read_array
+from cliplake.catalog.sources.arrays.video_rows import times_address
 from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.guess.access import known, movie
 from cliplake.catalog.sources.guess.pictures import is_colour, is_video, main_first
 from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, ROWS, Dataset, Episode, Span
 from cliplake.catalog.sources.layouts.lerobot.rows import find_rows
@@ -15,8 +19,12 @@ from cliplake.catalog.sources.usage import Usage
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
+from cliplake.storage.video.packets import DepthCodes
 
-_SEEN_BY_POLICIES = ("observation.state", "action")
+_KNOWN_TO_POLICIES = ("observation.state", "action")
+_TIME, _TIMES_FIELD = "timestamp", f"{ROWS}:times"
+# What LeRobot takes for the metres of the first and last code of depth, and the shift of its log.
+_USUAL_DEPTHS = {"depth_min": 0.01, "depth_max": 10.0, "shift": 3.5}
 _BOOKKEEPING = ("stats/", "data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index")
 
 
@@ -35,14 +43,15 @@ def detect(files: Files) -> Recipe | None:
     pictures += [key for key, one in headers.items() if is_video(key, one)]
     # A camera that has files leads, and alone: `rgb` must not change camera from clip to clip.
     cameras = [key for key in dataset.cameras if dataset.video_files[key]] or dataset.cameras
-    streams = {key: _stream(dataset, key, None) for key in dataset.cameras}
+    streams = {key: _camera(dataset, key) for key in dataset.cameras}
     for key, header in headers.items():
-        streams[key] = _stream(dataset, key, header, is_picture=key in pictures)
+        streams[key] = _column(dataset, key, header, is_picture=key in pictures)
+    colour = [key for key in (*cameras, *pictures) if is_colour(key) and not dataset.is_depth(key)]
     return Recipe(
         layout="lerobot",
         fps=dataset.fps,
-        video=main_first(filter(is_colour, [*cameras, *pictures]))[:1],
-        timestamps="timestamp",
+        video=main_first(colour)[:1],
+        timestamps=_TIME,
         streams=streams,
     )
 
@@ -56,14 +65,22 @@ def records(files: Files, recipe: Recipe) -> Records:
     ordered = [episodes[index] for index in sorted(episodes)]
     for camera in dataset.cameras:
         find_frames(dataset, camera, ordered)
-    _check_features(dataset)
+    headers = _first_headers(dataset)
+    _check_features(dataset, headers)
     _check_totals(dataset, ordered)
     splits = _splits(dataset, ordered)
     tasks = _tasks(dataset)
     rows = [_row(dataset, episode, splits, tasks) for episode in ordered]
+    with_rows = set(dataset.data_files) if _TIME in headers else ()
+    for row, (path, start, stop) in zip(rows, (one.spans[ROWS] for one in ordered), strict=True):
+        row[_TIMES_FIELD] = times_address(path, _TIME, start, stop) if path in with_rows else ""
+    if any(len(row["tasks"]) > 1 for row in rows):  # Then `task_index` tells each frame's task.
+        numbers = {text: number for number, text in tasks.items()}
+        for row in rows:
+            row["task_indices"] = [numbers.get(text, -1) for text in row["tasks"]]
     origins = [files.describe(episode.spans[ROWS].path) for episode in ordered]
     hidden = (f"{part}:{field}" for part in (ROWS, *dataset.cameras) for field in Span._fields)
-    return finished(from_rows(rows, origins), hidden=hidden, notes=dataset.notes)
+    return finished(from_rows(rows, origins), hidden=(*hidden, _TIMES_FIELD), notes=dataset.notes)
 
 
 def used(files: Files, recipe: Recipe) -> Usage:
@@ -83,28 +100,50 @@ def _first_headers(dataset: Dataset) -> dict[str, Header]:
         return {key: one for key, one in table.headers().items() if key not in dataset.cameras}
 
 
-def _stream(
-    dataset: Dataset, key: str, header: Header | None, *, is_picture: bool = False
-) -> Stream:
-    part = ROWS if header else key
-    is_seen = key in _SEEN_BY_POLICIES or ((is_picture or not header) and is_colour(key))
+def _stream(dataset: Dataset, part: str) -> Stream:
     return Stream(
         path=quote(f"{part}:path"),
-        key=key if header else None,
         start=quote(f"{part}:start") if dataset.shares_files else None,
         stop=quote(f"{part}:stop") if dataset.shares_files else None,
         timed=True,
-        columns=_component_names(dataset.feature(key), header),
-        access="student" if is_seen else "oracle",
         optional=True,
     )
 
 
-def _component_names(feature: Row, header: Header | None) -> tuple[str, ...]:
+def _camera(dataset: Dataset, key: str) -> Stream:
+    stream, info = (
+        replace(_stream(dataset, key), group=quote(_TIMES_FIELD)),
+        dataset.picture_info(key),
+    )
+    if not dataset.is_depth(key):
+        return movie(stream, key)
+    # Before LeRobot coded depth in 12 bits, the mark was also put on plain pictures of it.
+    if "video.depth_min" not in info and not str(info.get("video.pix_fmt")).endswith("12le"):
+        return stream
+    stated = {name: as_number(info.get(f"video.{name}"), float) for name in _USUAL_DEPTHS}
+    near, far, shift = (_USUAL_DEPTHS[name] if x is None else x for name, x in stated.items())
+    codes = DepthCodes(near, far, None if info.get("video.use_log") is False else shift)
+    return replace(stream, role="depth", unit="mm", depth_codes=codes)
+
+
+def _column(dataset: Dataset, key: str, header: Header, *, is_picture: bool) -> Stream:
+    names = _component_names(dataset.feature(key), header)
+    stream = replace(_stream(dataset, ROWS), key=key, columns=names)
+    if dataset.is_depth(key):
+        usual = "m" if header.dtype.kind == "f" else "mm"
+        return replace(
+            stream, role="depth", unit=str(dataset.picture_info(key).get("depth_unit") or usual)
+        )
+    if is_picture:
+        return movie(stream, key)
+    return known(stream) if key in _KNOWN_TO_POLICIES else stream
+
+
+def _component_names(feature: Row, header: Header) -> tuple[str, ...]:
     names = feature.get("names")
     if isinstance(names, dict) and len(names) == 1:  # {"motors": [...]}
         (names,) = names.values()
-    if not header or not isinstance(names, list) or not all(isinstance(n, str) for n in names):
+    if not isinstance(names, list) or not all(isinstance(n, str) for n in names):
         return ()
     fits = header.shape[1:] == (len(names),) and len(set(names)) == len(names) > 1
     return tuple(names) if fits else ()
@@ -129,8 +168,7 @@ def _episodes(dataset: Dataset) -> dict[int, Episode]:
     return episodes
 
 
-def _check_features(dataset: Dataset) -> None:
-    headers = _first_headers(dataset)
+def _check_features(dataset: Dataset, headers: dict[str, Header]) -> None:
     with parquet.open(dataset.files, dataset.data_files[0]) as table:
         if unread := [name for name in table.column_names if name not in headers]:
             dataset.notes.append(

@@ -70,6 +70,15 @@ class Dataset:
     def feature(self, key: str) -> dict[str, Any]:
         return as_object(self.features.get(key))
 
+    def picture_info(self, key: str) -> dict[str, Any]:
+        return as_object(self.feature(key).get("video_info")) | as_object(
+            self.feature(key).get("info")
+        )
+
+    def is_depth(self, key: str) -> bool:
+        info = self.picture_info(key)
+        return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
+
     def note(self, what: str, episodes: Sequence[int]) -> None:
         if episodes:
             self.notes.append(f"Episodes {first_few(episodes)} {what}.")
@@ -106,13 +115,19 @@ class Dataset:
         if part not in self._numbered:
             self._numbered[part] = {}
             for path in paths:
-                if numbers := _SHARED_FILE.search(path):
-                    self._numbered[part][int(numbers[1]), int(numbers[2])] = path
+                if match := _SHARED_FILE.search(path):
+                    self._numbered[part][int(match[1]), int(match[2])] = path
         expected = self.expected_span(episode, part).path
         if expected in paths:
             return expected
         slots = self._slots(episode, "" if part == ROWS else part)
-        found = self._numbered[part].get((slots["chunk_index"], slots["file_index"]))
+        numbers = slots["chunk_index"], slots["file_index"]
+        if None in numbers and len(paths) == 1:
+            return next(iter(paths))
+        if None in numbers and ROWS in episode.spans:  # Then a video is numbered as its rows are.
+            like_rows = _SHARED_FILE.search(episode.spans[ROWS].path)
+            numbers = (int(like_rows[1]), int(like_rows[2])) if like_rows else numbers
+        found = self._numbered[part].get(numbers)
         note = f"The files of {part} are not where {INFO} says, and were found by number."
         if found and note not in self.notes:
             self.notes.append(note)

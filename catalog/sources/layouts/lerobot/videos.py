@@ -1,4 +1,7 @@
-"""Which frames of which video belong to each LeRobot episode."""
+"""Which frames of which video were recorded in each LeRobot episode.
+
+Pairing those frames with the episode's rows needs every row's time, so it waits for the conversion.
+"""
 
 from collections import defaultdict
 from itertools import accumulate
@@ -7,7 +10,7 @@ import numpy as np
 
 from cliplake.catalog.sources.arrays import video
 from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, Dataset, Episode, Span
-from cliplake.catalog.sources.records.rows import as_number, as_object
+from cliplake.catalog.sources.records.rows import as_number
 from cliplake.errors import SourceError
 
 _ENCODERS = {"h264": ("libx264", "avc1"), "hevc": ("libx265", "h265"), "av1": ("libsvtav1",)}
@@ -29,16 +32,17 @@ def find_frames(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
 
 
 def _check_description(dataset: Dataset, camera: str, path: str) -> None:
-    feature = dataset.feature(camera)
-    declared = as_object(feature.get("info") or feature.get("video_info")).get("video.codec")
-    with video.open(dataset.files, path) as movie:
-        dataset.check_shape(camera, movie.frame_shape)
-        if declared and declared not in (movie.codec, *_ENCODERS.get(movie.codec, ())):
-            dataset.notes.append(f"{INFO} says {camera} is {declared}; it is {movie.codec}.")
-        if movie.fps and dataset.fps and abs(movie.fps / dataset.fps - 1) > 0.01:
-            dataset.notes.append(
-                f"{INFO} says {dataset.fps:g} frames a second; {camera} plays at {movie.fps:g}."
-            )
+    declared, found = (
+        dataset.picture_info(camera).get("video.codec"),
+        video.describe(dataset.files, path),
+    )
+    dataset.check_shape(camera, (*found.size, 1 if dataset.is_depth(camera) else 3))
+    if declared and declared not in (found.codec, *_ENCODERS.get(found.codec, ())):
+        dataset.notes.append(f"{INFO} says {camera} is {declared}; it is {found.codec}.")
+    if found.fps and dataset.fps and abs(found.fps / dataset.fps - 1) > 0.01:
+        dataset.notes.append(
+            f"{INFO} says {dataset.fps:g} frames a second; {camera} plays at {found.fps:g}."
+        )
 
 
 def _in_own_files(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
@@ -47,11 +51,9 @@ def _in_own_files(dataset: Dataset, camera: str, episodes: list[Episode]) -> Non
     for episode in episodes:
         if path := paths.get(episode.index):
             episode.spans[camera] = Span(path)
-            if not dataset.files.remote:
-                with video.open(dataset.files, path) as movie:
-                    may_differ = episode.length not in (movie.declared_frames, None)
-                    if may_differ and len(movie.times_s()) != episode.length:
-                        unequal.append(episode.index)
+            frames = 0 if dataset.files.remote else video.describe(dataset.files, path).frames
+            if frames and episode.length not in (frames, None):
+                unequal.append(episode.index)
     dataset.note(f"have more or fewer frames of {camera} than rows", unequal)
 
 
@@ -62,56 +64,69 @@ def _in_shared_files(dataset: Dataset, camera: str, episodes: list[Episode]) -> 
         path = dataset.shared_file(episode, camera, paths)
         if path in paths and episode.length:
             by_file[path].append(episode)
-    inclusive, moved, short = [], [], []
+    inclusive, unequal = [], []
     for path, sharing in by_file.items():
         sharing.sort(key=lambda episode: _time_s(episode, camera, "from") or 0)
-        starts, frame_count = _starts(dataset, camera, path, sharing)
-        for episode, start, after in zip(sharing, starts, [*starts[1:], frame_count], strict=True):
-            length = episode.length or 0
-            # The next episode's frames must never pass for this one's.
-            stop = min(start + length, after)
-            if stop <= start:
+        is_inclusive = all(_spare_frames(dataset, one, camera) == -1 for one in sharing)
+        cuts = _cuts(dataset, camera, path, sharing, is_inclusive=is_inclusive)
+        for episode, frames in zip(sharing, cuts, strict=True):
+            if not frames:
                 raise SourceError(
-                    f"{dataset.files.describe(path)}: has no frames for episode {episode.index}, "
-                    f"which starts at frame {start} of {frame_count}; the video was probably cut "
-                    "off or belongs to another version of the dataset, so fetch it again"
+                    f"{dataset.files.describe(path)}: has no frames for episode {episode.index}; "
+                    "the video was probably cut off or belongs to another version of the dataset, "
+                    "so fetch it again"
                 )
-            episode.spans[camera] = Span(path, start, stop)
-            first_s, last_s = (_time_s(episode, camera, end) or 0 for end in ("from", "to"))
-            rate = dataset.fps or 0
-            if round((last_s - first_s) * rate) == length - 1:
+            episode.spans[camera] = Span(path, frames.start, frames.stop)
+            if len(frames) != episode.length:
+                unequal.append(episode.index)
+            elif is_inclusive:
                 inclusive.append(episode.index)
-            if round(first_s * rate) != start:
-                moved.append(episode.index)
-            if stop - start < length:
-                short.append(episode.index)
     dataset.note(f"give the last frame's time, not the end, as to_timestamp of {camera}", inclusive)
-    dataset.note(f"do not start at from_timestamp × fps in {camera}; the frames count", moved)
-    dataset.note(f"have fewer frames of {camera} than rows", short)
+    dataset.note(f"have more or fewer frames of {camera} than rows", unequal)
 
 
-def _starts(
-    dataset: Dataset, camera: str, path: str, episodes: list[Episode]
-) -> tuple[list[int], int]:
-    """The first frame of each episode in a file, and the file's frame count."""
-    *packed, total = accumulate((episode.length or 0 for episode in episodes), initial=0)
-    declared_s = [_time_s(episode, camera, "from") for episode in episodes]
-    agree = packed == [round((time or 0) * (dataset.fps or 0)) for time in declared_s]
-    if agree and dataset.files.remote:
-        return packed, total
+def _cuts(
+    dataset: Dataset, camera: str, path: str, episodes: list[Episode], *, is_inclusive: bool
+) -> list[range]:
+    """The frames of each episode in a file."""
+    bounds = list(accumulate((episode.length or 0 for episode in episodes), initial=0))
+    packed = list(map(range, bounds, bounds[1:]))
+    starts_s = [_time_s(episode, camera, "from") for episode in episodes]
+    # With a frame for each row, only one cut fits, however far summed float times have drifted.
+    is_even = is_inclusive or not any(_spare_frames(dataset, one, camera) for one in episodes)
+    if is_even and dataset.files.remote:
+        if [round((time or 0) * (dataset.fps or 0)) for time in starts_s] == bounds[:-1]:
+            return packed
+    elif is_even and video.describe(dataset.files, path).frames == bounds[-1]:
+        return packed
     with video.open(dataset.files, path) as movie:
-        if agree and movie.declared_frames == total:
-            return packed, total
-        times = movie.times_s()
-    if len(times) == total:  # Only one cut fits, however far summed float times have drifted.
-        return packed, total
-    if None in declared_s:
+        times = movie.scan.times_s
+    if is_even and len(times) == bounds[-1]:
+        return packed
+    if None in starts_s:
         raise SourceError(
-            f"{dataset.files.describe(path)}: has {len(times)} frames for episodes of {total}, "
-            f"and meta/episodes has no videos/{camera}/from_timestamp to cut it by; add that column"
+            f"{dataset.files.describe(path)}: has {len(times)} frames for episodes of "
+            f"{bounds[-1]}, and meta/episodes has no videos/{camera}/from_timestamp to cut it by; "
+            "add that column"
         )
     period = float(np.median(np.diff(times))) if len(times) > 1 else 1 / (dataset.fps or 1)
-    return np.searchsorted(times + period / 2, np.array(declared_s, float)).tolist(), len(times)
+    starts = np.searchsorted(times + period / 2, np.array(starts_s, float)).tolist()
+    cuts = []
+    for episode, start, following in zip(episodes, starts, [*starts[1:], len(times)], strict=True):
+        stop = start + (episode.length or 0)
+        if _spare_frames(dataset, episode, camera) is not None and not is_inclusive:
+            stop = int(np.searchsorted(times + period / 2, _time_s(episode, camera, "to") or 0))
+        # The next episode's frames must never pass for this one's.
+        cuts.append(range(start, min(stop, following)))
+    return cuts
+
+
+def _spare_frames(dataset: Dataset, episode: Episode, camera: str) -> int | None:
+    """How many more frames than rows an episode's timestamps give it, if it has both of those."""
+    start_s, end_s = _time_s(episode, camera, "from"), _time_s(episode, camera, "to")
+    if start_s is None or end_s is None or end_s < start_s or not end_s or not dataset.fps:
+        return None
+    return round((end_s - start_s) * dataset.fps) - (episode.length or 0)
 
 
 def _time_s(episode: Episode, camera: str, end: str) -> float | None:

@@ -9,9 +9,11 @@ SCHEMA = {
 }
 
 
-def estimate(source, rows):
+def estimate(source, rows, **options):
     with open_files(source) as files:
-        return estimate_bytes(files, pl.DataFrame([{"stream": "x"} | r for r in rows], SCHEMA))
+        return estimate_bytes(
+            files, pl.DataFrame([{"stream": "x"} | r for r in rows], SCHEMA), **options
+        )
 
 
 def test_nothing_costs_nothing(source):
@@ -41,6 +43,7 @@ def test_folders_and_sequences_are_sized_by_their_files(source):
     assert estimate(source, [{"path": "."}]).transfer_bytes == 500
 
 
-def test_video_is_taken_to_grow(source):
+def test_video_grows_only_if_it_is_decoded(source):
     (source / "a.mp4").write_bytes(bytes(1000))
-    assert estimate(source, [{"path": "a.mp4"}]) == Estimate(1000, 40_000)
+    assert estimate(source, [{"path": "a.mp4"}]) == Estimate(1000, 1000)
+    assert estimate(source, [{"path": "a.mp4"}], decode=True) == Estimate(1000, 40_000)

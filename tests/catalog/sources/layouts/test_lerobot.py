@@ -1,11 +1,14 @@
+import io
 import json
 import shutil
 from collections import namedtuple
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tifffile
 
 from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.sources.layouts import lerobot
@@ -20,6 +23,7 @@ from tests.catalog.sources.layouts.fixtures import (
     same,
     signals,
     stream_of,
+    write_info,
     write_lerobot_v2,
     write_lerobot_v3,
     write_table,
@@ -164,7 +168,7 @@ def test_ingest_does_not_start_where_decoded_video_would_fill_the_disk(source, i
     usage = namedtuple("usage", "total used free")(10**9, 0, 2 * source_bytes)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(LakeError, match="--catalog-only"):
-        ingest(source)
+        ingest(source, decode=True)
     assert not list((source.parent / "lake").glob("arrays/*"))
 
 
@@ -172,3 +176,131 @@ def test_a_dataset_further_down_is_pointed_to(source, ingest):
     write_lerobot_v2(source / "user/pick", [7])
     with pytest.raises(SourceError, match="user/pick"):
         ingest(source)
+
+
+def write_timed(root, version, times, frame_counts, **video):
+    """Episodes with rows at these times, and with so many frames at 30 a second. Gives those."""
+    lengths, bounds = list(map(len, times)), np.cumsum([0, *frame_counts])
+    tables = [
+        signals(index, len(own)).set_column(1, "timestamp", pa.array(np.float32(own) / 30))
+        for index, own in enumerate(times)
+    ]
+    if version == "v2":
+        write_lerobot_v2(root, lengths, [FRONT])
+        paths = sorted(root.glob("videos/*/*/*.mp4"))
+        for index, (table, path) in enumerate(zip(tables, paths, strict=True)):
+            write_table(root / f"data/chunk-{index // 2:03d}/episode_{index:06d}.parquet", table)
+            write_video(path, pictures(frame_counts[index], index), **video)
+        return list(map(decode_video, paths))
+    path = write_video(write_lerobot_v3(root, lengths)[0][0], pictures(bounds[-1]), **video)
+    write_table(root / "data/chunk-000/file-000.parquet", pa.concat_tables(tables))
+    listing = root / "meta/episodes/chunk-000/file-000.parquet"
+    rows = pq.read_table(listing).to_pylist()
+    for row, start, stop in zip(rows, bounds / 30, bounds[1:] / 30, strict=False):
+        row |= {f"videos/{FRONT}/from_timestamp": start, f"videos/{FRONT}/to_timestamp": stop}
+    write_table(listing, pa.Table.from_pylist(rows))
+    return np.split(decode_video(path), bounds[1:-1])
+
+
+@pytest.mark.parametrize("version", ["v2", "v3"])
+@pytest.mark.parametrize("decode", [False, True])
+def test_frames_pair_with_rows_by_time(source, ingest, version, decode):
+    times = [range(5, 15), [0, 1, 2, 9, 10, 17], range(0, 20, 2)]
+    videos = write_timed(source, version, times, [20, 20, 20])
+    clips = ingest(source, decode=decode).select()
+    for index, own in enumerate(times):
+        same(clips["rgb"][index].read(), videos[index][list(own)])
+
+
+def test_uneven_videos_are_cut_by_their_timestamps(source, ingest, caplog):
+    videos = write_timed(source, "v3", [range(10)] * 3, [8, 12, 10])
+    lake = ingest(source)
+    assert column(lake, "n_frames") == [8, 12, 10]
+    for clip, expected in zip(lake.select()["rgb"], videos, strict=True):
+        same(clip.read(), expected)
+    assert "more or fewer frames" in caplog.text
+
+
+@pytest.mark.parametrize("times", [np.arange(1, 11), np.arange(10) * 1.5, np.arange(10) + 3000])
+def test_a_frame_for_each_row_pairs_whatever_the_clocks_origin_and_rate(source, ingest, times):
+    (video,) = write_timed(source, "v2", [times], [10])
+    same(ingest(source).select()["rgb"][0].read(), video)
+
+
+@pytest.mark.parametrize("times", [[0, 1, 2.5, 4], [0, 1, 1.1, 2], [-3, -2, -1, 0], [40, 41]])
+def test_a_row_is_never_given_anothers_frame(source, ingest, times):
+    write_timed(source, "v3", [times], [9])
+    with pytest.raises(SourceError, match=r"episode_000000.*no frame of its own for row"):
+        ingest(source)
+
+
+def test_a_fragmented_video_that_ends_before_its_rows_was_cut_off(source, ingest):
+    write_timed(source, "v2", [range(30)], [30], muxer={"movflags": "frag_keyframe+empty_moov"})
+    (path,) = source.glob("videos/*/*/*.mp4")
+    path.write_bytes(path.read_bytes()[: path.read_bytes().rindex(b"moof") - 4])
+    with pytest.raises(SourceError, match=r"of the clip's 30 rows.*cut off"):
+        ingest(source)
+
+
+def test_real_v3_whose_episodes_do_not_say_where_their_videos_are(shared_data, ingest):
+    root = shared_data / "real/lerobot-v3.0-droid"
+    rgb = ingest(root).select()["rgb"][0]
+    assert rgb.shape == (722, 360, 640, 3)
+    with av.open(str(next(root.glob("videos/*/*/*.mp4")))) as media:
+        same(rgb[0].read(), next(media.decode(video=0)).to_ndarray(format="rgb24"))
+
+
+def depth_feature(dtype, **info):
+    return {"dtype": dtype, "shape": [32, 32, 1], "info": {"is_depth_map": True, **info}}
+
+
+def write_depth_video(root, codes, pixels, **info):
+    """A dataset whose first camera, `range`, has these 12-bit codes."""
+    key = "observation.images.range"
+    write_lerobot_v2(root, [len(codes)], [key, FRONT])
+    with av.open(str(root / f"videos/chunk-000/{key}/episode_000000.mp4"), "w") as media:
+        options = {"x265-params": "lossless=1:log-level=none:bframes=0"}
+        stream = media.add_stream("libx265", 30, options, height=32, width=32, pix_fmt=pixels)
+        for picture in codes:
+            frame = av.VideoFrame(32, 32, pixels)
+            for plane in frame.planes:
+                np.frombuffer(plane, np.uint16)[:] = 2048
+            np.frombuffer(frame.planes[0], np.uint16).reshape(32, -1)[:, :32] = picture
+            media.mux(stream.encode(frame))
+        media.mux(stream.encode())
+    stated = {f"video.{name}": value for name, value in (info | {"pix_fmt": pixels}).items()}
+    features = {key: depth_feature("video", **stated), FRONT: {"dtype": "video"}}
+    write_info(root, "v2.1", [len(codes)], [], features=features)
+    return key
+
+
+@pytest.mark.parametrize(("pixels", "use_log"), [("gray12le", True), ("yuv420p12le", False)])
+def test_depth_video_reads_in_millimetres(source, ingest, pixels, use_log):
+    codes = np.arange(4096, dtype=np.uint16).reshape(4, 32, 32)
+    key = write_depth_video(source, codes, pixels, depth_min=0.1, depth_max=8, use_log=use_log)
+    lake, share = ingest(source), codes / 4095
+    metres = 3.6 * (11.5 / 3.6) ** share - 3.5 if use_log else 0.1 + 7.9 * share
+    depth = lake.select()[key][0].read()
+    assert (depth.dtype, depth.shape) == (np.uint16, codes.shape)
+    assert np.abs(depth - 1000 * metres).max() < 0.51
+    assert lake.sql("select role, unit from streams where stream = ?", [key]).rows() == [
+        ("depth", "mm")
+    ]
+    assert lake.select()["rgb"].shape == (1, 4, 32, 32, 3)
+
+
+def test_depth_as_tiff_files_in_parquet(source, ingest):
+    write_lerobot_v2(source, [4], cameras=[FRONT])
+    depth, files = np.random.default_rng(0).random((4, 32, 32), np.float32), []
+    for picture in depth:
+        tifffile.imwrite(file := io.BytesIO(), picture)
+        files.append({"bytes": file.getvalue(), "path": None})
+    table = signals(0, 4).append_column("range", pa.array(files))
+    write_table(source / "data/chunk-000/episode_000000.parquet", table)
+    features = {"range": depth_feature("image", depth_unit="m"), FRONT: {"dtype": "video"}}
+    write_info(source, "v2.1", [4], [], features=features)
+    lake = ingest(source)
+    same(lake.select()["range"][0].read(), depth)
+    assert lake.sql("select role, unit from streams where stream = 'range'").rows() == [
+        ("depth", "m")
+    ]

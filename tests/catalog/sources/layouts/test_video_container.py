@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from cliplake.catalog.sources.arrays import open_container
-from cliplake.catalog.sources.arrays.video import Video
 from cliplake.catalog.sources.files import open_files
 from cliplake.errors import SourceError
 from tests.catalog.sources.layouts.fixtures import (
@@ -40,22 +39,6 @@ def test_ranges_in_any_order_equal_a_plain_decode(source, name, codec, options):
         assert video.headers()[""] == (np.uint8, expected.shape)
         for start, stop in ranges:
             same(np.concatenate(list(video.read("", start, stop))), expected[start:stop])
-
-
-def test_consecutive_ranges_seek_once_and_far_ones_skip_the_frames_between(source, monkeypatch):
-    write_video(source / "a.mp4", drifting(120), options={"g": "10"})
-    calls, decoded, original = [], [], Video._frames_towards
-
-    def counted(self, row):
-        calls.append(row)
-        return (decoded.append(frame.pts) or frame for frame in original(self, row))
-
-    monkeypatch.setattr(Video, "_frames_towards", counted)
-    with open_files(source) as files, open_container(files, "a.mp4") as video:
-        for start, stop in [(0, 7), (7, 13), (13, 15), (115, 118)]:
-            list(video.read("", start, stop))
-    assert calls == [0, 115]
-    assert len(decoded) <= 15 + 3 + 10
 
 
 def test_frames_that_a_trim_hides_are_not_counted(source):
