@@ -14,6 +14,7 @@ import msgspec
 import tomli_w
 
 from cliplake.errors import RecipeError
+from cliplake.storage.video.packets import DepthCodes
 
 Expression = str
 Access = Literal["student", "teacher", "oracle"]
@@ -58,7 +59,8 @@ class Stream(Words, frozen=True, kw_only=True):
     path: Expression  # NULL: this clip has no such stream
     key: str | None = None  # default: the key named like the stream, else the file's main array
     archive: Expression | None = None  # the TAR that holds `path`, without an asset index
-    group: Expression | None = None  # a prefix of `key`, where one file holds many clips
+    # A prefix of `key`, where one file holds many clips. For a video: where its rows' times are.
+    group: Expression | None = None
     index: Expression | None = None  # the clip's position on the first axis of a stacked array
     start: Expression | None = None  # the clip's rows in a concatenated array
     stop: Expression | None = None
@@ -67,6 +69,7 @@ class Stream(Words, frozen=True, kw_only=True):
     columns: tuple[str, ...] | str = ()  # component names, or the clips column that lists them
     # Its rows are rows of `objects` or `events`; or its values, once fetched, columns of `clips`.
     table: Literal["objects", "events", "clips"] | None = None
+    depth_codes: DepthCodes | None = None  # what a video's brightness stands for
     optional: bool = False  # an absent file is `missing`, and an absent key is no asset
 
 

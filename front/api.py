@@ -77,6 +77,7 @@ def ingest(
     *,
     name: str | None = None,
     sync: bool = False,
+    decode: bool = False,
     catalog_only: bool | None = None,
     revision: str | None = None,
     executor: Executor | None = None,
@@ -98,6 +99,9 @@ def ingest(
     sync
         Make the source's clips in the lake match it: replace those that have changed, and drop
         those that it has lost. Otherwise a changed clip is an error, and a lost one stays.
+    decode
+        Store video and JPEG frames as plain pixels, which read many times faster and take many
+        times the room. Later ingests and fetches of a source follow its first ingest in this.
     catalog_only
         Leave the arrays for `Selection.fetch`. This is the default for a remote source.
     revision
@@ -124,6 +128,7 @@ def ingest(
         _store_of(lake),
         name=UNNAMED if name is None else _source_name(name),
         sync=sync,
+        decode=decode,
         recipe=recipe,
         catalog_only=catalog_only,
         revision=revision,

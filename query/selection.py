@@ -252,7 +252,7 @@ class Selection:
         self,
         path: Location,
         *,
-        to: Literal["jsonl", "npz", "lake", "duckdb"] = "jsonl",
+        to: Literal["jsonl", "npz", "lerobot", "lake", "duckdb"] = "jsonl",
         streams: Names | None = None,
     ) -> Path:
         """Write the selection out, whole or not at all.
@@ -264,7 +264,8 @@ class Selection:
         to
             `"jsonl"` writes `table` as JSON lines, with a `.meta.json` beside it. `"npz"` writes a
             folder with a file for each item. `"lake"` writes a lake of these items' whole clips.
-            `"duckdb"` writes their rows of every table.
+            `"lerobot"` writes LeRobot v3, with an episode for each item. `"duckdb"` writes their
+            rows of every table.
         streams
             The streams to write, where arrays are written; by default all.
 

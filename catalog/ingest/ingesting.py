@@ -28,7 +28,7 @@ from cliplake.catalog.tables.commit import (
 from cliplake.catalog.tables.groups import with_group_tables
 from cliplake.catalog.tables.schemas import IS_CLIP, Keys, is_from
 from cliplake.catalog.tables.snapshot import Source
-from cliplake.errors import LakeError
+from cliplake.errors import LakeError, UsageError
 from cliplake.storage.stores.store import Store
 
 log = logging.getLogger("cliplake")
@@ -43,6 +43,7 @@ def ingest(
     catalog_only: bool | None,
     revision: str | None,
     sync: bool,
+    decode: bool,
     executor: Executor | None,
 ) -> Catalog:
     with reporting_faults(store):
@@ -50,6 +51,11 @@ def ingest(
         if not before.number:
             require_free(store)
     known = before.sources.get(name)
+    if decode and known and not known.decode:
+        raise UsageError(
+            f"{store.location} keeps this source's video compressed, as its first ingest chose; "
+            "store plain frames beside it with add_stream(), or ingest into a new lake"
+        )
     given = known.recipe if known and known.recipe_given else None
     if recipe is not None:
         given = load_recipe(recipe)
@@ -68,6 +74,8 @@ def ingest(
             )
             counts.update(catalog.snapshot.counts)
             catalog = catalog.with_source(name, recipe_given=given is not None)
+            if decode:
+                catalog = catalog.with_source(name, decode=True)
             if convert_now:
                 source = catalog.snapshot.sources[name]
                 catalog, left = materialize(catalog, source, files, True, executor)

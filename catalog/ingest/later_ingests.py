@@ -24,6 +24,7 @@ from cliplake.catalog.tables.frames import derive_tables, placed_keys
 from cliplake.catalog.tables.schemas import IS_CLIP, SOURCES, has_key, is_from
 from cliplake.errors import SourceError
 
+_READING = ("key", "time_axis", "depth_codes")
 _REMEDY = "restore it, or pass sync=True (--sync) to make the lake's clips match the source's"
 
 
@@ -180,7 +181,7 @@ def _changed_arrays(
         after.items() if base.files("placements") else ()
     ):  # one at a time bounds the joins
         rows, was = listed.filter(origin=origin), before.get(origin)
-        if was and (was.key, was.time_axis) == (stream.key, stream.time_axis):
+        if was and all(getattr(was, word) == getattr(stream, word) for word in _READING):
             if base.files("sources") == catalog.files("sources"):
                 continue
             same = base.scan("sources").filter(origin=origin).select(where)

@@ -12,7 +12,7 @@ import polars as pl
 from cliplake.catalog.ingest.add_arrays import Converted, place
 from cliplake.catalog.ingest.asset_finder import require_as_indexed
 from cliplake.catalog.ingest.banks import streams_by_origin
-from cliplake.catalog.ingest.convert import Asset, Task, convert, receipt_path
+from cliplake.catalog.ingest.convert import Asset, Task, convert
 from cliplake.catalog.ingest.estimate import Estimate, estimate_bytes, measure_bytes
 from cliplake.catalog.ingest.fetched_columns import with_fetched_columns
 from cliplake.catalog.ingest.worker_check import on_shared_files
@@ -70,9 +70,10 @@ def convert_assets(
 
     def tasks() -> Iterator[Task]:
         for rows in _batches(assets, is_remote=files.remote, on_threads=executor is None):
-            batch = Asset.from_rows(rows)
-            receipts.append(receipt_path(streams, batch))
-            yield Task(files, catalog.store if write else None, streams, batch)
+            store = catalog.store if write else None
+            task = Task(files, store, streams, Asset.from_rows(rows), source.decode)
+            receipts.append(task.receipt_path)
+            yield task
 
     with (
         progress_bar(len(assets), label, "array") as bar,
@@ -107,9 +108,9 @@ def estimate(
     streams = streams_by_origin(source.recipe)
     transfer_bytes, rough_bytes, correction = 0, 0, 1.0
     for _, assets in _waves(catalog, is_from(source) & wanted):
-        part = estimate_bytes(files, assets.with_columns(stream="origin"))
+        part = estimate_bytes(files, assets.with_columns(stream="origin"), decode=source.decode)
         if with_trial and part.store_bytes and not rough_bytes:
-            tried = measure_bytes(files, streams, assets, part.store_bytes)
+            tried = measure_bytes(files, streams, assets, part.store_bytes, decode=source.decode)
             correction = 1.0 if tried is None else tried / part.store_bytes
         transfer_bytes += part.transfer_bytes
         rough_bytes += part.store_bytes

@@ -7,6 +7,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from cliplake.catalog.ingest.banks import streams_by_origin
+from cliplake.catalog.ingest.convert import times_key
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
 from cliplake.catalog.sources.guess.stream_clocks import guess_clock, guess_own_times, guess_timed
 from cliplake.catalog.sources.guess.stream_meaning import (
@@ -151,7 +152,7 @@ def _decided(
     recipe, specs = source.recipe, streams_by_origin(source.recipe)
     held_names = set(held["stream"].drop_nulls().unique())
     words = {
-        name: _words(specs[record.origin])
+        name: _words(specs[record.origin], record)
         for name, record in records.items()
         if name in open_names & held_names
     }
@@ -218,8 +219,10 @@ def _clip_frames(
     return max(filter(None, lengths), default=max(listed, default=None))
 
 
-def _words(spec: Stream) -> Stream:
+def _words(spec: Stream, record: StreamRecord) -> Stream:
     """A recipe's stream, with what its other keys imply."""
+    if record.source_key == times_key(record.origin):
+        return Stream(path=spec.path, role="data", timed=True, unit="s", access=spec.access)
     if spec.table:
         return replace(spec, timed=False)
     if spec.timed is None and spec.time_axis not in (0, "auto"):

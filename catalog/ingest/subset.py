@@ -1,12 +1,10 @@
 """A new lake that holds some clips of another."""
 
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import polars as pl
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
 from cliplake.catalog.tables.catalog import Catalog
@@ -20,11 +18,9 @@ from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import EDITS, IS_CLIP, PLACEMENTS, Keys
 from cliplake.catalog.tables.snapshot import KeyRanges
 from cliplake.messages import progress_bar
-from cliplake.storage.read.zarr_reader import ZarrReader
+from cliplake.storage.any_array import copy_rows
 from cliplake.storage.stores.store import Store
 from cliplake.storage.write.writer import ArrayWriter
-
-_BLOCK_BYTES = 32 << 20
 
 
 def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: Store) -> Catalog:
@@ -76,21 +72,13 @@ def _renumbered(ranges: KeyRanges, kept: Keys) -> KeyRanges:
 
 
 def _copy_arrays(catalog: Catalog, placements: pl.DataFrame, store: Store) -> Converted:
-    arrays = stored_arrays(catalog, placements["array"].drop_nulls())
-    reader, numbers = ZarrReader(catalog.store, arrays), {a.path: n for n, a in enumerate(arrays)}
-
-    def blocks(number: int, start: int, stop: int) -> Iterator[NDArray[Any]]:
-        count = max(1, _BLOCK_BYTES // max(arrays[number].row_bytes, 1))
-        for first in range(start, max(stop, start + 1), count):
-            rows = np.arange(first, min(first + count, stop))
-            yield reader.read(np.array([number]), rows[None])[0]
-
+    arrays = {a.path: a for a in stored_arrays(catalog, placements["array"].drop_nulls())}
     rows = placements.to_dicts()
     with ArrayWriter(store) as writer, progress_bar(len(rows), "copying", "array") as bar:
         for row in rows:
             if row["array"] is not None:
-                old = blocks(numbers[row["array"]], row["start"], row["stop"])
-                new = writer.append(row["stream"], old)
+                array, run = arrays[row["array"]], range(row["start"], row["stop"])
+                (new,) = copy_rows(catalog.store, array, [run], writer, row["stream"])
                 row.update(array=new.path, start=new.start, stop=new.stop)
             bar.update()
         return Converted(pl.DataFrame(rows, schema=PLACEMENTS), writer.close())

@@ -37,6 +37,7 @@ def inspect(source: str, revision: str | None) -> None:
 @click.option(
     "--sync", is_flag=True, help="Replace the clips that have changed, and drop lost ones."
 )
+@click.option("--decode", is_flag=True, help="Store video and JPEG frames as plain pixels.")
 @click.option("--recipe", metavar="FILE", help="A TOML recipe, in place of detection.")
 @click.option(
     "--catalog-only/--with-arrays",
@@ -50,6 +51,7 @@ def ingest(
     lake: str,
     name: str | None,
     sync: bool,
+    decode: bool,
     recipe: str | None,
     catalog_only: bool | None,
     revision: str | None,
@@ -63,6 +65,7 @@ def ingest(
             recipe,
             name=name,
             sync=sync,
+            decode=decode,
             catalog_only=catalog_only,
             revision=revision,
             executor=executor,

@@ -13,7 +13,7 @@ import cliplake
 @click.option(
     "--to",
     "form",
-    type=click.Choice(["npz", "lake", "duckdb"]),
+    type=click.Choice(["npz", "lerobot", "lake", "duckdb"]),
     required=True,
     help="What to write.",
 )
@@ -22,11 +22,11 @@ import cliplake
 def export(
     lake: str,
     selection: str | None,
-    form: Literal["npz", "lake", "duckdb"],
+    form: Literal["npz", "lerobot", "lake", "duckdb"],
     output: str,
     streams: tuple[str, ...],
 ) -> None:
-    """Write a selection, or every clip, as NPZ files, a small lake, or a DuckDB catalog."""
+    """Write a selection, or every clip, as NPZ files, LeRobot, a lake or a DuckDB file."""
     opened = cliplake.open(lake)
     chosen = opened.select() if selection is None else opened.load_selection(selection)
     path = chosen.export(output, to=form, streams=streams or None)

@@ -34,9 +34,14 @@ log = logging.getLogger("cliplake")
 
 
 def export(selected: Selected, path: Path, form: str, streams: Names | None) -> None:
-    writers = {"npz": _write_npz, "lake": _write_lake, "duckdb": _write_duckdb}
+    writers = {
+        "npz": _write_npz,
+        "lerobot": _write_lerobot,
+        "lake": _write_lake,
+        "duckdb": _write_duckdb,
+    }
     if form not in ("jsonl", *writers):
-        raise UsageError(f'cannot export to {form!r}; use "jsonl", "npz", "lake" or "duckdb"')
+        raise UsageError(f"cannot export to {form!r}; use one of jsonl, {', '.join(writers)}")
     if streams is not None and form in ("jsonl", "duckdb"):
         raise UsageError(f'{form} holds no arrays; leave out the streams, or export to "npz"')
     if form == "jsonl":
@@ -125,6 +130,13 @@ def _stored_part(lazy: StreamArray, position: int) -> StreamArray | None:
     if not has_row.any():
         return None
     return item[:, has_row] if time_axis else item[has_row]
+
+
+def _write_lerobot(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:
+    from cliplake.query.export.lerobot import write_lerobot  # slow to import, and needed only here
+
+    _fetched_origins(selected, streams)
+    write_lerobot(selected, folder, streams)
 
 
 def _write_lake(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:

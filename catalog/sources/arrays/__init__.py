@@ -92,7 +92,7 @@ class ArrayFile:
     """A container whose every error names the file and the likely cause."""
 
     def __init__(self, container: Container, files: Files, path: str) -> None:
-        self._container, self._files, self._path = container, files, path
+        self.opened, self._files, self._path = container, files, path
         self._episodes = Episodes(container, files, path)
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
@@ -107,19 +107,25 @@ class ArrayFile:
 
     def attributes(self) -> Mapping[str, Any]:
         """The values that describe the whole file, if its kind has any."""
-        return dict(self._container.attributes() if hasattr(self._container, "attributes") else {})
+        return dict(self.opened.attributes() if hasattr(self.opened, "attributes") else {})
 
     def remarks(self, group: str = "") -> Mapping[str, str]:
         """The keys in a group that do not read as they are stored, or not at all, and why."""
-        if not hasattr(self._container, "remarks"):
+        if not hasattr(self.opened, "remarks"):
             return {}
         with explained(self._files, self._path):
-            return dict(self._container.remarks("" if GROUP.match(group) else group))
+            return dict(self.opened.remarks("" if GROUP.match(group) else group))
+
+    def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
+        """Each row undecoded, where the rows are image files; otherwise nothing."""
+        if hasattr(holder := self._holding(key), "image_files"):
+            with explained(self._files, self._path):
+                yield from holder.image_files(key, start, stop) or ()
 
     def _holding(self, key: str) -> Container:
         if key.startswith(DOCUMENT):
             return InMemory(lambda: {f"{DOCUMENT}/text": self._text()}, self._path)
-        return self._episodes if GROUP.match(key) else self._container
+        return self._episodes if GROUP.match(key) else self.opened
 
     def _text(self) -> NDArray[np.bytes_]:
         text = dumps(loads(self._files.read(self._path))).encode()

@@ -18,7 +18,7 @@ from cliplake.catalog.sources.arrays.container import (
     check_size,
     row_range,
 )
-from cliplake.catalog.sources.arrays.encoded import decode_images, image_header
+from cliplake.catalog.sources.arrays.encoded import checked_files, decode_images, image_header
 from cliplake.catalog.sources.files import Files, explained
 from cliplake.errors import MissingExtraError, SourceError, import_extra
 
@@ -94,11 +94,20 @@ class Hdf5:
             for run in blocks_of(rows, header):
                 part = slice(run.start, run.stop) if header.shape else ()
                 if len(header.shape) > len(dataset.shape):
-                    yield decode_images([row.tobytes() for row in dataset[part]], header, where)
+                    yield decode_images(list(map(bytes, dataset[part])), header, where)
                 elif header.dtype.kind == "U":
                     yield np.asarray(_text(dataset[part]), header.dtype)
                 else:
                     yield _read_rows(dataset, run) if header.shape else np.asarray(dataset[()])
+
+    def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
+        where = f"{self._where}: {key}"
+        with self._explained(key):
+            dataset, header = self._datasets.get(key) or self._dataset(key)
+            if len(header.shape) > len(dataset.shape):
+                for run in blocks_of(row_range(header, start, stop, where), header):
+                    rows = map(bytes, dataset[run.start : run.stop])
+                    yield from checked_files(rows, header, where)
 
     def _dataset(self, key: str) -> tuple[Any, Header]:
         node = self._find(key)
@@ -124,13 +133,15 @@ class Hdf5:
             return None
         where = f"{self._where}: {key}"
         check_size(Header(dtype, shape), where)
-        if self._h5py.check_string_dtype(dtype):
-            return Header(_text(dataset[()]).dtype, shape)  # The longest text sets the width.
-        is_ragged_bytes = len(shape) == 1 and self._h5py.check_vlen_dtype(dtype) == np.uint8
-        if (is_ragged_bytes or (len(shape) == 2 and dtype == np.uint8)) and all(shape):
-            encoded = image_header(dataset[0].tobytes(), shape[0], where)
+        is_bytes = dtype.kind == "S" or self._h5py.check_vlen_dtype(dtype) == np.uint8
+        if ((len(shape) == 1 and is_bytes) or (len(shape) == 2 and dtype == np.uint8)) and all(
+            shape
+        ):
+            encoded = image_header(bytes(dataset[0]), shape[0], where)
             if encoded:
                 return encoded
+        if self._h5py.check_string_dtype(dtype):
+            return Header(_text(dataset[()]).dtype, shape)  # The longest text sets the width.
         return Header(np.dtype(dtype.str), shape) if dtype.kind in "biufc" else None
 
     def _walk(

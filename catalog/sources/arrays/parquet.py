@@ -19,7 +19,7 @@ from cliplake.catalog.sources.arrays.container import (
     check_size,
     row_range,
 )
-from cliplake.catalog.sources.arrays.encoded import decode_images, image_header
+from cliplake.catalog.sources.arrays.encoded import checked_files, decode_images, image_header
 from cliplake.catalog.sources.files import Files, explained
 from cliplake.errors import SourceError
 
@@ -74,6 +74,14 @@ class Parquet:
                     f"{where} has empty values, or lists of different lengths, in rows {first} to "
                     f"{last - 1}; mend them, or remove this stream from the recipe"
                 )
+
+    def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
+        header, where = self._headers[key], f"{self._where}: {key}"
+        rows = row_range(header, start, stop, where)
+        if rows and pa.types.is_struct(self._file.schema_arrow.field(key).type):
+            with _explained(self._where):
+                for part in self._rows(key, header, rows.start, rows.stop):
+                    yield from checked_files(part.field("bytes").to_pylist(), header, where)
 
     @cached_property
     def _headers(self) -> dict[str, Header]:
