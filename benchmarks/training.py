@@ -1,6 +1,6 @@
-"""`batches()` against a DataLoader over other formats, and the sampler at Toy v2.1's size.
+"""Loaders against other formats; mixtures and quantiles; and samplers at Toy v2.1's size.
 
-    python -m benchmarks.training [PART ...] [--peer NAME ...] [--cache FOLDER] [--build]
+    python -m benchmarks.training [PART ...] [--peer NAME ...] [--cache FOLDER] [--build] [--quick]
 
 A peer reads a whole batch in one call and hands it on with no copy for collating. Each is shown at
 its best set-up and number of workers, among the set-ups that take at most twice the lake's bytes.
@@ -8,12 +8,13 @@ its best set-up and number of workers, among the set-ups that take at most twice
 
 import argparse
 import multiprocessing
+import tracemalloc
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ import cliplake
 from benchmarks import peers, peers_data
 from benchmarks.catalog import CACHE, filled_lake
 from benchmarks.contents import CONTENTS, FRAMES
-from benchmarks.timing import compare, duration, markdown_table, median_seconds, seconds, verdict
+from benchmarks.timing import compare, duration, median_seconds, seconds, verdict
 
 WORKER_COUNTS = (0, 1, 2, 4)
 Row = tuple[str, str, str, str]
@@ -45,6 +46,7 @@ class Case:
 
 
 CASES = {
+    "dataloader": Case("flat-moving-256", 16, 1, 16, batch_size=16, batches=12, peers=("HDF5",)),
     "clips": Case("flat-moving-256", FRAMES, 1, 36, batch_size=4, batches=16),
     "textured": Case("textured-static-256", FRAMES, 1, 36, batch_size=4, batches=12),
     "renders": Case("pybullet-256", FRAMES, 1, 36, batch_size=4, batches=16),
@@ -73,6 +75,8 @@ class PeerDataset:
         clips, starts = np.divmod(indices, FRAMES - (case.length - 1) * case.step)
         request = peers.Request(clips, starts, case.length, case.step)
         rgb = torch.from_numpy(_reader(self.folder, self.name).read(request))
+        if case.context == case.length:
+            return {"rgb": rgb}
         return {"rgb": rgb[:, : case.context], "target_rgb": rgb[:, case.context :]}
 
 
@@ -85,7 +89,7 @@ def loaders(part: str, options: argparse.Namespace) -> Iterator[Row]:
     folder = options.cache / case.content
     lake = cliplake.open(folder / peers_data.OURS / "lake")
     windows = lake.select().windows(case.length, step=case.step)
-    dataset = windows.dataset(context=case.context, include_targets=True)
+    dataset = windows.dataset(context=case.context, include_targets=case.context < case.length)
     # Our pass is longer by the target, so that both take about as long.
     examples = case.batch_size * case.batches
     sampler = windows.sampler(examples * case.target, levels=[])
@@ -116,25 +120,89 @@ def loaders(part: str, options: argparse.Namespace) -> Iterator[Row]:
     for peer in (peer for peer in case.peers if peer in (options.peer or case.peers)):
         names = [name for name in peers.PEERS if name.split()[0] == peer]
         rivals = [name for name in names if size_bytes(name) <= 2 * size_bytes("cliplake")] or names
-        name, workers = min(
-            product(rivals, WORKER_COUNTS), key=lambda way: _pass_seconds(loader(*way))
-        )
-        theirs = loader(name, workers)
+        ways = product(rivals, (0, 2) if options.quick else WORKER_COUNTS)
+        name, workers = min(ways, key=lambda way: _pass_seconds(loader(*way)))
+        ours = {"batches()": lambda: drain(dataset.batches(case.batch_size, sampler))}
+        if part == "dataloader":
+            ours |= _stock_loaders(dataset, sampler, case.batch_size)
+        times = compare(ours | {"theirs": partial(drain, loader(name, workers))}, repeats=3)
+        their_rate = examples / times.pop("theirs")
+        for way, time_s in times.items():
+            rate = len(sampler) / time_s
+            yield (
+                f"{case.content}, {case.length} frames {case.step} apart, batch {case.batch_size}: "
+                f"{way} against {name} with {workers} workers",
+                f"{rate / their_rate:.1f}× ({rate:,.0f} against {their_rate:,.0f} examples/s)",
+                f"{case.target}×",
+                verdict(rate / their_rate >= case.target),
+            )
+        if part == "dataloader":
+            share = times["read()"] / times["a DataLoader"]
+            yield "a DataLoader against read()", f"{share:.0%}", "80%", verdict(share >= 0.8)
+
+
+def _stock_loaders(dataset: Any, sampler: Any, batch_size: int) -> dict[str, Callable[[], None]]:
+    stock = partial(DataLoader, dataset, batch_size, sampler=sampler)
+    requests = np.reshape(list(sampler), (-1, batch_size))
+    return {
+        "read()": lambda: drain(map(dataset.read, requests)),
+        "a DataLoader": partial(drain, stock()),
+        "a DataLoader of 2 workers": partial(drain, stock(num_workers=2, persistent_workers=True)),
+    }
+
+
+def _clips(options: argparse.Namespace, content: str = "flat-moving-256") -> cliplake.Selection:
+    return cliplake.open(options.cache / content / peers_data.OURS / "lake").select()
+
+
+def mixing(options: argparse.Namespace) -> Iterator[Row]:
+    """The same examples, mixed, and as batches of each dataset in turn."""
+    clips = _clips(options)
+    halves = [clips[::2], clips[1::2]]
+    for length, batch_size, formats in [
+        (16, 16, {}),
+        (16, 16, {"channels": "first"}),
+        (4, 64, {"size": (64, 64), "channels": "first"}),
+        (1, 64, {}),
+    ]:
+        parts = [half.windows(length).dataset(**formats) for half in halves]
+        mixture = cliplake.mix(parts)
+        draws = np.array(list(mixture.sampler(24 * batch_size, levels=[])))
+        own = [draws[draws < len(parts[0])], draws[draws >= len(parts[0])] - len(parts[0])]
         times = compare(
             {
-                "ours": lambda: drain(dataset.batches(case.batch_size, sampler)),
-                "theirs": partial(drain, theirs),
-            },
-            repeats=3,
+                "mixed": partial(_drain_each, [mixture], [draws], batch_size),
+                "apart": partial(_drain_each, parts, own, batch_size),
+            }
         )
-        rate, their_rate = len(sampler) / times["ours"], examples / times["theirs"]
+        cost = times["mixed"] / times["apart"] - 1
         yield (
-            f"{case.content}, {case.length} frames {case.step} apart, batch {case.batch_size}: "
-            f"against {name} with {workers} workers",
-            f"{rate / their_rate:.1f}× ({rate:,.0f} against {their_rate:,.0f} examples/s)",
-            f"{case.target}×",
-            verdict(rate / their_rate >= case.target),
+            f"mix against its parts: {length} frames, batch {batch_size}, {formats or 'as stored'}",
+            f"{cost:+.0%} ({len(draws) / times['mixed']:,.0f} examples/s)",
+            "+10%",
+            verdict(cost <= 0.1),
         )
+
+
+def _drain_each(datasets: list[Any], indices: list[Any], batch_size: int) -> None:
+    for dataset, own in zip(datasets, indices, strict=True):
+        drain(dataset.batches(batch_size, own.tolist()))
+
+
+def statistics(options: argparse.Namespace) -> Iterator[Row]:
+    clips = _clips(options)
+    calls = {
+        "mean_std": partial(clips.mean_std, "rgb"),
+        "quantiles": partial(clips.quantiles, "rgb", [0.01, 0.99]),
+    }
+    for name, call in calls.items():
+        time_s = seconds(call)
+        tracemalloc.start()
+        call()
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        measured = f"{duration(time_s)}, in {peak_bytes / 1e6:.0f} MB"
+        yield f"{name} of {clips['rgb'].nbytes / 1e6:.0f} MB of video", measured, "", ""
 
 
 def _pass_seconds(batches: Iterable[object]) -> float:
@@ -154,9 +222,16 @@ def sampling(options: argparse.Namespace) -> Iterator[Row]:
         build = partial(selection.sampler, 10**6, levels=levels, weights=weights)
         times = {"building the sampler": seconds(build)}
         times["a million draws"] = median_seconds(partial(list, build()), repeats=3)
+        if kind == "windows":
+            draw = partial(_first_million, selection.epoch())
+            times["a million draws of epoch()"] = median_seconds(draw, repeats=3)
         for what, time_s in times.items():
             label = f"{what}, {len(selection):,} {kind}"
             yield label, duration(time_s), duration(0.5), verdict(time_s < 0.5)
+
+
+def _first_million(sampler: Iterable[int]) -> list[int]:
+    return list(islice(sampler, 10**6))
 
 
 @dataclass(frozen=True)
@@ -187,6 +262,8 @@ def memory(options: argparse.Namespace) -> Iterator[Row]:
 
 def main() -> None:
     parts = {name: partial(loaders, name) for name in CASES} | {
+        "mix": mixing,
+        "statistics": statistics,
         "sampler": sampling,
         "memory": memory,
     }
@@ -195,22 +272,26 @@ def main() -> None:
     parser.add_argument("--peer", nargs="+", choices=["HDF5", "Lance", "NPZ"])
     parser.add_argument("--cache", type=Path, default=CACHE, help="keeps the data between runs")
     parser.add_argument("--build", action="store_true", help="write the data, and time nothing")
+    parser.add_argument("--quick", action="store_true", help="a few parts, on less data")
     options = parser.parse_args()
+    if options.quick:
+        options.cache /= "training-quick"
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part is called {min(unknown)}")
     warnings.filterwarnings("ignore", "This DataLoader will create|lance is not fork-safe")
     multiprocessing.set_forkserver_preload(["torch", "h5py", "benchmarks.timing"])
-    rows: list[Row] = []
-    for part in options.parts or parts:
-        if part not in CASES:
+    print("| what | measured | target | |\n| --- | --- | --- | --- |")
+    for part in options.parts or (["dataloader", "mix", "statistics"] if options.quick else parts):
+        content = CASES.get(part, CASES["dataloader"]).content
+        if part in ("sampler", "memory"):
             filled_lake(cache=options.cache)
-        elif CONTENTS[CASES[part].content].available:
-            peers_data.build(options.cache / CASES[part].content)
+        elif CONTENTS[content].available:
+            peers_data.build(options.cache / content, share=0.25 if options.quick else 1)
         else:
-            rows.append((part, "not run: its data is absent", "", ""))
+            print(f"| {part} | not run: its data is absent | | |")
             continue
-        rows += [] if options.build else parts[part](options)
-    print(markdown_table(("what", "measured", "target", ""), rows))
+        for row in () if options.build else parts[part](options):
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,14 @@ import polars as pl
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import UsageError
-from cliplake.query.arrays.clocks import ticks_of
+from cliplake.query.arrays.clocks import SECONDS_IN, ticks_of
 from cliplake.query.arrays.item_rows import StreamItems
 from cliplake.query.arrays.lookup import holds_stream, stream_array, stream_record
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.arrays.views import whole_array
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Items, repeated
+from cliplake.query.select.selected import Selected
 from cliplake.query.training.cut import Cut, Span
 from cliplake.query.training.parts import Coverage, Field, Frames, StoredTimes, Times
 
@@ -65,10 +66,10 @@ def lined_up(
     return whole_array(replace(rows, items=items, ticks=ticks)), coverage
 
 
-def times_of(engine: Engine, items: Items) -> Times:
+def times_of(selection: Selected, items: Items) -> Times:
     """Each clip's times come from its clock, or else from its `fps`, or else count frames."""
-    fps = engine.clips(["fps"]).to_series().cast(pl.Float64).to_numpy()[items.key]
-    snapshot, stored = engine.snapshot, []
+    fps = selection.by_block(["fps"])[1].to_series().cast(pl.Float64).to_numpy()
+    engine, snapshot, stored = selection.engine, selection.engine.snapshot, []
     for clock in snapshot.clocks:
         record = snapshot.streams.get(clock)
         if not (_holds_times(record) if record else clock in snapshot.recipe.streams):
@@ -86,7 +87,9 @@ def times_of(engine: Engine, items: Items) -> Times:
             )
         if (is_stored := holds & covers).any():
             array = stream_array(engine, items.take_blocks(is_stored), clock)
-            stored.append(StoredTimes(array, is_stored, np.cumsum(items.block_sizes * ~is_stored)))
+            skipped = np.cumsum(np.where(is_stored, 0, items.block_sizes))
+            seconds = SECONDS_IN.get(array.record.unit or "", 1)
+            stored.append(StoredTimes(array, is_stored, skipped, seconds))
     return Times(Frames(items), np.nan_to_num(fps, nan=1.0), bool(np.ptp(items.count)), stored)
 
 

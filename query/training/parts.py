@@ -1,16 +1,20 @@
 """The parts of an example, and how each is read for a batch. Plain NumPy data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.items import Integers, Items
+from cliplake.storage import buffers
 
 Batch = dict[str, NDArray[Any]]
+Allocator = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+Channels = Literal["first", "last"]
 MASK_SUFFIX = "_mask"
 
 
@@ -56,42 +60,88 @@ class Coverage:
         return self.frames.shaped(has_row), self.frames.shaped(has_row & is_own)
 
 
+@dataclass(frozen=True)
 class Field:
     """One stream, in one shape and dtype for every batch."""
 
-    def __init__(
-        self, array: StreamArray, coverage: Coverage | None = None, *, stack: int = 1
-    ) -> None:
-        self._array, self._coverage, self._stack = array, coverage, stack
-        self._dtype = array.dtype.newbyteorder("=")
-        self._shape: tuple[int, ...] = array.shape[1:]  # type: ignore[assignment]
-        self._has_draws = array.record.time_axis == 1
-        self._is_ragged = None in array.shape
-        if self._is_ragged:
-            self._shape = array[:0].read_padded()[0].shape[1:]
-        self.has_mask = self._is_ragged or coverage is not None
-        self.item_bytes = array.nbytes // len(array)
+    array: StreamArray
+    coverage: Coverage | None = None
+    stack: int = 1  # the rows that each frame gets
+    channels: Channels | None = None
 
-    def read(self, name: str, positions: Integers) -> Batch:
+    @cached_property
+    def is_ragged(self) -> bool:
+        return None in self.array.shape
+
+    @property
+    def has_mask(self) -> bool:
+        return self.is_ragged or self.coverage is not None
+
+    @property
+    def item_bytes(self) -> int:
+        return self.array.nbytes // len(self.array)
+
+    @cached_property
+    def channel_axis(self) -> int | None:
+        """Where the batches of a picture have their channels."""
+        axes = self.array.axes
+        if not {"y", "x", "channel"} <= set(axes):
+            return None
+        if self.channels is None:
+            return axes.index("channel")
+        picture = [axis for axis, name in enumerate(axes) if name in ("y", "x", "channel")]
+        return picture[0] if self.channels == "first" else picture[-1]
+
+    @cached_property
+    def is_as_read(self) -> bool:
+        """Whether a batch is just what the array's `read` gives."""
+        is_changed = self.has_mask or self.stack > 1 or self._channel_move
+        return self.array.dtype.isnative and not is_changed
+
+    def read(self, name: str, positions: Integers, empty: Allocator) -> Batch:
+        array, dtype = self.array[positions], self._dtype
         mask: NDArray[Any] | None = None
-        if self._is_ragged:
-            values, mask = (self._widened(part) for part in self._array[positions].read_padded())
+        if self.is_ragged:
+            values, mask = (self._widened(part) for part in array.read_padded())
+        elif self._channel_move or empty is buffers.empty:
+            values = array.read()
         else:
-            values = self._array[positions].read()
-        values = values.astype(self._dtype, copy=False)
-        if self._coverage is not None:
-            has_row, is_own = self._coverage.at(positions)
-            if self._has_draws:
+            values = array.read(empty((len(positions), *self._shape), array.dtype))
+        values = values.astype(dtype, copy=False)
+        if self.coverage is not None:
+            has_row, is_own = self.coverage.at(positions)
+            if self.array.record.time_axis == 1:
                 has_row, is_own = (
                     np.repeat(flags[:, None], values.shape[1], 1) for flags in (has_row, is_own)
                 )
-            values[~has_row] = np.zeros((), values.dtype)
+            values[~has_row] = np.zeros((), dtype)
             mask = is_own if mask is None else (mask.T & is_own.T).T
+        if self._channel_move:
+            from cliplake.query.training.channels import moved  # numba is slow to import
+
+            if mask is not None and mask.ndim > min(self._channel_move):
+                full_mask = np.broadcast_to(trailing(mask, values.ndim), values.shape)
+                mask = np.moveaxis(full_mask, *self._channel_move).copy()
+            values = moved(values, *self._channel_move, empty)
         batch = {name: values} if mask is None else {name: values, name + MASK_SUFFIX: mask}
-        if self._stack > 1:
-            leading = (len(positions), self._shape[0] // self._stack, self._stack)
+        if self.stack > 1:
+            leading = (len(positions), self._shape[0] // self.stack, self.stack)
             batch = {key: part.reshape(leading + part.shape[2:]) for key, part in batch.items()}
         return batch
+
+    @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        return self.array[:0].read_padded()[0].shape[1:]
+
+    @cached_property
+    def _dtype(self) -> np.dtype[Any]:
+        return self.array.dtype.newbyteorder("=")
+
+    @cached_property
+    def _channel_move(self) -> tuple[int, int] | None:
+        if self.channel_axis is None or self.array.axes[self.channel_axis] == "channel":
+            return None
+        return self.array.axes.index("channel"), self.channel_axis
 
     def _widened(self, part: NDArray[Any]) -> NDArray[Any]:
         shape = (len(part), *self._shape)[: part.ndim]
@@ -110,7 +160,7 @@ class Padding:
     has_mask = False
     item_bytes = 0
 
-    def read(self, name: str, positions: Integers) -> Batch:
+    def read(self, name: str, positions: Integers, empty: Allocator) -> Batch:
         _, frames, real = self.frames.at(positions)
         return {name: frames != real}
 
@@ -119,6 +169,7 @@ class StoredTimes(NamedTuple):
     array: StreamArray  # over the items whose block `is_stored`
     is_stored: NDArray[np.bool_]
     skipped: Integers  # by block: the items up to it that `array` leaves out
+    seconds: float  # in one unit of the times, or 1 where the unit is not known
 
 
 @dataclass(frozen=True)
@@ -131,7 +182,7 @@ class Times:
     stored: list[StoredTimes]
     item_bytes = 0
 
-    def read(self, name: str, positions: Integers) -> Batch:
+    def read(self, name: str, positions: Integers, empty: Allocator) -> Batch:
         blocks, _, real = self.frames.at(positions)
         times = (real - real[:, :1]) / self.fps[blocks, None]
         for clock in self.stored:
@@ -142,14 +193,43 @@ class Times:
             # Counts of nanoseconds are subtracted before a float can round them.
             wide = np.float64 if stamps.dtype.kind == "f" else np.int64
             stamps = stamps.astype(wide, copy=False).reshape(len(stamps), -1)
-            times[is_stored, : stamps.shape[1]] = stamps - stamps[:, :1]
+            times[is_stored, : stamps.shape[1]] = (stamps - stamps[:, :1]) * clock.seconds
         if not self.has_mask:
             return {name: self.frames.shaped(times)}
         mask = np.arange(self.frames.length) < self.frames.items.count[blocks, None]
         return {name: np.where(mask, times, 0.0), name + MASK_SUFFIX: mask}
 
 
-Part = Field | Padding | Times
+@dataclass(frozen=True)
+class Column:
+    """A column of the selection, by block. Text is one buffer, which a fork does not copy."""
+
+    items: Items
+    values: NDArray[Any]  # for text: where each value starts and stops in `text`
+    text: bytes | None
+    is_given: NDArray[np.bool_] | None  # False for NULL, if there is any
+    item_bytes = 0
+
+    @property
+    def has_mask(self) -> bool:
+        return self.is_given is not None
+
+    def read(self, name: str, positions: Integers, empty: Allocator) -> Batch:
+        blocks = self.items.blocks_of(positions)
+        values = self.values[blocks]
+        if self.text is not None:
+            values = np.array([self.text[start:stop].decode() for start, stop in values], object)
+        if self.is_given is None:
+            return {name: values}
+        return {name: values, name + MASK_SUFFIX: self.is_given[blocks]}
+
+
+Part = Field | Padding | Times | Column
+
+
+def trailing(flags: NDArray[np.bool_], ndim: int) -> NDArray[np.bool_]:
+    """Flags for the leading axes, made to broadcast over the rest."""
+    return np.expand_dims(flags, tuple(range(flags.ndim, ndim)))
 
 
 def keys_of(parts: dict[str, Part]) -> list[str]:

@@ -13,7 +13,7 @@ from cliplake.query.arrays.lookup import stream_array
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.selected import Selected
 from cliplake.query.training.aligning import lined_up
-from cliplake.query.training.parts import Coverage
+from cliplake.query.training.parts import Coverage, trailing
 
 _PIECE_VALUES = 1 << 20
 _PIECE_ITEMS = 1 << 14
@@ -56,7 +56,7 @@ class RealValues:
             origin = (first,) + (0,) * (self._array.ndim - 1)
             for corner, box in _boxes(self._array[first : first + _PIECE_ITEMS], origin):
                 values, is_real = box.read_padded()
-                is_real = _trailing(is_real, values.ndim) & self._has_row(corner, values.shape)
+                is_real = trailing(is_real, values.ndim) & self._has_row(corner, values.shape)
                 if values.dtype.kind == "f" and (is_nan := np.isnan(values)).any():
                     is_real = is_real & ~is_nan
                 shape = tuple(values.shape[axis] for axis in self._kept)
@@ -73,7 +73,7 @@ class RealValues:
             time = self._array.axes.index("time")
             has_row = has_row[:, corner[time] : corner[time] + shape[time]]
             has_row = np.expand_dims(has_row, tuple(range(1, time)))
-        return _trailing(has_row, len(shape))
+        return trailing(has_row, len(shape))
 
     def _by_place(self, values: NDArray[Any]) -> NDArray[Any]:
         moved = np.moveaxis(values, self._kept, range(len(self._kept)))
@@ -124,11 +124,6 @@ def _kept_axes(array: StreamArray, axis: Axis) -> list[int]:
         return sorted(normalize_axis_tuple(numbers, array.ndim))
     except (TypeError, ValueError):
         raise UsageError(f"axis={axis!r} does not fit {array.name!r}, which has {names}") from None
-
-
-def _trailing(flags: NDArray[np.bool_], ndim: int) -> NDArray[np.bool_]:
-    """Flags for the leading axes, made to broadcast over the rest."""
-    return np.expand_dims(flags, tuple(range(flags.ndim, ndim)))
 
 
 def _boxes(

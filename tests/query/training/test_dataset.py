@@ -1,4 +1,5 @@
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -140,6 +141,10 @@ def test_it_indexes_like_a_list_and_pickles(bounded_lake):
         (slice(None), {"context": 2, "horizon": 0, "include_targets": True}, "no targets"),
         (slice(None), {"mode": "oracle", "streams": "action", "controls": "action"}, "twice"),
         (slice(None), {"labels": True}, "list of text"),
+        (slice(None), {"size": 64}, "height, width"),
+        (slice(None), {"size": (4, 4), "streams": "proprio"}, "axes y and x"),
+        (slice(None), {"channels": 3}, "channels must be"),
+        (slice(None), {"transform": "flip"}, "a function"),
         (slice(0), {}, "empty"),
     ],
 )
@@ -158,3 +163,80 @@ def test_streams_that_do_not_fit_are_refused(episodes_lake, tmp_path):
     lake = make_lake(tmp_path, [{}], arrays, {"rgb": {}, "reward": {"timed": True}})
     with pytest.raises(UsageError, match="frames 0 to 4, but the dataset needs 0 to 8"):
         lake.select().dataset(labels="reward")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.uint16])
+@pytest.mark.parametrize("channels", ["first", "last"])
+def test_pictures_come_in_one_size_and_order(tmp_path, dtype, channels):
+    rng = np.random.default_rng(0)
+    rgb, depth = rng.integers(0, 256, (7, 10, 12, 3)).astype(dtype), rng.random((7, 10, 12))
+    arrays = [{"rgb": rgb, "planar": np.moveaxis(rgb, 3, 1), "depth": depth, "x": np.ones((7, 3))}]
+    clips = make_lake(tmp_path, [{}], arrays, {name: {} for name in arrays[0]}).select()
+    options = {"labels": ["planar", "depth", "x"], "channels": channels}
+    for size, expected in [(None, rgb), ((5, 9), clips["rgb"].resize(5, 9)[0].read())]:
+        example = clips.dataset(size=size, **options)[0]
+        assert example["label_depth"].shape == expected.shape[:3]
+        expected = np.moveaxis(expected, 3, 1) if channels == "first" else expected
+        assert_array_equal(example["rgb"], expected, strict=True)
+        assert_allclose(example["label_planar"], expected, atol=0 if size is None else 1)
+        assert example["rgb"].flags.c_contiguous and example["label_x"].shape == (7, 3)
+
+
+def test_the_mask_of_unequal_pictures_moves_with_their_channels(tmp_path):
+    arrays = [{"rgb": video(1, 6, size) + 1} for size in (6, 8)]
+    example = make_lake(tmp_path, [{}, {}], arrays).select().dataset(channels="first")[0]
+    assert_array_equal(example["rgb_mask"], example["rgb"] > 0, strict=True)
+
+
+def test_a_transform_sees_whole_batches_in_the_loaders_threads(bounded_lake):
+    threads = set()
+
+    def clip_numbers(batch):
+        threads.add(threading.current_thread())
+        return {"clip": batch["rgb"][:, 0, 0, 0, 0], "text": ["a"] * len(batch["rgb"])}
+
+    dataset = bounded_lake.select().dataset(transform=clip_numbers)
+    assert [batch["clip"].tolist() for batch in dataset.batches(3)] == [[0, 1, 2], [3, 4]]
+    assert threading.current_thread() not in threads
+    assert dataset[3] == {"clip": 3, "text": "a"}
+    with pytest.raises(UsageError, match="must return the batch"):
+        bounded_lake.select().dataset(transform=lambda batch: None)[0]
+
+
+def test_labels_may_be_columns(tmp_path):
+    rows = [
+        {"task": "püsh", "won": True, "goal": [1.5, 2], "physics": {"mass": 2}},
+        {"task": None, "won": None, "goal": [3.0], "physics": {"mass": 3}},
+        {"task": "lift", "won": False, "goal": None, "physics": {"mass": 4}},
+    ]
+    lake = make_lake(tmp_path, rows, [{"rgb": video(0, 3)}] * 3)
+    windows = lake.select("select sample_id, physics.mass * 2 as twice from clips").windows(2)
+    dataset = windows.dataset(labels=["task", "won", "goal", "physics.mass", "twice", "start"])
+    batch = {key: values.tolist() for key, values in dataset.read([1, 2, 5]).items()}
+    del batch["rgb"], batch["timestamps"]
+    assert batch == {
+        "label_task": ["püsh", "", "lift"],
+        "label_task_mask": [True, False, True],
+        "label_won": [True, False, False],
+        "label_won_mask": [True, False, True],
+        "label_goal": [[1.5, 2], [3, 0], [0, 0]],
+        "label_goal_mask": [[True, True], [True, False], [False, False]],
+        "label_physics.mass": [2, 3, 4],
+        "label_twice": [4, 6, 8],
+        "label_start": [1, 0, 1],
+    }
+    with pytest.raises(UsageError, match="name a field"):
+        windows.dataset(labels="physics")
+
+
+def test_each_source_has_its_own_boundary(tmp_path):
+    for name, observed in [("early", 3), ("late", 5)]:
+        part = make_lake(tmp_path / name, [{}], [{"rgb": video(0, 8)}], observed_frames=observed)
+        lake = cliplake.ingest(
+            tmp_path / name / "source", tmp_path / "lake", part.recipe, name=name
+        )
+    batch = lake.select().dataset(include_targets=True).read([0, 1])
+    assert frames_of(batch["rgb"]) == [[0, 1, 2, 0, 0], [0, 1, 2, 3, 4]]
+    assert frames_of(batch["target_rgb"]) == [[3, 4, 5, 6, 7], [5, 6, 7, 0, 0]]
+    with pytest.raises(UsageError, match=r"'early/c000' reaches frame 3"):
+        lake.select().dataset(context=4)

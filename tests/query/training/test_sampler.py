@@ -118,8 +118,8 @@ def test_levels_may_be_struct_fields_or_expressions(tmp_path):
     frames = clips.lake.select("select sample_id, unnest([0, 1, 2]) as frame from clips")
     chances = frames.sampler(1, levels=["frame = 0"]).probabilities()
     np.testing.assert_allclose(chances, np.tile([2, 1, 1], 4) / 16)
-    with pytest.raises(UsageError, match="no column 'start'"):
-        clips.windows(2).sampler(1, levels=["start"])
+    chances = clips.windows(1).sampler(1, levels=["start = 0"]).probabilities()
+    np.testing.assert_allclose(chances, np.tile([2, 1, 1], 4) / 16)
 
 
 def test_draws_are_splitmix64_in_plain_integers(bounded_lake):
@@ -184,6 +184,7 @@ def test_a_resumed_run_skips_once(tmp_path):
         ({"weights": {"enriched": float("nan")}}, "none negative"),
         ({"weights": {"enriched": 0}}, "not all zero"),
         ({"weights": [0.5, 0.5]}, "must be a dict"),
+        ({"weights": [1], "by": "camera"}, "leave out levels and by"),
         ({"levels": ["famly"]}, "no column 'famly'"),
         ({"rank": 2, "world_size": 2}, "rank 2"),
         ({"world_size": 11}, "leave some"),
@@ -202,3 +203,45 @@ def test_what_cannot_be_drawn_is_refused(train):
         train[:0].sampler(10)
     with pytest.raises(UsageError, match="past the 10 draws"):
         train.sampler(10).set_epoch(0, 11)
+
+
+@pytest.fixture(scope="module")
+def tasks(tmp_path_factory):
+    rows = [
+        {"task": task, "level": level, "cohorts": ["all"], "n_frames": 4}
+        for task, level in [("push", 1), ("push", 2), ("push", 2), ("lift", 3), (None, 3)]
+    ]
+    return make_lake(tmp_path_factory.mktemp("tasks"), rows)
+
+
+@pytest.mark.parametrize(
+    ("options", "twelfths"),
+    [
+        ({"weights": {"push": 3, "lift": 1}, "by": "task"}, [3, 3, 3, 3, 0]),
+        ({"weights": {"push": 1, None: 2}, "by": "task", "levels": ["level"]}, [2, 1, 1, 0, 8]),
+        ({"weights": {True: 1, False: 3}, "by": "level > 2"}, [3, 3, 3, 1.5, 1.5]),
+        ({"by": "level"}, [4, 2, 2, 2, 2]),
+        ({"weights": np.array([1, 0, 2, 3, 0])}, [2, 0, 4, 6, 0]),
+    ],
+)
+def test_weights_by_any_column_or_for_each_item(tasks, options, twelfths):
+    sampler = tasks.select().sampler(500, **options)
+    np.testing.assert_allclose(sampler.probabilities(), np.array(twelfths) / 12)
+    assert set(sampler) == set(np.flatnonzero(twelfths))
+    assert sampler.never_drawn == twelfths.count(0)
+
+
+def test_the_querys_own_cohorts_are_weighted(tasks):
+    for column in ("[task]", "task"):
+        clips = tasks.select(f"select sample_id, {column} as cohorts from clips")
+        chances = clips.windows(3).sampler(1, weights={"lift": 1}).probabilities()
+        assert chances.tolist() == [0] * 6 + [0.5, 0.5, 0, 0]
+
+
+def test_it_says_what_the_datasets_weights_never_draw(tmp_path):
+    rows = [{"cohorts": [cohort]} for cohort in "aabbcc"]
+    clips = make_lake(tmp_path, rows, sampler={"weights": {"a": 3, "b": 1}}).select()
+    with pytest.warns(UserWarning, match="2 of the 6 items are never drawn"):
+        sampler = clips.sampler(10)
+    np.testing.assert_allclose(sampler.probabilities(), np.array([3, 3, 1, 1, 0, 0]) / 8)
+    assert "2 of 6 items are never drawn" in repr(sampler)

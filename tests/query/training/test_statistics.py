@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from cliplake import UsageError
 from cliplake.query.arrays.stream_array import StreamArray
-from cliplake.query.training import statistics
+from cliplake.query.training import quantiles, statistics
 from tests.query.training.lakes import coded_arrays, make_lake
 
 
@@ -48,3 +48,27 @@ def test_bad_arguments_are_refused(episodes_lake):
         episodes_lake.select().mean_std("rgb", 9)
     with pytest.raises(UsageError, match="no items"):
         episodes_lake.select()[:0].mean_std("rgb")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i8", "f2", ">f4", "f8", "?"])
+def test_quantiles_equal_numpys(tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(statistics, "_PIECE_VALUES", 100)
+    monkeypatch.setattr(quantiles, "_MOST_COUNTERS", 1 << 12)
+    values = np.random.default_rng(0).standard_cauchy((3, 20, 4, 3)).clip(-100, 100)
+    values = {"u1": abs(values), "?": values > 0}.get(dtype, values).astype(dtype)
+    selection = make_lake(tmp_path, [{}] * 3, [{"x": x} for x in values], {"x": {}}).select()
+    q, exact = [0, 0.01, 0.5, 0.731, 1], values.astype(float)
+    assert_allclose(selection.quantiles("x", q), np.quantile(exact, q, (0, 1, 2)), rtol=1e-12)
+    assert_allclose(selection.quantiles("x", 0.3, (0, 2)), np.quantile(exact, 0.3, (1, 3)))
+    assert_allclose(selection.quantiles("x", q, None), np.quantile(exact, q), rtol=1e-12)
+
+
+def test_quantiles_count_real_values_only(tmp_path):
+    first = np.array([[0, 0, 0], [1, np.nan, np.inf], [2, np.nan, -5], [7, np.nan, 1]])
+    arrays = [{"x": first}, {"x": np.array([[0, 0, 0], [4, np.nan, np.inf]])}]
+    selection = make_lake(tmp_path, [{}, {}], arrays, {"x": {"first_frame": -1}}).select()
+    expected = [[1, np.nan, -5], [3, np.nan, np.inf], [7, np.nan, np.inf]]
+    assert_allclose(selection.quantiles("x", [0, 0.5, 1]), expected)
+    for q in (50, [], "median", [[0.5]]):
+        with pytest.raises(UsageError, match="from 0 to 1"):
+            selection.quantiles("x", q)

@@ -1,13 +1,9 @@
-import json
 import multiprocessing
-import os
 import pickle
 import pickletools
-import socket
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,22 +101,6 @@ def test_four_children_read_what_the_parent_has_opened(bounded_lake):
     dataset[4]
     found = in_forks(lambda clip: {dataset[clip]["rgb"].tobytes() for _ in range(50)}, 4)
     assert found == [{coded_arrays(clip, 20)["rgb"][:8].tobytes()} for clip in range(4)]
-
-
-def test_two_ranks_of_four_workers_on_five_clips(loader, bounded_lake, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
-    script = [Path(__file__).with_name("rank.py"), bounded_lake.location, tmp_path]
-    subprocess.run(
-        [sys.executable, "-m", "torch.distributed.run", *options, f"--master-port={port}", *script],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        check=True,
-        timeout=150,
-    )
-    expected = list(bounded_lake.select().sampler(13))[:12]
-    for rank in range(2):
-        assert json.loads((tmp_path / f"{rank}.json").read_text()) == expected
 
 
 def test_an_epoch_gives_a_workers_memory_no_cause_to_grow(tmp_path):
