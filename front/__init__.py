@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from cliplake.api import gc as gc
     from cliplake.api import ingest as ingest
     from cliplake.api import inspect as inspect
+    from cliplake.api import mix as mix
     from cliplake.api import open as open
     from cliplake.api import verify as verify
     from cliplake.catalog.ingest.recording.clip import OpenClip as OpenClip
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from cliplake.query.lazy_array import LazyArray as LazyArray
     from cliplake.query.selection import Selection as Selection
     from cliplake.query.training.dataset import Dataset as Dataset
+    from cliplake.query.training.mixture import Mixture as Mixture
     from cliplake.query.training.sampler import Sampler as Sampler
     from cliplake.writing import Writer as Writer
     from cliplake.writing import writer as writer
@@ -34,6 +36,7 @@ _MODULES = {
     "verify": "api",
     "ingest": "api",
     "inspect": "api",
+    "mix": "api",
     "open": "api",
     "writer": "writing",
     "Writer": "writing",
@@ -42,8 +45,12 @@ _MODULES = {
     "Dataset": "query.training.dataset",
     "Figure": "query.display.figure",
     "Matched": "query.analysis.matched",
+<<<<<<< Updated upstream
     "Plot": "query.analysis.plot",
     "plot": "query.analysis.plot",
+=======
+    "Mixture": "query.training.mixture",
+>>>>>>> Stashed changes
     "Sampler": "query.training.sampler",
     "Lake": "query.lake",
     "LazyArray": "query.lazy_array",

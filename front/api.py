@@ -1,7 +1,9 @@
 """Opening, making and looking after lakes."""
 
 import re
+from collections.abc import Sequence
 from concurrent.futures import Executor
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -13,6 +15,10 @@ from cliplake.query.arguments import Location, as_location, as_snapshot
 from cliplake.query.lake import Lake
 from cliplake.storage.stores.locations import open_store
 from cliplake.storage.stores.store import Store
+
+if TYPE_CHECKING:
+    from cliplake.query.training.dataset import Dataset
+    from cliplake.query.training.mixture import Mixture
 
 
 def open(lake: Location | Lake, snapshot: int | str | None = None) -> Lake:
@@ -135,6 +141,36 @@ def ingest(
         executor=executor,
     )
     return Lake(catalog)
+
+
+def mix(datasets: Sequence["Dataset"], weights: Sequence[float] | None = None) -> "Mixture":
+    """Join datasets, from any lakes, into one.
+
+    Each keeps its own access rules and transform. An example has every key of every dataset, and
+    its `dataset_index`. Where a key is absent or shorter, it is padded with zeros, and
+    `<key>_mask` is True on the real values. Unlike dtypes become NumPy's common one.
+
+    Parameters
+    ----------
+    datasets : list of Dataset
+    weights : list of float, optional
+        Each dataset's share of the draws of `Mixture.sampler`. By default its share of the
+        examples.
+
+    Returns
+    -------
+    Mixture
+
+    Examples
+    --------
+    >>> small, large = sel[:2].dataset(labels="camera"), sel[2:].dataset()
+    >>> mixture = cliplake.mix([small, large], weights=[3, 1])
+    >>> sorted(next(mixture.batches(8, mixture.sampler(100, levels=[]))))
+    ['dataset_index', 'label_camera', 'label_camera_mask', 'rgb', 'timestamps']
+    """
+    from cliplake.query.training.mixture import Mixture
+
+    return Mixture(datasets, weights)
 
 
 def verify(

@@ -428,8 +428,55 @@ class Selection:
         controls: Names | None = None,
         labels: Names | None = None,
         allow_future_inputs: bool = False,
+        size: tuple[int, int] | None = None,
+        channels: Literal["first", "last"] | None = None,
+        transform: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
     ) -> "Dataset":
-        """A picklable map-style dataset of dicts of arrays; see docs/training.md."""
+        """Make a dataset with an example for each item. It checks every stream, and reads none.
+
+        Parameters
+        ----------
+        mode : {"student", "teacher", "oracle"}
+            Which streams may be inputs. The default inputs are `rgb` for a student, the extra
+            views for a teacher, and for an oracle every numeric stream that all the items have.
+        include_targets : bool
+            Add `target_<stream>`, the target frames of each timed input.
+        context : int, optional
+            The number of input frames. By default those before the source's `observed_frames`,
+            or else all but the last `horizon`.
+        horizon : int, optional
+            The number of target frames after the input. By default all the rest.
+        streams : str or list of str, optional
+            The inputs, in place of the mode's. An oracle may name a bank, as `futures/<stream>`.
+        controls : str or list of str, optional
+            Actions, given over the input and the target frames.
+        labels : str or list of str, optional
+            Any streams, or columns of `table`, to give as `label_<name>`. A stream spans the
+            input and any included targets. A column may hold numbers, text or lists of numbers.
+        allow_future_inputs : bool
+            Let an input reach `observed_frames`, and let a control be other than an action.
+        size : (height, width), optional
+            Resize every stream that has the axes y and x, as `LazyArray.resize` does. Camera
+            matrices stay as they are.
+        channels : {"first", "last"}, optional
+            Put each picture's channels before or after its height and width.
+        transform : callable, optional
+            Takes a batch as a dict of arrays, and returns the dict to use. It runs in the
+            loader's threads or workers, and gets a single example as a batch of one.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> windows = sel.windows(4).where("stop <= 36")
+        >>> example = windows.dataset(
+        ...     context=3, include_targets=True, size=(8, 8), channels="first"
+        ... )[0]
+        >>> example["rgb"].shape, example["target_rgb"].shape
+        ((3, 3, 8, 8), (1, 3, 8, 8))
+        """
         from cliplake.query.training.build import build_dataset
 
         return build_dataset(
@@ -442,29 +489,148 @@ class Selection:
             controls=controls,
             labels=labels,
             allow_future_inputs=allow_future_inputs,
+            size=size,
+            channels=channels,
+            transform=transform,
         )
+
+    def epoch(
+        self,
+        seed: int = 0,
+        shuffle: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> "Sampler":
+        """Make a sampler that gives each item once an epoch. Its order takes no memory.
+
+        Parameters
+        ----------
+        seed : int
+        shuffle : bool
+            Shuffled, all ranks get as many items, and the few that do not go round wait for
+            another epoch. Unshuffled, every item comes, and some ranks may get one fewer.
+        rank, world_size : int, optional
+            By default those of torch's process group or of torchrun. `world_size=1` gives this
+            process every item.
+
+        Returns
+        -------
+        Sampler
+
+        Examples
+        --------
+        >>> sorted(sel[:5].epoch())
+        [0, 1, 2, 3, 4]
+        """
+        from cliplake.query.training.chances import build_epoch
+
+        return build_epoch(self._selected, seed, shuffle, rank, world_size)
 
     def sampler(
         self,
         draws: int,
         seed: int = 0,
         levels: Sequence[str] | None = None,
-        weights: Mapping[str, float] | None = None,
-        rank: int = 0,
-        world_size: int = 1,
+        weights: Mapping[Any, float] | ArrayLike | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        by: str | None = None,
     ) -> "Sampler":
-        """Draws a cohort by weight, then uniformly at each level, then an item."""
-        from cliplake.query.training.levels import build_sampler
+        """Draw with replacement: a group by its weight, then evenly at each level, then an item.
 
-        return build_sampler(self._selected, draws, seed, levels, weights, rank, world_size)
+        Parameters
+        ----------
+        draws : int
+            The draws of one epoch. Each rank gets `draws // world_size`.
+        seed : int
+        levels : list of str, optional
+            Columns or SQL expressions, outermost first. By default the recipe's, or else
+            `family_id`, `cell_id` and `trajectory_id`. `[]` alone is uniform over the items.
+        weights : dict, or one number an item, optional
+            A weight for each value of `by`; items with other values are never drawn. By default
+            the recipe's weights of cohorts, and `{}` for none. With a number for each item, its
+            chance is in proportion to that number.
+        rank, world_size : int, optional
+            As for `epoch`.
+        by : str, optional
+            The column or SQL expression whose values are weighted, by default `cohorts`. Where
+            it is a list, an item belongs to each value in it. Without `weights`, all weigh alike.
+
+        Returns
+        -------
+        Sampler
+
+        Examples
+        --------
+        >>> sampler = sel.sampler(100, weights={True: 3, False: 1}, by="camera = 'static'")
+        >>> is_static = (sel.table["camera"] == "static").to_numpy()
+        >>> print(sampler.probabilities()[is_static].sum().round(6))
+        0.75
+        """
+        from cliplake.query.training.chances import build_sampler
+
+        return build_sampler(self._selected, draws, seed, levels, weights, rank, world_size, by)
 
     def mean_std(
         self, stream: str, axis: int | str | Sequence[int | str] | None = "auto"
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """A stream's mean and standard deviation, in bounded memory, for each place on `axis`."""
+        """Compute a stream's mean and standard deviation, in one pass and in bounded memory.
+
+        NaN, the padding of ragged axes, and rows before the first frame do not count. A frame
+        counts once for each item that holds it, so call this on clips and not on their windows.
+
+        Parameters
+        ----------
+        stream : str
+        axis : int, str, a list of them, or None
+            The axes of `sel[stream]` to keep, by number or name. By default the channels of a
+            picture, or the last axis of other values. None keeps no axis.
+
+        Returns
+        -------
+        mean, std : numpy.ndarray
+
+        Examples
+        --------
+        >>> mean, std = sel[:4].mean_std("rgb")
+        >>> mean.shape
+        (3,)
+        """
         from cliplake.query.training.statistics import mean_std
 
         return mean_std(self._selected, stream, axis)
+
+    def quantiles(
+        self, stream: str, q: ArrayLike, axis: int | str | Sequence[int | str] | None = "auto"
+    ) -> NDArray[np.float64]:
+        """Compute a stream's quantiles, over the values that `mean_std` counts.
+
+        They are exact: those of `numpy.quantile`, but for float64 rounding. Memory is bounded,
+        as the stream is read about once for every 16 bits of its dtype.
+
+        Parameters
+        ----------
+        stream : str
+        q : float or list of float
+            From 0 to 1.
+        axis : int, str, a list of them, or None
+            The axes to keep, as for `mean_std`.
+
+        Returns
+        -------
+        numpy.ndarray
+            An axis for `q`, if that is a list, and then the kept axes.
+
+        Examples
+        --------
+        >>> low, high = sel[:4].quantiles("position", [0.01, 0.99])
+        >>> low.shape
+        (3,)
+        """
+        from cliplake.query.training.quantiles import quantiles
+
+        return quantiles(self._selected, stream, q, axis)
 
     def matched(self, same: Names, vary: "Vary" = None) -> "Matched":
         """Sets of items that agree on some columns, aligned by their values of others.

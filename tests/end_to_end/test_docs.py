@@ -41,6 +41,8 @@ def test_examples_run(page, demo_folder, tmp_path, monkeypatch):
             module, name = function.split(":")
             getattr(importlib.import_module(module), name)(Path(folder))
         elif language == "python":
+            if "import torch" in code:
+                pytest.importorskip("torch")
             exec(compile(code, page.name, "exec"), namespace)
         elif language == "toml":
             load_recipe(code)

@@ -21,7 +21,7 @@ from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Items
 from cliplake.query.select.resolve import Provenance
 from cliplake.query.select.selected import Selected
-from cliplake.query.training.levels import build_sampler
+from cliplake.query.training.chances import build_sampler
 
 _Limits = tuple[int, int]  # the most findings of a check, and clips of a finding
 _BRIEF, _FULL, _NOTES = (10, 6), (500, 40), (3, 4)
@@ -201,14 +201,14 @@ def _coverage_plot(selected: Selected, factor: str) -> str:
 
 def _shortcut_plots(selected: Selected, factors: list[str]) -> Iterator[str]:
     yield _figure("Every clip alike", _information(shortcuts(selected, factors, None), factors))
-    if not selected.engine.snapshot.recipe.sampler.weights:
+    if not (weights := selected.engine.snapshot.recipe.sampler.weights):
         return
     is_training = selected.columns(["split"])["split"].eq_missing("train").to_numpy()
     training = selected.with_items(selected.items.take_blocks(is_training), "training clips")
     factors = [name for name in factors if name != "split"]
     try:
         table = shortcuts(
-            training, factors, build_sampler(training, 1, 0, None, None, 0, 1)
+            training, factors, build_sampler(training, 1, 0, None, weights, 0, 1)
         ).filter(weighting="sampler")
     except UsageError as error:
         yield f"<p>Not shown under the recipe's sampler: {escape(str(error))}</p>"
