@@ -45,12 +45,9 @@ _MODULES = {
     "Dataset": "query.training.dataset",
     "Figure": "query.display.figure",
     "Matched": "query.analysis.matched",
-<<<<<<< Updated upstream
     "Plot": "query.analysis.plot",
     "plot": "query.analysis.plot",
-=======
     "Mixture": "query.training.mixture",
->>>>>>> Stashed changes
     "Sampler": "query.training.sampler",
     "Lake": "query.lake",
     "LazyArray": "query.lazy_array",
