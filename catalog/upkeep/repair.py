@@ -97,9 +97,10 @@ def _mended(
     listed = [name for name in ("objects", "events") if any(getattr(r, name) for r in recipes)]
     if hurt.intersection([*LISTS, *listed]):
         catalog = relisted(old, catalog, hurt)
-    catalog = with_group_tables(upgraded(unplaced(catalog, intact.placements)))
+    catalog = upgraded(unplaced(catalog, intact.placements))
     catalog = place(count_unfetched(catalog), intact, keep_guesses=True)
-    wanted = pl.struct("key", "origin").is_in(lost.select("key", "origin").to_struct().implode())
+    refetched = lost.filter(~_is_own(old)).select("key", "origin")
+    wanted = pl.struct("key", "origin").is_in(refetched.to_struct().implode())
     if "placements" in hurt:
         _require_own_data_placed(old, catalog, lost)
         if partly := list(old.snapshot.unfetched):
@@ -110,7 +111,10 @@ def _mended(
         catalog, left = materialize(catalog, source, opened, wanted, executor)
         receipts += left
     _account_for(lost, old, catalog)
-    return catalog, receipts
+    # A fetch sets the columns that come with arrays, over what a user may have set since.
+    for table in old.tables_under(EDITS):
+        catalog = catalog.with_files(table, old.files(table))
+    return with_group_tables(catalog), receipts
 
 
 def _rescued(
@@ -141,7 +145,7 @@ def _is_own(old: Catalog) -> pl.Expr:
     snapshot = old.snapshot
     is_added = pl.col("stream").is_in([name for name, r in snapshot.streams.items() if r.derived])
     recorded = snapshot.sources.get(RECORDED)
-    return is_added | is_from(recorded) if recorded else is_added
+    return (is_added | is_from(recorded) if recorded else is_added).fill_null(False)
 
 
 def _require_own_data_placed(old: Catalog, catalog: Catalog, lost: pl.DataFrame) -> None:
@@ -171,7 +175,7 @@ def _account_for(lost: pl.DataFrame, old: Catalog, catalog: Catalog) -> None:
         )
     for (stream,), rows in lost.filter(_is_own(old)).group_by("stream", maintain_order=True):
         clips = first_few(rows["id"].unique(maintain_order=True).to_list())
-        log.warning("the stream %r is lost for %s, as no source has it", stream, clips)
+        log.warning("the stream %r is lost for %s; store it again", stream, clips)
 
 
 def _refusal(old: Catalog, damaged: Collection[str], error: UniqueTableError) -> DamageError:

@@ -8,8 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cliplake
+from cliplake.catalog.sources.arrays import DOCUMENT
 from tests.end_to_end.faults.test_verify import flip
 from tests.sources import RECIPE, clip_arrays, write_source
+from tests.storage.video.videos import decoded, encoded
 
 COUNT = 12
 CLIPS = [{"rgb": clip_arrays(number)["rgb"]} for number in range(COUNT)]
@@ -50,7 +52,7 @@ def test_one_flipped_bit_costs_one_clip(path, kind, caplog):
     if kind != "small rows":  # whose clips share chunks
         assert cliplake.verify(path)["clips"].to_list() == [["c0"]]
     repair_and_collect(path, keep=None)
-    assert "'latent' is lost for c0," in caplog.text
+    assert "'latent' is lost for c0;" in caplog.text
     if kind != "small rows":
         earlier = cliplake.open(path, snapshot=before).select()[1:]
         assert_array_equal(earlier["latent"], latents[1:])
@@ -112,10 +114,12 @@ def test_a_lost_table_of_arrays_is_rebuilt_without_the_source(path):
     assert_array_equal(sel["rgb"], [clip["rgb"] for clip in CLIPS])
 
 
-@pytest.fixture
-def lived_in(path, tmp_path):
+@pytest.fixture(scope="module")
+def lived_in_original(tmp_path_factory):
     """Two sources, recorded clips, an added stream, an edit and a dropped clip."""
-    cliplake.ingest(write_source(tmp_path / "more", CLIPS[:3]), path, RECIPE, name="more")
+    path = tmp_path_factory.mktemp("lived-in") / "lake"
+    cliplake.ingest(write_source(path.with_name("source"), CLIPS), path, RECIPE)
+    cliplake.ingest(write_source(path.with_name("more"), CLIPS[:3]), path, RECIPE, name="more")
     for number in range(2):
         with cliplake.writer(path) as writer:
             writer.add(CLIPS[number], sample_id=f"recorded{number}", score=number + 0.5)
@@ -124,6 +128,11 @@ def lived_in(path, tmp_path):
     lake.select()[1].update(split="edited")
     lake.drop(lake.select()[2])
     return path
+
+
+@pytest.fixture
+def lived_in(lived_in_original, tmp_path):
+    return shutil.copytree(lived_in_original, tmp_path / "lake")
 
 
 def content(path):
@@ -180,3 +189,52 @@ def test_gc_spares_what_a_lost_snapshot_may_have_named(path):
     repair_and_collect(path, keep=None)
     copy.rename(file)
     assert_array_equal(cliplake.open(path, snapshot=number).select()["latent"], LATENTS["frames"])
+
+
+def test_a_refetch_keeps_an_edit_of_a_column_that_comes_with_the_arrays(tmp_path):
+    source, path = write_source(tmp_path / "source", CLIPS[:2]), tmp_path / "lake"
+    for number in range(2):
+        (source / f"c{number}.json").write_text('{"score": 1}')
+    document = (
+        f"[streams.meta]\npath = \"id || '.json'\"\ngroup = \"'{DOCUMENT}'\"\ntable = 'clips'"
+    )
+    lake = cliplake.ingest(source, path, RECIPE + document)
+    lake.select()[0].update(score=77)
+    shutil.rmtree(path / "arrays")
+    assert repair_and_collect(path).sql("from clips")["score"].to_list() == [77, 1]
+
+
+@pytest.fixture
+def videos(tmp_path):
+    """Their frames, in a lake whose one array holds all their packets."""
+    files = [encoded("mpeg4", 30, seed) for seed in range(3)]
+    (tmp_path / "videos").mkdir()
+    for number, file in enumerate(files):
+        (tmp_path / f"videos/c{number}.mp4").write_bytes(file)
+    cliplake.ingest(tmp_path / "videos", tmp_path / "lake")
+    assert len(list(tmp_path.glob("lake/arrays/*/c*"))) == 1
+    return np.stack([decoded(file) for file in files])
+
+
+@pytest.mark.parametrize("harm", ["packet", "record"])
+def test_video_is_repaired_without_the_source_of_its_intact_clips(videos, tmp_path, harm):
+    path = tmp_path / "lake"
+    if harm == "packet":
+        flip(next(path.glob("arrays/*/c*")), 100)
+        assert cliplake.verify(path)["clips"].to_list() == [
+            cliplake.open(path).select()[0].table["sample_id"].to_list()
+        ]
+    else:
+        table_files(path, "arrays")[0].unlink()
+    (tmp_path / "videos/c2.mp4").unlink()
+    assert_array_equal(repair_and_collect(path).select()["rgb"], videos)
+
+
+def test_gc_takes_a_dropped_clip_out_of_a_video_array(videos, tmp_path):
+    lake = cliplake.open(tmp_path / "lake")
+    size_bytes = next(tmp_path.glob("lake/arrays/*/c*")).stat().st_size
+    lake.drop(lake.select()[1])
+    cliplake.gc(lake, keep=1)
+    [shard] = tmp_path.glob("lake/arrays/*/c*")
+    assert shard.stat().st_size < 0.75 * size_bytes
+    assert_array_equal(lake.select()["rgb"], videos[::2])
