@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTEST_FLAGS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint docs bench
 
 demo: $(VENV)/has-core
 	$(BIN)/cliplake demo
@@ -18,6 +18,17 @@ lint: $(VENV)/has-test $(VENV)/has-lint
 	rm -rf build/types && mkdir -p build/types/cliplake
 	cd build/types/cliplake && ln -s ../../../front/* ../../../catalog ../../../query ../../../storage .
 	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p cliplake
+
+# Any warning, such as that of a broken link, fails the build.
+docs: $(VENV)/has-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+
+# The lowest versions that pyproject.toml allows. The test tools come after, and leave those be.
+test-oldest: $(VENV)/has-lint
+	$(PYTHON) -m venv --without-pip .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[all]"
+	$(BIN)/uv pip install --quiet --python .venv-oldest --editable ".[test]"
+	.venv-oldest/bin/pytest -n 2 --dist loadfile -m "not slow" $(PYTEST_FLAGS)
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks

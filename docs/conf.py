@@ -11,3 +11,4 @@ myst_heading_anchors = 3
 autodoc_default_options = {"members": True, "inherited-members": "Exception"}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
+napoleon_use_ivar = True
