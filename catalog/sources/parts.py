@@ -130,6 +130,8 @@ def parts_for(clips: Mapping[str, Clip], joining: Iterable[str] = ()) -> list[Pa
             best = best_pattern(left, name, joins=name in joining)
             parts.append(best.part)
             left = {path: left[path] for path in left if best.sample_id(path) != left[path]}
+    if len(parts) == 1:
+        return parts
     parts = narrow_first(parts)
     # One part's pattern may also fit a file of another.
     wanted = {path: (ids[name][path], name) for name in ids for path in ids[name]}

@@ -14,12 +14,12 @@ from cliplake.catalog.sources.records.table import Row
 @contextmanager
 def open(files: Files, path: str) -> Iterator[Container]:
     where = files.describe(path)
-    yield InMemory(lambda: arrays_of(read_document(files, path), where), where)
+    yield InMemory(lambda: arrays_of(read_document(files, path, as_arrays=True), where), where)
 
 
 def records_by(files: Files, path: str, key: str, field: str) -> dict[str, list[Row]]:
     """The records of a document, by their value of one field."""
     found = defaultdict(list)
-    for record in records_in(read_document(files, path), key):
+    for record in records_in(read_document(files, path, as_arrays=True), key):
         found[str(record.get(field))].append(record)
     return found

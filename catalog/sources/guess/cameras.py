@@ -23,6 +23,7 @@ _MOST_CAMERAS = 8
 _LOCAL_PROBES, _REMOTE_PROBES = 6, 2
 # A folder of episodes has these too, so they do not show that it is one episode.
 _OF_ANY_FOLDER = re.compile(r"(config|info|meta|metadata|args|params)\.\w+$", re.IGNORECASE)
+_ONE_EPISODE = re.compile(r"(?<![a-z])(ep|episode|traj|trajectory|demo|take)[_-]?\d", re.IGNORECASE)
 
 Cut = Callable[[str], tuple[str, str]]  # from a video's id to its episode and its camera
 Episodes = dict[str, dict[str, str]]  # the id of each camera's video
@@ -42,24 +43,18 @@ def with_cameras_joined(
         return clips
     others = [path for path in others if not _OF_ANY_FOLDER.search(path)]
     for cut in _cuts(clips, has_others=bool(others)):
-        episodes = _episodes(clips, cut) if _may_be_cameras(clips, cut) else {}
-        if not episodes:
+        episodes = _episodes(clips, cut)
+        if not _may_be_cameras(episodes):
             continue
-        joined, first = _joined(clips, episodes), next(iter(episodes))
-        lengths = _lengths(files, joined.values())
-        is_named = cut is _at_folder and bool(EPISODE.search(first.rpartition("/")[2]))
-        if not _are_alike(lengths) and not (
-            is_named and not re.search(r"\d", min(episodes[first]))
-        ):
-            continue
-        varies = cut is _at_folder and len(set(map(max, lengths))) > 1
-        cameras = first_few(list(joined[first].values()))
-        if is_named or varies or _described(joined, others) > _described(clips, others):
+        verdict = _are_cameras(files, clips, episodes, others, is_by_folder=cut is _at_folder)
+        joined = _joined(clips, episodes)
+        cameras = first_few(list(next(iter(joined.values())).values()))
+        if verdict:
             notes.append(
                 f'{cameras} are the cameras of one episode; episodes = "files" keeps them apart.'
             )
             return joined
-        if cut is _at_folder and re.search(r"\d", first.rpartition("/")[2]):
+        if verdict is None:
             notes.questions.append(
                 f"{cameras} are equally long, and nothing tells what they are. Choose:\n"
                 'episodes = "folders"  # the cameras of one episode\n'
@@ -67,6 +62,35 @@ def with_cameras_joined(
             )
             break
     return clips
+
+
+def _are_cameras(
+    files: Files,
+    clips: Mapping[str, Clip],
+    episodes: Episodes,
+    others: Collection[str],
+    *,
+    is_by_folder: bool,
+) -> bool | None:
+    """None where the evidence allows both."""
+    joined, (first, cameras) = _joined(clips, episodes), next(iter(episodes.items()))
+    name = first.rpartition("/")[2]
+    gain = _described(joined, others) - (each := _described(clips, others))
+    if each > 0.5 or not (is_by_folder or gain > 0):
+        return False
+    is_named = is_by_folder and bool(_ONE_EPISODE.search(name))
+    if is_named and not min(cameras).isdigit():
+        return True
+    # A folder without a number, such as `push`, is more likely a task.
+    is_numbered = bool(re.search(r"\d", name))
+    if not (gain > 0 or is_named or (is_numbered and len(episodes) > 1)):
+        return False
+    lengths = _lengths(files, joined.values())
+    if not _are_alike(lengths):
+        return False
+    if is_numbered and (is_named or gain > 0 or len(set(map(max, lengths))) > 1):
+        return True
+    return None if is_by_folder else False
 
 
 def are_in_step(files: Files, clips: Iterable[Clip]) -> bool:
@@ -109,14 +133,13 @@ def _episodes(clips: Iterable[str], cut: Cut) -> Episodes:
     return episodes
 
 
-def _may_be_cameras(clips: Collection[str], cut: Cut) -> bool:
+def _may_be_cameras(episodes: Episodes) -> bool:
     """A few names that come again in each episode."""
-    episodes = _episodes(clips, cut)
     cameras = {camera for held in episodes.values() for camera in held}
     sizes = [len(held) for held in episodes.values()]
     if not sizes or max(sizes) > _MOST_CAMERAS or 2 * sizes.count(1) >= len(sizes):
         return False
-    if "episode" in episodes or (len(sizes) > 1 and 2 * len(cameras) > len(clips) + 1):
+    if "episode" in episodes or (len(sizes) > 1 and 2 * len(cameras) > sum(sizes) + 1):
         return False
     return not any(not one or split_of(one) or EPISODE.search(one) for one in cameras)
 
@@ -133,6 +156,8 @@ def _joined(clips: Mapping[str, Clip], episodes: Episodes) -> dict[str, Clip]:
 
 def _described(clips: Collection[str], others: Collection[str]) -> float:
     """The share of the clips that have a further file."""
+    if not others:
+        return 0
     found = find_companions({name: name for name in clips}, others)
     return len({one.sample_id for one in found.values()}) / len(clips)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.guess.names import SPLITS
-from cliplake.catalog.sources.guess.part_names import EVERY_PART, label_of
+from cliplake.catalog.sources.guess.part_names import EPISODE, EVERY_PART, label_of
 from cliplake.catalog.sources.parts import best_pattern
 
 K = TypeVar("K")
@@ -56,7 +56,7 @@ class _Clips:
         uses = Counter(word for name in self._names.values() for word in _words(name))
         self._words = set(uses)
         self._telling = {word for word in uses if uses[word] < max(len(ids), 2) or word in SPLITS}
-        self._by_folder = _unique((folder_of(sample_id), sample_id) for sample_id in ids)
+        self._by_folder = _unique((folder, one) for one in ids for folder in _folders_above(one))
         self._by_folder |= {sample_id: sample_id for sample_id in ids}
         self._indexes: dict[tuple[frozenset[str], int], dict[tuple[str, ...], str | None]] = {}
 
@@ -72,6 +72,12 @@ class _Clips:
         for path, name in family.items():
             unknown = [w for w in name.tokens if not w.isdigit() and w not in known]
             sample_id, is_close = self._own_folder(path), True
+            if (
+                sample_id is not None
+                and name.part_words
+                and name.last_numbers != _name(folder_of(path)).last_numbers
+            ):
+                unknown = []  # the rest of its name is an id, as in metadata_5d05c5aa
             if sample_id is None and not is_alone:
                 sample_id, is_close = self._by_name(name, frozenset(shared))
             if sample_id is not None:
@@ -83,9 +89,13 @@ class _Clips:
         return {path: one for path, (one, is_sure) in fits.items() if is_sure or one.label in usual}
 
     def _own_folder(self, path: str) -> str | None:
-        """The clip that has a folder to itself, for a file in it that names no episode."""
+        """The clip that has a folder to itself, for a file in it that names no episode or step."""
         folder, _, name = stem_of(path).rpartition("/")
-        return None if re.search(r"\d", EVERY_PART.cut(name)[0]) else self._by_folder.get(folder)
+        rest, words = EVERY_PART.cut(name)
+        is_numbered = EPISODE.search(rest) or (
+            re.search(r"\d", rest) and not (words and len(rest) > 8)
+        )
+        return None if is_numbered else self._by_folder.get(folder)
 
     def _by_name(self, name: _Name, shared: frozenset[str]) -> tuple[str | None, bool]:
         """Also whether all of their numbers agree."""
@@ -123,6 +133,11 @@ def _name(stem: str) -> _Name:
 
 
 _folder_name = lru_cache(4096)(_name)
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path:
+        yield (path := folder_of(path))
 
 
 def _words(name: _Name) -> Iterator[str]:

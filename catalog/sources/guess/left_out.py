@@ -14,7 +14,7 @@ from cliplake.catalog.sources.expressions import texts_of
 from cliplake.catalog.sources.file_names import folder_of, slashed
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join, literal_prefix, pattern_regex, starting_with
-from cliplake.catalog.sources.guess.companions import companions_as_sql, stem_of
+from cliplake.catalog.sources.guess.companions import companions_as_sql
 from cliplake.catalog.sources.guess.other_formats import why_unread
 from cliplake.catalog.sources.guess.pictures import MOVIES
 from cliplake.catalog.sources.parts import whole_of
@@ -130,7 +130,8 @@ def _explained(
         )
         return f"{head}: {why_unread(names[0]) or other}."
     paths = list(dict.fromkeys(map(whole_of, names))) if len(names) > 1 else names
-    words = re.findall(r"[^\W\d_]+", stem_of(pattern) or pattern)
+    own = {path.rpartition("/")[2] for path in paths}
+    words = re.findall(r"[^\W\d_]+", pattern.rpartition(".")[0])
     name = words[-1] if words else "more"
     while name in (*recipe.streams, *recipe.sidecars):
         name += "_"
@@ -138,6 +139,9 @@ def _explained(
         advice, sql = "the recipe does not read them. To bring them in, add:", found[0].sql
     elif main and not recipe.parts and _place(paths[0]) in map(_place, main[1]):
         return f"{head}: no record names {first_few(paths, 3)}. If it is a clip, add its record."
+    elif main and folder_of(paths[0]) in set(map(folder_of, main[1])) - {""} and len(own) == 1:
+        advice = "it belongs to a folder of clips. To give it to each of them, add:"
+        sql = f"regexp_extract({main[0]}, '.*/') || {literal(min(own))}"
     elif len(paths) == 1:
         advice, sql = "it belongs to no one clip. To give it to every clip, add:", literal(paths[0])
     else:

@@ -55,3 +55,8 @@ def is_one_clip_a_folder(stems: Sequence[str], words: Vocabulary = CONTENTS) -> 
 
 def has_manifest(files: Files) -> bool:
     return any(name.endswith((".jsonl", ".csv", ".parquet")) for name in files.names())
+
+
+def is_prose(text: str) -> bool:
+    """Whether a text, such as a caption, is too long or too deep to be a path or a name."""
+    return len(text) > 1024 or text.count("/") > 32

@@ -16,6 +16,7 @@ from cliplake.catalog.sources.arrays.json import arrays_of
 from cliplake.catalog.sources.file_names import ClipFinder
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.array_files import PER_STEP
+from cliplake.catalog.sources.guess.names import is_prose
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.pictures import frame_count
 from cliplake.catalog.sources.records.documents import lists_in, read_document, records_in
@@ -74,7 +75,7 @@ def guess_contents(name: str, probes: Sequence[Probe], where: Stream) -> Content
         )
         table = _named_table(label) if is_records else None
         is_stepped = not table and _is_stepped(label, lists[keys], inside)
-        if is_stepped or (not table and _is_a_signal(inside, is_records=is_records)):
+        if is_stepped or (not table and _is_a_signal(label, inside, is_records=is_records)):
             for inner in inside:
                 is_action = _ACTION.search(label) and not _WHEN.search(inner[len(key) :].strip("/"))
                 role = "action" if is_action and inside[inner].dtype.kind != "U" else None
@@ -109,11 +110,13 @@ def _is_stepped(
     return is_long or len(set(fitting)) > 1 or (is_named and not is_flat)
 
 
-def _is_a_signal(arrays: dict[str, NDArray[Any]], *, is_records: bool) -> bool:
+def _is_a_signal(label: str, arrays: dict[str, NDArray[Any]], *, is_records: bool) -> bool:
     """Numbers that do not keep step with the frames, but are too many for a column, or actions."""
     if not arrays or any(array.dtype.kind == "U" for array in arrays.values()):
         return False
-    is_action = any(_ACTION.search(key) and len(array) > 1 for key, array in arrays.items())
+    is_action = any(
+        _ACTION.search(key or label) and len(array) > 1 for key, array in arrays.items()
+    )
     sizes = [len(array) if is_records else array.size for array in arrays.values()]
     return is_action or max(sizes) > _MOST_VALUES_A_CELL
 
@@ -195,6 +198,8 @@ def _naming_field(
             # Plain numbers could count anything.
             is_id = re.search(r"^(key|id)$|episode|clip|video|sample|traj|scene|^ep", by.lower())
             if type(example) not in (str, int) or (str(example).isdigit() and not is_id):
+                continue
+            if is_prose(str(example)):
                 continue
             values = defaultdict(list)
             for record in records:

@@ -142,7 +142,8 @@ def _by_axis(files: Files, held: list[list[_Array]], notes: Notes) -> EpisodeKin
     sizes = {_largest(own).shape[:2] for own in held}
     if len(sizes) > 1 and {size[1:] for size in sizes} == {(second,)} and second <= _MOST_VIEWS:
         return None  # episodes of unlike lengths, with a few views or agents
-    stepped = [one for one in arrays if PER_STEP.search(one.label) and not _has_pictures(one)]
+    named = (one for one in arrays if PER_STEP.search(one.label) or _CLOCK.search(one.label))
+    stepped = [one for one in named if not _has_pictures(one)]
     with_both = [one for one in stepped if _has_both_axes(one, first, second)]
     if any(
         _OF_AN_AGENT.search(one.label) and one not in with_both for one in stepped if one.shape[1:]
@@ -166,7 +167,7 @@ def _by_axis(files: Files, held: list[list[_Array]], notes: Notes) -> EpisodeKin
     if len(times) != 1:
         smooth = _smoother_axis(files, main)
         times = {1} if smooth == 1 or (smooth is None and is_stack and first < second) else set()
-    if times == {1} and (is_stack or first > _MOST_VIEWS):
+    if times == {1} and (is_stack or first > _MOST_VIEWS or main.header.dtype.kind == "f"):
         return "axis 0"
     if times == {0} and is_stack:
         return "axis 1"

@@ -111,7 +111,9 @@ def extend_recipe(stored: Recipe, files: Files, known: pl.LazyFrame) -> Recipe:
         fresh: Recipe | None = episodes.extended(stored, files, known.collect())
     else:
         fresh = layout_named(stored.layout).detect(files)
-    return stored if fresh is None else _decided(files, with_additions(stored, fresh))
+    if fresh is None:  # it may be another dataset altogether, which the ingest then says
+        return detect(files)
+    return _decided(files, with_additions(stored, fresh))
 
 
 def _is_listed(files: Files) -> bool:

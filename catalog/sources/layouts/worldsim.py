@@ -103,7 +103,7 @@ def _folders(files: Files) -> dict[str, dict[str, str]]:
     """The paths of the arrays, by name, in each folder that has frames or actions."""
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for path in files.glob("**/*.npy"):
-        folders[folder_of(path)][PurePosixPath(path).stem] = path
+        folders[folder_of(path)][path.rpartition("/")[2].removesuffix(".npy")] = path
     return {folder: held for folder, held in folders.items() if held.keys() & {"frames", "actions"}}
 
 

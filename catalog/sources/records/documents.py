@@ -1,5 +1,6 @@
 """The small files beside clips, as Python values: JSON, tables and text."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,8 @@ from cliplake.errors import SourceError
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".txt")
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]*)")
+_FRACTION = re.compile(r"-?\d+[.,]\d+")
+_BLANK = re.compile(r"|na|#?n/a|null|none|#\w+[/0]*[!?]", re.IGNORECASE)  # or a formula's error
 _NUMBER = re.compile(r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 
 
@@ -20,8 +23,11 @@ def is_document(path: str) -> bool:
     return path.lower().endswith(SUFFIXES) and ".zarr/" not in path
 
 
-def read_document(files: Files, path: str) -> Any:
-    """A table gives a list of records, bare numbers a list of rows, and other text a string."""
+def read_document(files: Files, path: str, *, as_arrays: bool = False) -> Any:
+    """A table gives a list of records, bare numbers a list of rows, and other text a string.
+
+    `as_arrays` refuses a stray word among a column's numbers, which would make them all text.
+    """
     kind = format_by_name(path)
     if kind == "json":
         try:
@@ -37,18 +43,34 @@ def read_document(files: Files, path: str) -> Any:
             return numbers
         if kind is None:
             return "\n".join(lines.splitlines()).strip()
-    return read_records(files, [path]).table.to_pylist()
+    found = read_records(files, [path])
+    if kind != "csv":
+        return found.table.to_pylist()
+    if number := next(
+        (name for name in found.table.column_names if _FRACTION.fullmatch(name)), None
+    ):
+        raise SourceError(
+            f"{files.describe(path)}: {number!r} is no column name, and not every cell is a "
+            "number; add a header row, or correct the cells"
+        )
+    if as_arrays and found.notes:
+        raise SourceError(f"{found.notes[0]}; correct it, or leave the cell empty")
+    records = found.table.to_pylist()
+    # Under the header may stand a row of units, with a dash for each that has none.
+    return records[1:] if records and set(map(str, records[0].values())) == {"None"} else records
 
 
 def _numbers(lines: list[str], where: str) -> Any:
     """Rows of numbers with no header, as `np.savetxt` writes them; None for anything else."""
     rows: list[list[float]] = []
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if not line.strip(",;") or line.startswith("#"):
-            continue
+    for number, line in enumerate(lines, 1):
         # Between semicolons or tabs, a comma is a decimal mark.
-        cells = re.split(r"[;\s]+" if re.search("[;\t]", line) else r"[,\s]+", line.rstrip(",;"))
-        cells = [cell.strip('"').replace(",", ".").replace("\u2212", "-") for cell in cells]
+        mark = next((mark for mark in ";\t," if mark in line), None)
+        cells = [cell.strip(' "').replace(",", ".") for cell in line.split(mark)]
+        is_comment = line.startswith("#") and not _BLANK.fullmatch(cells[0])
+        if is_comment or not any(cells):
+            continue
+        cells = ["nan" if _BLANK.fullmatch(one) else one.replace("\u2212", "-") for one in cells]
         if not all(map(_NUMBER.fullmatch, cells)):
             return None
         if rows and len(cells) != len(rows[0]):
@@ -57,12 +79,17 @@ def _numbers(lines: list[str], where: str) -> Any:
                 "give each row every column"
             )
         rows.append([int(cell) if _WHOLE.fullmatch(cell) else float(cell) for cell in cells])
-    if not rows:
+    filled = [at for row in rows for at, cell in enumerate(row) if not math.isnan(cell)]
+    if not filled:
         return None
-    # pandas heads the columns of a bare array 0, 1, 2.
-    counts_columns = repr(rows[0]) == repr(list(range(len(rows[0]))))
-    if counts_columns and len(rows) > 1 and all(type(cell) is float for cell in rows[1]):
-        del rows[0]
+    if all(line.endswith((",", ";", "\t")) for line in lines if line):
+        width = max(filled) + 1
+        rows = [row[:width] for row in rows]
+    # pandas heads the columns of a bare array 0, 1, 2, and may put its index before them.
+    start = int(math.isnan(rows[0][0]) and [row[0] for row in rows[1:3]] == [0, 1])
+    counts_columns = repr(rows[0][start:]) == repr(list(range(len(rows[0]) - start)))
+    if counts_columns and len(rows) > 1 and (start or all(type(c) is float for c in rows[1])):
+        rows = [row[start:] for row in rows[1:]]
     values = [row[0] if len(row) == 1 else row for row in rows]
     return values[0] if len(values) == 1 else values
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from pathlib import PurePosixPath
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -105,7 +104,8 @@ def from_rows(rows: Sequence[dict[str, Any]], origins: Sequence[str]) -> Records
 
 
 def format_by_name(path: str) -> str | None:
-    return FORMATS.get(PurePosixPath(path.lower().removesuffix(".gz")).suffix)
+    name = path.lower().removesuffix(".gz")
+    return FORMATS.get(name[name.rfind(".") :])
 
 
 def _joined(parts: list[Part], labels: Collection[str]) -> Records:

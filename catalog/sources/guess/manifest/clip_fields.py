@@ -73,6 +73,7 @@ def draft_clip_fields(
     others = [field for field in labels if field is not split]
     family = _family(others, split, sample_id, notes)
     trajectory = _by_words(others, TRAJECTORY_WORDS, ("physics_id", "simulation_id", "sim_id"))
+    trajectory = trajectory or _filmed_episode(others)
     if trajectory is None:
         notes.append("No trajectory field was found, so each clip is its own trajectory.")
     elif family and not determines(trajectory, family) and trajectory.name != "trajectory_id":
@@ -171,6 +172,15 @@ def _family(
         kind = notes if family.sql.lower() == "family_id" else notes.checks
         kind.append(f"The family is {family}, by its name: {len(family.distinct):,} values.")
     return family
+
+
+def _filmed_episode(labels: Sequence[Field]) -> Field | None:
+    """The field of episodes, where the records are each one camera's view of an episode."""
+    episodes = named(labels, "episode", "episode_id", "episode_index")
+    cameras = named(labels, "camera", "cam", "view", "camera_id", "camera_name", "view_id")
+    if not (episodes and cameras) or len(episodes[0].distinct) == episodes[0].count:
+        return None
+    return episodes[0] if count_distinct(episodes[0], cameras[0]) == episodes[0].count else None
 
 
 def _by_words(labels: Sequence[Field], words: set[str], names: Sequence[str] = ()) -> Field | None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.guess.names import is_prose
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import quote, scratch_cursor
 
@@ -61,7 +62,10 @@ class Field:
     @property
     def is_label(self) -> bool:
         """Whether its values can name things."""
-        return self.is_integer or (self.is_text and not self.names_files and not self.is_sha256)
+        is_long = bool(self.sample) and not self.texts
+        return self.is_integer or (
+            self.is_text and not (self.names_files or self.is_sha256 or is_long)
+        )
 
     @property
     def is_nested(self) -> bool:
@@ -88,7 +92,9 @@ class Field:
 
     @cached_property
     def texts(self) -> list[str]:
-        return list(self.sample.values()) if self.is_text else []
+        """Of the sample, unless they are prose: too long or too deep for a path or a name."""
+        texts = list(self.sample.values()) if self.is_text else []
+        return [] if any(map(is_prose, texts)) else texts
 
     @cached_property
     def names_files(self) -> bool:

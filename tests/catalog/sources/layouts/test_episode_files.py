@@ -110,6 +110,22 @@ def test_other_videos_with_the_same_number_stay_apart(source, video, kinds, inge
     assert len(ingest(source, catalog_only=True).select()) == 4
 
 
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        {"10.0/a": 4, "10.0/b": 4},
+        {"push/0": 4, "push/1": 4, "pull/0": 6, "pull/1": 6},
+        {"push_0": 4, "push_1": 4, "pull_0": 4, "pull_1": 4},
+    ],
+)
+def test_equally_long_videos_of_one_task_stay_apart(source, ingest, lengths):
+    for path, length in lengths.items():
+        write(source, f"{path}.mp4", pictures(length))
+    if "push_0" in lengths:
+        write(source, "push.json", {"goal": 1})
+    assert len(ingest(source, catalog_only=True).select()) == len(lengths)
+
+
 @pytest.mark.parametrize(("choice", "count"), [("folders", 2), ("files", 4)])
 def test_videos_that_may_be_cameras_or_episodes_are_left_to_the_user(source, ingest, choice, count):
     for path in ("1/0", "1/1", "2/0", "2/1"):
@@ -185,6 +201,13 @@ def test_a_ragged_list_in_one_file_stays_a_column(source, ingest):
         ("ep.jsonl", '{"dy": 2.5}\n' * 8, "sum(dy) from frames", 40),
         ("ep_actions.csv", "1,2.5\n" * 7, "sum(actions[2]) from frames", 35),
         ("ep_actions.csv", "0,1\n" + "1.0,2.5\n" * 7, "sum(actions[2]) from frames", 35),
+        ("ep_actions.csv", "n/a,1\n" + "1,2.5\n" * 6, "sum(actions[2]) from frames", 32),
+        (
+            "ep_actions.csv",
+            ",0,1\n0,1,5\n1,1,2\n",
+            "count(*) from streams where role = 'action'",
+            1,
+        ),
         ("poses/ep.txt", "# x y\n" + "1e0 2.5\n" * 8, "sum(poses[2]) from frames", 40),
         ("ep_events.csv", "frame,kind\n3,hit\n", "count(kind) from events", 2),
     ],
@@ -212,6 +235,20 @@ def test_one_file_describes_all_the_clips(source, ingest, name, content):
         write_npz(source / f"clips/{clip}.npz", rgb=pictures(8))
     write(source, name, content)
     assert column(ingest(source), "label") == ["push", "pull"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("dx,dy\n" + "".join(f"{step},2\n" for step in range(7)) + "oops,2", r"a\.csv:9: 'oops'"),
+        ("0.5,about 1\n" + "1,2\n" * 7, "'0.5' is no column name"),
+    ],
+)
+def test_a_bad_cell_in_a_table_of_steps_is_named(source, ingest, text, cause):
+    write_npz(source / "a.npz", rgb=pictures(8))
+    write(source, "a.csv", text)
+    with pytest.raises(SourceError, match=cause):
+        ingest(source)
 
 
 def test_one_table_has_the_steps_of_all_the_clips(source, ingest):

@@ -308,3 +308,9 @@ def test_an_ingest_parses_a_large_manifest_once(source, ingest, monkeypatch):
     monkeypatch.setattr(json_files.LineReader, "blocks", counted)
     ingest(source, catalog_only=True)
     assert 20_000 <= sum(rows) < 23_000
+
+
+def test_a_long_caption_is_not_searched_for_as_a_path(source, ingest):
+    rows = [row | {"caption": f"{number} " + "up/down " * 2500} for number, row in enumerate(ROWS)]
+    write_jsonl(source / "m.jsonl", rows)
+    assert ingest(source).select().table["caption"].to_list() == [row["caption"] for row in rows]
