@@ -6,6 +6,7 @@ import sys
 NAMES = (
     "reads",
     "ingest",
+    "detection",
     "recording",
     "catalog",
     "changes",
