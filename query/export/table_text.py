@@ -11,7 +11,12 @@ _BATCH_ROWS = 50_000
 
 def write_json_lines(table: pl.DataFrame, file: IO[bytes]) -> None:
     """The one JSON writer. Its output is strict: numbers that are not finite become null."""
-    for rows in _plain_table(table).iter_slices(_BATCH_ROWS):
+    table = _plain_table(table)
+    if file.seekable():  # Polars then writes by itself, in half the time
+        file.flush()
+        table.write_ndjson(file)
+        return
+    for rows in table.iter_slices(_BATCH_ROWS):
         file.write(rows.write_ndjson().encode())
 
 

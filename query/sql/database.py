@@ -43,7 +43,10 @@ class Database:
         partial: bool = False,
         tie_breakers: Sequence[str] = (),
     ) -> tuple[pl.DataFrame, bool]:
-        """The result, and whether the query ordered it."""
+        """The result, and whether the query ordered it.
+
+        `tie_breakers` are for a result that is to name items, which needs no copy of `clips`.
+        """
         with self._relation(query, params, tables, partial, tie_breakers) as (relation, is_ordered):
             return data_frame(relation.to_arrow_table(), relation.types), is_ordered
 
@@ -91,6 +94,9 @@ class Database:
                     positions = [names.index(name) + 1 for name in tie_breakers if name in names]
                     text = with_tie_breakers(cursor, statement, positions)
                     relation = cursor.sql(text, params=params)
+                is_lent = any(name.lower() == "clips" for name in tables or ())
+                if tie_breakers and not is_lent and statement.copies_rows_of("clips"):
+                    relation = relation.select("sample_id")
                 yield relation, bool(statement.orders)
             except (duckdb.BinderException, duckdb.CatalogException) as error:
                 self._explain_absence(statement, error)

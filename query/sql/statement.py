@@ -14,6 +14,7 @@ Node = dict[str, Any]
 _EXPLAIN = re.compile(r"\s*explain\s+(analy[sz]e\s+)?", re.IGNORECASE)
 # These run SQL that is given as text, out of sight of the check below.
 _HIDDEN_SQL = {"query", "json_execute_serialized_sql"}
+_OF_EVERY_NODE = ("class", "type", "query_location")
 _WRITES = {"copy", "insert", "update", "delete", "merge"}
 
 
@@ -31,6 +32,19 @@ class Statement:
             return table in self.names
         nodes = _nodes(self.tree, stop_at=None if "summarize" in self.names else "show_type")
         return any(node.get("table_name", "").lower() == table for node in nodes)
+
+    def copies_rows_of(self, table: str) -> bool:
+        """Whether it is `select * from table ...`, whose columns are that table's, unchanged."""
+        query = self.tree["statements"][0]["node"] if self.tree else {}
+        source, (star, *others) = query.get("from_table", {}), query.get("select_list") or [{}]
+        changes = [value for key, value in star.items() if not key.startswith(_OF_EVERY_NODE)]
+        return (
+            source.get("table_name", "").lower() == table
+            and not (source.get("schema_name") or source.get("column_name_alias") or others)
+            and "with" not in self.names
+            and star.get("class") == "STAR"
+            and not any(changes)
+        )
 
     @property
     def orders(self) -> list[Node]:

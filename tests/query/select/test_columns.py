@@ -69,3 +69,20 @@ def test_padding_of_padding_is_padding(lake):
     again = overhangs.windows(3, pad=(2, 2))
     assert again["is_pad"].read().all()
     np.testing.assert_array_equal(again["speed"], [[0] * 3] * 3 + [[11] * 3] * 3)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "from clips where mass = ? or true order by 5 desc, split, 1 limit 4",
+        "select distinct on (split) * from clips where mass >= ? order by split, sample_id desc",
+        "select * replace (? as mass) from clips",
+        "select * rename (mass as weight) from clips where mass = ?",
+        "with clips as (select 'c1' as sample_id, ? as mass) from clips",
+        "from clips as c(sample_id, other) where mass = ?",
+        "from clips join (select ? as mass, 7 as more) using (mass) order by sample_id",
+    ],
+)
+def test_a_star_over_clips_keeps_what_the_query_gave(lake, query):
+    result = lake.sql(query, [0.5])
+    assert lake.select(query, [0.5]).table.select(result.columns).rows() == result.rows()
