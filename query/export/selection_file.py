@@ -72,7 +72,8 @@ def read_selection(engine: Engine, path: Path) -> tuple[Items, Provenance]:
             raise QueryError(
                 f"{records.locate(row)}: the digest of clip {rows['sample_id'][row]!r} does not "
                 "match this lake's, so its content is not what was selected; use the lake that "
-                "the file came from, or select again"
+                "the file came from, or select again. For video, both lakes must have been "
+                "ingested with the same decode="
             )
     extras = provenance.extras
     if extras is not None:
