@@ -47,11 +47,14 @@ def locate_in_clips(
     is_wanted = pl.col("stream").is_in(list(streams)) & has_key(keys)
     rows = catalog.scan("placements").filter(is_wanted)
     placements = rows.select("key", "stream", *LOCATION_COLUMNS).collect()
-    arrays, size = stored_arrays(catalog, placements["array"].unique()), catalog.row_count("clips")
-    return {
-        name: build_index(catalog, name, placements.filter(stream=name), size, arrays)
-        for name in streams
-    }
+    arrays = {array.path: array for array in stored_arrays(catalog, placements["array"].unique())}
+    by_stream, size = placements.partition_by("stream", as_dict=True), catalog.row_count("clips")
+    indexes = {}
+    for name in streams:
+        own = by_stream.get((name,), placements.clear())
+        its_arrays = [arrays[path] for path in own["array"].unique(maintain_order=True)]
+        indexes[name] = build_index(catalog, name, own, size, its_arrays)
+    return indexes
 
 
 def build_index(
@@ -59,10 +62,11 @@ def build_index(
     name: str,
     placements: pl.DataFrame,
     size: int,
-    arrays: Sequence[StoredArray] = (),
+    arrays: Sequence[StoredArray] | None = None,
 ) -> StreamIndex:
     """An index of `size` slots, from placements whose `key` is their slot."""
-    arrays = arrays or stored_arrays(catalog, placements["array"].unique())
+    if arrays is None:
+        arrays = stored_arrays(catalog, placements["array"].unique())
     paths = pl.Enum([array.path for array in arrays])
     array = placements["array"].cast(paths).to_physical().to_numpy().astype(np.int32)
     start = placements["start"].to_numpy()
