@@ -20,7 +20,9 @@ from cliplake.commands.options import partial_option, snapshot_option
     type=click.Path(path_type=Path),
     help="A contact sheet (.png), an animation (.gif) or a player (.html).",
 )
-@click.option("--stream", "streams", multiple=True, default=["rgb"], help="May be repeated.")
+@click.option(
+    "--stream", "streams", multiple=True, default=["rgb"], help="A stream to draw; may be repeated."
+)
 @click.option("--curve", "curves", multiple=True, help="A column of `frames`; may be repeated.")
 @click.option("--label", "labels", multiple=True, help="A column of `clips`; may be repeated.")
 @click.option("--same", multiple=True, help="Show matched sets, which agree on this column.")
@@ -29,7 +31,11 @@ from cliplake.commands.options import partial_option, snapshot_option
 @click.option("--size", type=int, help="The longer side of a picture, in pixels.")
 @click.option("--frames", type=int, help="Frames in a row of the sheet.  [default: 6]")
 @click.option("--fps", type=float, help="The speed of an animation.  [default: the clip's]")
-@click.option("--colours", type=click.Choice(["image", "depth", "labels", "flow"]))
+@click.option(
+    "--colours",
+    type=click.Choice(["image", "depth", "labels", "flow"]),
+    help="How to colour values.  [default: by the stream's role]",
+)
 @partial_option
 @snapshot_option
 def show(

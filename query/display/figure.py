@@ -17,13 +17,27 @@ SUFFIXES = (".png", ".gif", ".html")
 
 
 class Figure:
-    """Frames that are already read. A notebook displays them as a player and a contact sheet."""
+    """What `show` has read. A notebook displays it as a player and a contact sheet.
+
+    It holds its own frames, so it needs no server or kernel, and survives export to HTML.
+    """
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
 
     def sheet(self) -> Image.Image:
-        """The labelled contact sheet."""
+        """Draw the contact sheet: a row of frames for each panel.
+
+        Returns
+        -------
+        PIL.Image.Image
+            The sheet. Its labels are ASCII, with escapes for other characters.
+
+        Examples
+        --------
+        >>> sel.show(limit=2).sheet().mode
+        'RGB'
+        """
         return contact_sheet(self.scene)
 
     @cached_property
@@ -32,7 +46,23 @@ class Figure:
         return player_html(self.scene)
 
     def save(self, path: Location) -> Path:
-        """Write the sheet as .png, the animation as .gif, or the player as .html."""
+        """Write the figure to a file.
+
+        Parameters
+        ----------
+        path
+            Ending in `.png` for the sheet, `.gif` for an animation, or `.html` for the player.
+
+        Returns
+        -------
+        pathlib.Path
+            The file.
+
+        Examples
+        --------
+        >>> sel.show(limit=2).save("clips.html").name
+        'clips.html'
+        """
         suffix = suffix_of(target := local_path(path))
         with replacing(target) as file:
             if suffix == ".png":

@@ -1,6 +1,7 @@
 """`show()`: which items of a selection, matched set or array to draw, and how to label them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -21,7 +22,6 @@ from cliplake.query.display.staging import Draft, Member, read_scene
 from cliplake.query.display.summaries import MatchedSets, factors_of
 from cliplake.query.select.items import Items
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import block_columns
 
 USUAL_FPS = 12
 _USUAL_GROUPS = 16
@@ -102,7 +102,7 @@ def show_items(
 
     labels = factors_of(engine) if options.labels is None else as_names(options.labels)
     columns = as_names(["sample_id", "fps", *labels])
-    table = block_columns(engine, items, selected.provenance.extras, columns)
+    table = replace(selected, items=items).columns(columns)
     if options.labels is None and len(items) > 1:
         labels = [name for name in labels if table[name].n_unique() > 1]
     for number, draft in enumerate(drafts):

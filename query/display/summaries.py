@@ -13,11 +13,11 @@ from cliplake.messages import first_few, size_text
 from cliplake.query.arrays.lookup import stream_names
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.display.document import Balance, Grid, Summary, counted, plain
-from cliplake.query.display.stream_table import GUESSES, stream_table
+from cliplake.query.display.stream_table import stream_table
+from cliplake.query.select.columns import FRAME_COLUMNS
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import UNKNOWN, Integers
 from cliplake.query.select.selected import Selected
-from cliplake.query.select.table import item_table
 from cliplake.query.sql.views import table_names
 
 _MOST_FACTORS = 8
@@ -66,15 +66,14 @@ def lake_summary(engine: Engine) -> Summary:
         notes.append(f"{hidden:,} more in snapshots/{snapshot.number:08d}.json")
     if not snapshot.has_families:
         notes.append(_NO_FAMILIES)
-    if any(record.guessed for record in snapshot.streams.values()):
-        notes.insert(0, GUESSES)
+    streams, stream_notes = stream_table(catalog)
     return Summary(
         "Lake",
         f"{catalog.store.location}, snapshot {snapshot.number}",
         facts,
-        _balances(engine, np.bincount(keys, minlength=len(engine.n_frames))),
-        stream_table(snapshot),
-        notes,
+        _balances(engine.clips([*factors_of(engine), "cohorts"])[keys], np.ones(len(keys), int)),
+        streams,
+        stream_notes + notes,
     )
 
 
@@ -88,13 +87,13 @@ def _source_text(name: str, source: Source) -> str:
 
 def selection_summary(selection: Selected) -> Summary:
     engine, items, provenance = selection.engine, selection.items, selection.provenance
-    sizes = None if items.offsets is None else items.block_sizes
-    per_clip = np.bincount(items.key, sizes, len(engine.n_frames)).astype(np.int64)
-    keys = np.flatnonzero(per_clip)
-    family_count = engine.clips(["family_id"]).to_series().gather(keys).n_unique()
-    frames = items.count if sizes is None else items.count * sizes
+    _, table = selection.by_block(["family_id", *factors_of(engine), "cohorts"])
+    keys = np.flatnonzero(np.bincount(items.key))
+    frames = items.count if items.offsets is None else items.count * items.block_sizes
     headline = counted(len(items), items.kind.removesuffix("s"))
-    facts = [("covers", _counts(family_count, len(keys), frames))]
+    facts = [("covers", _counts(table["family_id"].n_unique(), len(keys), frames))]
+    if short := provenance.left_out:
+        facts.append(("left out", f"{counted(short, 'item')} too short for one window"))
     if provenance.sql:
         facts.append(("query", plain(" ".join(provenance.sql.split()), 200)))
     if provenance.steps:
@@ -107,7 +106,7 @@ def selection_summary(selection: Selected) -> Summary:
         "Selection",
         f"{provenance.groups} → {headline}" if provenance.groups else headline,
         facts,
-        _balances(engine, per_clip),
+        _balances(table.drop("family_id"), items.block_sizes),
         _first_rows(selection),
         [] if engine.snapshot.has_families else [_NO_FAMILIES],
     )
@@ -166,13 +165,12 @@ def _fetched(engine: Engine) -> str:
     return f"{text}; {missing:,} more are missing from the source" if missing else text
 
 
-def _balances(engine: Engine, per_clip: Integers) -> list[Balance]:
-    """How the items fall on splits, factors and cohorts. `per_clip` counts items by clip key."""
-    clips = engine.clips([*factors_of(engine), "cohorts"])
-    weights, balances = pl.Series("number", per_clip), []
-    for column in clips:
-        rows = pl.DataFrame([column.alias("value"), weights]).filter(pl.col("number") > 0)
-        if column.name == "cohorts":
+def _balances(table: pl.DataFrame, sizes: Integers) -> list[Balance]:
+    """How the items fall on each column's values. `sizes` counts the items of each row."""
+    weights, balances = pl.Series("number", np.ascontiguousarray(sizes)), []
+    for column in table:
+        rows = pl.DataFrame([column.alias("value"), weights])
+        if isinstance(column.dtype, pl.List):
             rows = rows.explode("value").drop_nulls()
         counts = rows.group_by("value", maintain_order=True).sum()
         if counts["value"].null_count() < len(counts):
@@ -187,5 +185,7 @@ def _first_rows(selection: Selected) -> Grid:
     first = selection.items.take(np.arange(min(len(selection), _FIRST_ROWS)))
     computed = [] if extras is None else [n for n in extras.columns if n not in engine.clip_columns]
     names = list(dict.fromkeys([*computed, "family_id", *factors_of(engine)]))[:_FIRST_COLUMNS]
-    table = item_table(engine, first, extras, names).drop("is_pad", "pad_bounds", strict=False)
+    table = replace(selection, items=first).columns(
+        ["sample_id", *FRAME_COLUMNS[first.kind], *names]
+    )
     return Grid(table.columns, table.rows(), len(selection))

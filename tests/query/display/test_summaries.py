@@ -9,6 +9,7 @@ import pytest
 import cliplake
 from cliplake.errors import DamageError
 from tests.query.display.lakes import lake_of, video
+from tests.storage.video.videos import encoded
 
 
 def fact(described, name):
@@ -50,6 +51,16 @@ def test_each_stream_has_its_record_with_the_guesses_marked(tmp_path):
     assert mass[3] == "static?"
 
 
+def test_a_compressed_stream_is_marked_with_the_call_that_stores_a_fast_copy(tmp_path, toy_lake):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source" / "a.mp4").write_bytes(encoded("h264", count=4))
+    lake = cliplake.ingest(tmp_path / "source", tmp_path / "lake")
+    assert fact(lake, "video").endswith("(compressed: h264)")
+    exec(re.search("sel.add_stream.*", repr(lake))[0], {"sel": lake.select()})
+    assert fact(lake, "rgb128").endswith("1 (derived)")
+    assert "compressed" not in repr(toy_lake)
+
+
 def test_how_much_is_fetched(toy_source, tmp_path):
     lake = cliplake.ingest(toy_source, tmp_path / "lake", catalog_only=True)
     assert fact(lake, "fetched").startswith("0 of ")
@@ -68,6 +79,26 @@ def test_groups_windows_and_empty_selections(lake):
     assert fact(windows, "split") == "train (44), test (4)"
     assert repr(windows).endswith("… 43 more")
     assert fact(windows[:0], "covers") == "0 families, 0 clips, 0 frames"
+
+
+def test_items_too_short_for_a_window_are_counted(lake):
+    assert fact(lake.select().windows(7, step=2), "left out") == "2 items too short for one window"
+    assert "left out" not in repr(lake.select().windows(6, step=2))
+
+
+def test_a_selection_counts_by_the_columns_of_its_query(lake):
+    selection = lake.select("select sample_id, trajectory_id as family_id, 'a' as split from clips")
+    assert fact(selection, "covers").startswith("3 families")
+    assert fact(selection, "split") == "a (6)"
+
+
+def test_dropped_clips_are_not_counted(tmp_path):
+    clips = {name: {"split": name, "rgb": video(0, 2)} for name in ("train", "val", "test")}
+    lake = lake_of(tmp_path, clips)
+    lake.drop(lake.select("from clips where split = 'val'"))
+    assert fact(lake, "holds") == "2 families, 2 clips, 4 frames"
+    assert fact(lake, "split") == "train (1), test (1)"
+    assert fact(lake, "fetched").startswith("2 of 2 ")
 
 
 def test_matched_sets_name_their_variants_and_gaps(lake):

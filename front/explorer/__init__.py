@@ -1,0 +1,1 @@
+"""The explorer: a local web page on which to choose a cohort by eye."""
