@@ -15,6 +15,8 @@ test: $(VENV)/has-test
 lint: $(VENV)/has-test $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings front/explorer/page query/display/player
+	npx --yes --package typescript@7.1.2 tsc --project front/explorer
 	rm -rf build/types && mkdir -p build/types/cliplake
 	cd build/types/cliplake && ln -s ../../../front/* ../../../catalog ../../../query ../../../storage .
 	cd build/types && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p cliplake

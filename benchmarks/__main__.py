@@ -13,6 +13,7 @@ NAMES = (
     "training",
     "analysis",
     "display",
+    "explorer",
     "calls",
     "commands",
     "remote",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cliplake.api import verify as verify
     from cliplake.catalog.ingest.recording.clip import OpenClip as OpenClip
     from cliplake.catalog.recipe import Recipe as Recipe
+    from cliplake.explorer.server import Explorer as Explorer
     from cliplake.query.analysis.audit.audit import Audit as Audit
     from cliplake.query.analysis.matched import Matched as Matched
     from cliplake.query.analysis.plot import Plot as Plot
@@ -43,6 +44,7 @@ _MODULES = {
     "OpenClip": "catalog.ingest.recording.clip",
     "Audit": "query.analysis.audit.audit",
     "Dataset": "query.training.dataset",
+    "Explorer": "explorer.server",
     "Figure": "query.display.figure",
     "Matched": "query.analysis.matched",
     "Plot": "query.analysis.plot",

@@ -10,6 +10,7 @@ from cliplake import __version__
 from cliplake.commands import changes, core, upkeep
 from cliplake.commands.audit import audit
 from cliplake.commands.demo import demo
+from cliplake.commands.explore import explore
 from cliplake.commands.export import export
 from cliplake.commands.show import show
 from cliplake.errors import CliplakeError
@@ -29,6 +30,7 @@ for command in (
     core.sql,
     core.select,
     core.fetch,
+    explore,
     show,
     export,
     audit,

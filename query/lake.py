@@ -31,6 +31,7 @@ from cliplake.query.selection import Selection, selected_of
 from cliplake.query.sql.views import table_names
 
 if TYPE_CHECKING:
+    from cliplake.explorer.server import Explorer
     from cliplake.query.analysis.audit.audit import Audit
 
 
@@ -178,6 +179,37 @@ class Lake:
         return Selection(
             Selected(self._engine, *read_selection(self._engine, local_path(path))), self
         )
+
+    def explore(self, *, edit: bool = False, port: int = 0, proxy: str | None = None) -> "Explorer":
+        """Start the explorer, a web page on which to choose clips by eye. A notebook shows it.
+
+        It needs the extra `explore`.
+
+        Parameters
+        ----------
+        edit
+            Allow changes. Each is a snapshot, which this lake follows.
+        port
+            The port on loopback; by default, a free one.
+        proxy
+            The address at which a proxy, such as Jupyter's, shows that port. `{port}` in it
+            stands for the port.
+
+        Returns
+        -------
+        Explorer
+            The running server, with its `address`.
+
+        Examples
+        --------
+        >>> explorer = lake.explore()
+        >>> explorer
+        Explorer: http://127.0.0.1:...
+        >>> explorer.close()
+        """
+        from cliplake.explorer.server import Explorer
+
+        return Explorer(lambda: self, edit=edit, port=port, proxy=proxy)
 
     def audit(
         self,

@@ -59,7 +59,23 @@ class LazyArray(StreamArray):
         frames: int = 6,
         fps: float | None = None,
     ) -> "Figure":
-        """A contact sheet and a player; docs/notebooks.md lists the options."""
+        """Draw what indexing has left of the first items.
+
+        Parameters
+        ----------
+        limit, colours, size, frames, fps
+            As for `Selection.show`.
+
+        Returns
+        -------
+        Figure
+            A notebook shows it as a player, and `save` writes it.
+
+        Examples
+        --------
+        >>> sel["rgb"][0, ::8, 4:12].show().save("crop.gif").name
+        'crop.gif'
+        """
         from cliplake.query.display.show import ShowOptions, show_array
 
         options = ShowOptions(limit=limit, colours=colours, size=size, frames=frames, fps=fps)

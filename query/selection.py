@@ -31,6 +31,7 @@ from cliplake.query.select.sets import combine
 
 if TYPE_CHECKING:
     from cliplake.catalog.ingest.estimate import Estimate
+    from cliplake.explorer.server import Explorer
     from cliplake.query.analysis.evaluation.metrics import Metrics
     from cliplake.query.analysis.matched import Matched, Vary
     from cliplake.query.analysis.score_tables import Scores
@@ -1143,6 +1144,27 @@ class Selection:
         """The items of this selection that the other lacks."""
         return Selection(combine(self._selected, selected_of(other), "-"), self.lake)
 
+    def explore(self, *, edit: bool = False, port: int = 0, proxy: str | None = None) -> "Explorer":
+        """Start the explorer on these items, which its SQL calls `selection`.
+
+        Parameters
+        ----------
+        edit, port, proxy
+            As for `Lake.explore`.
+
+        Returns
+        -------
+        Explorer
+            The running server, with its `address`.
+
+        Examples
+        --------
+        >>> sel.windows(16, stride=16).explore().close()
+        """
+        from cliplake.explorer.server import Explorer
+
+        return Explorer(lambda: self.lake, self.table, edit=edit, port=port, proxy=proxy)
+
     def show(
         self,
         stream: Names = "rgb",
@@ -1155,7 +1177,39 @@ class Selection:
         frames: int = 6,
         fps: float | None = None,
     ) -> "Figure":
-        """A contact sheet and a player; docs/notebooks.md lists the options."""
+        """Draw the first items, as a player and a contact sheet.
+
+        Parameters
+        ----------
+        stream
+            One stream, or several to play in step. Numbers that are not pictures become curves.
+        limit
+            How many items; by default, up to 16.
+        curves
+            Columns of `frames`, SQL expressions over them, or streams. A list of numbers gives a
+            line for each of its first 16. All items share a curve's axes.
+        labels
+            Columns or expressions to print with each item; by default, the split and the factors
+            in which the items differ.
+        colours
+            `"image"`, `"depth"`, `"labels"` or `"flow"`; by default, as the stream's role says.
+        size
+            The longer side of a picture, in pixels: 256, or 128 for more than three panels.
+        frames
+            How many pictures a row of the sheet has.
+        fps
+            The speed of the player and the GIF; by default the clip's, or 12.
+
+        Returns
+        -------
+        Figure
+            A notebook shows it as a player, and `save` writes it.
+
+        Examples
+        --------
+        >>> sel.show(["rgb", "segmentation"], curves="visible_pixels", limit=2)
+        Figure: the first 2 of 25 clips; ...
+        """
         from cliplake.query.display.show import ShowOptions, show_items
 
         options = ShowOptions(

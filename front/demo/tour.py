@@ -49,6 +49,7 @@ def tour(folder: Path) -> Iterator[str]:
     quoted = shlex.quote(str(lake_path))
     yield f"""
 Next:
+  cliplake explore {quoted}    # in a browser; needs: pip install ".[explore]"
   cliplake info {quoted}
   cliplake sql {quoted} "select * from cells"
   cliplake show {quoted} "select sample_id from clips where camera = 'moving'" -o sheet.png

@@ -188,7 +188,23 @@ class Matched:
         frames: int = 6,
         fps: float | None = None,
     ) -> Figure:
-        """The variants side by side; docs/notebooks.md lists the options."""
+        """Draw the first sets, each with its variants side by side and in step.
+
+        Parameters
+        ----------
+        stream, limit, curves, labels, colours, size, frames, fps
+            As for `Selection.show`. `limit` counts sets.
+
+        Returns
+        -------
+        Figure
+            A notebook shows it as a player, and `save` writes it.
+
+        Examples
+        --------
+        >>> sel.matched("trajectory_id").show(limit=1)
+        Figure: ...
+        """
         options = ShowOptions(
             limit=limit,
             curves=curves,

@@ -3,9 +3,10 @@
 import re
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import chain
+from weakref import WeakValueDictionary
 
 import duckdb
 import polars as pl
@@ -33,6 +34,7 @@ class Database:
         self._connection = connect(catalog.store.local_root / "tables")
         self._views = Views(self._connection, catalog)
         self._lock = threading.Lock()
+        self._cursors = WeakValueDictionary[int, duckdb.DuckDBPyConnection]()  # by thread
 
     def run(
         self,
@@ -76,6 +78,12 @@ class Database:
         with self._cursor() as cursor:
             return {name for (name,) in cursor.sql(query).fetchall()}
 
+    def interrupt(self, thread: int) -> None:
+        """Make the query that a thread is running, if any, fail with a QueryError."""
+        with self._lock, suppress(duckdb.ConnectionException):  # it may just have ended
+            if cursor := self._cursors.get(thread):
+                cursor.interrupt()
+
     @contextmanager
     def _relation(
         self, query: str, params: Params, tables: Tables, partial: bool, tie_breakers: Sequence[str]
@@ -106,7 +114,7 @@ class Database:
     def _cursor(self) -> Iterator[duckdb.DuckDBPyConnection]:
         require_unforked()
         with self._lock:
-            cursor = self._connection.cursor()
+            cursor = self._cursors[threading.get_ident()] = self._connection.cursor()
         try:
             with passing_ctrl_c(), cursor:
                 yield cursor

@@ -41,6 +41,9 @@ def imports():
                 for package, _, inner in ((prefix + n.name).partition(".") for n in node.names):
                     if package == "cliplake":
                         graph[name].add(inner if inner in known else inner.rpartition(".")[0])
+    # `explore()` is the one way up: a facade starts the explorer, which then uses the facades.
+    for facade in FACADES:
+        graph[facade].discard("explorer.server")
     return graph
 
 
