@@ -6,6 +6,7 @@ and the C library's.
 
 import ctypes
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
@@ -51,7 +52,7 @@ def load(module: str, function: str) -> int:
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu, features, opt=3, jit=True
     )
-    key = " ".join([module, sources_hash(), llvmlite.__version__, machine.triple, cpu, features])
+    key = " ".join([module, sources_hash(), sys.version, llvmlite.__version__, cpu, features])
     name = f"{function}-{xxhash.xxh3_64_hexdigest(key.encode())}.code"
     content = _cached(name)
     if content is None:

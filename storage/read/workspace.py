@@ -16,6 +16,7 @@ from cliplake.storage.threads import MOST_THREADS
 # More memory than this is not kept from one read to the next.
 _KEPT_BYTES = 64 << 20
 _FIRST_PIECES = 1 << 10
+_loading = threading.Lock()
 _NOTHING = np.empty(0, np.uint8)
 
 Call = Callable[[int, int], int]
@@ -24,6 +25,12 @@ Call = Callable[[int, int], int]
 @cache
 def compiled_calls() -> tuple[Call, Call]:
     """The compiled entry twice: as it is called for short steps, and as it lets the GIL go."""
+    with _loading:  # a loader's threads all start with their first read
+        return _loaded_calls()
+
+
+@cache
+def _loaded_calls() -> tuple[Call, Call]:
     from cliplake.storage import machine_code  # slow to import
 
     address = machine_code.load("cliplake.storage.read.kernel.entry", "enter")
