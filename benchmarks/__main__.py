@@ -16,6 +16,7 @@ NAMES = (
     "explorer",
     "calls",
     "commands",
+    "upkeep",
     "remote",
 )
 
