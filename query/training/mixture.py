@@ -13,7 +13,6 @@ from cliplake.catalog.tables.stream_index import widened
 from cliplake.errors import ShapeError, UsageError
 from cliplake.query.arguments import normalised
 from cliplake.query.arrays.item_rows import IS_PAD
-from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.select.items import Integers, offsets_of
 from cliplake.query.training.dataset import Dataset
 from cliplake.query.training.identity import require_same_selection
@@ -21,6 +20,7 @@ from cliplake.query.training.orders import Chances, EachOnce
 from cliplake.query.training.parts import MASK_SUFFIX, Allocator, Batch, Field, trailing
 from cliplake.query.training.sampler import Sampler
 from cliplake.storage import buffers
+from cliplake.storage.read.zarr_reader import ZarrReader
 
 DATASET_INDEX = "dataset_index"
 # From this size on, reading an example straight into its row beats copying it there.
@@ -62,7 +62,10 @@ class Mixture(Dataset):
         self._shares = [shares.get(f"dataset {n}", 0.0) for n in range(len(lengths))]
         self._datasets, self._offsets = list(datasets), offsets_of(lengths)
         self._mixed = _mixed_keys(self._datasets)
-        self._in_place = [self._large_arrays(dataset) for dataset in datasets]
+        self._in_place = [
+            [name for name in dataset._parts if self._read_in_place(number, name)]
+            for number, dataset in enumerate(datasets)
+        ]
         identity = xxhash.xxh3_128_hexdigest(" ".join(d._fingerprint for d in datasets).encode())
         is_remote = any(dataset._is_remote for dataset in datasets)
         super().__init__({}, None, int(lengths.sum()), identity, is_remote=is_remote)
@@ -156,17 +159,19 @@ class Mixture(Dataset):
     def _example_bytes(self) -> int:
         return max(dataset._example_bytes() for dataset in self._datasets)
 
-    def _large_arrays(self, dataset: Dataset) -> dict[str, StreamArray]:
-        """The keys that are worth reading in place, and come from storage in their final form."""
-        if dataset._transform is not None or dataset._is_remote:
-            return {}
-        return {
-            name: part.array
-            for name, part in dataset._parts.items()
-            if isinstance(part, Field) and part.is_as_read and part.item_bytes >= _IN_PLACE_BYTES
-            if (part.array.shape[1:], part.array.dtype)
-            == (self._mixed[name].shape, self._mixed[name].dtype)
-        }
+    def _read_in_place(self, number: int, name: str) -> bool:
+        """Whether to read a key straight into its rows of the batch, a few rows at a time.
+
+        That saves a copy. But a remote lake and compressed video are quick only in large reads.
+        """
+        dataset, key = self._datasets[number], self._mixed.get(name)
+        part = dataset._parts[name]
+        if dataset._transform or dataset._is_remote or key is None or not isinstance(part, Field):
+            return False
+        is_final = (key.shapes[number], part.array.dtype) == (key.shape, key.dtype)
+        is_plain = isinstance(part.array.parts[0].index.reader, ZarrReader)
+        is_one_array = not part.has_mask and part.stack == 1
+        return is_final and is_plain and is_one_array and part.item_bytes >= _IN_PLACE_BYTES
 
     def _read(self, positions: Integers, empty: Allocator, but: Sequence[str] = ()) -> Batch:
         numbers = self._offsets.searchsorted(positions, "right") - 1
@@ -180,10 +185,11 @@ class Mixture(Dataset):
             if not len(rows := np.flatnonzero(numbers == number)):
                 continue
             own, in_place = positions[rows] - self._offsets[number], self._in_place[number]
-            for name, array in in_place.items():
+            for name in in_place:
                 for first, stop in _runs(rows):
-                    array[own[first:stop]].read(out=batch[name][rows[first] : rows[stop - 1] + 1])
-            self._place(batch, rows, number, dataset._read(own, buffers.empty, list(in_place)))
+                    out = batch[name][rows[first] : rows[stop - 1] + 1]
+                    dataset._parts[name].read(name, own[first:stop], _giving(out))
+            self._place(batch, rows, number, dataset._read(own, buffers.empty, in_place))
         return batch | {DATASET_INDEX: numbers}
 
     def _place(self, batch: Batch, rows: Integers, number: int, own: Batch) -> None:
@@ -209,6 +215,10 @@ class Mixture(Dataset):
                 if number in key.masked:
                     mask = trailing(np.asarray(own[name + MASK_SUFFIX]), 1 + key.mask_axes)
                 batch[name + MASK_SUFFIX][at[: 1 + key.mask_axes]] = mask
+
+
+def _giving(out: NDArray[Any]) -> Allocator:
+    return lambda shape, dtype: out
 
 
 def _runs(rows: Integers) -> list[tuple[int, int]]:

@@ -92,12 +92,6 @@ class Field:
         picture = [axis for axis, name in enumerate(axes) if name in ("y", "x", "channel")]
         return picture[0] if self.channels == "first" else picture[-1]
 
-    @cached_property
-    def is_as_read(self) -> bool:
-        """Whether a batch is just what the array's `read` gives."""
-        is_changed = self.has_mask or self.stack > 1 or self._channel_move
-        return self.array.dtype.isnative and not is_changed
-
     def read(self, name: str, positions: Integers, empty: Allocator) -> Batch:
         array, dtype = self.array[positions], self._dtype
         mask: NDArray[Any] | None = None

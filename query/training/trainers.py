@@ -7,9 +7,11 @@ the real libraries. None of them is imported.
 """
 
 import inspect
+import math
 import os
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from cliplake.errors import UsageError
@@ -108,12 +110,19 @@ class Callers:
         batches = self._lightning_batches()
         if not batches:
             return Place(self._passes_made() or 0, 0)
-        # Lightning's own count of epochs gains one at some resumes, so count batches instead.
-        per_epoch = len(self._found[_TORCH]._index_sampler)
-        limit = self._found[_LIGHTNING_FIT].trainer.limit_train_batches
-        per_epoch = min(per_epoch, limit) if isinstance(limit, int) else int(per_epoch * limit)
-        in_epoch = 0 if batches["is_last_batch"] else batches["current"]["processed"]
-        epoch = -((in_epoch - batches["total"]["processed"]) // max(per_epoch, 1))
+        loop, is_last = self._found[_LIGHTNING_FIT], batches["is_last_batch"]
+        in_epoch = 0 if is_last else batches["current"]["processed"]
+        if loop.trainer.max_steps == -1:
+            epochs = _fit_progress(loop, "epoch_progress")["current"]
+            epoch = max(epochs["started"], epochs["processed"]) if is_last else epochs["processed"]
+            if epochs["started"] == epochs["processed"]:  # it has closed that epoch early
+                in_epoch = 0
+        else:
+            # Under `max_steps`, its count of epochs gains one at some resumes, so count batches.
+            per_epoch = len(self._found[_TORCH]._index_sampler)
+            limit = loop.trainer.limit_train_batches
+            per_epoch = min(per_epoch, limit) if isinstance(limit, int) else int(per_epoch * limit)
+            epoch = math.ceil((batches["total"]["processed"] - in_epoch) / max(per_epoch, 1))
         return Place(epoch, in_epoch * self._batch_size() * world_size)
 
     @property
@@ -211,10 +220,13 @@ class Callers:
     def _lightning_batches(self) -> Any:
         if not {_LIGHTNING_FIT, _LIGHTNING_FETCHER} <= self._found.keys():
             return None
-        loop = self._found[_LIGHTNING_FIT]
-        if checkpoint := _checkpoint_being_loaded(loop):
-            return checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
-        return loop.epoch_loop.batch_progress.state_dict()
+        return _fit_progress(self._found[_LIGHTNING_FIT], "epoch_loop.batch_progress")
+
+
+def _fit_progress(loop: Any, name: str) -> Any:
+    if checkpoint := _checkpoint_being_loaded(loop):
+        return checkpoint["loops"]["fit_loop"][name]
+    return attrgetter(name)(loop).state_dict()
 
 
 def _checkpoint_being_loaded(loop: Any) -> Any:

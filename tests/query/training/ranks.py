@@ -177,6 +177,20 @@ def with_lightning():
             make_loader(sampler), max_steps=6
         )
 
+    def with_smaller_batches(kind, **length):
+        seen = fit(make_loader(windows.epoch(), 0, kind), max_epochs=2)
+        halves = fit(kind(dataset, 2, sampler=windows.epoch()), "end 8", **length)
+        return seen + [halves[at] + halves[at + 1] for at in range(0, len(halves), 2)]
+
+    def with_fabric():
+        fabric, sampler = lightning.Fabric(accelerator="cpu", devices=2), windows.epoch()
+        fabric.launch()
+        loader = fabric.setup_dataloaders(make_loader(sampler))
+        seen = [*map(items_of, loader), *map(items_of, islice(loader, 3))]
+        loader = fabric.setup_dataloaders(make_loader(resumed := windows.epoch()))
+        resumed.load_state_dict(sampler.state_dict())
+        return [*seen, *map(items_of, loader), *map(items_of, loader)]
+
     for kind in (DataLoader, StatefulDataLoader):
         for when, step, workers in [("step", 6, 1), ("step", 8, 0), ("end", 8, 0), ("end", 6, 0)]:
             name = f"resumed at {when} {step} by {kind.__name__}"
@@ -186,6 +200,12 @@ def with_lightning():
     record("resumed with ranks", partial(run, "step", 5, ranks=ranks))
     record("resumed with a schedule", partial(run, "step", 5, 1, asks_for_steps=True, max_epochs=3))
     record("resumed by position", by_position)
+    record("resumed on the last step", partial(run, "step", 8, 1, max_epochs=3))
+    record("resumed smaller", partial(with_smaller_batches, DataLoader, max_epochs=3))
+    record(
+        "resumed smaller, by steps", partial(with_smaller_batches, StatefulDataLoader, max_steps=16)
+    )
+    record("resumed by Fabric", with_fabric)
 
 
 {"torch": with_torch, "accelerate": with_accelerate, "lightning": with_lightning}[STACK]()

@@ -58,8 +58,11 @@ def test_each_example_is_its_datasets_padded_to_one_shape(datasets):
         assert batch["label_task_mask"][row] == is_second != batch["label_mass_mask"][row]
 
 
-def test_reading_in_place_gives_the_same(episodes_lake, monkeypatch):
-    parts = [episodes_lake.select()[clip].windows(3).dataset() for clip in range(3)]
+@pytest.mark.parametrize("channels", [None, "first"])
+def test_reading_in_place_gives_the_same(episodes_lake, monkeypatch, channels):
+    parts = [
+        episodes_lake.select()[clip].windows(3).dataset(channels=channels) for clip in range(3)
+    ]
     copied = cliplake.mix(parts)
     monkeypatch.setattr(mixing, "_IN_PLACE_BYTES", 1)
     in_place, order = cliplake.mix(parts), list(copied.epoch())
