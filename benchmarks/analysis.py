@@ -1,5 +1,6 @@
-"""Audits, matched sets and scores: `python -m benchmarks.analysis`."""
+"""Audits, matched sets and scores: `python -m benchmarks.analysis [--quick]`."""
 
+import argparse
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +17,7 @@ from cliplake.demo.camera import room_camera
 from cliplake.query.analysis.audit.cameras import reprojection_check
 from cliplake.query.analysis.audit.leaks import split_checks
 from cliplake.query.analysis.audit.physics import futures_check, physics_check
+from cliplake.query.analysis.audit.values import finite_check, video_checks
 from cliplake.query.select.engine import Engine
 
 RENDER = ["trajectory_id", "appearance", "renderer", "panel", "camera_ood"]
@@ -70,6 +72,8 @@ def array_checks(path: Path) -> str:
     assert set(audit.checks["status"]) == {"passed"}, audit
     cases: dict[str, Callable[[Engine], object]] = {
         "leaks, with identical histories": lambda e: list(split_checks(e, read_arrays=True)),
+        "blank and frozen videos": partial(video_checks, read_arrays=True),
+        "NaN and infinity": partial(finite_check, read_arrays=True),
         "matched physics": physics_check,
         "future banks": partial(futures_check, read_arrays=True),
         "reprojection": partial(reprojection_check, read_arrays=True),
@@ -114,9 +118,13 @@ def catalog_calls() -> str:
 
 
 def main() -> None:
-    print(catalog_calls(), end="\n\n")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only the audit of 400 clips' arrays")
+    is_quick = parser.parse_args().quick
+    if not is_quick:
+        print(catalog_calls(), end="\n\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        print(array_checks(physical_lake(Path(folder))))
+        print(array_checks(physical_lake(Path(folder), 400 if is_quick else 4000)))
 
 
 if __name__ == "__main__":

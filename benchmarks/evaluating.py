@@ -25,7 +25,11 @@ from cliplake.demo import render_clip
 OBSERVED, AHEAD = 36, 60
 STATES = ("draw", "time", "object", "value")
 PICTURES = ("draw", "time", "y", "x", "channel")
-VIDEOS = {"flat 256": ("flat", 256, 96), "textured 256": ("textured", 256, 24), "flat 64": ("flat", 64, 1000)}
+VIDEOS = {
+    "flat 256": ("flat", 256, 96),
+    "textured 256": ("textured", 256, 24),
+    "flat 64": ("flat", 64, 1000),
+}
 Row = tuple[str, str, str, str]
 
 
@@ -71,7 +75,9 @@ def videos(look: str, size: int, count: int, folder: Path) -> None:
     with cliplake.writer(folder) as writer:
         for video in shifted(look, size, count, 1000):
             writer.add({"rgb": video})
-    cliplake.open(folder).select().add_stream("pred", shifted(look, size, count, 1001), first_frame=0)
+    cliplake.open(folder).select().add_stream(
+        "pred", shifted(look, size, count, 1001), first_frame=0
+    )
 
 
 def picture_banks(folder: Path) -> None:
@@ -79,15 +85,27 @@ def picture_banks(folder: Path) -> None:
         writer.add({"rgb": next(shifted("flat", 256, 1, 1000))})
     for seed, name in enumerate(("bank", "pred"), 1000):
         draws = np.stack([video[OBSERVED:] for video in shifted("flat", 256, 32, seed)])
-        cliplake.open(folder).select().add_stream(name, [draws], first_frame=OBSERVED, axes=PICTURES)
+        cliplake.open(folder).select().add_stream(
+            name, [draws], first_frame=OBSERVED, axes=PICTURES
+        )
 
 
 def states(lake: Path, repeats: int) -> Iterator[Row]:
     clips = cliplake.open(lake / "lake").select()
     evaluate = partial(clips.evaluate, "pred", "futures/position")
     time_s = median_seconds(evaluate, repeats=repeats)
-    yield "144 banks, 128 draws against 32, three metrics", duration(time_s), "3 s", verdict(time_s <= 3)
-    yield "the same, pooled by family", duration(seconds(partial(evaluate, pool="family_id"))), "", ""
+    yield (
+        "144 banks, 128 draws against 32, three metrics",
+        duration(time_s),
+        "3 s",
+        verdict(time_s <= 3),
+    )
+    yield (
+        "the same, pooled by family",
+        duration(seconds(partial(evaluate, pool="family_id"))),
+        "",
+        "",
+    )
     time_s = seconds(partial(evaluate, baselines=True))
     yield "the same, with three baselines", duration(time_s), "", ""
     windows = clips.windows(16)

@@ -77,10 +77,11 @@ def picture_signals(frames: Values) -> Floats:
     out, flat = np.zeros((count, 3)), frames.reshape(count, -1)
 
     def work(first: int, stop: int) -> None:
-        _signals(flat, width, np.zeros((2, height * width), np.float32), out, first, stop)
+        lumas = np.zeros((2, height * width), np.uint16 if frames.itemsize == 1 else np.float32)
+        _signals(flat, width, lumas, out, first, stop)
 
     _on_every_core(work, count)
-    return out
+    return np.asarray(out / (256, 256**2, 256))
 
 
 def _on_every_core(work: Callable[[int, int], None], count: int) -> None:
@@ -211,23 +212,21 @@ def _signals(frames: Values, width: int, lumas: Values, out: Floats, first: int,
 
 @compiled
 def _luma(pixels: Values, out: Values) -> None:
-    """With the weights of BT.601."""
-    red, green, blue = np.float32(0.299), np.float32(0.587), np.float32(0.114)
+    """BT.601's weights in 256ths, so that the luma of bytes is exact in 16 bits."""
     if len(pixels) == len(out):
         for at in range(len(out)):
-            out[at] = pixels[at]
+            out[at] = 256 * pixels[at]
     else:
         for at in range(len(out)):
-            r, g, b = pixels[3 * at], pixels[3 * at + 1], pixels[3 * at + 2]
-            out[at] = red * np.float32(r) + green * np.float32(g) + blue * np.float32(b)
+            out[at] = 77 * pixels[3 * at] + 150 * pixels[3 * at + 1] + 29 * pixels[3 * at + 2]
 
 
 @_vectorised
 def _light_and_change(row: Values, before: Values) -> tuple[np.float32, np.float32]:
     light, change = np.float32(0), np.float32(0)
     for at in range(len(row)):
-        light += row[at]
-        change += abs(row[at] - before[at])
+        light += np.float32(row[at])
+        change += abs(np.float32(row[at]) - np.float32(before[at]))
     return light, change
 
 
@@ -237,7 +236,9 @@ def _laplacian(rows: Values, width: int) -> tuple[np.float32, np.float32]:
     above, middle, below = rows[1:], rows[width:], rows[2 * width + 1 :]
     total, squares = np.float32(0), np.float32(0)
     for at in range(width - 2):
-        value = above[at] + below[at] + middle[at] + middle[at + 2] - np.float32(4) * middle[at + 1]
+        down = np.float32(above[at]) + np.float32(below[at])
+        across = np.float32(middle[at]) + np.float32(middle[at + 2])
+        value = down + across - np.float32(4) * np.float32(middle[at + 1])
         total += value
         squares += value * value
     return total, squares

@@ -1,5 +1,6 @@
 """A table of scores as curves by horizon, or as bars by factor."""
 
+from base64 import b64encode
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -58,9 +59,9 @@ class Plot:
             self.figure.savefig(file, format=suffix[1:], dpi=200)
         return target
 
-    def _repr_png_(self) -> bytes:
+    def _repr_png_(self) -> str:
         self.figure.savefig(image := BytesIO(), format="png")
-        return image.getvalue()
+        return b64encode(image.getvalue()).decode()
 
 
 def plot(table: Any) -> Plot:

@@ -42,9 +42,28 @@ def item_scores(selected: Selected, scores: Scores, by: Sequence[str]) -> ItemSc
     return ItemScores(np.arange(len(selected)), {}, values.cast(pl.Float64))
 
 
+def table_of_models(selected: Selected, scores: Scores, vary: str) -> pl.DataFrame:
+    """From one table, a list of tables, or a dict with the scores of each value of `vary`."""
+    if isinstance(scores, dict) and "sample_id" not in scores:
+        named = scores.items()
+        tables = [_as_table(selected, own).with_columns(pl.lit(n).alias(vary)) for n, own in named]
+    elif isinstance(scores, list | tuple) and all(hasattr(part, "columns") for part in scores):
+        tables = [as_data_frame(part, "scores") for part in scores]
+    else:
+        tables = [_as_table(selected, scores)]
+    if not tables or any(vary not in table.columns for table in tables):
+        raise UsageError(
+            f"the scores have no column {vary!r} to tell the models apart; add one, or pass a "
+            'dict, as in {"old": old_errors, "new": new_errors}'
+        )
+    return pl.concat(tables, how="diagonal_relaxed")
+
+
 def _as_table(selected: Selected, scores: Scores) -> pl.DataFrame:
     """Arrays have a row an item, and perhaps a column a horizon."""
-    is_list = isinstance(scores, list | tuple) and not isinstance(scores[0], dict)
+    is_list = isinstance(scores, list | tuple) and not any(
+        isinstance(row, dict) for row in scores[:1]
+    )
     if is_list or (hasattr(scores, "__array__") and not hasattr(scores, "columns")):
         scores = {"score": scores}
     if not isinstance(scores, dict) or "sample_id" in scores or not scores:

@@ -17,7 +17,7 @@ from cliplake.query.analysis.columns import (
     family_numbers,
     number_rows,
 )
-from cliplake.query.analysis.score_tables import Scores, item_scores
+from cliplake.query.analysis.score_tables import Scores, item_scores, table_of_models
 from cliplake.query.arguments import Names, as_names
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
@@ -55,8 +55,7 @@ def compare(
             f"vary must name a column that only the scores have, such as model, not {vary!r}; to "
             "compare the selection's own items, use sel.matched(same, vary).differences(scores)"
         )
-    if vary not in getattr(scores, "column_names", getattr(scores, "columns", [vary])):
-        raise UsageError(f"the scores have no column {vary!r} to tell the models apart; add one")
+    scores = table_of_models(selected, scores, vary)
     scored = _scored(selected, scores, (*(name for name in as_names(by) if name != vary), vary))
     variants = scored.labels[vary].drop_nulls().unique(maintain_order=True).to_list()
     if len(variants) < 2 or (baseline is not None and baseline not in variants):

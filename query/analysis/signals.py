@@ -25,6 +25,8 @@ def add_signals(selected: Selected, stream: str, prefix: str, *, overwrite: bool
     engine, names = selected.engine, [f"{prefix}{signal}" for signal in SIGNALS]
     keys = np.unique(selected.items.key)
     clips = Items.whole_clips(keys, engine.n_frames[keys])
+    if not len(keys):
+        raise UsageError("the selection is empty, so there is nothing to measure; widen it")
     videos = stream_array(engine, clips, stream)
     record = videos.record
     if not record.is_picture or record.time_axis != 0 or record.timestamps:

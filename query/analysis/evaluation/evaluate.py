@@ -39,8 +39,10 @@ def evaluate(
     mask: str | None,
     data_range: float | None,
 ) -> pl.DataFrame:
-    if not len(selected) or not as_names(forecasts):
-        raise UsageError("evaluate needs some items, and the name of a stored forecast")
+    if not len(selected):
+        raise UsageError("the selection is empty, so there is nothing to evaluate; widen it")
+    if not isinstance(forecasts, str | list | tuple) or not as_names(forecasts):
+        raise UsageError("evaluate takes the names of streams; store the forecast with add_stream")
     if data_range is not None and not (isinstance(data_range, Real) and 0 < data_range < math.inf):
         raise UsageError(f"data_range must be a number above 0, not {data_range!r}")
     selected = selected.with_items(selected.items.explicit(), "evaluate")

@@ -71,7 +71,7 @@ def chosen_metrics(metrics: Metrics, truth: str, record: StreamRecord) -> dict[s
     if metrics is None and is_bank:
         metrics = ("energy_distance", "crps", "spread_ratio")
     elif metrics is None:
-        metrics = ("mse", "psnr", "ssim") if record.is_picture else ("mse", "mae")
+        metrics = ("mse", "psnr", "ssim") if record.role == "video" else ("mse", "mae")
     offers = {None, "a bank"}
     if not is_bank:
         offers = {None, "one truth", "pictures" if record.is_picture else "positions"}

@@ -1,3 +1,5 @@
+from base64 import b64decode
+
 import numpy as np
 import polars as pl
 import pytest
@@ -19,7 +21,7 @@ def test_curves_have_the_tables_values(clean, errors, tmp_path):
     band = panel.collections[1].get_paths()[0].vertices[:, 1]
     assert set(band) == {*rows["low"], *rows["high"]}
     assert [text.get_text() for text in plot.figure.legends[0].texts] == ["moving", "static"]
-    assert plot._repr_png_().startswith(b"\x89PNG")
+    assert b64decode(plot._repr_png_()).startswith(b"\x89PNG")
     with pytest.raises(cliplake.UsageError, match="must end in"):
         plot.save(tmp_path / "plot.txt")
 

@@ -100,6 +100,8 @@ def test_models_are_compared_item_by_item(clean):
     assert result["difference"].to_numpy() == pytest.approx(-gain.mean(0))
     alone = clips.scores(-gain, "horizon")
     assert result["low", "high"].to_numpy() == pytest.approx(alone["low", "high"].to_numpy())
+    assert clips.compare(runs, "ckpt", by="horizon").drop("score").equals(result.drop("score"))
+    assert clips.compare(table.partition_by("ckpt"), "ckpt", by="horizon").equals(result)
     partly = clips.compare(table[2:], "ckpt")
     assert partly.select("ckpt", "n_pairs", "n_missing").rows() == [(200, 7, 1)]
     for options, message in [

@@ -5,9 +5,11 @@ from scipy.ndimage import laplace
 import cliplake
 from tests.query.analysis.builders import build, experiment
 
+WEIGHTS = np.array([77, 150, 29]) / 256
+
 
 def expected(video):
-    luma = video @ np.array([0.299, 0.587, 0.114]) / 255
+    luma = video @ WEIGHTS / 255
     motion = np.abs(np.diff(luma, axis=0)).mean((1, 2))
     sharpness = [laplace(frame)[1:-1, 1:-1].var() for frame in luma]
     return np.column_stack([luma.mean((1, 2)), sharpness, [motion[0], *motion]])
@@ -39,7 +41,7 @@ def test_other_layouts_give_the_same_signals(tmp_path):
     layouts = {
         "first": np.moveaxis(video, -1, 2).astype(np.float32) / 255,
         "views": np.stack([video, video], axis=2).astype(np.uint16) * 257,
-        "grey": video @ np.array([0.299, 0.587, 0.114]) / 255,
+        "grey": video @ WEIGHTS / 255,
     }
     for name, values in layouts.items():
         sel = sel.add_stream(name, values, role="video").add_signals(name, prefix=f"{name}_")
