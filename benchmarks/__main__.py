@@ -12,6 +12,7 @@ NAMES = (
     "changes",
     "training",
     "analysis",
+    "evaluating",
     "display",
     "explorer",
     "calls",

@@ -825,8 +825,8 @@ class Selection:
 
         Parameters
         ----------
-        scores : table
-            As for `scores`, with the rows of several models.
+        scores : table, list of tables, or dict
+            As for `scores`, with the rows of several models. A dict has each model's by its name.
         vary : str
             The column that tells the models or checkpoints apart.
         baseline : optional
@@ -887,7 +887,7 @@ class Selection:
     ) -> "Selection":
         """Store each frame's `brightness`, `sharpness` and `motion` as columns of `frames`.
 
-        They are measured on the whole of each selected clip, with a luma from 0 to 1.
+        They are measured on the whole of each selected clip.
 
         Parameters
         ----------
