@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from string import ascii_lowercase
 
+from msgspec.structs import replace
+
 from cliplake.catalog.recipe import Part
 from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.files import Files
@@ -135,12 +137,12 @@ def parts_for(clips: Mapping[str, Clip], joining: Iterable[str] = ()) -> list[Pa
     parts = narrow_first(parts)
     # One part's pattern may also fit a file of another.
     wanted = {path: (ids[name][path], name) for name in ids for path in ids[name]}
-    exceptions = [
-        Part(name=name, files=_plain(path), sample_id=_plain(sample_id), joins=name in joining)
-        for path, (got, part) in match_parts(parts, wanted).items()
-        for sample_id, name in [wanted[path]]
-        if (got, part.name) != (sample_id, name)
-    ]
+    exceptions = []
+    for path, (found, part) in match_parts(parts, wanted).items():
+        sample_id, name = wanted[path]
+        if (found, part.name) != (sample_id, name):
+            own = Part(name=name, files=_plain(path), sample_id=_plain(sample_id))
+            exceptions.append(replace(own, joins=name in joining))
     return exceptions + parts
 
 

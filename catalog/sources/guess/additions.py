@@ -21,7 +21,7 @@ def with_additions(stored: Recipe, fresh: Recipe) -> Recipe:
                 names[name] += "_new"
             streams[names[name]] = stream
     clips, index = stored.clips, stored.asset_index
-    if clips.files and clips.records == fresh.clips.records:
+    if clips.files:
         # A manifest that is gone must not stop the ingest that tells of its lost clips.
         clips = replace(clips, files=fresh.clips.files)
     if index and fresh.asset_index and index.records == fresh.asset_index.records:

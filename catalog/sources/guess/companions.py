@@ -64,19 +64,16 @@ class _Clips:
         """Of files that have one suffix and the same words for their part."""
         words = {word for name in family.values() for word in _words(name)}
         shared = words & self._telling
-        if shared_splits := words.intersection(SPLITS) and self._words.intersection(SPLITS):
-            shared |= shared_splits | words.intersection(SPLITS)
+        if not (words.isdisjoint(SPLITS) or self._words.isdisjoint(SPLITS)):
+            shared |= (words | self._words).intersection(SPLITS)  # test/0 is not train/0
         known = shared | self._words
         is_alone = len(family) == 1 and len(self._names) > 100
         fits: dict[str, tuple[Companion, bool]] = {}
         for path, name in family.items():
             unknown = [w for w in name.tokens if not w.isdigit() and w not in known]
             sample_id, is_close = self._own_folder(path), True
-            if (
-                sample_id is not None
-                and name.part_words
-                and name.last_numbers != _name(folder_of(path)).last_numbers
-            ):
+            has_own_numbers = name.last_numbers != _folder_name(folder_of(path)).last_numbers
+            if sample_id and name.part_words and has_own_numbers:
                 unknown = []  # the rest of its name is an id, as in metadata_5d05c5aa
             if sample_id is None and not is_alone:
                 sample_id, is_close = self._by_name(name, frozenset(shared))
@@ -92,9 +89,8 @@ class _Clips:
         """The clip that has a folder to itself, for a file in it that names no episode or step."""
         folder, _, name = stem_of(path).rpartition("/")
         rest, words = EVERY_PART.cut(name)
-        is_numbered = EPISODE.search(rest) or (
-            re.search(r"\d", rest) and not (words and len(rest) > 8)
-        )
+        has_id = bool(words) and len(rest) > 8  # as metadata_5d05c5aa does
+        is_numbered = EPISODE.search(rest) or (re.search(r"\d", rest) and not has_id)
         return None if is_numbered else self._by_folder.get(folder)
 
     def _by_name(self, name: _Name, shared: frozenset[str]) -> tuple[str | None, bool]:
@@ -152,7 +148,7 @@ def _unique(pairs: Iterable[tuple[K, str]]) -> dict[K, str | None]:
     return found
 
 
-class Beside(NamedTuple):
+class Following(NamedTuple):
     """One further file of each record."""
 
     sql: str
@@ -160,7 +156,7 @@ class Beside(NamedTuple):
     paths: dict[str, str]  # by the path of the record's main file
 
 
-def companions_as_sql(main_sql: str, mains: Iterable[str], paths: Iterable[str]) -> list[Beside]:
+def companions_as_sql(main_sql: str, mains: Iterable[str], paths: Iterable[str]) -> list[Following]:
     """`mains` are the values of `main_sql`, from which the other paths are made."""
     by_stem = {stem_of(path): path for path in mains if path}
     alike: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
@@ -171,5 +167,5 @@ def companions_as_sql(main_sql: str, mains: Iterable[str], paths: Iterable[str])
         pattern = best_pattern(targets)
         fitting = {main: path for main, path in targets.items() if pattern.sample_id(main) == path}
         if 2 * len(fitting) > len(targets) and (sql := pattern.as_sql(main_sql)):
-            found.append(Beside(sql, label, fitting))
+            found.append(Following(sql, label, fitting))
     return found

@@ -48,7 +48,8 @@ def with_streams(files: Files, recipe: Recipe, clips: Mapping[str, Clip], notes:
             probe(files, read_document(files, clip[part]), clip.values())
             for clip in spread(holders[part], PROBES)
         ]
-        recipe = with_sidecar(recipe, part, Sidecar(path=quote(field_of(part))), probes)
+        sidecar = Sidecar(path=quote(field_of(part)))
+        recipe = with_sidecar(recipe, part, sidecar, probes, holders[part][0][part])
     placed = {clip[part] for part in documents for clip in holders[part]}
     loose = [
         n for n in files.names() if is_document(n) and n not in placed and not is_split_list(n)

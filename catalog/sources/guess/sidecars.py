@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from cliplake.catalog.recipe import Recipe, Sidecar, Stream
+from cliplake.catalog.recipe import EVERY_KEY, Recipe, Sidecar, Stream
 from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.arrays.json import arrays_of
 from cliplake.catalog.sources.file_names import ClipFinder
@@ -20,6 +20,7 @@ from cliplake.catalog.sources.guess.names import is_prose
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.pictures import frame_count
 from cliplake.catalog.sources.records.documents import lists_in, read_document, records_in
+from cliplake.catalog.sources.records.rows import as_object
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sources.sidecars import group_field
 from cliplake.catalog.sqltext import literal, quote
@@ -30,6 +31,7 @@ _OBJECTS = re.compile(r"object|instance|entit|bodies|actor|agents", re.IGNORECAS
 _WHEN = re.compile(r"(^|_)(frame|time|timestamp|t|step|start|begin)(_|$)", re.IGNORECASE)
 _ACTION = re.compile(r"(^|[/_.])(actions?|controls?)$", re.IGNORECASE)
 _NOT_A_CLIPS = re.compile(r"score|result|report|audit|selection|backup|(?<![a-z])logs?\b")
+_NAMES_A_CLIP = re.compile(r"^(key|id)$|episode|clip|video|sample|traj|scene|^ep", re.IGNORECASE)
 _MOST_VALUES_A_CELL = 16  # a camera's matrix is still a value of a column
 _FEWEST_FRAMES_TO_TELL = 6
 _MOST_SHARED_FILES = 16
@@ -62,7 +64,8 @@ def guess_contents(name: str, probes: Sequence[Probe], where: Stream) -> Content
         own = [(keys, items) for keys, items in lists_in(one.value) if items]
         for keys, items in own:
             lists[keys].append((items, one))
-        arrays |= arrays_of(one.value, name) if own else {}
+        if own:
+            arrays = arrays_of(one.value, name) | arrays
     found, where = Contents(), replace(where, optional=True)
     ranked = sorted(lists, key=lambda keys: not _named_table("/".join(keys) or name))
     for keys in ranked:
@@ -70,9 +73,6 @@ def guess_contents(name: str, probes: Sequence[Probe], where: Stream) -> Content
         label = key or name
         inside = {k: a for k, a in arrays.items() if f"{k}/".startswith(f"{key}/".lstrip("/"))}
         is_records = isinstance(first[0], dict)
-        names_files = any(
-            a.dtype.kind == "U" and a.size and kind_of(str(a.flat[0])) for a in inside.values()
-        )
         table = _named_table(label) if is_records else None
         is_stepped = not table and _is_stepped(label, lists[keys], inside)
         if is_stepped or (not table and _is_a_signal(label, inside, is_records=is_records)):
@@ -82,14 +82,25 @@ def guess_contents(name: str, probes: Sequence[Probe], where: Stream) -> Content
                 found.streams[inner] = replace(
                     where, key=inner or None, timed=is_stepped or None, role=role
                 )
-        elif is_records and not names_files:
+        elif is_records and not any(map(_names_files, inside.values())):
             table = table or ("events" if any(map(_WHEN.search, first[0])) else "objects")
-            found.tables.setdefault(table, keys)
-            for inner, array in inside.items():  # each object's track
-                is_long = array.ndim > 1 and array.shape[1] >= _FEWEST_FRAMES_TO_TELL
-                if is_long and table == "objects" and array.shape[1] == example.frame_count():
-                    found.streams[inner] = replace(where, key=inner, time_axis=1)
+            tracks = [
+                k for k, a in inside.items() if table == "objects" and _is_a_track(a, example)
+            ]
+            found.streams |= {inner: replace(where, key=inner, time_axis=1) for inner in tracks}
+            if not tracks or len(tracks) < len(inside):
+                found.tables.setdefault(table, keys)
     return found
+
+
+def _names_files(array: NDArray[Any]) -> bool:
+    return array.dtype.kind == "U" and array.size > 0 and kind_of(str(array.flat[0])) is not None
+
+
+def _is_a_track(array: NDArray[Any], clip: Probe) -> bool:
+    """Whether each object has a value for each frame."""
+    is_long = array.ndim > 1 and array.shape[1] >= _FEWEST_FRAMES_TO_TELL
+    return is_long and array.shape[1] == clip.frame_count()
 
 
 def _named_table(label: str) -> str | None:
@@ -140,7 +151,10 @@ def with_contents(
     return replace(recipe, streams=streams, clips=replace(recipe.clips, **tables))
 
 
-def with_sidecar(recipe: Recipe, name: str, sidecar: Sidecar, probes: Sequence[Probe]) -> Recipe:
+def with_sidecar(
+    recipe: Recipe, name: str, sidecar: Sidecar, probes: Sequence[Probe], example: str
+) -> Recipe:
+    """`example` is the path of one of its files."""
     where = Stream(path=sidecar.path, group=quote(group_field(name)) if sidecar.by else None)
     firsts = [one.value[0] for one in probes if isinstance(one.value, list) and one.value]
     if firsts and all(isinstance(first, dict) for first in firsts):
@@ -150,6 +164,9 @@ def with_sidecar(recipe: Recipe, name: str, sidecar: Sidecar, probes: Sequence[P
             probes = [one._replace(value=one.value[0]) for one in probes]
             where = replace(where, index="0")
     found = guess_contents(name, probes, where)
+    if kind_of(example) == "parquet" and found.streams and not (sidecar.by or where.index):
+        # Its columns are typed already, and may hold pictures.
+        return with_contents(recipe, name, Contents({"": replace(where, key=EVERY_KEY)}))
     if sidecar.by:
         found.streams.pop(sidecar.by, None)
         found.tables = {
@@ -178,7 +195,7 @@ def with_shared_sidecars(
             chosen = spread(list(owned), PROBES)
             probes = [probe(files, owned[clip], clips[clip]) for clip in chosen]
             sidecar = Sidecar(path=literal(path), records=key, by=by)
-            recipe = with_sidecar(recipe, name, sidecar, probes)
+            recipe = with_sidecar(recipe, name, sidecar, probes, path)
             notes.append(f"{path} describes {len(owned):,} clips, which it names by {by}.")
     return recipe
 
@@ -187,34 +204,29 @@ def _naming_field(
     document: Any, path: str, finder: Callable[[], ClipFinder], clip_count: int
 ) -> tuple[str | None, str, dict[int, list[Any]]] | None:
     """The key of the document's records, their field that names clips, and each clip's records."""
-    inner = (
-        [k for k, v in document.items() if isinstance(v, list | dict)]
-        if isinstance(document, dict)
-        else []
-    )
+    inner = [key for key, value in as_object(document).items() if isinstance(value, list | dict)]
     for key in (None, *inner[:_MOST_SHARED_FILES]):
         records = records_in(document, key)
-        for by, example in records[0].items() if records and len(records[0]) > 1 else ():
-            # Plain numbers could count anything.
-            is_id = re.search(r"^(key|id)$|episode|clip|video|sample|traj|scene|^ep", by.lower())
-            if type(example) not in (str, int) or (str(example).isdigit() and not is_id):
-                continue
-            if is_prose(str(example)):
-                continue
+        if not records or len(records[0]) < 2:
+            continue
+        for by in (by for by, example in records[0].items() if _may_name_a_clip(by, example)):
             values = defaultdict(list)
             for record in records:
                 values[str(record.get(by))].append(record)
             if not any(finder().find(value, path) for value in spread(list(values), 16)):
                 continue
-            fitting = {value: finder().find(value, path) for value in values}
+            fitting = {value: clips for value in values if (clips := finder().find(value, path))}
             owned = {
-                min(found): values[value] for value, found in fitting.items() if len(found) == 1
+                min(clips): values[value] for value, clips in fitting.items() if len(clips) == 1
             }
-            is_plain = len(owned) == sum(map(bool, fitting.values()))
-            if (
-                is_plain
-                and 2 * len(owned) >= min(clip_count, len(values))
-                and len(owned) >= min(2, clip_count)
-            ):
+            enough = max(min(clip_count, len(values)) / 2, min(2, clip_count))
+            if len(owned) == len(fitting) >= enough:
                 return key, by, owned
     return None
+
+
+def _may_name_a_clip(name: str, value: object) -> bool:
+    if type(value) not in (str, int) or is_prose(str(value)):
+        return False
+    # Plain numbers could count anything.
+    return not str(value).isdigit() or bool(_NAMES_A_CLIP.search(name))

@@ -111,8 +111,9 @@ def extend_recipe(stored: Recipe, files: Files, known: pl.LazyFrame) -> Recipe:
         fresh: Recipe | None = episodes.extended(stored, files, known.collect())
     else:
         fresh = layout_named(stored.layout).detect(files)
-    if fresh is None:  # it may be another dataset altogether, which the ingest then says
-        return detect(files)
+    if fresh is None or fresh.clips.records != stored.clips.records:
+        # Without its manifests it may be another dataset altogether, which the ingest then says.
+        return stored if any(map(files.glob, stored.clips.files)) else detect(files)
     return _decided(files, with_additions(stored, fresh))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -16,11 +17,12 @@ from cliplake.catalog.sources.guess.companions import companions_as_sql
 from cliplake.catalog.sources.guess.episode_files import group_files
 from cliplake.catalog.sources.guess.manifest.fields import Field
 from cliplake.catalog.sources.guess.manifest.paths import Location, Locator
-from cliplake.catalog.sources.guess.manifest.record_lists import RecordList
-from cliplake.catalog.sources.guess.manifest.streams import stream_name
+from cliplake.catalog.sources.guess.manifest.record_lists import Findings, RecordList
+from cliplake.catalog.sources.guess.manifest.streams import holds_arrays, stream_name
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.sidecars import (
     PROBES,
+    Contents,
     Probe,
     guess_contents,
     probe,
@@ -34,6 +36,12 @@ from cliplake.catalog.sources.records import format_by_name
 from cliplake.catalog.sources.records.documents import is_document, read_document
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import literal
+
+
+class Beside(NamedTuple):
+    arrays: list[Location]
+    sidecars: list[Location]
+    shared: list[str]  # documents that may each describe many clips
 
 
 def are_sidecars(files: Files, lists: Sequence[RecordList]) -> bool:
@@ -55,7 +63,25 @@ def are_sidecars(files: Files, lists: Sequence[RecordList]) -> bool:
     return bool(own) and is_whole and 2 * len(placed.intersection(paths)) > len(paths)
 
 
-def unnamed_files(
+def find_beside(
+    files: Files,
+    found: Findings,
+    locator: Locator,
+    table: pa.Table,
+    fields: Sequence[Field],
+    located: Sequence[Location],
+    main: Location,
+) -> Beside:
+    texts = [] if files.remote else _named_texts(locator, files, fields)
+    if files.only:
+        return Beside([], texts, [])
+    read = {path for one in (*found.clips, *found.index, *found.banks) for path in one.paths}
+    others, shared = _unnamed_files(files, table, [*located, *texts], main, read)
+    sidecars = [one for one in others if is_document(one.examples[0])]
+    return Beside([one for one in others if one not in sidecars], texts + sidecars, shared)
+
+
+def _unnamed_files(
     files: Files, table: pa.Table, located: Sequence[Location], main: Location, read: set[str]
 ) -> tuple[list[Location], list[str]]:
     """Files that no record names, but whose names follow a clip's; and the documents left over."""
@@ -85,7 +111,7 @@ def unnamed_files(
     return locations, [path for path in left if is_document(path) and path not in taken]
 
 
-def named_texts(locator: Locator, files: Files, fields: Sequence[Field]) -> list[Location]:
+def _named_texts(locator: Locator, files: Files, fields: Sequence[Field]) -> list[Location]:
     """The text files and tables that records name."""
     naming = [f for f in fields if f.texts and not f.names_files and all(map(is_document, f.texts))]
     found = locator.files(
@@ -101,24 +127,38 @@ class Describer:
         self._files, self._table, self._main = files, table, main
         self._sample = table.take(spread(range(len(table)), PROBES))
 
-    def with_sidecars(self, recipe: Recipe, locations: Sequence[Location]) -> Recipe:
+    def described(
+        self,
+        recipe: Recipe,
+        own: Sequence[Location],
+        beside: Beside,
+        sample_id: Field,
+        notes: Notes,
+    ) -> Recipe:
+        """`own` are the files that give the clips' streams."""
+        named = [one for one in own if kind_of(one.examples[0]) == "json" and holds_arrays(one)]
+        sidecars = beside.sidecars if self._files.remote else beside.sidecars + named
+        recipe = self._with_documents(self._with_sidecars(recipe, sidecars))
+        return self._with_shared(self._with_own_lists(recipe, sample_id), beside.shared, notes)
+
+    def _with_sidecars(self, recipe: Recipe, locations: Sequence[Location]) -> Recipe:
         for one in locations:
             name, probes = stream_name(one), list(self._probes(one.sql))
             while name in (*recipe.sidecars, *recipe.clips.documents):
                 name += "_"
             if not any(s.path == one.sql and s.key == EVERY_KEY for s in recipe.streams.values()):
-                recipe = with_sidecar(recipe, name, Sidecar(path=one.sql), probes)
+                recipe = with_sidecar(recipe, name, Sidecar(path=one.sql), probes, one.examples[0])
             elif any(_has_single_values(held.value) for held in probes):
                 recipe = replace(recipe, sidecars=recipe.sidecars | {name: Sidecar(path=one.sql)})
         return recipe
 
-    def with_documents(self, recipe: Recipe) -> Recipe:
+    def _with_documents(self, recipe: Recipe) -> Recipe:
         for name, sql in recipe.clips.documents.items():
             found = guess_contents(name, list(self._probes(sql)), Stream(path=sql))
             recipe = with_contents(recipe, name, found, inside=(name,))
         return recipe
 
-    def with_shared(self, recipe: Recipe, paths: Sequence[str], notes: Notes) -> Recipe:
+    def _with_shared(self, recipe: Recipe, paths: Sequence[str], notes: Notes) -> Recipe:
         if not paths:
             return recipe
         columns = (
@@ -127,9 +167,12 @@ class Describer:
         names = [list(filter(None, own)) for own in zip(*columns, strict=True)]
         return with_shared_sidecars(self._files, recipe, paths, names, notes)
 
-    def with_own_lists(self, recipe: Recipe, sample_id: Field) -> Recipe:
+    def _with_own_lists(self, recipe: Recipe, sample_id: Field) -> Recipe:
         """Lists in the records themselves that have a row a step."""
         manifests = self._table["manifest_file"].unique().to_pylist()
+        nested = [one.name for one in self._sample.schema if _may_hold_steps(one.type)]
+        if not (nested := [name for name in nested if name not in recipe.clips.documents]):
+            return recipe
         where, key = Stream(path="manifest_file"), recipe.clips.records or ""
         if len(manifests) < len(self._table) or not manifests[0].endswith(".json"):
             sizes = [info.size_bytes for path in manifests if (info := self._files.stat(path))]
@@ -145,17 +188,11 @@ class Describer:
                 return recipe
             group = f"{literal(f'[{key}:{sample_id}=')} || {sample_id.sql} || ']'"
             where = replace(where, group=group, index="0")
-        records = self._sample.drop_columns(["manifest_file", "manifest_files"]).to_pylist()
+        records = self._sample.select(nested).to_pylist()
         probes = [probe(self._files, *pair) for pair in zip(records, self._mains(), strict=True)]
         found = guess_contents("records", probes, where)
-        found.streams = {
-            key: stream
-            for key, stream in found.streams.items()
-            if stream.timed
-            and key.split("/")[0] not in ("cohorts", "tags", *recipe.clips.documents)
-        }
-        found.tables = {}
-        return with_contents(recipe, "records", found)
+        stepped = {key: stream for key, stream in found.streams.items() if stream.timed}
+        return with_contents(recipe, "records", Contents(stepped))
 
     def _mains(self) -> list[list[str]]:
         return [[slashed(path or "")] for path in texts_of(self._sample, "streams", self._main.sql)]
@@ -164,6 +201,11 @@ class Describer:
         for path, mains in zip(texts_of(self._sample, "sidecars", sql), self._mains(), strict=True):
             if path and self._files.stat(path):
                 yield probe(self._files, read_document(self._files, path), mains)
+
+
+def _may_hold_steps(kind: pa.DataType) -> bool:
+    """A list of texts is more likely one of tags."""
+    return bool(pa.types.is_nested(kind)) and kind != pa.list_(pa.string())
 
 
 def _has_single_values(document: object) -> bool:

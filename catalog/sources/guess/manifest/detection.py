@@ -14,10 +14,10 @@ from cliplake.catalog.sources.files import Files, open_files
 from cliplake.catalog.sources.guess.manifest.bank_rules import drafted_clips
 from cliplake.catalog.sources.guess.manifest.banks import draft_banks, draft_own_banks, is_bank_file
 from cliplake.catalog.sources.guess.manifest.beside import (
+    Beside,
     Describer,
     are_sidecars,
-    named_texts,
-    unnamed_files,
+    find_beside,
 )
 from cliplake.catalog.sources.guess.manifest.clip_fields import (
     CLIP_IDS,
@@ -47,7 +47,6 @@ from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.splits import split_lists
 from cliplake.catalog.sources.manifests import with_documents, with_file_names
 from cliplake.catalog.sources.records import read_records
-from cliplake.catalog.sources.records.documents import is_document
 from cliplake.catalog.sqltext import free_name, literal
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
@@ -116,15 +115,11 @@ def examine(files: Files) -> Examined | None:
         return None
     is_packed = bool(archive or (index and index.archive != "null"))
     documents, packed = draft_documents(places, table, own, is_packed=is_packed, notes=notes)
-    texts = [] if is_packed or files.remote else named_texts(locator, files, fields)
-    others: list[Location] = []
-    shared: list[str] = []
-    if not (is_packed or files.only):
-        read = {path for one in (*found.clips, *found.index, *found.banks) for path in one.paths}
-        named_so = [*located, *texts, *(replace(best, sql=sql) for sql in documents.values())]
-        others, shared = unnamed_files(files, table, named_so, best, read)
-    sidecars = [*texts, *(one for one in others if is_document(one.examples[0]))]
-    own += [one for one in others if one not in sidecars]
+    beside = Beside([], [], [])
+    if not is_packed:
+        named_so = [*located, *(replace(best, sql=sql) for sql in documents.values())]
+        beside = find_beside(files, found, locator, table, fields, named_so, best)
+    own += beside.arrays
     archive_sql = locator.archives(archive) if archive else None
     streams, videos = draft_streams(places, own, archive_sql, notes)
     for name, sql in packed.items():
@@ -140,13 +135,10 @@ def examine(files: Files) -> Examined | None:
     lists = split_lists(files, dict(records.counts))
     chosen = draft_clip_fields(fields, described, file, main, settings.weights(), lists, notes)
     if not is_packed:
-        describer = Describer(files, table, best)
-        if not files.remote:
-            sidecars += [o for o in own if kind_of(o.examples[0]) == "json" and holds_arrays(o)]
         recipe = replace_keys(recipe, clips=replace_keys(clips, sample_id=chosen.sql["sample_id"]))
-        recipe = describer.with_documents(describer.with_sidecars(recipe, sidecars))
-        recipe = describer.with_own_lists(recipe, chosen.sample_id)
-        recipe = describer.with_shared(recipe, shared, notes)
+        recipe = Describer(files, table, best).described(
+            recipe, own, beside, chosen.sample_id, notes
+        )
     bank_files = [one for one in located if one not in own]
     return Examined(
         recipe,

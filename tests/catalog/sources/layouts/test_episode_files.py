@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import cliplake
@@ -249,6 +251,14 @@ def test_a_bad_cell_in_a_table_of_steps_is_named(source, ingest, text, cause):
     write(source, "a.csv", text)
     with pytest.raises(SourceError, match=cause):
         ingest(source)
+
+
+def test_a_parquet_table_of_steps_keeps_its_types(source, ingest, caplog):
+    write_npz(source / "a.npz", rgb=pictures(8))
+    force = np.arange(8, dtype=np.float32)
+    pq.write_table(pa.table({"force": force, "pose": [{"x": 1}] * 8}), source / "a.parquet")
+    same(stream_of(ingest(source), "a", "force"), force)
+    assert "Left out: pose in a.parquet" in caplog.text
 
 
 def test_one_table_has_the_steps_of_all_the_clips(source, ingest):
