@@ -55,7 +55,10 @@ def _with_field(catalog: Catalog, field: str, values: dict[int, Any]) -> Catalog
     name = known.get(field) or free_name(field or "value", taken)
     if field in known and name not in names:  # it has been dropped
         return catalog
-    column = _typed(name, values)
+    column, keys = _typed(name, values), np.array(sorted(values))
+    is_taken = field in names and field not in known
+    if is_taken and clip_columns(catalog, [field], keys).to_series().to_list() == column.to_list():
+        return catalog  # it only repeats the records, as an id does
     if name in names and column.dtype != clip_columns(catalog, [name], np.arange(1)).dtypes[0]:
         # The type must hold every clip's value, whatever the order of the fetches.
         old = clip_columns(catalog, [name]).with_row_index("__key").drop_nulls()
