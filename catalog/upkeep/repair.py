@@ -8,6 +8,7 @@ from contextlib import suppress
 import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
+from cliplake.catalog.ingest.fetched_columns import with_fetched_columns
 from cliplake.catalog.ingest.ingesting import sources_lacking
 from cliplake.catalog.ingest.materialize import materialize
 from cliplake.catalog.tables.catalog import Catalog
@@ -17,7 +18,7 @@ from cliplake.catalog.tables.dropping import count_unfetched
 from cliplake.catalog.tables.format_1 import upgraded
 from cliplake.catalog.tables.groups import with_group_tables
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tables.schemas import EDITS, SAVED, in_ranges, is_from
+from cliplake.catalog.tables.schemas import BANK_FIELDS, EDITS, SAVED, in_ranges, is_from
 from cliplake.catalog.tables.snapshot import RECORDED
 from cliplake.catalog.tables.snapshot_files import publish_snapshot
 from cliplake.catalog.upkeep.compaction import moved
@@ -82,20 +83,22 @@ def _mended(
 ) -> tuple[Catalog, list[str]]:
     """Also gives receipts, to delete after the commit. An array put right leaves `damaged`."""
     old = catalog = kept.latest
-    hurt = set()
+    hurt, fetched = set(), {EDITS + name for name in old.snapshot.fetched_columns.values()}
     for table, files in old.snapshot.tables.items():
         if damaged.intersection(file.path for file in files):
-            if content := _unique_content(table):
+            if table not in fetched and (content := _unique_content(table)):
                 raise UniqueTableError(table, content)
             hurt.add(table)
             catalog = catalog.with_files(table, [f for f in files if f.path not in damaged])
     if not hurt and damaged.isdisjoint(array.path for array in stored_arrays(old)):
         return old, []
 
+    for table in hurt & fetched:
+        catalog = catalog.replaced(table, pl.LazyFrame(schema={"key": pl.Int32, "value": pl.Null}))
     intact, lost = _rescued(kept, catalog, damaged)
     recipes = [source.recipe.clips for source in old.snapshot.sources.values()]
     listed = [name for name in ("objects", "events") if any(getattr(r, name) for r in recipes)]
-    if hurt.intersection([*LISTS, *listed]):
+    if hurt.intersection([*LISTS, *listed, *old.tables_under(BANK_FIELDS)]):
         catalog = relisted(old, catalog, hurt)
     catalog = upgraded(unplaced(catalog, intact.placements))
     catalog = place(count_unfetched(catalog), intact, keep_guesses=True)
@@ -111,10 +114,23 @@ def _mended(
         catalog, left = materialize(catalog, source, opened, wanted, executor)
         receipts += left
     _account_for(lost, old, catalog)
-    # A fetch sets the columns that come with arrays, over what a user may have set since.
-    for table in old.tables_under(EDITS):
-        catalog = catalog.with_files(table, old.files(table))
-    return with_group_tables(catalog), receipts
+    return with_group_tables(_with_edits(old, catalog, damaged)), receipts
+
+
+def _with_edits(old: Catalog, catalog: Catalog, damaged: Collection[str]) -> Catalog:
+    """Some columns come with a clip's arrays, and lie under what a user may have set since."""
+    edits = {table: old.files(table) for table in old.tables_under(EDITS)}
+    hurt = [table for table in edits if any(file.path in damaged for file in edits[table])]
+    if hurt:
+        catalog = with_fetched_columns(catalog, catalog.scan("placements").collect())
+        names = first_few([table.removeprefix(EDITS) for table in hurt])
+        log.warning("the source's values of %s are back; repeat any update() of them", names)
+    for table, files in edits.items():
+        rebuilt = catalog.files(table) if table in hurt else ()
+        catalog = catalog.with_files(
+            table, [*rebuilt, *(f for f in files if f.path not in damaged)]
+        )
+    return catalog
 
 
 def _rescued(

@@ -21,9 +21,11 @@ def test_a_list_is_rebuilt_after_the_source_grew_at_its_front(tmp_path, table):
     for names in ("bc", "abc"):
         (source / "clips.csv").write_text("\n".join(["name", *names]))
         cliplake.ingest(source, lake, RECIPE)
+    tables = set(cliplake.open(lake)._engine.catalog.snapshot.tables)
     for file in (lake / "tables").glob(f"{table}-*"):
         file.unlink()
     assert len(cliplake.verify(lake, repair=True))
+    assert set(cliplake.open(lake)._engine.catalog.snapshot.tables) == tables
     clips = cliplake.open(lake).select()
     assert clips.table["sample_id"].to_list() == ["b", "c", "a"]
     assert clips["rgb"][:, 0, 0, 0, 0].read().tolist() == [1, 2, 0]

@@ -69,6 +69,15 @@ def test_ingest_fetch_map_repair_and_gc(url, source, monkeypatch, tmp_path):
     np.testing.assert_array_equal(fetched["peak"].read(), videos()[:2].max(axis=(2, 3)))
 
 
+def test_gc_rewrites_a_shard_in_a_bucket(url, source):
+    lake = cliplake.ingest(source, url)
+    lake.select().add_stream("copy", videos())
+    lake.drop(lake.select()[1:])
+    cliplake.gc(lake, keep=1)
+    assert sum(size for _, size in open_store(url).sizes("arrays")) < 2.1 * videos()[0].nbytes
+    np.testing.assert_array_equal(cliplake.open(url).select()["copy"], videos()[:1])
+
+
 def test_writers_at_once_lose_no_commit(s3, folder):
     url = s3.publish(folder)
 
