@@ -4,7 +4,6 @@ python -m benchmarks.recording [--quick] [CONTENT ...]
 """
 
 import multiprocessing
-import resource
 import statistics
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from numpy.typing import NDArray
 
 import cliplake
 from benchmarks.contents import CONTENTS
+from benchmarks.printing import header, peak_memory_bytes, row
 from benchmarks.timing import duration, seconds, verdict
 
 Clips = Sequence[NDArray[Any]]
@@ -108,18 +108,7 @@ def peak_of_long_clip(size_bytes: int) -> int:
     ):
         for number in range(size_bytes // frames[0].nbytes):
             clip.step(rgb=frames[number % len(frames)], action=np.float32([number, 0]))
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
+    return peak_memory_bytes()
 
 
 def main(arguments: list[str]) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
+from cliplake.catalog.ingest.add_arrays import place, unplaced
+from cliplake.catalog.ingest.from_lake.copying import copy_arrays
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_rows, write_rows
 from cliplake.catalog.tables.commit import commit, writing_to
@@ -14,13 +15,9 @@ from cliplake.catalog.tables.dropping import count_unfetched
 from cliplake.catalog.tables.format_1 import upgraded
 from cliplake.catalog.tables.frames import lists_rows
 from cliplake.catalog.tables.groups import with_group_tables
-from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tables.schemas import EDITS, IS_CLIP, PLACEMENTS, Keys
-from cliplake.catalog.tables.snapshot import KeyRanges
-from cliplake.messages import progress_bar
-from cliplake.storage.any_array import copy_rows
+from cliplake.catalog.tables.schemas import BANK_FIELDS, EDITS, IS_CLIP, Keys, in_ranges
+from cliplake.catalog.tables.snapshot import RECORDED, KeyRanges, Source
 from cliplake.storage.stores.store import Store
-from cliplake.storage.write.writer import ArrayWriter
 
 
 def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: Store) -> Catalog:
@@ -35,9 +32,15 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
         rows = catalog.scan(table).filter((IS_CLIP & is_kept) | (~IS_CLIP & is_kept_bank))
         return rows.with_columns(key=pl.when(IS_CLIP).then(new_key).otherwise("key"))
 
-    placements = rows_of("placements").filter(~IS_CLIP | pl.col("origin").is_in(list(origins)))
+    # A recorded array cannot be fetched later. Its row stays, empty, for its clip's digest.
+    is_copied = ~IS_CLIP | pl.col("origin").is_in(list(origins))
+    added = [name for name, record in catalog.snapshot.streams.items() if record.derived]
+    recorded = catalog.snapshot.sources.get(RECORDED, Source())
+    is_recorded = in_ranges(_renumbered(recorded.keys, keys)) & ~pl.col("origin").is_in(added)
+    placements = rows_of("placements").filter(is_copied | is_recorded)
+    placements = placements.with_columns(pl.when(is_copied).then(pl.col("stream", "array")))
     with writing_to(store):
-        converted = _copy_arrays(catalog, placements.sort("key").collect(), store)
+        converted = copy_arrays(catalog, placements.collect(), store, None)
         sources = {
             name: replace(source, keys=_renumbered(source.keys, keys))
             for name, source in catalog.snapshot.sources.items()
@@ -45,15 +48,19 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
         subset = Catalog(store, catalog.snapshot).changed(
             number=0, sources=sources, tables={}, tags={}, oldest_kept=1, given_up=()
         )
+        if RECORDED in sources:  # its clips keep their lengths, with or without their video
+            left_out = [(name, "") for name in recorded.recipe.streams if name not in origins]
+            subset = subset.with_source(RECORDED, dropped_streams=(*left_out,), lists_lengths=True)
         subset = write_rows(subset, clips).replaced("sources", rows_of("sources"))
         for table in catalog.tables_under(EDITS):
             subset = subset.replaced(
                 table, catalog.scan(table).filter(is_kept).with_columns(new_key)
             )
-        subset = with_group_tables(unplaced(subset, converted.placements))
+        subset = with_group_tables(unplaced(subset, placements.select("stream").collect()))
         if links is not None:
             subset = subset.replaced("futures", links.lazy().with_columns(key=new_key))
-            subset = subset.replaced("banks", catalog.scan("banks"))
+            for table in ("banks", *catalog.tables_under(BANK_FIELDS)):
+                subset = subset.replaced(table, catalog.scan(table))
         for table in ("objects", "events"):
             if catalog.files(table):
                 listing = pl.DataFrame({"key": keys, "id": clips["sample_id"]}).filter(
@@ -62,23 +69,13 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
                 is_listed = pl.col("sample_id").is_in(listing["id"].implode())
                 subset = subset.replaced(table, catalog.scan(table).filter(is_listed))
         subset = place(count_unfetched(subset), converted, keep_guesses=True)
-        return commit(store, lambda _: with_group_tables(upgraded(subset)), "export")
+        subset = commit(store, lambda _: with_group_tables(upgraded(subset)), "export")
+        for path in converted.receipts:
+            store.delete(path)
+        return subset
 
 
 def _renumbered(ranges: KeyRanges, kept: Keys) -> KeyRanges:
     return tuple(
         (int(kept.searchsorted(start)), int(kept.searchsorted(stop))) for start, stop in ranges
     )
-
-
-def _copy_arrays(catalog: Catalog, placements: pl.DataFrame, store: Store) -> Converted:
-    arrays = {a.path: a for a in stored_arrays(catalog, placements["array"].drop_nulls())}
-    rows = placements.to_dicts()
-    with ArrayWriter(store) as writer, progress_bar(len(rows), "copying", "array") as bar:
-        for row in rows:
-            if row["array"] is not None:
-                array, run = arrays[row["array"]], range(row["start"], row["stop"])
-                (new,) = copy_rows(catalog.store, array, [run], writer, row["stream"])
-                row.update(array=new.path, start=new.start, stop=new.stop)
-            bar.update()
-        return Converted(pl.DataFrame(rows, schema=PLACEMENTS), writer.close())

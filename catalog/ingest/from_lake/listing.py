@@ -1,0 +1,114 @@
+"""What a lake lists as a source: its clips, and a recipe whose `path` is each stream's name."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from cliplake.catalog.ingest.banks import bank_origin, streams_by_origin
+from cliplake.catalog.recipe import FUTURES_PREFIX, Clips, Futures, Recipe, Stream, Words
+from cliplake.catalog.sources.arrays import DOCUMENT_DTYPE
+from cliplake.catalog.sqltext import literal
+from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import (
+    clip_columns,
+    column_names,
+    edited_columns,
+    live_keys,
+    stored_rows,
+)
+from cliplake.catalog.tables.snapshot import LAKE_LAYOUT, Snapshot, Source, source_label
+from cliplake.catalog.tables.stream_record import StreamRecord
+from cliplake.errors import SourceError
+
+
+def listed_clips(source: Catalog) -> pa.Table:
+    """`clips` as the source's users see it. A digest comes with a clip's last array."""
+    if not len(keys := live_keys(source)):
+        raise SourceError(f"{source.store.location} has no clips; name an earlier snapshot")
+    stored = stored_rows(source, keys)
+    columns = dict(zip(stored.column_names, stored.columns, strict=True))
+    edited = clip_columns(source, edited_columns(source), keys)
+    columns |= {values.name: values.to_arrow() for values in edited}
+    columns["digest"] = pa.nulls(len(keys), pa.string())
+    return pa.table({name: columns[name] for name in column_names(source)})
+
+
+def lake_recipe(source: Snapshot, target: Snapshot, source_name: str) -> Recipe:
+    """It states every stream's record, so that nothing is guessed again."""
+    records = {n: r for n, r in source.streams.items() if r.dtypes != (DOCUMENT_DTYPE,)}
+    origins = {name: _origin(name, record, target, source_name) for name, record in records.items()}
+    # A stream that the source has dropped since keeps its arrays here.
+    specs = streams_by_origin(target.sources.get(source_name, Source()).recipe) | {
+        origins[name]: _spec(name, renamed(record, origins), is_video=name in source.video)
+        for name, record in records.items()
+    }
+    # What the source has not fetched is listed too, so that no answer is short of it unseen.
+    for origin, spec in streams_by_origin(source.recipe).items():
+        name = stream_of(origin)
+        if origin in source.unfetched and name not in origins and spec.table != "clips":
+            origins[name] = origin
+            words = {word: getattr(spec, word) for word in Words.__struct_fields__}
+            specs[origin] = Stream(path=literal(name), key=spec.key, **words)
+
+    banks = [
+        Futures(files=(), bank_id="id", applies_to=old.applies_to, streams=_of_kind(specs, kind))
+        for kind, old in enumerate(source.recipe.futures)
+    ]
+    clocks = [origins[name] for name in source.clocks if name in origins]
+    return Recipe(
+        layout=LAKE_LAYOUT,
+        fps=source.recipe.fps,
+        observed_frames=source.recipe.observed_frames,
+        factors=source.recipe.factors,
+        video=tuple(origins[name] for name in source.video if name in origins),
+        timestamps=clocks[0] if clocks else source.recipe.timestamps,
+        clips=Clips(
+            objects="objects" if "objects" in source.tables else None,
+            events="events" if "events" in source.tables else None,
+        ),
+        streams={o: spec for o, spec in specs.items() if not o.startswith(FUTURES_PREFIX)},
+        futures=tuple(banks),
+        sampler=source.recipe.sampler,
+    )
+
+
+def stream_of(origin: str) -> str:
+    """The name that stands for an origin until its arrays are fetched."""
+    return FUTURES_PREFIX + origin.split("/", 2)[2] if origin.startswith(FUTURES_PREFIX) else origin
+
+
+def renamed(record: StreamRecord, origins: Mapping[str, str]) -> StreamRecord:
+    """With the other streams that it names as the target knows them."""
+    timestamps, continues = (n and origins.get(n, n) for n in (record.timestamps, record.continues))
+    return replace(record, timestamps=timestamps, continues=continues)
+
+
+def _origin(name: str, record: StreamRecord, target: Snapshot, source_name: str) -> str:
+    """Its own name, unless an added stream would then share that with another kind of stream."""
+    if name.startswith(FUTURES_PREFIX):
+        return bank_origin(int(record.origin.split("/")[1]), name.removeprefix(FUTURES_PREFIX))
+    before = target.sources.get(source_name, Source()).recipe.streams
+    if earlier := [origin for origin, spec in before.items() if spec.path == literal(name)]:
+        return earlier[0]
+    other = target.streams.get(name)
+    if other and other.derived:
+        words = ("derived", "per_item", *Words.__struct_fields__)
+        is_free = all(getattr(other, word) == getattr(record, word) for word in words)
+    else:
+        is_free = not (record.derived and (other or name in target.recipe.streams))
+    return name if is_free else f"{source_label(source_name)}/{name}"
+
+
+def _spec(name: str, record: StreamRecord, *, is_video: bool) -> Stream:
+    words = {word: getattr(record, word) for word in Words.__struct_fields__}
+    if "access" in record.guessed and not is_video:  # a control must not be declared the oracle's
+        words["access"] = None
+    # Values that became columns of `clips` are among the listed ones.
+    words["table"] = None if record.table == "clips" else record.table
+    return Stream(path=literal(name), columns=record.columns, **words)
+
+
+def _of_kind(specs: dict[str, Stream], kind: int) -> dict[str, Stream]:
+    prefix = bank_origin(kind, "")
+    return {o.removeprefix(prefix): spec for o, spec in specs.items() if o.startswith(prefix)}
