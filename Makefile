@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTEST_FLAGS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest lint docs bench
+.PHONY: demo test test-oldest lint docs bench check-rlds
 
 demo: $(VENV)/has-core
 	$(BIN)/cliplake demo
@@ -34,6 +34,12 @@ test-oldest: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
+
+# TensorFlow is large, so this check has an environment of its own, and is not part of `test`.
+check-rlds:
+	$(MAKE) VENV=.venv-tfds .venv-tfds/has-images
+	.venv-tfds/bin/pip install --quiet tensorflow tensorflow-datasets==4.9.10 importlib_resources
+	.venv-tfds/bin/python -m tests.end_to_end.rlds.against_tfds $(FOLDERS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

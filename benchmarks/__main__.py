@@ -7,6 +7,7 @@ NAMES = (
     "reads",
     "ingest",
     "detection",
+    "rlds",
     "recording",
     "catalog",
     "changes",

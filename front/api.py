@@ -9,7 +9,7 @@ import polars as pl
 
 from cliplake.catalog.recipe import Recipe, RecipeLike
 from cliplake.catalog.tables.commit import open_catalog, open_earlier_catalog
-from cliplake.catalog.tables.snapshot import UNNAMED
+from cliplake.catalog.tables.snapshot import UNNAMED, Snapshot
 from cliplake.errors import UsageError
 from cliplake.query.arguments import Location, as_location, as_snapshot
 from cliplake.query.lake import Lake
@@ -69,15 +69,18 @@ def inspect(source: Location, *, revision: str | None = None) -> Recipe:
     >>> recipe.layout, recipe.video, recipe.left_out
     ('episodes', ('image',), ())
     """
-    from cliplake.catalog.sources.files import open_files
+    from cliplake.catalog.ingest.from_lake.listing import lake_recipe
+    from cliplake.catalog.ingest.from_lake.opening import SourceLake, open_source
     from cliplake.catalog.sources.layouts import draft
 
-    with open_files(as_location(source), revision=revision) as files:
+    with open_source(as_location(source), revision) as files:
+        if isinstance(files, SourceLake):
+            return lake_recipe(files.catalog.snapshot, Snapshot(), UNNAMED)
         return draft(files)
 
 
 def ingest(
-    source: Location,
+    source: Location | Lake,
     lake: Location | Lake,
     recipe: RecipeLike | None = None,
     *,
@@ -111,7 +114,7 @@ def ingest(
     catalog_only
         Leave the arrays for `Selection.fetch`. This is the default for a remote source.
     revision
-        The tag, branch or commit of a source on the Hub.
+        The tag, branch or commit of a source on the Hub. For a lake elsewhere, a snapshot or a tag.
     executor
         Where to convert the arrays, in place of this machine's threads.
 
@@ -129,6 +132,9 @@ def ingest(
     """
     from cliplake.catalog.ingest import ingesting
 
+    if isinstance(source, Lake):
+        revision = str(source.snapshot) if source._is_pinned else revision
+        source = source.location
     catalog = ingesting.ingest(
         as_location(source),
         _store_of(lake),

@@ -18,6 +18,7 @@ from cliplake.catalog.ingest.stream_records import (
 from cliplake.catalog.sources.arrays import DOCUMENT_DTYPE
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns, update_rows
+from cliplake.catalog.tables.dropping import count_unfetched
 from cliplake.catalog.tables.frames import (
     derive_tables,
     derive_values,
@@ -104,6 +105,8 @@ def place(
     # Sorted by stream, so that locating one reads few row groups.
     catalog = catalog.appended("placements", [new.sort("stream", "key").to_arrow()])
     catalog = with_arrays(catalog, converted.arrays, new["array"])
+    if added["origin"].is_in(list(snapshot.unfetched)).any():  # a source lake lists added streams
+        catalog = count_unfetched(catalog)
 
     # A clip gets its rows of `frames` with its first array, and anew with each of its source's.
     has_rows = _keys(old) if replaced is None else np.union1d(_keys(old), _keys(replaced))
@@ -133,7 +136,7 @@ def unplaced(catalog: Catalog, placements: pl.DataFrame) -> Catalog:
     streams = {
         name: msgspec.structs.replace(record, dtypes=(), shape=None, count=0)
         for name, record in snapshot.streams.items()
-        if name in kept
+        if name in kept or (record.derived and name in snapshot.recipe.streams)
     }
     clips = stored_columns(catalog, ["sample_id"]).with_row_index("key")
     for table in ("objects", "events"):
@@ -203,7 +206,9 @@ def _digests(catalog: Catalog, held: pl.DataFrame) -> pl.DataFrame:
     digests = clip_digests(held)
     if not catalog.snapshot.unfetched:
         return digests
-    waiting = catalog.unfetched(IS_CLIP & has_key(digests["key"])).select("key").collect()["key"]
+    added = [name for name, record in catalog.snapshot.streams.items() if record.derived]
+    is_sourced = IS_CLIP & has_key(digests["key"]) & ~pl.col("origin").is_in(added)
+    waiting = catalog.unfetched(is_sourced).select("key").collect()["key"]
     return digests.with_columns(pl.when(~has_key(waiting)).then("digest"))
 
 

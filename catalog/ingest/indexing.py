@@ -15,6 +15,9 @@ from cliplake.catalog.ingest.banks import (
     read_banks,
     with_bank_fields,
 )
+from cliplake.catalog.ingest.from_lake.assets import with_lake_assets
+from cliplake.catalog.ingest.from_lake.listing import listed_clips
+from cliplake.catalog.ingest.from_lake.opening import SourceLake
 from cliplake.catalog.ingest.merging import merge_clips, own_clips, with_prefix
 from cliplake.catalog.ingest.recipe_edits import changes_streams
 from cliplake.catalog.ingest.stream_records import with_main_streams
@@ -42,6 +45,9 @@ class ListedSource:
 
 
 def list_source(files: Files, recipe: Recipe) -> ListedSource:
+    if isinstance(files, SourceLake):
+        clips = listed_clips(files.catalog)
+        return ListedSource(files, recipe, Records(clips, str), clips, [])
     for name in recipe.streams:
         if name.startswith(FUTURES_PREFIX) or name == "is_pad":
             raise RecipeError(f"recipe [streams]: the name {name!r} is reserved; choose another")
@@ -61,7 +67,7 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
     """Add a source's listing to a catalog. Clips that it no longer lists stay in the lake."""
     recipe, records = listing.recipe, listing.records
     for taken, record in base.snapshot.streams.items():
-        if record.derived and taken in recipe.streams:
+        if record.derived and taken in recipe.streams and not isinstance(listing.files, SourceLake):
             raise RecipeError(
                 f"recipe [streams.{taken}]: the lake has another stream of that name, added to "
                 "it; rename this one, or drop that one"
@@ -81,6 +87,10 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
     catalog = with_main_streams(merged.catalog, name)
     owners = pl.DataFrame({"key": merged.keys, "id": pl.Series(clips["sample_id"])})
     kept = owners.drop_nulls().rename({"id": "sample_id"})
+    lost = own_clips(base, name).join(owners, left_on="sample_id", right_on="id", how="anti")
+    if isinstance(listing.files, SourceLake):
+        catalog = with_lake_assets(catalog, name, listing.files.catalog, kept)
+        return Indexed(count_unfetched(catalog), lost.sort("key"), merged.changed)
 
     for table, sql in (("objects", recipe.clips.objects), ("events", recipe.clips.events)):
         if sql is not None:
@@ -105,7 +115,6 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
         catalog = with_bank_fields(catalog, name, kind, banks, bank_owners)
     catalog, source = link_banks(catalog, name), catalog.snapshot.sources[name]
     catalog = catalog.with_own_file("sources", _source_rows(finder, wanted), is_from(source))
-    lost = own_clips(base, name).join(owners, left_on="sample_id", right_on="id", how="anti")
     return Indexed(count_unfetched(catalog), lost.sort("key"), merged.changed)
 
 

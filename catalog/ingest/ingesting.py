@@ -10,11 +10,13 @@ import polars as pl
 
 from cliplake.catalog.ingest.convert import PENDING_FOLDER
 from cliplake.catalog.ingest.estimate import Estimate
+from cliplake.catalog.ingest.from_lake.listing import lake_recipe
+from cliplake.catalog.ingest.from_lake.opening import SourceLake, open_source, reopen_source
 from cliplake.catalog.ingest.indexing import list_source
 from cliplake.catalog.ingest.later_ingests import follow_source
 from cliplake.catalog.ingest.materialize import estimate, materialize
 from cliplake.catalog.recipe import FUTURES_PREFIX, Recipe, RecipeLike, load_recipe
-from cliplake.catalog.sources.files import Files, open_files
+from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.layouts import completed, detect, extend_recipe
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.commit import (
@@ -59,7 +61,7 @@ def ingest(
     given = known.recipe if known and known.recipe_given else None
     if recipe is not None:
         given = load_recipe(recipe)
-    with open_files(location, revision=revision) as files:
+    with open_source(location, revision) as files:
         convert_now = not (files.remote if catalog_only is None else catalog_only)
         listing = list_source(files, _recipe(files, given, latest, name))
         guesses = [f"Check: {check}" for check in listing.recipe.checks]
@@ -93,6 +95,9 @@ def ingest(
 
 def _recipe(files: Files, given: Recipe | None, latest: Catalog, name: str) -> Recipe:
     """Detection decides once. After that, it only adds what the source has gained."""
+    if isinstance(files, SourceLake):
+        files.require_fit(latest.store, given)
+        return lake_recipe(files.catalog.snapshot, latest.snapshot, name)
     if given:
         return completed(given, files)
     source = latest.snapshot.sources.get(name)
@@ -136,7 +141,7 @@ def sources_lacking(catalog: Catalog, wanted: pl.Expr) -> Iterator[tuple[Source,
     """Each source that has some of the wanted assets still to fetch, with its files open."""
     for source in catalog.snapshot.sources.values():
         if catalog.has_unfetched(wanted & is_from(source)):
-            with open_files(source.location, revision=source.revision) as files:
+            with reopen_source(source) as files:
                 yield source, files
 
 

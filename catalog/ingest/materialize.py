@@ -15,6 +15,8 @@ from cliplake.catalog.ingest.banks import streams_by_origin
 from cliplake.catalog.ingest.convert import Asset, Task, convert
 from cliplake.catalog.ingest.estimate import Estimate, estimate_bytes, measure_bytes
 from cliplake.catalog.ingest.fetched_columns import with_fetched_columns
+from cliplake.catalog.ingest.from_lake.copying import copy_assets
+from cliplake.catalog.ingest.from_lake.opening import SourceLake
 from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.tables.catalog import Catalog
@@ -64,6 +66,8 @@ def convert_assets(
     write: bool = True,
 ) -> Converted:
     """Convert rows of `sources`, or without `write` only hash them."""
+    if isinstance(files, SourceLake):
+        return copy_assets(files, assets, catalog.store if write else None, executor)
     streams = streams_by_origin(source.recipe)
     receipts: list[str] = []
     stopped = threading.Event()
@@ -105,6 +109,9 @@ def estimate(
     with_trial: bool = True,
 ) -> Estimate:
     """The trial on the first wave corrects, for every wave, what sizes and suffixes suggest."""
+    if isinstance(files, SourceLake):  # its arrays are copied as they are
+        sizes = catalog.unfetched(is_from(source) & wanted).select(pl.sum("size_bytes")).collect()
+        return Estimate(sizes.item(), sizes.item())
     streams = streams_by_origin(source.recipe)
     transfer_bytes, rough_bytes, correction = 0, 0, 1.0
     for _, assets in _waves(catalog, is_from(source) & wanted):
@@ -177,5 +184,7 @@ def _batches(assets: pl.DataFrame, *, is_remote: bool, on_threads: bool) -> Iter
     for count in assets.select(cut.unique_counts()).to_series():
         batch = assets.slice(offset, count)
         file_order = pl.col("key").min().over("archive", "path")
-        yield batch.sort("archive", file_order, "path", "origin", "key")
+        # A numbered record is parsed whole, so all its streams are read before the next.
+        in_group = pl.when(pl.col("group").str.contains(r"^\d+(/|$)")).then("key")
+        yield batch.sort("archive", file_order, "path", in_group, "origin", "key")
         offset += count

@@ -20,7 +20,7 @@ from cliplake.catalog.sources.guess.stream_meaning import (
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns
 from cliplake.catalog.tables.schemas import IS_CLIP, is_from
-from cliplake.catalog.tables.snapshot import Snapshot, Source, source_label
+from cliplake.catalog.tables.snapshot import LAKE_LAYOUT, Snapshot, Source, source_label
 from cliplake.catalog.tables.stream_record import Feed, StreamRecord
 from cliplake.errors import RecipeError, ShapeError, UsageError
 from cliplake.messages import first_few
@@ -127,6 +127,8 @@ def _named(
         name = "" if key == "arr_0" else key  # what NumPy calls an array saved without a name
         if origin.startswith(FUTURES_PREFIX):
             name = FUTURES_PREFIX + (name or origin.split("/", 2)[2])
+        elif source.recipe.layout == LAKE_LAYOUT:  # its keys only keep the clips' digests
+            name = origin
         else:
             name, taken = name or origin, {*names.values(), "is_pad", *(set(specs) - {origin})}
             if key and (specs[origin].table or name in taken or name.startswith(FUTURES_PREFIX)):

@@ -167,7 +167,7 @@ class Catalog:
         return self.with_files(table, [*kept, new])
 
     def with_own_file(
-        self, table: str, rows: Iterable[pa.Table], is_replaced: pl.Expr | None
+        self, table: str, rows: pl.LazyFrame | Iterable[pa.Table], is_replaced: pl.Expr | None
     ) -> "Catalog":
         """Replace some rows by a file of their own. The same file again then means no change."""
         file = self.write(table, rows)

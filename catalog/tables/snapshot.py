@@ -13,6 +13,7 @@ from cliplake.catalog.tables.stream_record import StreamRecord
 FORMAT_VERSION = 2
 # The names of the source that was ingested without one, and of the clips that have no source.
 UNNAMED, RECORDED = "", "(recorded)"
+LAKE_LAYOUT = "lake"  # in the recipe of a source that is itself a lake
 KeyRanges = tuple[tuple[int, int], ...]
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from cliplake.catalog.ingest.from_lake.opening import reopen_source
 from cliplake.catalog.ingest.indexing import ListedSource, index, list_source
 from cliplake.catalog.ingest.merging import fit_columns, with_cells, with_prefix
-from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_rows, write_rows
 from cliplake.catalog.tables.commit import open_catalog
@@ -35,7 +35,7 @@ def relisted(old: Catalog, catalog: Catalog, hurt: Collection[str]) -> Catalog:
         listings = {}
         for name, source in old.snapshot.sources.items():
             if name != RECORDED:
-                files = stack.enter_context(open_files(source.location, revision=source.revision))
+                files = stack.enter_context(reopen_source(source))
                 listings[name] = list_source(files, source.recipe)
         if "clips" in hurt:
             catalog = write_rows(catalog, _clips(old, catalog, listings))

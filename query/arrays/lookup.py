@@ -68,6 +68,7 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
 def stream_array(engine: Engine, items: Items, stream: str) -> StreamArray:
     if stream.startswith(FUTURES_PREFIX):  # its placements go by bank, not by clip
         return whole_array(_of_banks(engine, items, stream))
+    _require_items_fetched(engine, items, stream)
     if _is_stored_for(engine, items, stream):
         return whole_array(_of_items(engine, items, stream))
     index = stream_index(engine, items, stream)
@@ -122,6 +123,7 @@ def holds_stream(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]
         return bank_keys(engine, stream.removeprefix(FUTURES_PREFIX))[items.key] >= 0
     if stream not in stream_names(engine) and stream not in engine.snapshot.recipe.streams:
         _explain_lack(engine, stream, items.key[:0])
+    _require_items_fetched(engine, items, stream)
     if _is_stored_for(engine, items, stream):
         return item_placements(engine, items, stream)["array"].is_not_null().to_numpy()
     if _is_per_item(engine, stream):
@@ -189,6 +191,14 @@ def _differing_word(records: Collection[StreamRecord], words: tuple[str, ...]) -
 
 def _is_per_item(engine: Engine, stream: str) -> bool:
     return stream in engine.snapshot.streams and engine.snapshot.streams[stream].per_item
+
+
+def _require_items_fetched(engine: Engine, items: Items, stream: str) -> None:
+    """Which ranges or frames of a source lake's clip have a stream is known only after a fetch."""
+    if not (_is_per_item(engine, stream) and stream in engine.snapshot.unfetched):
+        return
+    if len(keys := np.intersect1d(items.key, unfetched_keys(engine, {stream}))):
+        _explain_lack(engine, stream, keys)
 
 
 def _is_stored_for(engine: Engine, items: Items, stream: str) -> bool:

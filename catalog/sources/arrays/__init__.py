@@ -66,6 +66,8 @@ def read_array(
 def _kind(files: Files, path: str) -> str:
     if kind := kind_of(path) or ("images" if "*" in path else None):
         return kind
+    if ".tfrecord" in path.rpartition("/")[2]:  # the shard's number follows
+        return "tfrecord"
     if files.stat(path) is None:
         if any(files.stat(f"{path or '.'}/{name}") for name in _ZARR_METADATA):
             return "zarr"

@@ -1,6 +1,7 @@
 """Arrays whose rows are whole image files, as HDF5 and Parquet datasets keep video."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,6 +14,7 @@ from cliplake.errors import SourceError
 from cliplake.storage.video.packets import JPEG, Packets, Track
 
 _SIGNATURES = (JPEG_START, b"\x89PNG\r\n\x1a\n", b"II*\0", b"MM\0*")
+_JPEG_PIXELS = b"\xff\xda"  # the marker that ends a JPEG's header
 
 
 def image_header(first_row: bytes, row_count: int, where: str) -> Header | None:
@@ -35,9 +37,13 @@ def decode_images(rows: Sequence[bytes | None], header: Header, where: str) -> N
 
 def checked_files(rows: Iterable[bytes | None], header: Header, where: str) -> Iterator[bytes]:
     """What a container's `image_files` gives: rows that will decode as the header says."""
-    for content in rows:
-        decode = _decoder(content, header, where)
-        yield whole_jpeg(content or b"", decode)
+    checked_head = b""
+    for content in (row or b"" for row in rows):
+        # One camera's files mostly start alike, and parsing each takes longer than storing it.
+        if not (checked_head and content.startswith(checked_head)):
+            _decoder(content, header, where)
+            checked_head = content[: max(content.find(_JPEG_PIXELS), 0)]
+        yield whole_jpeg(content, partial(decode_images, [content], header, where))
 
 
 def jpeg_packets(files: Iterator[bytes], clip_shape: tuple[int, ...]) -> Packets | None:

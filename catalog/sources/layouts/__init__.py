@@ -15,7 +15,7 @@ from cliplake.catalog.sources.guess.episode_streams import EPISODE_GROUP
 from cliplake.catalog.sources.guess.left_out import report
 from cliplake.catalog.sources.guess.other_formats import lerobot_v1_mark, main_unread, why_unread
 from cliplake.catalog.sources.guess.stacks import CUTS
-from cliplake.catalog.sources.layouts import episodes
+from cliplake.catalog.sources.layouts import episodes, rlds
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sources.sidecars import with_sidecars
 from cliplake.catalog.sources.usage import Usage
@@ -25,6 +25,7 @@ from cliplake.messages import first_few
 # Detection tries these in order, so the particular come before the general.
 LAYOUTS = (
     "lerobot",
+    "rlds",
     "replay_buffer",
     "toy_v0",
     "pickcube",
@@ -136,6 +137,8 @@ def _decided(files: Files, recipe: Recipe) -> Recipe:
 
 
 def _drafted(files: Files) -> Recipe:
+    if rlds.is_at_top(files) and (recipe := rlds.detect(files)):
+        return recipe
     unread = lerobot_v1_mark(files.names())
     for layout in () if unread else LAYOUTS:
         if recipe := layout_named(layout).detect(files):
