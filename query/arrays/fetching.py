@@ -1,5 +1,7 @@
 """Which of the recipe's streams a fetch converts."""
 
+from collections.abc import Sequence
+
 from cliplake.catalog.ingest.banks import streams_by_origin
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.errors import UnknownStreamError, UsageError
@@ -11,7 +13,7 @@ from cliplake.query.select.engine import Engine
 def origins_to_fetch(
     engine: Engine, streams: Names | None, mode: str | None, *, references: bool
 ) -> set[str]:
-    recipe = engine.snapshot.recipe
+    snapshot, recipe = engine.snapshot, engine.snapshot.recipe
     if mode not in (None, "student", "teacher", "oracle"):
         raise UsageError(f'mode must be "student", "teacher" or "oracle", not {mode!r}')
     if references and mode in ("student", "teacher"):
@@ -26,11 +28,22 @@ def origins_to_fetch(
         origins |= set(recipe.streams)
     elif mode is not None:
         allowed = {name for name, stream in recipe.streams.items() if stream.access == mode}
-        allowed |= set(engine.snapshot.video if mode == "student" else ())
+        if mode == "student":
+            allowed |= _known_origins(engine, snapshot.video)
         if not allowed:
             raise UsageError(f"the recipe gives no stream {mode} access; name the streams instead")
-        clock = engine.snapshot.streams.get(recipe.timestamps)
-        origins |= {*allowed, clock.origin if clock else recipe.timestamps}
+        origins |= allowed | _known_origins(engine, snapshot.clocks)
+    # A stream with times of its own is placed by those, and by the frames' times.
+    stated = [spec.timestamps for name, spec in recipe.streams.items() if name in origins]
+    found = [r.timestamps for r in snapshot.streams.values() if r.origins & origins]
+    if times := [name for name in (*stated, *found) if name]:
+        origins |= _known_origins(engine, (*times, *snapshot.clocks))
     if references:
         origins |= {name for name in streams_by_origin(recipe) if name.startswith(FUTURES_PREFIX)}
     return origins
+
+
+def _known_origins(engine: Engine, streams: Sequence[str]) -> set[str]:
+    """Unlike `origins_of`, without the files that merely may hold a stream."""
+    records = engine.snapshot.streams
+    return set().union(*(records[name].origins if name in records else {name} for name in streams))

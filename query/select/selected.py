@@ -81,4 +81,6 @@ class Selected:
 
 
 def _repeats(given: pl.Series, own: pl.Series) -> bool:
-    return given.null_count() == own.null_count() and is_copy(given, own)
+    """A trip through SQL turns categories into text, and gives a type to a column of NULLs."""
+    is_alike = own.dtype.base_type() in (given.dtype.base_type(), pl.Categorical, pl.Enum, pl.Null)
+    return is_alike and given.null_count() == own.null_count() and is_copy(given, own)

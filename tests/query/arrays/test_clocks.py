@@ -202,3 +202,14 @@ def test_a_name_for_unlike_streams_reads_those_of_the_selected_clips(tmp_path):
     assert sel.windows(2).having("rgb").table["start"].to_list() == [*range(11), *range(2, 13)]
     with pytest.raises(cliplake.ShapeError, match="'late' has first_frame=2"):
         sel["rgb"]
+
+
+def test_fetching_a_stream_brings_its_times(tmp_path):
+    clips = [clip_arrays(0) | {"imu": np.arange(24), "imu_time": np.arange(24) / 60}]
+    recipe = RECIPE + "".join(
+        f'[streams.{name}]\npath = "path"\nkey = "{name}"\ntimestamps = "imu_time"\n'
+        for name in ("imu", "imu_time")
+    )
+    source = write_source(tmp_path / "source", clips)
+    sel = cliplake.ingest(source, tmp_path / "lake", recipe, catalog_only=True).select()
+    assert sel.fetch(["rgb", "imu"]).windows(2)["imu"][3].read().tolist() == [6, 7, 8, 9]
