@@ -381,7 +381,6 @@ class Model(RuleBasedStateMachine):
         self.lake = self.ingest(sync=not only_adds)
         self.committed(clips)
 
-    @precondition(lambda self: hasattr(cliplake, "writer"))
     @rule()
     def record(self):
         name, clip, self.made = f"recorded{self.made}", new_clip(self.made), self.made + 1
