@@ -341,11 +341,12 @@ class Selection:
         Returns
         -------
         Estimate
-            The sizes, which it prints as a sentence.
+            `transfer_bytes` and `store_bytes`.
 
         Examples
         --------
-        >>> estimate = sel.fetch_size("rgb")
+        >>> sel.fetch_size("rgb").transfer_bytes  # this lake has it all
+        0
         """
         from cliplake.catalog.ingest.ingesting import estimate_fetch
         from cliplake.query.arrays.fetching import origins_to_fetch
