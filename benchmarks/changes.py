@@ -9,7 +9,6 @@ import shutil
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +23,7 @@ FAMILIES = "select family_id from families where split = 'test' and geometry = '
 
 def commits(path: Path) -> dict[str, Callable[[], Callable[[], object]]]:
     """For each kind of commit, a function that prepares the next one and gives the call to time."""
-    lake, rng, numbers = cliplake.open(path), np.random.default_rng(0), count()
+    lake, rng = cliplake.open(path), np.random.default_rng(_snapshots(path))
 
     def some(size: int) -> cliplake.Selection:
         every = lake.select()
@@ -38,7 +37,7 @@ def commits(path: Path) -> dict[str, Callable[[], Callable[[], object]]]:
 
         def record() -> None:
             with cliplake.writer(path) as writer:
-                writer.add(arrays, sample_id=f"new-{next(numbers)}", split="train")
+                writer.add(arrays, split="train")
 
         return record
 
@@ -58,7 +57,7 @@ def commits(path: Path) -> dict[str, Callable[[], Callable[[], object]]]:
     }
 
 
-def rows(path: Path, fresh: Path, total: int) -> Iterator[tuple[str, str]]:
+def single_commits(path: Path) -> Iterator[tuple[str, str]]:
     kinds = commits(path)
     for label in list(kinds)[:3]:
         times, sizes = [], []
@@ -71,10 +70,18 @@ def rows(path: Path, fresh: Path, total: int) -> Iterator[tuple[str, str]]:
     yield f"log of {lake.snapshot} snapshots", duration(median_seconds(lake.log))
     yield "diff across them", duration(median_seconds(lambda: lake.diff(2), repeats=3))
 
+
+def aged(path: Path, total: int) -> None:
+    """Commit until there are so many snapshots after the fresh lake's two."""
+    kinds = commits(path)
     del kinds["drop 1,000 clips"]  # thousands of these would leave no clips
     turns = list(kinds.values())
-    for number in range(total):
+    for number in range(_snapshots(path) - 2, total):
         turns[number % len(turns)]()()
+
+
+def queries_after(path: Path, fresh: Path) -> Iterator[tuple[str, str]]:
+    total = _snapshots(path) - 2
     queries = {
         "open": lambda at: cliplake.open(at).sql("select count(*) from clips"),
         "open and a cohort query": lambda at: cliplake.open(at).select(COHORT),
@@ -83,7 +90,15 @@ def rows(path: Path, fresh: Path, total: int) -> Iterator[tuple[str, str]]:
     for label, query in queries.items():
         times_by = compare({at: lambda at=at, query=query: query(at) for at in (fresh, path)})
         ratio = times_by[path] / times_by[fresh]
-        yield f"{label}, after {total:,} more", f"{duration(times_by[path])}, {ratio:.2f}× as long"
+        yield f"{label}, after {total:,} commits", f"{duration(times_by[path])}, {ratio:.2f}× as long"
+
+
+def _snapshots(path: Path) -> int:
+    return cliplake.open(path).snapshot
+
+
+def _copy(lake: Path, path: Path) -> Path:
+    return path if path.exists() else shutil.copytree(lake, path, copy_function=os.link)
 
 
 def _stored_bytes(path: Path) -> int:
@@ -99,9 +114,13 @@ def main() -> None:
     fresh = filled_lake(1, options.cache)
     print("| what | measured |\n|---|---|", flush=True)
     with tempfile.TemporaryDirectory(dir=options.cache) as folder:
-        path = Path(shutil.copytree(fresh, Path(folder, "lake"), copy_function=os.link))
-        for label, figure in rows(path, fresh, 60 if options.quick else options.commits):
+        for label, figure in single_commits(_copy(fresh, Path(folder, "lake"))):
             print(f"| {label} | {figure} |", flush=True)
+    # This lake is kept, so a stopped run goes on.
+    total = 60 if options.quick else options.commits
+    aged(path := _copy(fresh, options.cache / f"changes-{total}"), total)
+    for label, figure in queries_after(path, fresh):
+        print(f"| {label} | {figure} |", flush=True)
 
 
 if __name__ == "__main__":
