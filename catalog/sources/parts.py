@@ -64,6 +64,8 @@ class Pattern:
         match = self._regex.fullmatch(path)
         if match is None:
             return None
+        if self.part.sample_id == "{id}":  # the usual case, which a folder may ask 100,000 times
+            return match[1 + self._slots.index("id")]
         values = dict(zip(self._slots, match.groups(), strict=True)) | {"": ""}
         return "".join(
             text + (values[slot].lstrip("0").zfill(int(width)) if width else values[slot])
