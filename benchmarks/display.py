@@ -2,14 +2,15 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 import cliplake
-from benchmarks.catalog import big_lake, filled_lake
-from benchmarks.timing import duration, markdown_table, median_seconds, seconds, verdict
+from benchmarks.catalog import CACHE, big_lake, filled_lake
+from benchmarks.timing import duration, median_seconds, seconds, verdict
 from cliplake.demo import render_clip
 from cliplake.query.lake import Lake
 
@@ -21,8 +22,8 @@ _DESCRIBED: dict[str, Callable[[Lake], object]] = {
 }
 
 
-def show(scratch: Path, cache: Path) -> Iterator[Row]:
-    for look in ("flat", "textured", "noisy"):
+def show(scratch: Path, looks: Sequence[str]) -> Iterator[Row]:
+    for look in looks:
         source = scratch / look
         source.mkdir()
         for seed in range(16):
@@ -40,7 +41,7 @@ def show(scratch: Path, cache: Path) -> Iterator[Row]:
         yield f"{what}, size", f"{size / 1e6:.2f} MB", "5 MB", verdict(size < 5e6)
 
 
-def reprs(scratch: Path, cache: Path) -> Iterator[Row]:
+def reprs(cache: Path) -> Iterator[Row]:
     """Each on a lake that was just opened, so with no column in memory."""
     for state, path in (("unfetched", big_lake(1, cache)), ("fetched", filled_lake(1, cache))):
         for name, make in _DESCRIBED.items():
@@ -51,16 +52,15 @@ def reprs(scratch: Path, cache: Path) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (show, reprs)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    parser.add_argument("--cache", type=Path, help="keep the generated catalogs here between runs")
+    parser.add_argument("--quick", action="store_true", help="one look, and no large catalog")
+    parser.add_argument("--cache", type=Path, default=CACHE, help="keeps the generated catalogs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        scratch, cache = Path(folder), options.cache or Path(folder, "cache")
-        names = [options.only] if options.only else parts
-        rows = [row for name in names for row in parts[name](scratch, cache)]
-    print(markdown_table(("what", "measured", "target", ""), rows))
+        rows = show(Path(folder), ["textured"] if options.quick else ["flat", "textured", "noisy"])
+        print("| what | measured | target | |\n| --- | --- | --- | --- |")
+        for row in rows if options.quick else chain(rows, reprs(options.cache)):
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

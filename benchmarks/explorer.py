@@ -21,15 +21,17 @@ import cliplake
 from benchmarks.catalog import CACHE, big_source
 from benchmarks.timing import duration, verdict
 from cliplake.demo import render_clip, write_toy
+from cliplake.messages import size_text
 from tests.chromium import CHROMIUM, FLAGS
 
 Row = tuple[str, str, str, bool]
-FPS, PLAYING = 24, 24
-# Counts each canvas's pictures.
+FPS = 24
+# Counts each canvas's pictures, and notes when the first came.
 _COUNT_DRAWS = """
 const draw = CanvasRenderingContext2D.prototype.drawImage;
 CanvasRenderingContext2D.prototype.drawImage = function (...given) {
     this.canvas.draws = (this.canvas.draws ?? 0) + 1;
+    this.canvas.firstDrawn ??= Date.now();
     draw.apply(this, given);
 };"""
 _DRAWS = "[...document.querySelectorAll('.card canvas')].map(canvas => canvas.draws ?? 0)"
@@ -63,10 +65,12 @@ def pictured_lake(cache: Path) -> Path:
 
 
 def first_screen(page: Page, began: float) -> Iterator[Row]:
-    page.wait_for_selector(".card")
-    yield _timed("command to counts, facets and cards", time.perf_counter() - began, 1.5)
-    page.wait_for_function(f"() => {_DRAWS}.slice(0, {PLAYING}).every(Boolean)", polling=20)
-    yield _timed("command to a picture on every card", time.perf_counter() - began, 1.5)
+    """The page keeps the time itself, since asking it again and again would slow it down."""
+    time.sleep(2)
+    page.wait_for_function(f"() => {_DRAWS}.length && {_DRAWS}.every(Boolean)")
+    drawn = page.locator(".card canvas").evaluate_all("all => all.map(one => one.firstDrawn)")
+    yield _timed("command to counts, cards and the first picture", min(drawn) / 1000 - began, 1.5)
+    yield _timed("command to a picture on every card", max(drawn) / 1000 - began, 1.5)
 
 
 def playing(page: Page) -> Iterator[Row]:
@@ -105,7 +109,7 @@ def clicking(page: Page) -> Iterator[Row]:
     page.locator("#home").click()
 
 
-def scrolling(page: Page) -> Iterator[Row]:
+def scrolling(page: Page, idle_bytes: int) -> Iterator[Row]:
     """Through the clips that have pictures several times, and then to the end."""
     page.wait_for_timeout(300)
     peak = {"server": 0, "browser": 0}
@@ -115,8 +119,9 @@ def scrolling(page: Page) -> Iterator[Row]:
         page.wait_for_timeout(250)
         for name, size in _memory().items():
             peak[name] = max(peak[name], size)
-    for name, size in peak.items():
-        yield f"memory of the {name} while scrolling", f"{size / 1e6:.0f} MB", "1 GB", size < 1e9
+    server, own = peak["server"], peak["browser"] - idle_bytes
+    text = f"{size_text(server)} + {size_text(own)} (the idle browser: {size_text(idle_bytes)})"
+    yield "peak memory of server and page while scrolling", text, "1 GB", server + own < 1e9
 
 
 def _memory() -> dict[str, int]:
@@ -140,14 +145,16 @@ def measure(lake: Path) -> Iterator[Row]:
         page = browser.new_page(viewport={"width": 1440, "height": 1080})  # 24 cards
         page.add_init_script(_COUNT_DRAWS)
         page.wait_for_timeout(1500)  # the browser is still starting
+        idle_bytes = _memory()["browser"]
         command = [sys.executable, "-m", "cliplake", "explore", lake, "--no-browser"]
-        began = time.perf_counter()
+        began = time.time()
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
             try:
                 page.goto(server.stdout.readline().decode().strip(), wait_until="commit")
                 yield from first_screen(page, began)
-                for part in (playing, stepping, clicking, scrolling):
+                for part in (playing, stepping, clicking):
                     yield from part(page)
+                yield from scrolling(page, idle_bytes)
             finally:
                 server.terminate()
 

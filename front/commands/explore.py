@@ -27,8 +27,6 @@ def explore(
     snapshot: int | None,
 ) -> None:
     """Choose a cohort by eye, in a browser."""
-    if edit and snapshot is not None:
-        raise click.UsageError("an earlier snapshot cannot be edited; drop --snapshot or --edit")
     from cliplake.explorer.server import Explorer
 
     explorer = Explorer(

@@ -4,7 +4,9 @@ import asyncio
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +20,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from cliplake.api import open as open_lake
-from cliplake.errors import CliplakeError, NotFetchedError
+from cliplake.errors import CliplakeError, NotFetchedError, UsageError
 from cliplake.explorer.browsing import Browser, Query
 from cliplake.explorer.cards import CardsRequest, result_cards
 from cliplake.explorer.clip_page import ClipRequest, clip_page
@@ -41,7 +43,12 @@ class Site:
         self._current, self._lent = current, lent
         self._editor = Editor() if edit else None
         self._readers = asyncio.Semaphore(os.cpu_count() or 1)
-        self._look_at(current())
+        self._look_at(lake := current())
+        if edit and lake._is_pinned:
+            raise UsageError("a lake opened at a snapshot cannot be edited; open it without one")
+        # The first counts are worked out while the browser is still loading the page.
+        self._warming = threading.Thread(target=self._warm_up)
+        self._warming.start()
 
     def app(self) -> Starlette:
         routes = [
@@ -66,12 +73,18 @@ class Site:
         failures = (CliplakeError, msgspec.MsgspecError, OSError)
         return Starlette(routes=mounts, exception_handlers=dict.fromkeys(failures, _failure))
 
+    def _warm_up(self) -> None:
+        with suppress(CliplakeError):  # the page's own request will show it
+            search(self.browser, Search(self.browser.first_query))
+
     def _look_at(self, lake: Lake) -> None:
         self.browser, self._reels = Browser(lake, self._lent), Reels(lake._engine)
 
     def _posted(self, answer: Callable[[Browser, _Asked], object], kind: type[_Asked]) -> _Handler:
         async def handle(request: Request) -> Response:
             asked, browser = msgspec.json.decode(await request.body(), type=kind), self._browser()
+            if self._warming.is_alive():
+                await asyncio.to_thread(self._warming.join)
             return _json(await watched(request, browser.engine, lambda: answer(browser, asked)))
 
         return handle

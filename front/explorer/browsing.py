@@ -43,6 +43,7 @@ class Browser:
 
     def __init__(self, lake: Lake, lent: Mapping[str, pl.DataFrame]) -> None:
         self.lake, self.engine, self.lent = lake, lake._engine, lent
+        self.first_query = _OF_SELECTION if lent else _OF_LAKE
         # A result may hold every column of every clip, so few are kept.
         self.selection = lru_cache(maxsize=3)(self._select)
         self.clip_keys = lru_cache(maxsize=24)(self._clip_keys)
@@ -100,7 +101,7 @@ class Browser:
             "name": PurePosixPath(location).name,
             "location": location,
             "snapshot": snapshot.number,
-            "start": _OF_SELECTION if self.lent else _OF_LAKE,
+            "start": self.first_query,
             "streams": streams,
             "saved": [(name, f"from saved.{sql_name(name)}") for name in self.lake.saved],
             "hasUnfetched": bool(snapshot.unfetched),

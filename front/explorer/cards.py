@@ -5,7 +5,9 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.errors import CliplakeError, NotFetchedError, UnknownStreamError
 from cliplake.explorer.browsing import Browser, Query
 from cliplake.explorer.reels import CARD_PX, Item, Reel, item_array
@@ -41,9 +43,7 @@ def cards_of(selected: Selected, stream: str, labels: Sequence[str]) -> list[Jso
     addresses = selected.columns(["sample_id", *frame_column_names(items)])
     labels = [name for name in labels if name not in FRAME_COLUMNS[items.kind]]
     table = selected.columns(list(dict.fromkeys(["fps", *labels])))
-    # One look for the whole page is far quicker than an error for each card.
-    waiting = unfetched_keys(engine, origins_of(engine, stream)) if stream else items.key[:0]
-    is_waiting = np.isin(items.key, waiting)
+    is_waiting = _are_waiting(engine, items, stream)
     cards = []
     for number, address in enumerate(addresses.iter_rows(named=True)):
         item, row = msgspec.convert(address, Item), table.row(number, named=True)
@@ -54,6 +54,18 @@ def cards_of(selected: Selected, stream: str, labels: Sequence[str]) -> list[Jso
         values = [(name, value_text(row[name], 40)) for name in labels if row[name] is not None]
         cards.append({"item": item, "labels": values, **face})
     return cards
+
+
+def _are_waiting(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
+    """Which items have yet to fetch it. One look for all is far quicker than an error for each."""
+    if not engine.snapshot.unfetched or stream.startswith(FUTURES_PREFIX):
+        return np.zeros(len(items), bool)
+    origins = origins_of(engine, stream) if stream else set(engine.snapshot.unfetched)
+    is_waiting = np.isin(items.key, unfetched_keys(engine, origins))
+    # `rgb` may stand for several videos, of which one is enough.
+    return (
+        is_waiting & (engine.index(stream).form[items.key] < 0) if stream == "rgb" else is_waiting
+    )
 
 
 def _face(engine: Engine, item: Item, one: Items, stream: str, fps: float) -> Json:

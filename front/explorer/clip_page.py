@@ -90,8 +90,8 @@ def _usual(engine: Engine, arrays: dict[str, StreamArray], items: Items) -> tupl
                 pictures.append(name)
 
     def rank(name: str) -> tuple[bool, ...]:
-        record = arrays[name].record
-        return not record.derived, record.role != "action", record.role == "camera"
+        record, is_float = arrays[name].record, arrays[name].dtype.kind == "f"
+        return not record.derived, record.role != "action", record.role == "camera", not is_float
 
     clocks = engine.snapshot.clocks
     curves = [name for name, a in arrays.items() if not holds_pictures(a) and name not in clocks]

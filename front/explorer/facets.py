@@ -79,8 +79,8 @@ def facet_of(column: pl.Series, live_keys: Integers) -> Facet:
     """`column` goes by clip key, and so has rows for dropped clips too."""
     live, owners = column.gather(live_keys), None
     if isinstance(column.dtype, pl.List):
-        entries = pl.DataFrame({"key": live_keys, "value": live.list.unique()})
-        entries = entries.explode("value").drop_nulls()
+        entries = pl.DataFrame({"key": live_keys, "value": live})
+        entries = entries.explode("value").drop_nulls().unique()
         owners = entries["key"].to_numpy()
         column = live = entries["value"].alias(column.name)
     counts = live.alias("value").value_counts()

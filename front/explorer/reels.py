@@ -21,7 +21,7 @@ from cliplake.query.select.items import Items
 from cliplake.query.select.resolve import resolve
 
 CARD_PX, CLIP_PX = 256, 1024  # the longer side of a picture, at most
-_PAGE_PIXELS = 1 << 20
+_PAGE_PIXELS = 600_000
 _MOST_PAGE_FRAMES = 64
 _MOST_LOSSLESS_PIXELS = 96 * 96
 _SCALE_FRAMES = 5

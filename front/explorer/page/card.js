@@ -13,7 +13,9 @@ export const playback = { isPaused: matchMedia("(prefers-reduced-motion: reduce)
 
 /** @param {number} now */
 function tick(now) {
-  if (!playback.isPaused) for (const card of moving) card.advance(now);
+  // While a query runs, the cards are about to go, and their pictures would slow it down.
+  const isMoving = !playback.isPaused && document.body.ariaBusy !== "true";
+  if (isMoving) for (const card of moving) card.advance(now);
   requestAnimationFrame(tick);
 }
 requestAnimationFrame(tick);

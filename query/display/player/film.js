@@ -61,6 +61,7 @@ export class Film {
     for (const pixels of this.#pages.values()) pixels?.close();
     this.#pages.clear();
     this.#files.clear();
+    this.canvas.width = 0; // frees its pixels now, and not at the next garbage collection
   }
 
   /**

@@ -9,6 +9,7 @@ import numpy as np
 from tests.query.display.lakes import MARKUP, lake_of, video
 
 ALL = "select sample_id from clips"
+ENDLESS = f"{ALL} where mass < (select max(hash(range)) from range(1e15::bigint))"
 CLIPS = [
     {
         "sample_id": f"clip{n:02}" + (MARKUP if n == 1 else ""),

@@ -53,6 +53,13 @@ def test_a_stale_page_and_an_undo_over_another_writer_are_refused(editing, own_l
     assert cliplake.open(own_lake).sql("select count(*), sum(theirs) from clips").row(0) == (27, 1)
 
 
+def test_an_emptied_lake_still_answers_and_a_pinned_one_is_not_edited(editing, own_lake):
+    edit(editing, "drop")
+    assert (editing.search()["count"], editing.items(ALL)) == (0, [])
+    with pytest.raises(cliplake.UsageError, match="cannot be edited"):
+        cliplake.open(own_lake, 1).explore(edit=True)
+
+
 def test_fetch_gives_a_card_its_pictures(toy_source, tmp_path):
     thin = cliplake.ingest(toy_source, tmp_path / "thin", catalog_only=True)
     with thin.explore(edit=True) as explorer:

@@ -3,12 +3,13 @@
 from urllib.parse import urlencode
 
 import numpy as np
+import polars as pl
 import pytest
 from playwright.sync_api import expect
 
 import cliplake
 from tests.chromium import CORNERS, browser, needs_chromium  # noqa: F401
-from tests.end_to_end.explorer.client import ALL
+from tests.end_to_end.explorer.client import ALL, ENDLESS
 from tests.query.display.lakes import colour, lake_of
 
 pytestmark = needs_chromium
@@ -80,6 +81,25 @@ def test_choosing_a_cohort_and_looking_at_a_clip(visit, client):
     page.get_by_title("split test, camera front").click()
     expect(count).to_have_text("4 clips in 4 families")
     expect(page.locator(".card")).to_have_count(4)
+
+
+def test_dragging_a_histogram_exporting_and_cancelling(visit, client):
+    page = visit(client.address.geturl())
+    sql, bars = page.get_by_label("SQL"), page.get_by_role("region", name="mass").locator("button")
+    bars.nth(2).drag_to(bars.nth(4))
+    expect(sql).to_have_value(f"{ALL}\nwhere mass >= 0.6 and mass < 1.2")
+    page.get_by_role("button", name="Export").click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download").click()
+    masses = pl.read_ndjson(download.value.path())["mass"]
+    assert masses.to_list() == [0.6, 0.7, 0.8, 0.9, 1, 1.1]
+    page.get_by_role("button", name="Close").click()
+
+    sql.fill(ENDLESS)
+    page.get_by_role("button", name="Run").click()
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("alert")).to_have_text("Cancelled.")
+    expect(page.get_by_role("button", name="Export")).to_be_hidden()
 
 
 def test_more_results_than_a_page_can_be_high_scroll_row_by_row(visit, tmp_path):

@@ -10,9 +10,7 @@ import pytest
 from cliplake.errors import UsageError
 from cliplake.explorer import limits
 from cliplake.explorer.browsing import Browser
-from tests.end_to_end.explorer.client import ALL, Client
-
-ENDLESS = f"{ALL} where mass < (select max(hash(range)) from range(1e15::bigint))"
+from tests.end_to_end.explorer.client import ALL, ENDLESS, Client
 
 
 def test_each_request_needs_the_token_a_known_host_and_its_own_origin(client):
