@@ -113,7 +113,7 @@ def observed_rows(engine: Engine, keys: Integers, stream: str) -> Integers:
 def history_digests(engine: Engine, keys: Integers, stream: str, *, first: int = 0) -> pl.Series:
     """A hash of each clip's rows of a stream, from row `first` to the last observed frame."""
     digests, observed = np.empty(len(keys), object), observed_rows(engine, keys, stream)
-    for at in groups_of(observed):
+    for at in groups_of(observed, engine.index(stream).form[keys]):
         array = clip_array(engine, keys[at], stream)[:, : observed[at[0]]][:, first:]
         for done, (batch,) in read_batches([array]):
             hashes = [xxhash.xxh3_128_hexdigest(item.tobytes()) for item in batch]

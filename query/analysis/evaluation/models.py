@@ -144,7 +144,8 @@ def _fitted(
                 for size, true, axis in zip(given, wanted, axes, strict=True)
             )
             if not fits:
-                raise _misfit(track, truth, item, "store frames of the truth's shape")
+                remedy = 'store frames of that shape, and samples with axes=("draw", "time", ...)'
+                raise _misfit(track, truth, item, remedy)
 
     def read(items: Integers, frames: Integers) -> Values:
         values = track.read(items, frames).transpose(0, 1, 2, *(3 + at for at in order))

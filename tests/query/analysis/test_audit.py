@@ -353,3 +353,17 @@ def test_duplicates_inside_a_split(tmp_path):
     audit = build(tmp_path, clips).audit(read_arrays=False)
     assert found(audit) == [("duplicates", "f0_static", ["f0_static", "f1_static"])]
     assert audit.notes["clips"].to_list() == [["f2_static", "f2_moving"]]
+
+
+def test_dropped_clips_and_other_sources(tmp_path):
+    clips = experiment()
+    clips["f1_moving"] |= {"split": "test", "rgb": np.zeros_like(clips["f1_moving"]["rgb"])}
+    lake = build(tmp_path, clips)
+    assert set(lake.audit().at_fault["sample_id"]) == {"f1_static", "f1_moving"}
+    lake.drop(lake.select("from clips where sample_id = 'f1_moving'"))
+    with cliplake.writer(lake.location, observed_frames=2) as writer:
+        writer.add({"rgb": np.moveaxis(clips["f0_static"]["rgb"], -1, 1)}, split="test")
+    audit = cliplake.open(lake.location).audit(invariants="n_frames = 8")
+    assert audit.ok
+    checked = dict(audit.checks["check", "n_checked"].rows())
+    assert [checked[name] for name in ("family", "history", "blank", "invariant")] == [8] * 4
