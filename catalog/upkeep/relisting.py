@@ -1,7 +1,7 @@
 """Rebuilding a lake's lists of clips, banks and source files, under the keys that they had."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ from cliplake.catalog.tables.stacking import stacked
 from cliplake.catalog.upkeep.needed_files import earlier_kept
 from cliplake.errors import DamageError, SourceError
 
+Listings = dict[str, ListedSource]
 LISTS = ("clips", "sources", "banks", "futures")
 
 
@@ -29,26 +30,32 @@ class UniqueTableError(Exception):
         self.table, self.content = table, content
 
 
-def relisted(old: Catalog, catalog: Catalog, hurt: Collection[str]) -> Catalog:
-    """`catalog` is `old` without its damaged files, which are of the tables that are `hurt`."""
+@contextmanager
+def listed_sources(catalog: Catalog) -> Iterator[Listings]:
     with ExitStack() as stack:
-        listings = {}
-        for name, source in old.snapshot.sources.items():
-            if name != RECORDED:
-                files = stack.enter_context(reopen_source(source))
-                listings[name] = list_source(files, source.recipe)
-        if "clips" in hurt:
-            catalog = write_rows(catalog, _clips(old, catalog, listings))
-        if "banks" in hurt:
-            catalog = _with_banks(catalog, old.row_count("banks"))
-        for name, listing in listings.items():
-            indexed = index(catalog, name, listing, require_files=False)
-            if len(indexed.changed):
-                raise SourceError(
-                    f"{listing.files.location} has changed since it was ingested, so nothing was "
-                    "repaired; restore the source, or the lake's files from a copy"
-                )
-            catalog = indexed.catalog
+        yield {
+            name: list_source(stack.enter_context(reopen_source(source)), source.recipe)
+            for name, source in catalog.snapshot.sources.items()
+            if name != RECORDED
+        }
+
+
+def with_keys(old: Catalog, catalog: Catalog, hurt: Collection[str], listings: Listings) -> Catalog:
+    """`clips` and `banks`, whose rows are the keys. `catalog` is `old` less its damaged files."""
+    if "clips" in hurt:
+        catalog = write_rows(catalog, _clips(old, catalog, listings))
+    return _with_banks(catalog, old.row_count("banks")) if "banks" in hurt else catalog
+
+
+def indexed_again(catalog: Catalog, listings: Listings) -> Catalog:
+    for name, listing in listings.items():
+        indexed = index(catalog, name, listing, require_files=False)
+        if len(indexed.changed):
+            raise SourceError(
+                f"{listing.files.location} has changed since it was ingested, so nothing was "
+                "repaired; restore the source, or the lake's files from a copy"
+            )
+        catalog = indexed.catalog
     return catalog
 
 
@@ -66,7 +73,7 @@ def _with_banks(catalog: Catalog, count: int) -> Catalog:
     return catalog.replaced("banks", [banks.to_arrow()])
 
 
-def _clips(old: Catalog, catalog: Catalog, listings: dict[str, ListedSource]) -> pa.Table:
+def _clips(old: Catalog, catalog: Catalog, listings: Listings) -> pa.Table:
     """Every row: from intact parts, from the sources, or else from earlier snapshots."""
     if old.snapshot.needs_upgrade and old.snapshot.added_columns:
         raise UniqueTableError("clips", "added columns")
@@ -93,7 +100,7 @@ def _clips(old: Catalog, catalog: Catalog, listings: dict[str, ListedSource]) ->
 
 
 def _listed_rows(
-    catalog: Catalog, listings: dict[str, ListedSource], lost: Keys
+    catalog: Catalog, listings: Listings, lost: Keys
 ) -> Iterator[tuple[Keys, pa.Table]]:
     dropped = catalog.dropped().select("key", id="sample_id")
     owners = pl.concat([_owners(catalog).filter(IS_CLIP).select("key", "id"), dropped]).unique(

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import polars as pl
 
@@ -23,7 +23,13 @@ from cliplake.catalog.tables.snapshot import RECORDED
 from cliplake.catalog.tables.snapshot_files import publish_snapshot
 from cliplake.catalog.upkeep.compaction import moved
 from cliplake.catalog.upkeep.needed_files import KeptFiles, earlier_kept, kept_files
-from cliplake.catalog.upkeep.relisting import LISTS, UniqueTableError, relisted
+from cliplake.catalog.upkeep.relisting import (
+    LISTS,
+    UniqueTableError,
+    indexed_again,
+    listed_sources,
+    with_keys,
+)
 from cliplake.catalog.upkeep.rescue import Rescued, rescue_array, undo_flipped_bit
 from cliplake.catalog.upkeep.verify import damaged_files, findings
 from cliplake.errors import DamageError, LakeError, SourceError
@@ -98,9 +104,10 @@ def _mended(
     intact, lost = _rescued(kept, catalog, damaged)
     recipes = [source.recipe.clips for source in old.snapshot.sources.values()]
     listed = [name for name in ("objects", "events") if any(getattr(r, name) for r in recipes)]
-    if hurt.intersection([*LISTS, *listed, *old.tables_under(BANK_FIELDS)]):
-        catalog = relisted(old, catalog, hurt)
-    catalog = upgraded(unplaced(catalog, intact.placements))
+    needs_lists = hurt.intersection([*LISTS, *listed, *old.tables_under(BANK_FIELDS)])
+    with listed_sources(old) if needs_lists else nullcontext({}) as listings:
+        catalog = with_keys(old, catalog, hurt, listings)
+        catalog = indexed_again(upgraded(unplaced(catalog, intact.placements)), listings)
     catalog = place(count_unfetched(catalog), intact, keep_guesses=True)
     refetched = lost.filter(~_is_own(old)).select("key", "origin")
     wanted = pl.struct("key", "origin").is_in(refetched.to_struct().implode())

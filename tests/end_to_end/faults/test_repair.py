@@ -240,3 +240,12 @@ def test_gc_takes_a_dropped_clip_out_of_a_video_array(videos, tmp_path):
     [shard] = tmp_path.glob("lake/arrays/*/c*")
     assert shard.stat().st_size < 0.75 * size_bytes
     assert_array_equal(lake.select()["rgb"], videos[::2])
+
+
+def test_a_lake_that_is_a_source_gives_back_lists_and_arrays(path, tmp_path):
+    merged = tmp_path / "merged"
+    cliplake.ingest(path, merged, name="first")
+    shard_of(merged, "rgb", "first/c0").unlink()
+    for file in (*table_files(merged, "clips"), *table_files(merged, "sources")):
+        file.unlink()
+    assert_array_equal(repair_and_collect(merged).select()["rgb"], [clip["rgb"] for clip in CLIPS])
