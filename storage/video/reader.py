@@ -1,6 +1,6 @@
 """Reads any frames of a lake's videos. Each group of pictures is decoded once for a whole batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -91,27 +91,24 @@ class VideoReader:
 
     def _plan(self, array: Integers, rows: Integers) -> list[_Group]:
         """The groups, with the longest first so that threads finish together."""
-        indices = self._load(np.unique(array).tolist())
-        (last_number, last_row), groups = self._last_read, dict[tuple[int, int], _Group]()
-        lowest, highest = rows.min(1).tolist(), rows.max(1).tolist()
-        for item, number in enumerate(array.tolist()):
+        numbers, wanted = array.tolist(), rows.tolist()
+        indices, groups = self._load(set(numbers)), dict[tuple[int, int], _Group]()
+        for item, (number, own) in enumerate(zip(numbers, wanted, strict=True)):
             index = indices[number]
-            if lowest[item] < 0 or highest[item] >= len(index.shown):
+            if min(own) < 0 or max(own) >= len(index.shown):
                 path = self._pages.arrays[number].path
                 raise IndexingError(f"a row is outside the {len(index.shown):,} frames of {path}")
-            pairs = zip(
-                index.keys[rows[item]].tolist(), index.shown[rows[item]].tolist(), strict=True
-            )
-            for slot, (key, packet) in enumerate(pairs, item * rows.shape[1]):
+            for slot, row in enumerate(own, item * len(own)):
+                key = index.keys.item(row)
                 if (number, key) not in groups:
                     groups[number, key] = _Group(number, index, key)
-                groups[number, key].slots.setdefault(packet, []).append(slot)
+                groups[number, key].slots.setdefault(index.shown.item(row), []).append(slot)
         for group in groups.values():
             group.stop = max(group.slots) + 1
 
         # A loop over a clip's frames must not decode from the keyframe again for each.
-        self._last_read = array.item(-1), highest[-1]
-        if array[0] == last_number and 0 < lowest[0] - last_row <= MOST_DELAY:
+        (last_number, last_row), self._last_read = self._last_read, (numbers[-1], max(wanted[-1]))
+        if numbers[0] == last_number and 0 < min(wanted[0]) - last_row <= MOST_DELAY:
             group = next(iter(groups.values()))
             if min(group.slots) - group.key > MOST_DELAY:
                 group.is_resumable = True
@@ -142,7 +139,7 @@ class VideoReader:
             longer = replace(group, key=first)
             self._decode(longer, self._read_bytes([longer.byte_range])[0], use)
 
-    def _load(self, numbers: Sequence[int]) -> dict[int, PacketIndex]:
+    def _load(self, numbers: Iterable[int]) -> dict[int, PacketIndex]:
         if self._index_bytes > _INDEX_CACHE_BYTES:
             self._indices, self._index_bytes = {}, 0
         indices, arrays = self._indices, self._pages.arrays
@@ -157,14 +154,15 @@ class VideoReader:
         """Each (array, start, stop), in one read, so that a remote store fetches them together."""
         if not ranges:
             return []
-        numbers, starts, stops = np.array(ranges).T
-        firsts = starts // PAGE_BYTES
-        counts = -(-stops // PAGE_BYTES) - firsts
-        shifts = firsts - (counts.cumsum() - counts)  # from a page in the result to the stored one
-        pages = np.arange(counts.sum()) + shifts.repeat(counts)
-        content = self._pages.read(numbers.repeat(counts), pages[:, None]).reshape(-1).data
-        bounds = (np.array([starts, stops]) - shifts * PAGE_BYTES).T.tolist()
-        return [content[start:stop] for start, stop in bounds]
+        pages, bounds, count = [], [], 0
+        for _, start, stop in ranges:
+            pages.append(np.arange(start // PAGE_BYTES, -(-stop // PAGE_BYTES)))
+            at = count * PAGE_BYTES + start % PAGE_BYTES
+            bounds.append(slice(at, at + stop - start))
+            count += len(pages[-1])
+        numbers = np.array([number for number, _, _ in ranges]).repeat(list(map(len, pages)))
+        content = self._pages.read(numbers, np.concatenate(pages)[:, None]).reshape(-1).data
+        return [content[part] for part in bounds]
 
 
 def _waves(groups: list[_Group]) -> Iterator[list[_Group]]:

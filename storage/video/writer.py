@@ -41,7 +41,9 @@ class _OpenVideo(OpenArray):
         self._track = first.track
         self._offsets, self._shown, self._keys = array("q", [0]), array("q"), array("q")
         self._delays, self._cuts = array("q"), array("q")
-        self._gathered = bytearray()
+        self._chunk_bytes = encoding.chunk_rows * PAGE_BYTES
+        self._gathered: list[Bytes] = []
+        self._gathered_bytes = 0
         # The video that the packets since the last cut come from, and the first one's number there.
         self._origin: tuple[Hashable, int] | None = None
 
@@ -65,8 +67,8 @@ class _OpenVideo(OpenArray):
         numbers = (self._offsets, self._shown, self._keys, self._delays, self._cuts)
         index = PacketIndex(self._track, *(np.array(part, np.int64) for part in numbers)).pack()
         self._write_bytes(index)
-        self._gathered += bytes(-len(self._gathered) % PAGE_BYTES)
-        self._write_pages()
+        self._write_bytes(bytes(-self._gathered_bytes % self._chunk_bytes))
+        self._write_whole_chunks()
         summary = Video(
             codec=self._track.codec,
             dtype=self._track.dtype.str,
@@ -85,11 +87,14 @@ class _OpenVideo(OpenArray):
         return first if self._cuts[-1] <= first < len(self._offsets) else None
 
     def _write_bytes(self, content: Bytes) -> None:
-        self._gathered += content
-        if len(self._gathered) >= _GATHER_BYTES:
-            self._write_pages()
+        self._gathered.append(content)
+        self._gathered_bytes += len(content)
+        if self._gathered_bytes >= _GATHER_BYTES:
+            self._write_whole_chunks()
 
-    def _write_pages(self) -> None:
-        gathered, whole = self._gathered, len(self._gathered) // PAGE_BYTES * PAGE_BYTES
-        self._gathered = gathered[whole:]
-        self.extend(np.frombuffer(gathered, np.uint8, whole).reshape(-1, PAGE_BYTES))
+    def _write_whole_chunks(self) -> None:
+        content, size = b"".join(self._gathered), self._chunk_bytes
+        whole = len(content) - len(content) % size
+        self._gathered, self._gathered_bytes = [content[whole:]], len(content) - whole
+        self.write_encoded([content[at : at + size] for at in range(0, whole, size)])
+        self.rows += whole // PAGE_BYTES

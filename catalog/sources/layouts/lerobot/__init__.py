@@ -87,7 +87,9 @@ def used(files: Files, recipe: Recipe) -> Usage:
     dataset = Dataset(files)
     videos = (path for paths in dataset.video_files.values() for path in paths)
     lists = ("meta/episodes", "meta/episodes.jsonl", "meta/tasks.parquet", "meta/tasks.jsonl")
-    return Usage([INFO, *lists, *dataset.data_files, *videos])
+    # These only repeat what the rows hold, and `mean_std` and `quantiles` give the same.
+    statistics = ("meta/stats.json", "meta/episodes_stats.jsonl")
+    return Usage([INFO, *lists, *statistics, *dataset.data_files, *videos])
 
 
 def _first_headers(dataset: Dataset) -> dict[str, Header]:
