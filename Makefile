@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTEST_FLAGS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest lint docs bench check-rlds
+.PHONY: demo test test-oldest lint docs bench check-rlds test-video bench-video
 
 demo: $(VENV)/has-core
 	$(BIN)/cliplake demo
@@ -40,6 +40,18 @@ check-rlds:
 	$(MAKE) VENV=.venv-tfds .venv-tfds/has-images
 	.venv-tfds/bin/pip install --quiet tensorflow tensorflow-datasets==4.9.10 importlib_resources
 	.venv-tfds/bin/python -m tests.end_to_end.rlds.against_tfds $(FOLDERS)
+
+# LeRobot and torchcodec need Python 3.12, FFmpeg's libraries and several GB, so they stay apart.
+test-video: .venv-video/has-peers
+	.venv-video/bin/pytest tests/query/export/test_lerobot_loader.py tests/storage/video
+
+bench-video: .venv-video/has-peers
+	.venv-video/bin/python -m benchmarks.video
+
+.venv-video/has-peers: pyproject.toml
+	python3.12 -m venv .venv-video
+	.venv-video/bin/pip install --quiet --editable ".[all]" "lerobot[dataset]" boto3 pytest pytest-timeout
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
