@@ -35,8 +35,8 @@ def origins_to_fetch(
         origins |= allowed | _known_origins(engine, snapshot.clocks)
     # A stream with times of its own is placed by those, and by the frames' times.
     stated = [spec.timestamps for name, spec in recipe.streams.items() if name in origins]
-    found = [r.timestamps for r in snapshot.streams.values() if r.origins & origins]
-    if times := [name for name in (*stated, *found) if name]:
+    recorded = [r.timestamps for r in snapshot.streams.values() if r.origins & origins]
+    if times := [name for name in (*stated, *recorded) if name]:
         origins |= _known_origins(engine, (*times, *snapshot.clocks))
     if references:
         origins |= {name for name in streams_by_origin(recipe) if name.startswith(FUTURES_PREFIX)}

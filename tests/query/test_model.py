@@ -144,6 +144,8 @@ class Model(RuleBasedStateMachine):
     def check_lake(self, lake, clips):
         table = lake.sql(f"select {', '.join(SCHEMA)} from clips order by sample_id")
         assert table.rows() == table_of(clips, sorted(clips)).rows()
+        waiting = sum(not clip.is_fetched for clip in clips.values())
+        assert lake._engine.snapshot.unfetched.get("rgb", 0) == waiting
         families = {clip.columns["family_id"] for clip in clips.values()}
         assert set(lake.sql("from families")["family_id"]) == families
         if not all(clip.is_fetched for clip in clips.values()):
@@ -439,3 +441,12 @@ def test_chains_of_calls_agree_with_the_model():
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(int(os.environ.get("MODEL_SEED", 0)))(Model), settings=options)
+
+
+def test_recording_leaves_the_unfetched_clips_unfetched():
+    model = Model()
+    model.start(count=2, is_listed_only=True)
+    model.record()
+    model.select_clips(condition="true")
+    model.fetch()
+    model.teardown()
