@@ -35,7 +35,7 @@ from cliplake.catalog.tables.schemas import (
     has_key,
     is_from,
 )
-from cliplake.catalog.tables.snapshot import Source
+from cliplake.catalog.tables.snapshot import RECORDED, Source
 from cliplake.errors import SourceError
 from cliplake.storage.layout import StoredArray
 
@@ -87,7 +87,10 @@ def place(
     snapshot = catalog.snapshot
     is_added = pl.col("origin").is_in([name for name, r in snapshot.streams.items() if r.derived])
     added = new.filter(is_added).with_columns(stream="origin")
-    fetched = dict(new.filter(~is_added).unique(["key", "origin"])["origin"].value_counts().rows())
+    awaited = new.filter(~is_added)
+    if RECORDED in snapshot.sources:  # a recorded clip's arrays were never waiting in a source
+        awaited = awaited.filter(~is_from(snapshot.sources[RECORDED]))
+    fetched = dict(awaited.unique(["key", "origin"])["origin"].value_counts().rows())
     left = {name: count - fetched.get(name, 0) for name, count in snapshot.unfetched.items()}
     catalog = catalog.changed(
         streams=counted_in(snapshot.streams, added),
