@@ -144,11 +144,18 @@ def loaders(part: str, options: argparse.Namespace) -> Iterator[Row]:
 def _stock_loaders(dataset: Any, sampler: Any, batch_size: int) -> dict[str, Callable[[], None]]:
     stock = partial(DataLoader, dataset, batch_size, sampler=sampler)
     requests = np.reshape(list(sampler), (-1, batch_size))
+    workers = stock(num_workers=2, persistent_workers=True)
     return {
         "read()": lambda: drain(map(dataset.read, requests)),
         "a DataLoader": partial(drain, stock()),
-        "a DataLoader of 2 workers": partial(drain, stock(num_workers=2, persistent_workers=True)),
+        "a DataLoader of 2 workers": lambda: drain(map(_touched, workers)),
     }
+
+
+def _touched(batch: dict[str, Any]) -> dict[str, Any]:
+    """Shared memory costs its receiver nothing until it is read, so read a byte of each page."""
+    batch["rgb"].numpy().reshape(-1)[::4096].max()
+    return batch
 
 
 def _clips(options: argparse.Namespace, content: str = "flat-moving-256") -> cliplake.Selection:

@@ -107,7 +107,7 @@ def _routes(column: pl.Series, weights: Mapping[Any, float] | None) -> list[tupl
     """Each value's weight and blocks. A block that has a list of values lies on several routes."""
     rows = pl.DataFrame({"value": column}).with_row_index("block")
     if isinstance(column.dtype, pl.List | pl.Array):
-        rows = rows.explode("value").drop_nulls().unique(maintain_order=True)
+        rows = rows.explode("value").drop_nulls()
     if rows["value"].dtype.is_nested():
         raise UsageError(f"{column.name!r} holds {column.dtype}; weigh by one field of it")
     groups = rows.group_by("value", maintain_order=True).agg("block")
@@ -122,7 +122,9 @@ def _routes(column: pl.Series, weights: Mapping[Any, float] | None) -> list[tupl
                 f"{first_few(sorted(map(str, blocks_of)), 20) or 'all empty'}; pass weights for "
                 "those only, or weights={} for none"
             )
-        routes.append((weight, blocks.to_numpy().astype(np.int64)))
+        numbers = blocks.to_numpy().astype(np.int64)
+        is_new = np.diff(numbers, prepend=-1) > 0  # a list may hold a value twice
+        routes.append((weight, numbers[is_new]))
     return routes
 
 

@@ -6,6 +6,7 @@ shared memory that is used again once the training process has let go of it.
 """
 
 import math
+import multiprocessing
 import os
 import sys
 import weakref
@@ -22,7 +23,7 @@ from cliplake.storage.threads import share_cores
 
 # torch's own way to share a tensor is as quick for less than this.
 _LEAST_SHARED_BYTES = 256 << 10
-_MOST_BLOCKS = 64
+_MOST_BLOCKS = 32  # of one worker
 _HEADER_BYTES = 64  # its first byte says whether the training process holds the block
 
 
@@ -163,13 +164,34 @@ class _Loan:
 
     def __init__(self, block: _Block, tensor: Any) -> None:
         block.tensor[0] = 1
-        self._arguments = block.tensor, tensor.nbytes, tensor.dtype, tuple(tensor.shape)
+        self._arguments = (
+            os.getpid(),
+            block.tensor,
+            tensor.nbytes,
+            tensor.dtype,
+            tuple(tensor.shape),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _borrowed, self._arguments
 
 
-def _borrowed(block: Any, size_bytes: int, dtype: Any, shape: tuple[int, ...]) -> Any:
+# By worker, and so only for as long as its loader keeps it: its blocks, by their addresses here.
+_mapped: weakref.WeakKeyDictionary[Any, dict[int, Any]] = weakref.WeakKeyDictionary()
+
+
+def _keep_mapped(block: Any, lender: int) -> None:
+    """torch maps a block anew unless a tensor of it is alive, and each page would then fault."""
+    workers = (worker for worker in multiprocessing.active_children() if worker.pid == lender)
+    if worker := next(workers, None):
+        blocks = _mapped.setdefault(worker, {})
+        blocks[block.data_ptr()] = block
+        if len(blocks) > _MOST_BLOCKS:
+            del blocks[next(iter(blocks))]
+
+
+def _borrowed(lender: int, block: Any, size_bytes: int, dtype: Any, shape: tuple[int, ...]) -> Any:
+    _keep_mapped(block, lender)
     memory = block.numpy()
     weakref.finalize(memory, _give_back, block, os.getpid())
     values = sys.modules["torch"].from_numpy(memory[_HEADER_BYTES : _HEADER_BYTES + size_bytes])

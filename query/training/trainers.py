@@ -25,6 +25,7 @@ _FABRIC = "_FabricDataLoader"
 _LIGHTNING_FIT = "_FitLoop"
 _LIGHTNING_EVALUATION = "_EvaluationLoop"
 _LIGHTNING_FETCHER = "_DataFetcher"
+_LIGHTNING_DEALER = "_DatasetSamplerWrapper"
 _CLASSES = {
     _TORCH,
     _ACCELERATE,
@@ -34,6 +35,7 @@ _CLASSES = {
     _LIGHTNING_FIT,
     _LIGHTNING_EVALUATION,
     _LIGHTNING_FETCHER,
+    _LIGHTNING_DEALER,
 }
 
 
@@ -84,7 +86,8 @@ class Callers:
     @property
     def deal_to_ranks(self) -> bool:
         """Whether they share out the draws themselves, and so need all of them."""
-        return _ACCELERATE_DEALER in self._found or _ACCELERATE_DISPATCHER in self._found
+        dealers = (_ACCELERATE_DEALER, _ACCELERATE_DISPATCHER, _LIGHTNING_DEALER)
+        return any(dealer in self._found for dealer in dealers)
 
     @property
     def keep_length(self) -> bool:

@@ -206,6 +206,8 @@ def with_lightning():
         "resumed smaller, by steps", partial(with_smaller_batches, StatefulDataLoader, max_steps=16)
     )
     record("resumed by Fabric", with_fabric)
+    wrap = lightning.fabric.utilities.distributed.DistributedSamplerWrapper
+    record("wrapped", lambda: list(wrap(windows.epoch(), shuffle=False)))
 
 
 {"torch": with_torch, "accelerate": with_accelerate, "lightning": with_lightning}[STACK]()

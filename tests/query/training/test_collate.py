@@ -1,11 +1,13 @@
 """A stock DataLoader gets each batch without a copy, and whatever users put around it works."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from cliplake.query.training import collate as lending
 from tests.query.training.lakes import make_lake, video
 
 torch = pytest.importorskip("torch")
@@ -42,7 +44,12 @@ def test_the_tensor_is_the_memory_that_was_read(clips):
 def test_a_worker_uses_its_memory_again(clips):
     options = {"num_workers": 1, "multiprocessing_context": "fork", "prefetch_factor": 1}
     loader = torch.utils.data.DataLoader(clips.dataset(transform=with_address), 2, **options)
-    assert len({int(batch["address"][0]) for batch in loader}) <= 5
+    in_worker, here = zip(
+        *((int(b["address"][0]), b["rgb"].data_ptr()) for b in loader), strict=True
+    )
+    assert len(set(in_worker)) == len(set(here)) <= 5
+    gc.collect()
+    assert not lending._mapped
 
 
 def test_what_the_loop_holds_is_never_overwritten(clips, load):

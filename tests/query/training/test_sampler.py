@@ -232,7 +232,7 @@ def test_weights_by_any_column_or_for_each_item(tasks, options, twelfths):
 
 
 def test_the_querys_own_cohorts_are_weighted(tasks):
-    for column in ("[task]", "task"):
+    for column in ("[task]", "[task, task]", "task"):
         clips = tasks.select(f"select sample_id, {column} as cohorts from clips")
         chances = clips.windows(3).sampler(1, weights={"lift": 1}).probabilities()
         assert chances.tolist() == [0] * 6 + [0.5, 0.5, 0, 0]

@@ -84,8 +84,9 @@ def test_accelerate(two_ranks, windows):
 
 
 @pytest.mark.slow
-def test_lightning(two_ranks):
-    two_ranks("lightning", "torchdata")
+def test_lightning(two_ranks, unbroken):
+    first, second = two_ranks("lightning", "torchdata")
+    assert (first["wrapped"], second["wrapped"]) == (unbroken[0:32:2], unbroken[1:32:2])
 
 
 @pytest.mark.slow
