@@ -1,6 +1,6 @@
 """Rebuilding a lake's lists of clips, banks and source files, under the keys that they had."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
@@ -14,7 +14,7 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_rows, write_rows
 from cliplake.catalog.tables.commit import open_catalog
 from cliplake.catalog.tables.schemas import IS_CLIP, Keys, in_ranges
-from cliplake.catalog.tables.snapshot import RECORDED
+from cliplake.catalog.tables.snapshot import RECORDED, Source
 from cliplake.catalog.tables.stacking import stacked
 from cliplake.catalog.upkeep.needed_files import earlier_kept
 from cliplake.errors import DamageError, SourceError
@@ -31,11 +31,11 @@ class UniqueTableError(Exception):
 
 
 @contextmanager
-def listed_sources(catalog: Catalog) -> Iterator[Listings]:
+def listed_sources(sources: Mapping[str, Source]) -> Iterator[Listings]:
     with ExitStack() as stack:
         yield {
             name: list_source(stack.enter_context(reopen_source(source)), source.recipe)
-            for name, source in catalog.snapshot.sources.items()
+            for name, source in sources.items()
             if name != RECORDED
         }
 

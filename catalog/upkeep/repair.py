@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 from concurrent.futures import Executor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 import polars as pl
 
@@ -105,7 +105,7 @@ def _mended(
     recipes = [source.recipe.clips for source in old.snapshot.sources.values()]
     listed = [name for name in ("objects", "events") if any(getattr(r, name) for r in recipes)]
     needs_lists = hurt.intersection([*LISTS, *listed, *old.tables_under(BANK_FIELDS)])
-    with listed_sources(old) if needs_lists else nullcontext({}) as listings:
+    with listed_sources(old.snapshot.sources if needs_lists else {}) as listings:
         catalog = with_keys(old, catalog, hurt, listings)
         catalog = indexed_again(upgraded(unplaced(catalog, intact.placements)), listings)
     catalog = place(count_unfetched(catalog), intact, keep_guesses=True)
