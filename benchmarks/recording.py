@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,11 @@ from benchmarks.timing import duration, seconds, verdict
 
 Clips = Sequence[NDArray[Any]]
 QUICK_CONTENTS = ("flat-moving-64", "noisy-static-64", "states")
-STEPS = {
-    "state, action, reward": (8,),
-    "and a 64×64 frame": (64, 64, 3),
-    "and a 256×256 frame": (256, 256, 3),
+STEP_COUNTS = {
+    "states": 20_000,
+    "noisy-static-64": 5000,
+    "flat-moving-256": 1000,
+    "noisy-moving-256": 1000,
 }
 
 
@@ -82,18 +83,17 @@ def whole_clips(name: str, size_bytes: int, repeats: int) -> None:
     )
 
 
-def step_times(shape: tuple[int, ...], count: int) -> tuple[float, float, float]:
+def step_times(content: str, count: int) -> tuple[float, float, float]:
     """The median and the mean of a step, and the mean of copying its arrays into a list."""
-    frame, action = np.ones(shape, np.uint8), np.zeros(4, np.float32)
-    state, kept, times = np.zeros(17), [], []
-    copy_s = seconds(
-        lambda: kept.extend((frame.copy(), state.copy(), action.copy()) for _ in range(count))
-    )
+    rows, action = next(CONTENTS[content].clips()), np.zeros(4, np.float32)
+    steps = list(islice(cycle(rows), count))
+    copy_s = seconds(lambda: [(one.copy(), action.copy()) for one in steps])
+    times = []
     with tempfile.TemporaryDirectory() as folder, cliplake.writer(folder) as writer:
         clip = writer.clip()
-        for _ in range(count):
+        for one in steps:
             start = time.perf_counter()
-            clip.step(rgb=frame, state=state, action=action, reward=0.5)
+            clip.step(observation=one, action=action, reward=0.5)
             times.append(time.perf_counter() - start)
         clip.discard()
     return statistics.median(times), statistics.mean(times), copy_s / count
@@ -123,8 +123,8 @@ def main(arguments: list[str]) -> None:
         row(f"{size_bytes / 1e9:g} GB", f"{peak / 1e6:.0f} MB", verdict(peak < 500e6))
 
         header("a step of", "median", "mean", "a copy", "mean under 20 µs beside the copy")
-        for name, shape in STEPS.items():
-            median, mean, copy = step_times(shape, 1000 if len(shape) > 1 else 20_000)
+        for name, count in STEP_COUNTS.items():
+            median, mean, copy = step_times(name, count)
             row(name, *map(duration, (median, mean, copy)), verdict(mean - copy < 20e-6))
 
     header("content", "MB", "MB/s", "× NPZ", "× HDF5", "stored MB: ours, NPZ, HDF5", "3× and 1×")

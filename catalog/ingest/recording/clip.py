@@ -141,7 +141,8 @@ class OpenClip:
         with self._lost_on_error():
             if not self._streams:
                 raise UsageError(f"clip {self.sample_id!r} has no arrays; give it at least one")
-            self._write_buffers()
+            for stream in self._streams.values():
+                self._write_buffer(stream)
             tracks = {name: stream.track() for name, stream in self._streams.items()}
             self._owner.accept(self._file, self.sample_id, self._columns, tracks)
         self._end("closed")
@@ -166,12 +167,12 @@ class OpenClip:
         with self._lost_on_error():
             if not isinstance(arrays, Mapping):
                 raise UsageError('a clip\'s arrays must be a dict, as in {"rgb": frames}')
-            whole = {name: as_array(name, value) for name, value in _flattened(arrays)}
-            for name, array in whole.items():
+            for name, value in dict(_flattened(arrays)).items():
+                array = as_array(name, value)
                 self._owner.rules.check_stream(name, array.dtype, array.shape)
-                self._streams[name] = Rows(name, array.dtype, array.shape[1:])
-                self._streams[name].is_single = not array.ndim
-            self._write({name: _blocks(array) for name, array in whole.items()})
+                stream = self._streams[name] = Rows(name, array.dtype, array.shape[1:])
+                stream.is_single = not array.ndim
+                stream.blocks += map(self._file.append, _blocks(array))
 
     def _has_arrays(self) -> bool:
         return bool(self._streams)
@@ -186,19 +187,13 @@ class OpenClip:
         if 2 * stream.buffer.nbytes <= min(share, BLOCK_BYTES):
             stream.grow()
         else:
-            self._write({stream.name: [stream.buffer]})
+            with self._lost_on_error():
+                self._write_buffer(stream)
+
+    def _write_buffer(self, stream: Rows) -> None:
+        if stream.buffered:
+            stream.blocks.append(self._file.append(stream.buffer[: stream.buffered]))
             stream.buffered = 0
-
-    def _write_buffers(self) -> None:
-        streams = self._streams.items()
-        self._write({name: [one.buffer[: one.buffered]] for name, one in streams if one.buffered})
-
-    def _write(self, blocks: Mapping[str, list[NDArray[Any]]]) -> None:
-        if not blocks:
-            return
-        with self._lost_on_error(), self._file.appending() as append:
-            for name, parts in blocks.items():
-                self._streams[name].blocks += map(append, parts)
 
     @contextmanager
     def _lost_on_error(self) -> Iterator[None]:
@@ -209,7 +204,7 @@ class OpenClip:
             self.discard()
             if isinstance(error, OSError):
                 raise LakeError(
-                    f"{error.filename or self._file.path.parent}: {error.strerror}. Clip "
+                    f"{error.filename or self._file.folder}: {error.strerror}. Clip "
                     f"{self.sample_id!r} is discarded, and the finished ones are safe; mend the "
                     "cause, and record it again"
                 ) from error

@@ -1,6 +1,6 @@
 """Recorded clips that are not yet committed, as a file each.
 
-A file holds blocks of raw rows, then an `Entry` that describes them, then that entry's size and
+A file holds blocks of rows, then an `Entry` that describes them, then that entry's size and
 checksum. Once it is whole, it is renamed to end in the time and `.clip`.
 """
 
@@ -8,15 +8,16 @@ import math
 import secrets
 import struct
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import lz4.block
 import msgspec
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.errors import CliplakeError
@@ -26,6 +27,7 @@ from cliplake.storage.stores.store import Store
 
 JOURNAL_FOLDER = "journal"
 BLOCK_BYTES = 4 << 20
+_PENDING_BYTES, _SAMPLE_BYTES = 16 << 10, 32 << 10
 _OPEN, _WHOLE, _REFUSED = ".open", ".clip", ".refused"
 _TAIL = struct.Struct("<QQ")
 # Whether a process of another machine is alive cannot be told, so its open clips get this long.
@@ -38,6 +40,8 @@ class JournalError(CliplakeError):
 
 class Block(msgspec.Struct, array_like=True):
     offset: int
+    size_bytes: int
+    is_packed: bool  # with LZ4
     rows: int
     dtype: str  # narrower than the stream's where later text was longer
     checksum: int
@@ -70,7 +74,7 @@ class Entry(msgspec.Struct):
 
 def journal_folder(store: Store) -> Path:
     if store.remote:
-        return cache_folder() / "journals" / xxhash.xxh3_64_hexdigest(store.location.encode())
+        return cache_folder() / "journals" / xxh3_64_hexdigest(store.location.encode())
     return store.local_root / JOURNAL_FOLDER
 
 
@@ -78,34 +82,42 @@ class OpenFile:
     """A clip's file while it grows. It holds no descriptor, as there may be thousands."""
 
     def __init__(self, folder: Path) -> None:
-        self.path = folder / f"{this_process()}-{secrets.token_hex(8)}{_OPEN}"
-        self.size_bytes = 0
+        self.folder = folder
+        self._stem = f"{folder}/{this_process()}-{secrets.token_hex(8)}"
+        self._written_bytes = 0
+        self._pending = bytearray()  # so that a short clip takes one write
 
-    @contextmanager
-    def appending(self) -> Iterator[Callable[[NDArray[Any]], Block]]:
-        def append(rows: NDArray[Any]) -> Block:
-            content = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
-            offset = self.size_bytes
-            self.size_bytes += file.write(content)
-            return Block(offset, len(rows), rows.dtype.str, xxhash.xxh3_64_intdigest(content))
-
-        with self._opened() as file:
-            yield append
+    def append(self, rows: NDArray[Any]) -> Block:
+        content: bytes | memoryview = np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data
+        if is_packed := _is_worth_packing(content):
+            content = lz4.block.compress(content)
+        offset, checksum = self._written_bytes + len(self._pending), xxh3_64_intdigest(content)
+        if len(self._pending) + len(content) <= _PENDING_BYTES:
+            self._pending += content
+        else:
+            self._write(content)
+        return Block(offset, len(content), is_packed, len(rows), rows.dtype.str, checksum)
 
     def finish(self, entry: Entry) -> Path:
         content = msgspec.msgpack.encode(entry)
-        with self._opened() as file:
-            file.write(content + _TAIL.pack(len(content), xxhash.xxh3_64_intdigest(content)))
-        return self.path.rename(self.path.with_suffix(f".{time.time_ns()}{_WHOLE}"))
+        self._write(content + _TAIL.pack(len(content), xxh3_64_intdigest(content)))
+        return Path(self._stem + _OPEN).rename(f"{self._stem}.{time.time_ns()}{_WHOLE}")
 
     def discard(self) -> None:
-        self.path.unlink(missing_ok=True)
+        Path(self._stem + _OPEN).unlink(missing_ok=True)
 
-    def _opened(self) -> BinaryIO:
-        """Never made anew, should someone have removed the earlier blocks."""
-        file = self.path.open("r+b" if self.size_bytes else "wb")
-        file.seek(self.size_bytes)
-        return file
+    def _write(self, content: bytes | memoryview) -> None:
+        # The file is not made anew, should someone have removed the earlier blocks.
+        with open(self._stem + _OPEN, "r+b" if self._written_bytes else "wb") as file:  # noqa: PTH123
+            file.seek(self._written_bytes)
+            self._written_bytes += file.write(self._pending) + file.write(content)
+        self._pending.clear()
+
+
+def _is_worth_packing(content: bytes | memoryview) -> bool:
+    """Packing a render takes less time than writing it would. A sample from its middle tells."""
+    sample = content[len(content) // 2 :][:_SAMPLE_BYTES]
+    return len(sample) == _SAMPLE_BYTES and len(lz4.block.compress(sample)) < _SAMPLE_BYTES / 3
 
 
 def read_entry(path: Path) -> Entry:
@@ -116,7 +128,7 @@ def read_entry(path: Path) -> Entry:
         size_bytes, checksum = _TAIL.unpack(file.read())
         file.seek(max(0, end - size_bytes))
         content = file.read(min(size_bytes, end))
-    if xxhash.xxh3_64_intdigest(content) != checksum:
+    if xxh3_64_intdigest(content) != checksum:
         raise _damaged()
     return msgspec.msgpack.decode(content, type=Entry)
 
@@ -124,12 +136,13 @@ def read_entry(path: Path) -> Entry:
 def read_track(file: BinaryIO, track: Track) -> Iterator[NDArray[Any]]:
     row_shape = track.shape[1:]
     for block in track.blocks:
-        dtype = np.dtype(block.dtype)
         file.seek(block.offset)
-        content = file.read(block.rows * math.prod(row_shape) * dtype.itemsize)
-        if xxhash.xxh3_64_intdigest(content) != block.checksum:
+        content = file.read(block.size_bytes)
+        if xxh3_64_intdigest(content) != block.checksum:
             raise _damaged()
-        values = np.frombuffer(content, dtype).astype(track.dtype, copy=False)
+        if block.is_packed:
+            content = lz4.block.decompress(content)
+        values = np.frombuffer(content, block.dtype).astype(track.dtype, copy=False)
         yield values.reshape((block.rows, *row_shape) if track.shape else ())
 
 

@@ -98,7 +98,7 @@ class Recorder:
             known_keys = self._seen.catalog.row_count("clips")
             entry = Entry(sample_id, columns, tracks, self._recipe, known_keys)
             self._waiting[sample_id] = file.finish(entry)
-            self._waiting_bytes += file.size_bytes
+            self._waiting_bytes += entry.size_bytes
         if self._fullness() >= 1:
             self._is_due.set()
 

@@ -62,7 +62,7 @@ class Rules:
 
     def check_stream(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         """`shape` is that of a whole clip's array, whatever its length."""
-        if known := self._forms.get(name):
+        if (known := self._forms.get(name)) and known != (dtype, len(shape)):
             _require_alike(name, dtype, len(shape), *known)
         if (form := (name, dtype, shape and (1, *shape[1:]))) in self._passed:
             return
@@ -109,7 +109,8 @@ class Rules:
         for name, track in tracks.items():
             self._forms.setdefault(name, (np.dtype(track.dtype), len(track.shape)))
         for name, value in columns.items():
-            self._columns.setdefault(name.lower(), (name, set()))[1].add(_dtype_of(name, value))
+            if name not in CORE_COLUMNS:
+                self._columns.setdefault(name.lower(), (name, set()))[1].add(_dtype_of(name, value))
 
 
 def _converted(value: Any, kind: Any, where: str) -> Any:
