@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from cliplake.writing import Writer as Writer
     from cliplake.writing import writer as writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `cliplake --help` and loader workers start quickly.
 _MODULES = {

@@ -190,10 +190,6 @@ def make(folder, write_source, count, grow):
     steps.move_source(folder / "lake", folder / "source", steps.NOWHERE)
 
 
-def anonymous(member):
-    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
-
-
 if __name__ == "__main__":
     assert cliplake.__version__ == "0.1.0" and not hasattr(cliplake, "writer")
     with (
@@ -203,4 +199,4 @@ if __name__ == "__main__":
         make(Path(scratch, "manifest"), write_manifest_source, 5, grow_manifest_lake)
         make(Path(scratch, "episodes"), write_episodes, 3, grow_episode_lake)
         make(Path(scratch, "videos"), write_videos, 3, grow_video_lake)
-        archive.add(scratch, ".", filter=anonymous)
+        archive.add(scratch, ".", filter=steps.anonymous)

@@ -22,9 +22,15 @@ LATER_STEPS = (fetch, ingest_more)
 
 
 def move_source(lake, old, new):
-    """Edit format 1's snapshots, so that a fetch finds the source with no commit before it."""
-    old, new = (f'"source":{json.dumps(str(place))}'.encode() for place in (old, new))
+    """Edit the snapshots, so that a fetch finds the source with no commit before it."""
+    old, new = (json.dumps(str(place))[:-1].encode() for place in (old, new))
     for path in lake.glob("snapshots/*.json"):
-        body = path.read_bytes().partition(b'"snapshot":')[2][:-1].replace(old, new)
+        head, _, body = path.read_bytes().partition(b'"snapshot":')
+        body = body[:-1].replace(old, new)
         checksum = xxhash.xxh3_128_hexdigest(body).encode()
-        path.write_bytes(b'{"format_version":1,"xxh3":"%s","snapshot":%s}' % (checksum, body))
+        version = head.partition(b",")[0]
+        path.write_bytes(b'%s,"xxh3":"%s","snapshot":%s}' % (version, checksum, body))
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
