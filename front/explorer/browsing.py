@@ -70,15 +70,12 @@ class Browser:
     def usual_facets(self) -> list[str]:
         """Splits and cohorts, what users have added, factors, and other columns of few values."""
         snapshot = self.engine.snapshot
-        most = min(_MOST_SAMPLE_VALUES, max(len(self.sample) // 2, 2))
-        short = [
-            column.name
-            for column in self.sample.select(pl.selectors.by_name(self.columns))
-            if column.dtype != pl.String or column.n_unique() <= most
-        ]
-        added = [name for name in snapshot.added_columns if name in short]
+        plain = self.sample.select(pl.selectors.by_name(self.columns))
+        few = [c for c in plain if c.dtype != pl.String or c.n_unique() <= _MOST_SAMPLE_VALUES]
+        added = [column.name for column in few if column.name in snapshot.added_columns]
+        repeating = [c.name for c in few if c.dtype != pl.String or c.count() >= 2 * c.n_unique()]
         first = ["source_name", "split", "cohorts", *added, *snapshot.recipe.factors]
-        names = dict.fromkeys([*first, *short])
+        names = dict.fromkeys([*first, *repeating])
         candidates = [name for name in names if name in self.columns and name not in _IDS]
         facets = map(self.facet, candidates[:_MOST_FACETS])
         return [facet.name for facet in facets if len(facet.values) > 1]

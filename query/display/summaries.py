@@ -66,12 +66,13 @@ def lake_summary(engine: Engine) -> Summary:
         notes.append(f"{hidden:,} more in snapshots/{snapshot.number:08d}.json")
     if not snapshot.has_families:
         notes.append(_NO_FAMILIES)
+    is_live = np.bincount(keys, minlength=len(engine.n_frames))
     streams, stream_notes = stream_table(catalog)
     return Summary(
         "Lake",
         f"{catalog.store.location}, snapshot {snapshot.number}",
         facts,
-        _balances(engine.clips([*factors_of(engine), "cohorts"])[keys], np.ones(len(keys), int)),
+        _balances(engine.clips([*factors_of(engine), "cohorts"]), is_live),
         streams,
         stream_notes + notes,
     )
@@ -169,7 +170,7 @@ def _balances(table: pl.DataFrame, sizes: Integers) -> list[Balance]:
     """How the items fall on each column's values. `sizes` counts the items of each row."""
     weights, balances = pl.Series("number", np.ascontiguousarray(sizes)), []
     for column in table:
-        rows = pl.DataFrame([column.alias("value"), weights])
+        rows = pl.DataFrame([column.alias("value"), weights]).filter(pl.col("number") > 0)
         if isinstance(column.dtype, pl.List):
             rows = rows.explode("value").drop_nulls()
         counts = rows.group_by("value", maintain_order=True).sum()

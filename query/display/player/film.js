@@ -78,15 +78,18 @@ export class Film {
       }
     }
     for (const number of wanted) {
-      if (!this.#pages.has(number)) this.#decode(number);
+      if (!this.#pages.has(number)) this.#decode(number, number === page ? "high" : "low");
     }
   }
 
-  /** @param {number} page */
-  async #decode(page) {
+  /**
+   * @param {number} page
+   * @param {RequestPriority} priority
+   */
+  async #decode(page, priority) {
     this.#pages.set(page, null);
     try {
-      const pixels = await createImageBitmap(await this.#file(page));
+      const pixels = await createImageBitmap(await this.#file(page, priority));
       if (this.#pages.get(page) !== null) return pixels.close();
       this.#pages.set(page, pixels);
     } catch (error) {
@@ -96,17 +99,23 @@ export class Film {
     this.#onLoad();
   }
 
-  /** @param {number} page */
-  #file(page) {
-    const file = this.#files.get(page) ?? this.#download(page);
+  /**
+   * @param {number} page
+   * @param {RequestPriority} priority
+   */
+  #file(page, priority) {
+    const file = this.#files.get(page) ?? this.#download(page, priority);
     this.#files.set(page, file);
     const [oldest] = this.#files.keys();
     if (this.#files.size > MOST_FILES) this.#files.delete(oldest);
     return file;
   }
 
-  /** @param {number} page */
-  async #download(page) {
+  /**
+   * @param {number} page
+   * @param {RequestPriority} priority
+   */
+  async #download(page, priority) {
     const { address } = this.#reel;
     if (address.startsWith("data:")) {
       // Some notebooks forbid their outputs to fetch, even a data address.
@@ -115,7 +124,7 @@ export class Film {
       for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
       return new Blob([bytes]);
     }
-    const response = await fetch(address + page, { signal: this.#stop.signal });
+    const response = await fetch(address + page, { priority, signal: this.#stop.signal });
     if (!response.ok) throw new Error((await response.json()).error);
     return response.blob();
   }
