@@ -52,7 +52,7 @@ ACCESSES = {
     "scan": Access(FRAMES),  # clip after clip
     "cold": Access(8),  # with the files dropped from the page cache
 }
-BATCH_FRAMES, BATCH_STATES = 256, 2048
+BATCH_FRAMES, BATCH_STATES, BATCH_BYTES = 256, 2048, 64 << 20
 ROUNDS = 7
 _CHECKED_FRAMES = 32
 _QUICK_CONTENTS = ["flat-moving-64", "textured-moving-128", "noisy-static-64"]
@@ -81,10 +81,12 @@ def _peer(folder: Path, name: str) -> Any:
 def _request(folder: Path, access: str, seed: int) -> Any:
     from benchmarks.peers import Request
 
-    clip_count, _, *row_shape = _peer(folder, "memory map").source.shape
+    source = _peer(folder, "memory map").source
+    clip_count, _, *row_shape = source.shape
     image_axes = CONTENTS[folder.name].image_axes
     length, step = ACCESSES[access]
-    items = round((BATCH_FRAMES if image_axes else BATCH_STATES) / length)
+    most_rows = BATCH_BYTES // source[0, 0].nbytes
+    items = round(min(BATCH_FRAMES if image_axes else BATCH_STATES, most_rows) / length)
     # No frame is asked for twice, as would be rare in a dataset of real size.
     random, taken, picks = np.random.default_rng(seed), set[tuple[int, int]](), []
     while len(picks) < items:
