@@ -129,9 +129,11 @@ def _require_as_recorded(catalog: Catalog, recipe: Recipe) -> None:
     for record in catalog.snapshot.streams.values():
         for feed in record.feeds:
             if feed.source == RECORDED and (spec := recipe.streams.get(feed.name)):
+                before = source.recipe.streams.get(feed.name, spec)
                 stated += [
                     (f"{word} of {feed.name!r}", getattr(record, word), getattr(spec, word))
                     for word in _WORDS
+                    if getattr(spec, word) != getattr(before, word)
                 ]
     for what, earlier, now in stated:
         if now not in (None, (), earlier) and (earlier is not None or what != "observed_frames"):

@@ -34,6 +34,7 @@ class Info(msgspec.Struct, rename="camel"):
 class Shard(NamedTuple):
     path: str
     split: str
+    position: int  # in its split
     record_count: int
 
 
@@ -91,7 +92,7 @@ def shards(info: Info, folder: str) -> Iterator[Shard]:
                 "{NUM_SHARDS}": total,
             }.items():
                 name = name.replace(slot, value)
-            yield Shard(join(folder, name), split.name, record_count)
+            yield Shard(join(folder, name), split.name, position, record_count)
 
 
 def read_features(files: Files, folder: str) -> dict[str, Feature]:

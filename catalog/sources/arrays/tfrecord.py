@@ -156,7 +156,8 @@ def _arrays(
     if not feature.lengths:
         rows = rows.reshape(rows.shape[1:])
     elif rows.dtype.kind == "U" and rows.ndim == 1:
-        yield f"{FIRST_TEXTS}/{key.rpartition('/')[2]}", np.array(next(filter(None, rows), ""))
+        first = np.array(next(filter(None, rows), ""), rows.dtype)
+        yield f"{FIRST_TEXTS}/{key.rpartition('/')[2]}", first
     yield key, rows
 
 

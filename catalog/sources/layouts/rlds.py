@@ -105,7 +105,7 @@ def records(files: Files, recipe: Recipe) -> Records:
     def locate(row: int) -> str:
         return f"{files.describe(table['shard'][row].as_py())}, record {table['record'][row]}"
 
-    return Records(table, locate)
+    return Records(table, locate, hidden=("shard", "record"))
 
 
 def used(files: Files, recipe: Recipe) -> Usage:
@@ -157,6 +157,7 @@ def _episodes(dataset: str, shard: Shard, first: int, n_frames: int | None) -> p
             "n_frames": pa.repeat(pa.scalar(n_frames, pa.int64()), count),
             "dataset": pa.repeat(dataset, count),
             "episode_index": np.arange(first, first + count),
+            "shard_index": np.full(count, shard.position),
             "shard": pa.repeat(shard.path, count),
             "record": np.arange(count),
         }

@@ -111,7 +111,7 @@ def test_the_catalog_needs_only_the_json_and_a_fetch_only_its_shard(robot, web, 
     lake = cliplake.ingest(web.publish(robot), tmp_path / "lake")
     assert len(lake.select()) == 5
     assert all(path.endswith(".json") for path in web.gets())
-    clip = lake.select()[3].fetch()
+    clip = lake.select("from clips where shard_index = 1").fetch()
     assert_array_equal(clip["rgb"][0], by_step(3, "observation/image"))
     shards = [path for path in web.gets() if not path.endswith(".json")]
     assert shards == ["/robot/robot-train.tfrecord-00001"]
