@@ -90,9 +90,9 @@ def expected_array(clips, kind, item, stream):
     rows = [(frame - first) // every for frame in item.frames]
     if kind == "ranges" and every > 1:
         rows = [row for row, frame in zip(rows, item.frames, strict=True) if frame % every == first]
-    if not all(0 <= row < len(array) for row in rows):
-        return None
     time_axis = int(stream == "pred")
+    if not all(0 <= row < array.shape[time_axis] for row in rows):
+        return None
     return array.take(rows[0] if kind == "frames" else np.array(rows, int), time_axis)
 
 
@@ -113,6 +113,9 @@ class Model(RuleBasedStateMachine):
             {n: replace(c, is_fetched=not is_listed_only) for n, c in self.sourced.items()}
         )
         self.select_clips("true")
+        if not is_listed_only:
+            self.add_stream("slow", 0)
+            self.add_stream("pred", 1)
 
     def teardown(self):
         if hasattr(self, "scratch"):
@@ -167,6 +170,8 @@ class Model(RuleBasedStateMachine):
         if items and self.is_fetched():
             assert sel.kind == self.kind
             self.check_stream(sel, items, "rgb" if self.kind == "clips" else "state")
+            for stream in ("slow", "pred"):
+                self.read_where_it_can_be_read(stream)
 
     def check_stream(self, sel, items, stream):
         array = sel[stream]
