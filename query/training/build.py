@@ -13,6 +13,7 @@ from cliplake.query.arguments import Names, as_names
 from cliplake.query.arrays.item_rows import IS_PAD
 from cliplake.query.arrays.lookup import stream_array, stream_names
 from cliplake.query.arrays.resize import resized
+from cliplake.query.arrays.stream_array import prepare_for_batches
 from cliplake.query.select.items import Items
 from cliplake.query.select.resolve import require_lengths
 from cliplake.query.select.selected import Selected
@@ -23,6 +24,7 @@ from cliplake.query.training.cut import cut_items
 from cliplake.query.training.dataset import Dataset, Origin, Transform
 from cliplake.query.training.identity import fingerprint
 from cliplake.query.training.parts import Channels, Field, Frames, Padding, Part, keys_of
+from cliplake.storage.read.workspace import compiled_calls
 
 TIMESTAMPS = "timestamps"
 
@@ -109,6 +111,10 @@ def build_dataset(
             f"size= resizes pictures, and none of {', '.join(parts)} has the axes y and x; leave "
             "it out, or name those axes with axes= where the stream is declared"
         )
+    # Done once here, or else by every forked worker in every epoch.
+    compiled_calls()
+    for field in fields:
+        prepare_for_batches(field.array)
     return Dataset(
         parts,
         Origin(selection),

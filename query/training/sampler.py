@@ -180,7 +180,8 @@ class Sampler:
 
     def __len__(self) -> int:
         callers = Callers()
-        return self._count(0 if callers.keep_length else self._next.position, *self._share(callers))
+        # Lightning keeps the first length that it is told for every later epoch.
+        return self._count(0 if callers.are_fitting else self._next.position, *self._share(callers))
 
     def __iter__(self) -> Iterator[int]:
         own_pass, callers = _Pass(self), Callers()
@@ -256,18 +257,15 @@ class Sampler:
         self._move_to(epoch, position)
         self._given, self._knows_epoch, self._trainer_progress = "loaded", True, None
 
-    def _start_of_pass(self, callers: Callers, world_size: int) -> Place:
+    def _start_of_pass(self, callers: Callers) -> Place:
         """Under a trainer, which never calls `set_epoch` to any effect, this moves on."""
         progress, before = callers.progress, self._trainer_progress
         given, self._given, self._trainer_progress = self._given, None, progress
         if progress is None:
             return self._next
         has_moved = before not in (None, progress)
-        if given != "loaded" and (before is None or (has_moved and callers.are_starting)):
-            theirs = callers.place(world_size)
-            if given == "set":
-                theirs = Place(self.epoch, self._next.position or theirs.position)
-            self._move_to(*theirs)
+        if given is None and (before is None or (has_moved and callers.are_starting)):
+            self._move_to(callers.epoch(), 0)
         elif given != "set":
             epoch, position = self._pass.trained_to() if self._pass else self._next
             if has_moved or position == self.draws:
@@ -292,7 +290,10 @@ class _Pass:
         self._rank, self._world_size = sampler._share(callers)
         if self._restored:
             sampler._move_to(*self._restored)
-        self._start = start = sampler._start_of_pass(callers, self._world_size)
+        was_told = sampler._given is not None
+        self._start = start = sampler._start_of_pass(callers)
+        if was_told:
+            callers.require_whole_epoch(start.position, self._world_size)
         self._count = sampler._count(start.position, self._rank, self._world_size)
         callers.require_exact_dealing(self._count, start.position, sampler._is_for_training)
         self.count_used, sampler._pass = callers.counter(), self
@@ -323,15 +324,18 @@ class _Pass:
 
     def restore(self, place: Place) -> None:
         """torchdata restores as the loop begins, and so after the user's `set_epoch`."""
-        sampler = self._sampler
-        if place.position and Callers().are_between_epochs:
+        sampler, callers = self._sampler, Callers()
+        if place.position and callers.are_between_epochs:
             place = Place(place.epoch + 1, 0)
         if sampler._given == "set" and sampler.epoch < place.epoch:
             raise UsageError(
                 f"the loader was saved in epoch {place.epoch}, but set_epoch({sampler.epoch}) "
                 f"would repeat earlier ones; start the loop at epoch {place.epoch}"
             )
-        if sampler._given != "set" or sampler.epoch == place.epoch:
+        if callers.are_fitting and place.position == sampler.draws:
+            # Smaller batches used the epoch up before Lightning's count. An empty pass ends it.
+            sampler.set_epoch(*place)
+        elif sampler._given != "set" or sampler.epoch == place.epoch:
             # The position is this pass's alone: torchdata drops a pass that it knows had ended.
             sampler._restore(place.epoch, 0)
             self._restored = place

@@ -7,12 +7,11 @@ the real libraries. None of them is imported.
 """
 
 import inspect
-import math
 import os
 import sys
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from cliplake.errors import UsageError
 
@@ -90,8 +89,8 @@ class Callers:
         return any(dealer in self._found for dealer in dealers)
 
     @property
-    def keep_length(self) -> bool:
-        """Whether the length that they are told now stands for every later epoch too."""
+    def are_fitting(self) -> bool:
+        """Whether Lightning is training."""
         return _LIGHTNING_FIT in self._found
 
     @property
@@ -108,25 +107,19 @@ class Callers:
             return int(batches["total"]["processed"])
         return self._passes_made()
 
-    def place(self, world_size: int) -> Place:
-        """Where they say that the run stands, for a sampler that has not been told."""
-        batches = self._lightning_batches()
-        if not batches:
-            return Place(self._passes_made() or 0, 0)
-        loop, is_last = self._found[_LIGHTNING_FIT], batches["is_last_batch"]
-        in_epoch = 0 if is_last else batches["current"]["processed"]
-        if loop.trainer.max_steps == -1:
-            epochs = _fit_progress(loop, "epoch_progress")["current"]
-            epoch = max(epochs["started"], epochs["processed"]) if is_last else epochs["processed"]
-            if epochs["started"] == epochs["processed"]:  # it has closed that epoch early
-                in_epoch = 0
-        else:
-            # Under `max_steps`, its count of epochs gains one at some resumes, so count batches.
-            per_epoch = len(self._found[_TORCH]._index_sampler)
-            limit = loop.trainer.limit_train_batches
-            per_epoch = min(per_epoch, limit) if isinstance(limit, int) else int(per_epoch * limit)
-            epoch = math.ceil((batches["total"]["processed"] - in_epoch) / max(per_epoch, 1))
-        return Place(epoch, in_epoch * self._batch_size() * world_size)
+    def epoch(self) -> int:
+        """The epoch that they are beginning, for a sampler that has not been told its place."""
+        if not self._lightning_batches():
+            return self._passes_made() or 0
+        if self._reopen_epoch and self.progress:
+            self._stop_fit(
+                "Lightning resumes here by a count of batches, which does not tell the sampler its "
+                "place; train and resume with torchdata's StatefulDataLoader in place of "
+                "DataLoader, or call sampler.set_epoch(epoch, position) before fit(); a model "
+                "that reads estimated_stepping_batches needs the latter"
+            )
+        # After a resume, each of the two counts is right under only one kind of limit.
+        return int(self._epochs["completed" if self._have_max_steps else "processed"])
 
     @property
     def are_starting(self) -> bool:
@@ -134,7 +127,7 @@ class Callers:
         loop = self._found.get(_LIGHTNING_FIT)
         if loop is None:
             return False
-        return bool(loop.restarting or _checkpoint_being_loaded(loop) or self.progress == 0)
+        return bool(loop.is_resuming or _checkpoint_being_loaded(loop) or self.progress == 0)
 
     @property
     def are_between_epochs(self) -> bool:
@@ -143,12 +136,31 @@ class Callers:
 
     @property
     def drop_this_pass(self) -> bool:
-        """Under `max_steps`, Lightning resumes a finished epoch for one batch, and starts anew."""
-        if not (self.are_between_epochs and self.are_starting):
+        """Lightning may reopen a finished epoch for one batch, and then start anew."""
+        if not (self.are_between_epochs and self._reopen_epoch and self._leave_epoch_open):
             return False
         counts = self._lightning_batches()["current"]
-        has_max_steps = self._found[_LIGHTNING_FIT].trainer.max_steps != -1
-        return bool(has_max_steps and counts["completed"] == counts["processed"])
+        return bool(counts["completed"] == counts["processed"])
+
+    def require_whole_epoch(self, position: int, world_size: int) -> None:
+        """Lightning counts on from its checkpoint's batch, whatever a batch now holds."""
+        batches = self._lightning_batches()
+        if not (batches and self._reopen_epoch) or self.drop_this_pass:
+            return
+        done = batches["current"]["processed"]
+        if self.are_between_epochs:
+            limit = self._found[_LIGHTNING_FIT].trainer.limit_train_batches
+            length = len(self._found[_TORCH]._index_sampler)
+            length = min(length, limit) if isinstance(limit, int) else int(length * limit)
+            ends_early = done < length
+        else:
+            ends_early = done * self._batch_size() * world_size > position
+        if ends_early:
+            self._stop_fit(
+                f"Lightning resumes after batch {done:,} and the sampler at draw {position:,}, so "
+                "the epoch would end with draws unused; pass the batch size, world size and "
+                "position that the checkpoint had, or a checkpoint from on_train_epoch_end"
+            )
 
     def require_known_epoch(self) -> None:
         """For a sampler that was never told its epoch."""
@@ -219,6 +231,30 @@ class Callers:
         if _FABRIC in self._found:
             return int(self._found[_FABRIC]._num_iter_calls - 1)
         return None
+
+    def _stop_fit(self, message: str) -> NoReturn:
+        # Cleaning up a loader that has not started would hide this error behind Lightning's own.
+        self._found[_LIGHTNING_FETCHER].setup(None)
+        raise UsageError(message)
+
+    @property
+    def _have_max_steps(self) -> bool:
+        return bool(self._found[_LIGHTNING_FIT].trainer.max_steps != -1)
+
+    @property
+    def _epochs(self) -> Any:
+        return _fit_progress(self._found[_LIGHTNING_FIT], "epoch_progress")["current"]
+
+    @property
+    def _leave_epoch_open(self) -> bool:
+        """Under `max_steps`, Lightning takes no checkpoint's epoch for closed."""
+        return self._have_max_steps or bool(self._epochs["started"] != self._epochs["processed"])
+
+    @property
+    def _reopen_epoch(self) -> bool:
+        """Whether Lightning resumes inside its checkpoint's epoch, and not with the next."""
+        loop = self._found[_LIGHTNING_FIT]
+        return self._leave_epoch_open if _checkpoint_being_loaded(loop) else bool(loop.restarting)
 
     def _lightning_batches(self) -> Any:
         if not {_LIGHTNING_FIT, _LIGHTNING_FETCHER} <= self._found.keys():

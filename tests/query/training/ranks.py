@@ -136,17 +136,16 @@ def with_lightning():
     logging.disable(logging.INFO)
 
     class Model(lightning.LightningModule):
-        def __init__(self, asks_for_steps):
+        def __init__(self):
             super().__init__()
             self.weight = torch.nn.Parameter(torch.zeros(1))
-            self.seen, self.asks_for_steps = [], asks_for_steps
+            self.seen = []
 
         def training_step(self, batch):
             self.seen.append(items_of(batch))
             return self.weight.sum()
 
         def configure_optimizers(self):
-            assert not self.asks_for_steps or self.trainer.estimated_stepping_batches
             return torch.optim.SGD(self.parameters())
 
     class Save(lightning.pytorch.callbacks.Checkpoint):
@@ -156,8 +155,8 @@ def with_lightning():
         def on_train_epoch_end(self, trainer, _):
             trainer.save_checkpoint(f"{FOLDER}/end {trainer.global_step}")
 
-    def fit(loader, checkpoint=None, *, asks_for_steps=False, **length):
-        model = Model(asks_for_steps)
+    def fit(loader, checkpoint=None, **length):
+        model = Model()
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         trainer = lightning.Trainer(
             accelerator="cpu", devices=2, callbacks=[Save()], **length, **quiet
@@ -165,7 +164,7 @@ def with_lightning():
         trainer.fit(model, loader, ckpt_path=checkpoint and f"{FOLDER}/{checkpoint}")
         return model.seen
 
-    def run(when, step, workers=0, kind=DataLoader, ranks=None, **options):
+    def run(when, step, workers=0, kind=StatefulDataLoader, ranks=None, **options):
         first, second = (make_loader(windows.epoch(**ranks or {}), workers, kind) for _ in range(2))
         options = options or {"max_steps": 12}
         return fit(first, max_steps=step) + fit(second, f"{when} {step}", **options)
@@ -191,14 +190,12 @@ def with_lightning():
         resumed.load_state_dict(sampler.state_dict())
         return [*seen, *map(items_of, loader), *map(items_of, loader)]
 
-    for kind in (DataLoader, StatefulDataLoader):
-        for when, step, workers in [("step", 6, 1), ("step", 8, 0), ("end", 8, 0), ("end", 6, 0)]:
-            name = f"resumed at {when} {step} by {kind.__name__}"
-            record(name, partial(run, when, step, workers, kind))
-    record("resumed after an epoch with workers", partial(run, "end", 4, 1, max_epochs=3))
+    for when, step, workers in [("step", 6, 1), ("step", 8, 0), ("end", 8, 0), ("end", 6, 0)]:
+        record(f"resumed at {when} {step}", partial(run, when, step, workers))
+    record("resumed after an epoch", partial(run, "end", 4, 1, DataLoader, max_epochs=3))
+    record("place unknown", partial(run, "step", 6, 0, DataLoader))
     ranks = {"rank": distributed.get_rank(), "world_size": 2}
     record("resumed with ranks", partial(run, "step", 5, ranks=ranks))
-    record("resumed with a schedule", partial(run, "step", 5, 1, asks_for_steps=True, max_epochs=3))
     record("resumed by position", by_position)
     record("resumed on the last step", partial(run, "step", 8, 1, max_epochs=3))
     record("resumed smaller", partial(with_smaller_batches, DataLoader, max_epochs=3))

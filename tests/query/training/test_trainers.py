@@ -86,13 +86,14 @@ def test_accelerate(two_ranks, windows):
 @pytest.mark.slow
 def test_lightning(two_ranks, unbroken):
     first, second = two_ranks("lightning", "torchdata")
+    assert "StatefulDataLoader" in first["place unknown"]
     assert (first["wrapped"], second["wrapped"]) == (unbroken[0:32:2], unbroken[1:32:2])
 
 
 @pytest.mark.slow
 def test_the_guides_examples_for_other_stacks(toy_lake, tmp_path):
     """They run in a process of their own, as JAX does not survive the forks of later tests."""
-    if not all(map(find_spec, ["accelerate", "jax", "lightning"])):
+    if not all(map(find_spec, ["accelerate", "jax", "lightning", "torchdata"])):
         pytest.skip("the trainers extra is not installed")
     guide = (Path(__file__).parents[3] / "docs/training.md").read_text()
     blocks = re.findall(r"^```(python|py)\n(.*?)^```", guide, re.M | re.S)
