@@ -92,7 +92,8 @@ class Lake:
         tables
             DataFrames, Arrow tables or selections that the query may use, by name.
         partial
-            Let the query read `frames` although some clips are not fetched.
+            Let the query read `frames`, or a column that comes with a fetch, although some clips
+            are not fetched.
 
         Returns
         -------
@@ -129,7 +130,8 @@ class Lake:
         tables
             DataFrames, Arrow tables or selections that the query may use, by name.
         partial
-            Let the query read `frames` although some clips are not fetched.
+            Let the query read `frames`, or a column that comes with a fetch, although some clips
+            are not fetched.
         duplicates
             Whether an item that is named twice is an `"error"`, or something to `"keep"`.
 

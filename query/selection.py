@@ -126,7 +126,8 @@ class Selection:
             Values to bind: a list for `?`, or a dict for `$name`. NumPy values, Series and sets
             work too.
         partial
-            Let the query read `frames` although some clips are not fetched.
+            Let the query read `frames`, or a column that comes with a fetch, although some clips
+            are not fetched.
 
         Returns
         -------

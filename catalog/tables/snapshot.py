@@ -120,6 +120,12 @@ class Snapshot(_Part, frozen=True, kw_only=True, dict=True):
         return tuple(dict.fromkeys(s.clock for s in self.sources.values() if s.clock))
 
     @property
+    def awaited_origins(self) -> list[str]:
+        """The streams that some clips must still fetch to complete `fetched_columns`."""
+        streams = self.recipe.streams
+        return [n for n in self.unfetched if n in streams and streams[n].table == "clips"]
+
+    @property
     def has_families(self) -> bool:
         return any(source.has_families for source in self.sources.values())
 

@@ -30,7 +30,7 @@ format_option = click.option(
 )
 revision_option = click.option("--revision", help="The tag, branch or commit of a Hub source.")
 partial_option = click.option(
-    "--partial", is_flag=True, help="Query `frames` although some clips are not fetched."
+    "--partial", is_flag=True, help="Query what is fetched, although some clips are not."
 )
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the work on this Dask scheduler."

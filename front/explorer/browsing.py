@@ -77,6 +77,8 @@ class Browser:
         first = ["source_name", "split", "cohorts", *added, *snapshot.recipe.factors]
         names = dict.fromkeys([*first, *repeating])
         candidates = [name for name in names if name in self.columns and name not in _IDS]
+        if snapshot.awaited_origins:  # these would count the fetched clips alone
+            candidates = [n for n in candidates if n not in snapshot.fetched_columns.values()]
         facets = map(self.facet, candidates[:_MOST_FACETS])
         return [facet.name for facet in facets if len(facet.values) > 1]
 

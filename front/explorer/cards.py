@@ -42,7 +42,7 @@ def cards_of(selected: Selected, stream: str, labels: Sequence[str]) -> list[Jso
     engine, items = selected.engine, selected.items.explicit()
     addresses = selected.columns(["sample_id", *frame_column_names(items)])
     labels = [name for name in labels if name not in FRAME_COLUMNS[items.kind]]
-    table = selected.columns(list(dict.fromkeys(["fps", *labels])))
+    table = selected.columns(list(dict.fromkeys(["fps", *labels])), partial=True)
     is_waiting = _are_waiting(engine, items, stream)
     cards = []
     for number, address in enumerate(addresses.iter_rows(named=True)):

@@ -307,6 +307,12 @@ class StreamArray:
         return ShapeError(f"{self.name!r} differs in {trait}: {first}, but {second}; {remedy}")
 
 
+def prepare_for_batches(array: StreamArray) -> None:
+    """Work out once, before a fork, what each worker would otherwise keep a copy of."""
+    if len(array._views) == 1:
+        array._view_reader().prepare()
+
+
 def items_by_view(array: StreamArray) -> dict[int, Integers]:
     """Where the items of each view are, among the flattened items."""
     numbers = array._view_numbers(as_array(array._picked))

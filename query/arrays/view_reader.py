@@ -33,6 +33,10 @@ class ViewReader:
         self._addresses: _Addresses | None = None
         self._reads = 0
 
+    def prepare(self) -> None:
+        """Work out now what the second read would."""
+        self._addresses, self._reads = _addresses(self._stream, self._offsets), 2
+
     def fill(self, positions: Integers, out: NDArray[Any]) -> None:
         out = out.reshape(len(positions), *self._item_shape)
         self._reads += 1

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from cliplake.errors import TooLargeError
+from cliplake.errors import NotFetchedError, TooLargeError
 from cliplake.messages import size_text
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Items, offsets_of
@@ -58,6 +58,26 @@ def table_columns(
     if of_clips := [name for name in names if name not in columns]:
         columns |= engine.clips(of_clips)[items.key].to_dict()
     return pl.DataFrame({name: columns[name] for name in names})
+
+
+def require_fetched(engine: Engine, items: Items, columns: pl.DataFrame) -> None:
+    """Refuse a column, with a row a block, that is NULL where its clip has yet to fetch it."""
+    snapshot = engine.snapshot
+    if not (origins := snapshot.awaited_origins):
+        return
+    for column in columns:
+        if column.name not in snapshot.fetched_columns.values() or not column.has_nulls():
+            continue
+        unfetched = engine.catalog.unfetched(pl.col("origin").is_in(origins)).select("key")
+        keys = np.intersect1d(items.key[column.is_null().to_numpy()], unfetched.collect()["key"])
+        if len(keys):
+            raise NotFetchedError(
+                f"the column {column.name!r} is not fetched for {len(keys):,} of the selected "
+                f"clips, such as {str(engine.sample_ids[keys[0]])!r}; use sel = sel.fetch("
+                f"{origins[:1]}), or export the selection and run `cliplake fetch "
+                f"{engine.catalog.store.location} selection.jsonl`, or keep the fetched clips "
+                "with where(..., partial=True)"
+            )
 
 
 def _frame_column(items: Items, name: str) -> pl.Series:

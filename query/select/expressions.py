@@ -15,6 +15,7 @@ from cliplake.query.select.columns import (
     column_names,
     frame_column_names,
     item_batches,
+    require_fetched,
     table_columns,
 )
 from cliplake.query.select.engine import Engine
@@ -52,7 +53,12 @@ def where(
 
 
 def by_block(
-    engine: Engine, items: Items, extras: pl.DataFrame | None, names: Sequence[str]
+    engine: Engine,
+    items: Items,
+    extras: pl.DataFrame | None,
+    names: Sequence[str],
+    *,
+    partial: bool,
 ) -> tuple[Items, pl.DataFrame]:
     """Columns, or SQL over them, with a row for each block of the items that are given back.
 
@@ -64,9 +70,12 @@ def by_block(
         expression.differs_in_blocks(items) for expression in expressions.values()
     ):
         items = items.explicit()
-    columns = table_columns(engine, items, extras, [n for n in names if n in known]).to_dict()
+    table = table_columns(engine, items, extras, [n for n in names if n in known])
+    if not partial:
+        require_fetched(engine, items, table)
+    columns = table.to_dict()
     for name, expression in expressions.items():
-        values = expression.values(items)
+        values = expression.values(items, partial=partial)
         if values.width != 1:
             raise UsageError(f"{name!r} gives {values.width} columns; name one")
         columns[name] = values.to_series()
@@ -91,11 +100,14 @@ class _Expression:
         uses_frames = any(map(needs.column, frame_column_names(items)))
         return uses_frames or needs.other_rows or self.engine.database.is_volatile(needs.functions)
 
-    def values(self, items: Items, params: Params = None, *, partial: bool = False) -> pl.DataFrame:
+    def values(self, items: Items, params: Params = None, *, partial: bool) -> pl.DataFrame:
         """A row a block. Only the columns that the SQL uses are read."""
         known = column_names(self.engine, items, self.extras)
         used = [name for name in known if name == "sample_id" or self.needs.column(name)]
         table = table_columns(self.engine, items, self.extras, used)
+        if not partial:
+            named = [n for n in used if self.needs.has_pattern or n.lower() in self.needs.names]
+            require_fetched(self.engine, items, table[named])
         if items.kind == "frames":
             of_frames = ["time", *self.engine.snapshot.frame_columns]
             table = self._with_frames_columns(items, table, of_frames, partial=partial)

@@ -40,16 +40,18 @@ class Selected:
     def column_names(self) -> list[str]:
         return column_names(self.engine, self.items, self.provenance.extras)
 
-    def columns(self, names: Sequence[str]) -> pl.DataFrame:
+    def columns(self, names: Sequence[str], *, partial: bool = False) -> pl.DataFrame:
         """A row an item. Each name is a column of `table`, or SQL over those columns."""
-        items, table = self.by_block(names)
+        items, table = self.by_block(names, partial=partial)
         if items.offsets is None:
             return table
         return table[np.repeat(np.arange(len(items.key)), items.block_sizes)]
 
-    def by_block(self, names: Sequence[str]) -> tuple[Items, pl.DataFrame]:
+    def by_block(
+        self, names: Sequence[str], *, partial: bool = False
+    ) -> tuple[Items, pl.DataFrame]:
         """As `columns`, with one row for all windows of a block where they must agree."""
-        return by_block(self.engine, self.items, self.provenance.extras, names)
+        return by_block(self.engine, self.items, self.provenance.extras, names, partial=partial)
 
     def where(self, condition: str, params: Params = None, *, partial: bool = False) -> Items:
         extras = self.provenance.extras

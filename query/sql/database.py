@@ -15,6 +15,7 @@ import pyarrow as pa
 from cliplake.catalog.sqltext import connect, literal, passing_ctrl_c, quote, require_unforked
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.frames import frames_are_complete
+from cliplake.catalog.tables.groups import GROUP_TABLES
 from cliplake.errors import NotFetchedError, QueryError
 from cliplake.query.arguments import Params, Tables
 from cliplake.query.sql.results import data_frame
@@ -94,7 +95,9 @@ class Database:
             for name, table in (tables or {}).items():
                 cursor.register(name, table)
             if not partial and self._catalog.snapshot.unfetched:
-                self._require_fetched(cursor, statement, {name.lower() for name in tables or ()})
+                lent = {name.lower() for name in tables or ()}
+                self._require_fetched(cursor, statement, lent)
+                self._require_fetched_columns(cursor, statement, lent)
             try:
                 relation = cursor.sql(statement.text, params=params)
                 if statement.orders and tie_breakers:
@@ -144,7 +147,6 @@ class Database:
         snapshot = self._catalog.snapshot
         for origin in snapshot.unfetched.keys() & snapshot.recipe.streams:
             table = snapshot.recipe.streams[origin].table
-            # A column that comes with a fetch is NULL until then, as n_frames may be.
             if table and table not in ("clips", *lent) and statement.reads_table(table):
                 raise self._not_fetched(f"`{table}`", origin)
         if "frames" in lent or not statement.reads_table("frames"):
@@ -152,20 +154,30 @@ class Database:
         if not frames_are_complete(self._catalog):
             most = max(snapshot.unfetched, key=snapshot.unfetched.__getitem__)
             raise self._not_fetched("`frames`", most)
-        # SQL has many ways to reach a column. This view fails on whichever of them is taken.
         failures = {}
         for name, column in snapshot.frame_columns.items():
             if waiting := snapshot.streams[column.stream].origins & set(snapshot.unfetched):
-                error = self._not_fetched(f"the frames column {name!r}", min(waiting))
-                failures[name] = f"error({literal(_NOT_FETCHED + str(error))})"
+                failures[name] = self._not_fetched(f"the frames column {name!r}", min(waiting))
                 if column.stream in snapshot.clocks:
                     failures["time"] = failures[name]
-        if failures:
-            columns = (f"cast_to_type({f}, {quote(n)}) as {quote(n)}" for n, f in failures.items())
-            cursor.execute(
-                f"create temp view frames as select * replace ({', '.join(columns)}) "
-                "from memory.main.frames"
-            )
+        _fail_on_reading(cursor, "frames", failures)
+
+    def _require_fetched_columns(
+        self, cursor: duckdb.DuckDBPyConnection, statement: Statement, lent: set[str]
+    ) -> None:
+        """Nor must a column that comes with a fetch, if the query names it. `*` shows its NULLs."""
+        snapshot = self._catalog.snapshot
+        if not (origins := snapshot.awaited_origins):
+            return
+        failures = {
+            name: self._not_fetched(f"the column {name!r}", origins[0])
+            for name in snapshot.fetched_columns.values()
+            if statement.names & {name.lower(), "columns"}
+        }
+        for table in ("clips", *GROUP_TABLES):
+            if failures and table not in lent and statement.reads_table(table):
+                own = cursor.table(table).columns
+                _fail_on_reading(cursor, table, {n: failures[n] for n in own if n in failures})
 
     def _not_fetched(self, what: str, origin: str) -> NotFetchedError:
         return NotFetchedError(
@@ -189,3 +201,18 @@ class Database:
         if snapshot.unfetched and statement.reads_table("frames"):
             origin = min(quoted & set(snapshot.unfetched) or snapshot.unfetched)
             raise self._not_fetched(f"{error}\n`frames`", origin) from error
+
+
+def _fail_on_reading(
+    cursor: duckdb.DuckDBPyConnection, table: str, failures: dict[str, NotFetchedError]
+) -> None:
+    """SQL has many ways to reach a column. This view fails on whichever of them is taken."""
+    columns = [
+        f"cast_to_type(error({literal(_NOT_FETCHED + str(error))}), {quote(name)}) as {quote(name)}"
+        for name, error in failures.items()
+    ]
+    if columns:
+        cursor.execute(
+            f"create temp view {table} as select * replace ({', '.join(columns)}) "
+            f"from memory.main.{table}"
+        )
