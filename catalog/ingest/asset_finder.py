@@ -1,18 +1,18 @@
 """Finding where in the source each clip, or bank, keeps each stream."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import polars as pl
 import xxhash
 
-from cliplake.catalog.ingest.asset_index import IndexLookup
 from cliplake.catalog.recipe import AssetIndex, Stream
+from cliplake.catalog.sources.asset_index import open_index
 from cliplake.catalog.sources.expressions import (
     SLICE_ROWS,
     cast,
-    cast_path,
     evaluate,
+    path_column,
     spans_records,
 )
 from cliplake.catalog.sources.files import Files
@@ -27,7 +27,7 @@ class AssetFinder:
     def __init__(self, files: Files, index: AssetIndex | None, *, require_files: bool) -> None:
         self._files = files
         self._require_files = require_files
-        self._index = None if index is None else IndexLookup(files, index)
+        self._index = None if index is None else open_index(files, index)
         self._stamp = lru_cache(SLICE_ROWS)(partial(_stamp, files))  # streams often share a file
         self._stat = lru_cache(SLICE_ROWS)(files.stat)
 
@@ -35,13 +35,17 @@ class AssetFinder:
         self, records: Records, owners: pl.DataFrame, origin: str, stream: Stream
     ) -> Iterator[pl.DataFrame]:
         """`owners` has the `key` and `id` of each record; a dropped clip's key is NULL."""
-        expressions = {name: cast_path(getattr(stream, name)) for name in ("path", "archive")}
+        section = f"streams.{origin}"
+        expressions = {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
         expressions["group"] = cast(stream.group)
-        expressions |= {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
-        step = len(owners) + 1 if spans_records(*expressions.values()) else SLICE_ROWS
+        is_whole = spans_records(stream.path, stream.archive or "", *expressions.values())
+        step = len(owners) + 1 if is_whole else SLICE_ROWS
         for first in range(0, max(len(owners), 1), step):
             part = records.table.slice(first, step)
-            located = pl.DataFrame(evaluate(f"streams.{origin}", part, expressions))
+            located = pl.DataFrame(evaluate(section, part, expressions)).with_columns(
+                path=path_column(section, part, stream.path),
+                archive=path_column(section, part, stream.archive),
+            )
             rows = owners.slice(first, step).hstack(located).with_row_index("record", first)
             rows = self._with_stamps(self._through_index(rows.drop_nulls(["key", "path"])), stream)
             if self._require_files and not stream.optional:
@@ -76,15 +80,20 @@ class AssetFinder:
         """A downloader leaves members at their paths, and no archive; hashes vouch for them."""
         if self._files.remote:
             return wanted
-        absent = [name for name in wanted["archive"].unique() if name and not self._stat(name)]
+        loose = wanted.filter(pl.col("path").is_in(self._names))
+        absent = [name for name in loose["archive"].unique() if name and not self._stat(name)]
         if not absent:
             return wanted
         is_extracted = pl.col("archive").is_in(absent) & pl.col("sha256").is_not_null()
-        is_extracted &= pl.col("path").is_in(list(self._files.names()))
+        is_extracted &= pl.col("path").is_in(loose["path"].implode())
         return wanted.with_columns(
             pl.when(~is_extracted).then(name).alias(name)
             for name in ("archive", "member", "archive_sha256")
         )
+
+    @cached_property
+    def _names(self) -> pl.Series:
+        return pl.Series(self._files.names(), dtype=pl.String).implode()
 
     def _with_stamps(self, rows: pl.DataFrame, stream: Stream) -> pl.DataFrame:
         """Adds `missing`, and a `version` that changes whenever the content may have."""

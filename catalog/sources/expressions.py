@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,6 +21,8 @@ from cliplake.errors import RecipeError, SourceError
 SLICE_ROWS = 122_880  # of a large table, mapped at once
 _SLICE_BYTES = 16 << 20
 _ROW = "__cliplake_row"
+_NAME = re.compile(r'"[^"]+"|(?!(null|true|false)$)[a-z_]\w*', re.IGNORECASE)
+_TEXT_TYPES = (pa.string(), pa.dictionary(pa.int32(), pa.string()))
 
 
 @contextmanager
@@ -54,9 +57,25 @@ def evaluate(section: str, table: pa.Table, expressions: Mapping[str, str]) -> p
     return result if np.array_equal(rows, numbers) else result.take(np.argsort(rows))
 
 
+def text_column(section: str, table: pa.Table, sql: str | None) -> pl.Series:
+    """The value of one of the recipe's expressions for each record, as text."""
+    if sql is None:
+        return pl.repeat(None, len(table), dtype=pl.String, eager=True)
+    # Most just name a field, and a copy through DuckDB would cost more than all that follows.
+    name = sql.strip('"')
+    if _NAME.fullmatch(sql) and name in table.column_names and table[name].type in _TEXT_TYPES:
+        return pl.Series(table[name].cast(pa.string()))
+    return pl.Series(evaluate(section, table, {"text": cast(sql)})[0])
+
+
+def path_column(section: str, table: pa.Table, sql: str | None) -> pl.Series:
+    """With forward slashes and no leading `./`; NULL where it is empty."""
+    slashed = text_column(section, table, sql).str.replace_all("\\", "/", literal=True)
+    return slashed.str.strip_prefix("./").replace("", None)
+
+
 def texts_of(table: pa.Table, section: str, sql: str) -> list[str | None]:
-    """The value of one of the recipe's expressions for each record."""
-    return list(evaluate(section, table, {"text": cast(sql)})[0].to_pylist())
+    return text_column(section, table, sql).to_list()
 
 
 def spans_records(*expressions: str) -> bool:
@@ -66,12 +85,6 @@ def spans_records(*expressions: str) -> bool:
 
 def cast(expression: str | None, sql_type: str = "varchar") -> str:
     return f"cast(({expression or 'null'}\n) as {sql_type})"
-
-
-def cast_path(expression: str | None) -> str:
-    """With forward slashes and no leading `./`; NULL where it is empty."""
-    slashed = rf"replace({cast(expression)}, '\', '/')"
-    return f"nullif(if(starts_with({slashed}, './'), {slashed}[3:], {slashed}), '')"
 
 
 def core_expression(recipe: Recipe, table: pa.Table, name: str) -> str | None:

@@ -1,22 +1,18 @@
 """Any dataset that lists its clips in JSONL, JSON, CSV or Parquet files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from cliplake.catalog.recipe import EVERY_KEY, AssetIndex, Recipe
 from cliplake.catalog.sources.arrays import kind_of, video
-from cliplake.catalog.sources.expressions import (
-    SLICE_ROWS,
-    cast_path,
-    core_expression,
-    evaluate,
-    texts_of,
-)
+from cliplake.catalog.sources.asset_index import open_index
+from cliplake.catalog.sources.expressions import core_expression, path_column, texts_of
 from cliplake.catalog.sources.files import Files, limits
 from cliplake.catalog.sources.guess.left_out import by_pattern
 from cliplake.catalog.sources.guess.manifest.clip_fields import LISTED_SPLIT
@@ -30,6 +26,8 @@ from cliplake.catalog.sources.usage import Usage, toml_lines
 from cliplake.catalog.sqltext import literal
 from cliplake.errors import RecipeError
 from cliplake.messages import first_few
+
+_MOST_UNREAD_SEEN = 5000
 
 
 def detect(files: Files) -> Recipe | None:
@@ -70,13 +68,13 @@ def used(files: Files, recipe: Recipe) -> Usage:
     for futures in recipe.futures:
         banks = read_records(files, futures.files, records=futures.records, keep=True).table
         paths += futures.files
-        named += [_paths(banks, s.path) for s in futures.streams.values()]
+        named += [(banks, s.path) for s in futures.streams.values()]
     if index is None:
-        return Usage([*paths, *(p for one in named for p in one.to_pylist() if p)], notes, outline)
+        return Usage([*paths, *(p for one in _paths(named) for p in one if p)], notes, outline)
     table = outline()
-    named += [_paths(table, sql) for sql in dict.fromkeys(s.path for s in recipe.streams.values())]
-    named += [_paths(table, sql) for sql in clips.documents.values()]
-    held, in_index = _in_index(files, index, pl.concat([pl.Series(one) for one in named]))
+    named += [(table, sql) for sql in dict.fromkeys(s.path for s in recipe.streams.values())]
+    named += [(table, sql) for sql in clips.documents.values()]
+    held, in_index = _in_index(files, index, _paths(named))
     return Usage([*paths, *index.files, *held], [*notes, *in_index])
 
 
@@ -100,31 +98,31 @@ def _patterns(files: Files, recipe: Recipe) -> tuple[str, ...]:
     return recipe.clips.files or (files.only,)
 
 
-def _paths(table: pa.Table, sql: str) -> pa.ChunkedArray:
-    with suppress(RecipeError):  # the ingest reports it
-        return evaluate("streams", table, {"path": cast_path(sql)})[0]
-    return pa.chunked_array([], pa.string())
+def _paths(named: Iterable[tuple[pa.Table, str]]) -> Iterator[pl.Series]:
+    """Those of one expression at a time, as there may be many millions in all."""
+    for table, sql in named:
+        with suppress(RecipeError):  # the ingest reports it
+            yield path_column("streams", table, sql)
 
 
-def _in_index(files: Files, index: AssetIndex, named: pl.Series) -> tuple[list[str], list[str]]:
+def _in_index(
+    files: Files, index: AssetIndex, named: Iterable[pl.Series]
+) -> tuple[list[str], list[str]]:
     """The source's files that hold what the recipe names, and a note on the other members."""
-    records = read_records(files, index.files, records=index.records, compact=True, keep=True).table
-    wanted, loose = named.hash().implode(), pl.Series(files.names(), dtype=pl.String)
-    held, count = loose.filter(loose.hash().is_in(wanted)).to_list(), 0
-    unread: list[str] = []
-    for first in range(0, len(records), 4 * SLICE_ROWS):
-        part = records.slice(first, 4 * SLICE_ROWS)
-        held += pl.Series(_paths(part, index.archive)).drop_nulls().unique().to_list()
-        paths = pl.Series(_paths(part, index.path))
-        others = paths.filter(~paths.hash().is_in(wanted))
-        unread, count = unread + others.head(1000).to_list(), count + len(others)
-    if not count:
+    lookup, loose = open_index(files, index, keep=True), pl.Series(files.names(), dtype=pl.String)
+    held, is_unread = list(lookup.archives()), np.ones(lookup.size, bool)
+    for paths in named:
+        held += paths.filter(paths.is_in(loose.implode())).to_list()
+        is_unread[lookup.numbers(paths)] = False
+    numbers = np.flatnonzero(is_unread)
+    if not len(numbers):
         return held, []
+    unread = lookup.paths(numbers[:_MOST_UNREAD_SEEN]).fill_null("").to_list()
     patterns = first_few(list(by_pattern(unread)), 3)
     lines = toml_lines("streams", "more", path=literal(unread[0]), key=EVERY_KEY, optional=True)
     return held, [
-        f"{count:,} files of the asset index ({patterns}): no stream reads them. If they are "
-        f"parts of clips, add this, with SQL that gives each clip's path:\n{lines}"
+        f"{len(numbers):,} files of the asset index ({patterns}): no stream reads them. If they "
+        f"are parts of clips, add this, with SQL that gives each clip's path:\n{lines}"
     ]
 
 

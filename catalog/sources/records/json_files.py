@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -101,7 +102,7 @@ class LineReader:
             size_bytes = _FIRST_PIECE_BYTES
             while piece := file.read(size_bytes):
                 piece += file.readline(MAX_LINE_BYTES + 1)
-                line_count = piece.count(b"\n", 0, -1) + 1
+                line_count = _count_lines(piece)
                 if len(piece) - piece.rfind(b"\n", 0, -1) > MAX_LINE_BYTES + 2:
                     raise too_long(f"{where}:{line + line_count - 1}")
                 offset = file.tell() - len(piece)
@@ -143,6 +144,11 @@ class LineReader:
         if any((pc.max(pc.abs(leaf)).as_py() or 0) >= EXACT_FLOAT for leaf in floats):
             return None
         return table
+
+
+def _count_lines(piece: bytes) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(piece, np.uint8)[:-1] == ord("\n"))) + 1
 
 
 def at_lines(where: str, lines: Sequence[int]) -> Callable[[int], str]:
