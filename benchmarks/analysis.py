@@ -11,7 +11,8 @@ import polars as pl
 
 import cliplake
 from benchmarks.catalog import big_lake, filled_lake
-from benchmarks.timing import duration, markdown_table, median_seconds, verdict
+from benchmarks.printing import header, row
+from benchmarks.timing import duration, median_seconds, verdict
 from cliplake.demo import render_clip
 from cliplake.demo.camera import room_camera
 from cliplake.query.analysis.audit.cameras import reprojection_check
@@ -66,7 +67,7 @@ def physical_lake(folder: Path, clip_count: int = 4000) -> Path:
     return Path(cliplake.ingest(source, folder / "lake", recipe).location)
 
 
-def array_checks(path: Path) -> str:
+def array_checks(path: Path) -> None:
     """Each check of the audit that looks at streams, on a lake that was just opened."""
     audit = cliplake.open(path).audit()
     assert set(audit.checks["status"]) == {"passed"}, audit
@@ -78,16 +79,13 @@ def array_checks(path: Path) -> str:
         "future banks": partial(futures_check, read_arrays=True),
         "reprojection": partial(reprojection_check, read_arrays=True),
     }
-    rows = []
+    header(f"{len(cliplake.open(path).select()):,} clips with streams", "measured")
     for what, check in cases.items():
         time_s = median_seconds(lambda check=check: check(cliplake.open(path)._engine), repeats=3)
-        rows.append((what, duration(time_s)))
-    return markdown_table(
-        (f"{len(cliplake.open(path).select()):,} clips with streams", "measured"), rows
-    )
+        row(what, duration(time_s))
 
 
-def catalog_calls() -> str:
+def catalog_calls() -> None:
     listed, filled = big_lake(), filled_lake()
     table = cliplake.open(listed).select().table.select("sample_id")
     scores = table.with_columns(error=np.random.default_rng(0).random(len(table)))
@@ -109,12 +107,11 @@ def catalog_calls() -> str:
         ("coverage of four factors", lambda: clips().coverage(CELL), None),
         ("shortcuts between four factors", lambda: clips().shortcuts(CELL), None),
     ]
-    rows = []
+    header(f"{len(table):,} clips", "measured", "target", "")
     for what, call, limit_s in cases:
         time_s = median_seconds(call, repeats=3)
         target = ("", "") if limit_s is None else (duration(limit_s), verdict(time_s <= limit_s))
-        rows.append((what, duration(time_s), *target))
-    return markdown_table((f"{len(table):,} clips", "measured", "target", ""), rows)
+        row(what, duration(time_s), *target)
 
 
 def main() -> None:
@@ -122,9 +119,9 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="only the audit of 400 clips' arrays")
     is_quick = parser.parse_args().quick
     if not is_quick:
-        print(catalog_calls(), end="\n\n", flush=True)
+        catalog_calls()
     with tempfile.TemporaryDirectory() as folder:
-        print(array_checks(physical_lake(Path(folder), 400 if is_quick else 4000)))
+        array_checks(physical_lake(Path(folder), 400 if is_quick else 4000))
 
 
 if __name__ == "__main__":

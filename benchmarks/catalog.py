@@ -1,6 +1,6 @@
 """The catalog at Toy v2.1's size, with metadata only: 237,150 clips and 2.4 million assets.
 
-python -m benchmarks.catalog [PART ...] [--scale N] [--fetches N] [--cache FOLDER]
+python -m benchmarks.catalog [PART ...] [--scale N] [--fetches N] [--cache FOLDER] [--quick]
 """
 
 import argparse
@@ -21,7 +21,8 @@ import duckdb
 import numpy as np
 
 import cliplake
-from benchmarks.timing import compare, duration, markdown_table, median_seconds, seconds, verdict
+from benchmarks import printing
+from benchmarks.timing import compare, duration, median_seconds, seconds, verdict
 from cliplake.demo import write_toy, write_toy_metadata
 from cliplake.demo.packing import npz_bytes, tar_bytes
 
@@ -76,8 +77,8 @@ def filled_lake(scale: int = 1, cache: Path = CACHE) -> Path:
 def ingest(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     def figures(scale: int) -> Iterator[Figure]:
         time_s, peak_bytes = _ingest(big_source(scale, options.cache), scratch / f"lake-{scale}")
-        yield "catalog-only ingest, with detection", time_s, 20, duration
-        yield "its peak memory", peak_bytes, 2e9, _megabytes
+        yield "catalog-only ingest, with detection", time_s, 5, duration
+        yield "its peak memory", peak_bytes, 1.5e9, _megabytes
 
     return _at_scale(figures, options.scale)
 
@@ -106,13 +107,13 @@ def query(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         tracemalloc.stop()
         yield "its peak NumPy and Python memory", peak_bytes, 1e7, _megabytes
         time_s = seconds(lambda: every.export(scratch / f"selection-{scale}.jsonl"))
-        yield f"export of {len(every):,} clips", time_s, 2.5, duration
+        yield f"export of {len(every):,} clips", time_s, 0.7, duration
 
     return _at_scale(figures, options.scale)
 
 
 def fetches(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    """Each fetch converts the video of one clip. With --cache, a stopped run goes on."""
+    """Each fetch converts the video of one clip. A stopped run goes on."""
     folder = _cached(
         options.cache / f"fetches-{options.fetches}", lambda to: _fetchable(to, options)
     )
@@ -235,10 +236,10 @@ def _ingest(source: Path, lake: Path) -> tuple[float, float]:
 
 def _at_scale(figures: Callable[[int], Iterator[Figure]], scale: int) -> Iterator[Row]:
     """Ten times the catalog may cost twelve times what the catalog itself does."""
-    base = list(figures(1))
     if scale == 1:
-        yield from (_row(*figure) for figure in base)
+        yield from (_row(*figure) for figure in figures(1))
         return
+    base = list(figures(1))
     for (_, before, _, _), (what, value, _, show) in zip(base, figures(scale), strict=True):
         yield _ratio(what, before, value, round(1.2 * scale, 1), show)
 
@@ -264,18 +265,17 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument("--scale", type=int, default=1, help="of ingest and query")
     parser.add_argument("--fetches", type=int, default=3000)
-    parser.add_argument("--cache", type=Path, help="keep the generated data here between runs")
+    parser.add_argument("--cache", type=Path, default=CACHE, help="where generated data is kept")
+    parser.add_argument("--quick", action="store_true", help="only the parts ingest and cli")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part {min(unknown)!r}")
     logging.getLogger("cliplake").setLevel(logging.ERROR)
-    rows: list[Row] = []
-    with tempfile.TemporaryDirectory() as folder:
-        options.cache = options.cache or Path(folder, "cache")
-        for name in options.parts or parts:
-            with tempfile.TemporaryDirectory() as scratch:
-                rows += parts[name](options, Path(scratch))
-    print(markdown_table(("what", "measured", "target", ""), rows))
+    printing.header("what", "measured", "target", "")
+    for name in options.parts or (("ingest", "cli") if options.quick else parts):
+        with tempfile.TemporaryDirectory() as scratch:
+            for row in parts[name](options, Path(scratch)):
+                printing.row(*row)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """Every command, once and as a process, on the demo's lake and on one of 237,150 clips.
 
+    python -m benchmarks.commands [WORD ...] [--quick]
+
 There are no targets: this is for seeing what is out of proportion.
 """
 
+import argparse
 import os
 import shlex
 import shutil
@@ -14,7 +17,8 @@ from pathlib import Path
 import cliplake
 from benchmarks.calls import add_pictures
 from benchmarks.catalog import big_source, filled_lake
-from benchmarks.timing import duration, markdown_table, seconds
+from benchmarks.printing import header, row
+from benchmarks.timing import duration, seconds
 
 _FEW = "select sample_id from clips order by sample_id limit 64"
 # Each runs in a folder with a `source`, and a `lake` whose clips are all fetched.
@@ -35,10 +39,19 @@ COMMANDS = {
     "`fetch` with nothing to do": "fetch lake all.jsonl",
     "`show`": f"show lake '{_FEW}' --stream picture -o sheet.png",
     "`export` of 64 clips to NPZ": "export lake few.jsonl --to npz -o npz",
+    "`export` of 64 clips to LeRobot": f"export lake '{_FEW}' --to lerobot --stream picture -o out",
     "`export` of 64 clips to a lake": "export lake few.jsonl --to lake -o part",
     "`export` of every clip to DuckDB": "export lake --to duckdb -o catalog.duckdb",
     "`audit --metadata-only`": "audit lake --metadata-only",
     "`audit --html`": "audit lake --html audit.html",
+    "`ingest` of the lake into another": "ingest lake copy --name copied --catalog-only",
+    "`tag`": "tag lake before",
+    "`update` of every clip": "update lake 'from clips' checked=true",
+    "`drop` of a column": "drop lake --column checked",
+    "`drop` of a split": """drop lake "from clips where split = 'test'" """,
+    "`log`": "log lake",
+    "`diff` across those": "diff lake before",
+    "`restore`": "restore lake before",
     "`verify`": "verify lake",
     "`gc`": "gc lake --keep 1",
 }
@@ -58,17 +71,25 @@ def timed(arguments: str, folder: Path) -> str:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the rows that have one of these")
+    parser.add_argument("--quick", action="store_true", help="only the demo's lake")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         small, large = Path(scratch, "small"), Path(scratch, "large")
-        # Files are written once, so links make a safe copy.
-        shutil.copytree(filled_lake(), large / "lake", copy_function=os.link)
-        (large / "source").symlink_to(big_source())
-        rows = [("`demo`", timed("demo small", small.parent), "")]
-        for folder in (small, large):
+        folders = {"76 clips": small}
+        if not options.quick:
+            # Files are written once, so links make a safe copy.
+            shutil.copytree(filled_lake(), large / "lake", copy_function=os.link)
+            (large / "source").symlink_to(big_source())
+            folders["237,150 clips"] = large
+        header("command", *folders)
+        row("`demo`", timed("demo small", small.parent))
+        for folder in folders.values():
             add_pictures(cliplake.open(folder / "lake").select(_FEW))
         for name, arguments in COMMANDS.items():
-            rows.append((name, timed(arguments, small), timed(arguments, large)))
-    print(markdown_table(("command", "76 clips", "237,150 clips"), rows))
+            if not options.words or any(word in name for word in options.words):
+                row(name, *(timed(arguments, folder) for folder in folders.values()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Each importer against its floor, and its peak memory.
 
-    python -m benchmarks.ingest [npz zarr lerobot hdf5 webdataset] [--clips N] [--folder DIR]
+    python -m benchmarks.ingest [FORMAT ...] [--clips N] [--folder DIR] [--quick]
 
 The floor decodes the same files with the format's own library and compresses them with the codec
 and chunking that ingest chose, in a warm process for each core. It hashes, catalogs and writes
@@ -10,9 +10,7 @@ nothing. Ingest is the public call, into a new lake, in a process of its own.
 import argparse
 import io
 import os
-import resource
 import shutil
-import sys
 import tarfile
 import tempfile
 from collections import Counter
@@ -31,7 +29,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import cliplake
-from benchmarks.timing import compare, duration, markdown_table, verdict
+from benchmarks.printing import header, peak_memory_bytes, row
+from benchmarks.timing import compare, duration, verdict
 from cliplake.catalog.tables.commit import latest_catalog
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage.rows import RowType
@@ -191,12 +190,6 @@ def floor(name: str, source: Path, clips: range, encoding: Encoding) -> None:
             encoder.encode(rows[start : start + encoding.chunk_rows], encoding, row_type)
 
 
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-
-
 def measure(name: str, folder: Path, scratch: Path, count: int, repeats: int) -> list[Any]:
     source, spawn = folder / f"{name}-{count}", get_context("spawn")
     lakes = (scratch / f"{name}-{number}.lake" for number in range(repeats + 2))
@@ -219,7 +212,7 @@ def measure(name: str, folder: Path, scratch: Path, count: int, repeats: int) ->
             "floor": run_floor,
         }
         times = compare(calls, repeats=repeats)
-        peak = ours.submit(peak_bytes).result()
+        peak = ours.submit(peak_memory_bytes).result()
     for lake in scratch.glob("*.lake"):
         shutil.rmtree(lake)
     share, target = times["floor"] / times["ours"], FORMATS[name].target
@@ -240,29 +233,20 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=0, help=f"a multiple of {CLIPS_A_FILE}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="keep the sources here, for the next run")
+    parser.add_argument("--quick", action="store_true", help="one file's worth of clips, once")
     options = parser.parse_args()
+    if options.quick:
+        options.clips, options.repeats = CLIPS_A_FILE, 1
     if set(options.formats) - set(FORMATS) or options.clips % CLIPS_A_FILE:
         parser.error("unknown format, or a count of clips that does not fill whole files")
+    print(f"Ingest of clips of {FRAMES} frames, {SIDE}×{SIDE}")
+    header("source", "clips", "frames/s", "ingest", "floor", "speed, of the floor's", "peak memory")
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        rows = [
-            measure(
-                name, folder, Path(scratch), options.clips or FORMATS[name].clips, options.repeats
-            )
-            for name in options.formats or FORMATS
-        ]
-    print(f"Ingest of clips of {FRAMES} frames, {SIDE}×{SIDE}\n")
-    header = [
-        "source",
-        "clips",
-        "frames/s",
-        "ingest",
-        "floor",
-        "speed, of the floor's",
-        "peak memory",
-    ]
-    print(markdown_table(header, rows))
+        for name in options.formats or FORMATS:
+            count = options.clips or FORMATS[name].clips
+            row(*measure(name, folder, Path(scratch), count, options.repeats))
 
 
 if __name__ == "__main__":
