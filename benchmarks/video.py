@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count, islice, product
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,8 @@ BATCH = 32
 def on_cores(cores: int) -> Iterator[None]:
     def allow(chosen: Iterable[int]) -> None:
         for thread in psutil.Process().threads():
-            os.sched_setaffinity(thread.id, chosen)
+            with suppress(ProcessLookupError):  # the thread has ended
+                os.sched_setaffinity(thread.id, chosen)
 
     allow(CORES[:cores])
     try:
@@ -52,8 +53,8 @@ def total_bytes(paths: Iterable[Path]) -> int:
 def ingest(quick: bool) -> Rows:
     yield "input", "cores", "lake / video", "MB/s", "bare demux and copy", "ratio"
     sources = {name: data.video_folder(name) for name in data.VIDEOS[:4]}
-    if not quick:
-        sources["LeRobot v3, 1,000 episodes of 3 cameras"] = data.robot_dataset(1000)
+    for episodes in () if quick else (100, 1000):
+        sources[f"LeRobot v3, {episodes:,} episodes of 3 cameras"] = data.robot_dataset(episodes)
     for (name, source), cores in product(sources.items(), (1, 2)):
         videos = sorted(source.rglob("*.mp4"))
         with tempfile.TemporaryDirectory() as scratch, on_cores(cores):
@@ -132,7 +133,7 @@ def _frame_rates(folder: Path, cores: int, length: int, batch: int) -> tuple[flo
 
 
 def loader(quick: bool) -> Rows:
-    yield "loader", "examples/s", "against LeRobot's best", "memory"
+    yield "loader", "examples/s", "memory"
     episodes, few = (20, 20) if quick else (1000, 100)
     root, ours = data.robot_dataset(episodes), {}
     lakes = {"compressed": (data.lake_of(root), data.CAMERAS)}
@@ -144,20 +145,22 @@ def loader(quick: bool) -> Rows:
         dataset = examples.dataset(streams=cameras, controls="action")
         with _peak_memory() as peak:
             rate = _example_rate(dataset.batches(BATCH, examples.sampler(10**6)))
-        ours[name] = rate, peak()
+        ours[name] = rate
+        yield f"batches(), {name}", f"{rate:,.0f}", f"{peak() / 1e9:.2f} GB"
 
     import torch
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
     theirs, best = LeRobotDataset("local/robot", root, return_uint8=True), 0.0
-    for workers in (0, 2) if quick else (0, 2, 3):
+    # Workers come first, as they fail on the decoders that this process has opened.
+    for workers in (2, 0) if quick else (2, 3, 0):
         batches = torch.utils.data.DataLoader(theirs, BATCH, shuffle=True, num_workers=workers)
         with _peak_memory() as peak:
             rate = _example_rate(batches)
         best = max(best, rate)
-        yield f"LeRobot, {workers} workers", f"{rate:,.0f}", "", f"{peak() / 1e9:.2f} GB"
-    for name, (rate, memory) in ours.items():
-        yield f"batches(), {name}", f"{rate:,.0f}", f"{rate / best:.1f}×", f"{memory / 1e9:.2f} GB"
+        yield f"LeRobot, {workers} workers", f"{rate:,.0f}", f"{peak() / 1e9:.2f} GB"
+    for name, rate in ours.items():
+        yield f"{name}, against LeRobot's best", f"{rate / best:.1f}×", ""
 
 
 def _example_rate(batches: Iterable[object], warm_up: int = 6, span_s: float = 3.0) -> float:
@@ -178,10 +181,8 @@ def _peak_memory() -> Iterator[Callable[[], int]]:
 
     def watch() -> None:
         while not stop.wait(1):
-            try:
+            with suppress(psutil.NoSuchProcess):
                 sizes.append(sum(one.memory_full_info().pss for one in (own, *own.children())))
-            except psutil.NoSuchProcess:
-                continue
 
     (watcher := threading.Thread(target=watch)).start()
     try:

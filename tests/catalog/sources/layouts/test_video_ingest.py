@@ -2,6 +2,8 @@
 
 import io
 import json
+import multiprocessing
+import operator
 import struct
 from fractions import Fraction
 
@@ -121,7 +123,8 @@ def test_any_frame_in_any_order_equals_a_sequential_decode(lakes, name):
     )
     expected = decoded(FILES[name]())
     index = kept.parts[0].index
-    assert index.reader.arrays[index.array[list(FILES).index(name)]].video
+    if name != "cut-in-open-group.mp4":  # Under PyAV 15, that one is stored as frames.
+        assert index.reader.arrays[index.array[list(FILES).index(name)]].video
     same(kept.read(), expected)
     same(plain.read(), expected)
     for frame in np.random.default_rng(0).permutation(len(expected)):
@@ -156,6 +159,21 @@ def test_other_codecs_are_stored_as_frames(source, ingest, tmp_path, name, codec
     path = write_video(source / name, panning(9), codec, pixels=pixels)
     same(ingest(source).select()["rgb"][0].read(), decoded(path.read_bytes()))
     assert not is_compressed(tmp_path / "lake")
+
+
+def test_motion_jpeg_is_kept(source, ingest, tmp_path):
+    path = write_video(source / "a.avi", panning(9), "mjpeg", pixels="yuvj422p")
+    same(ingest(source).select()["rgb"][0, ::-1].read(), decoded(path.read_bytes())[::-1])
+    assert is_compressed(tmp_path / "lake")
+
+
+@pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_dataset_of_video_reads_in_a_worker(lakes, method):
+    kept, plain = (lake.select().windows(3, stride=20).dataset(size=(20, 30)) for lake in lakes)
+    kept[0]
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        same(pool.apply(operator.getitem, (kept, 7))["rgb"], plain[7]["rgb"])
 
 
 def test_a_source_keeps_the_way_in_which_it_was_first_stored(source, ingest, tmp_path):
