@@ -227,11 +227,12 @@ def _write_parts(path: Path, parts: Iterator[pa.Table]) -> None:
             f"recipe [clips]: an expression has a type that Parquet cannot hold ({error}); "
             "cast it to a number or to text"
         ) from error
-    with writer:
+    with writer, ThreadPoolExecutor(1) as background:
         while part is not None:
             # The same rows then give the same bytes, which is how a change is told from none.
-            writer.write_table(part.combine_chunks(), row_group_size=ROW_GROUP_ROWS)
+            writing = background.submit(writer.write_table, part.combine_chunks(), ROW_GROUP_ROWS)
             part = next(parts, None)
+            writing.result()
 
 
 def _sink(rows: pl.LazyFrame, path: Path) -> None:

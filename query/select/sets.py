@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from cliplake.errors import UsageError
 from cliplake.query.select.items import Integers, Items
@@ -28,16 +27,17 @@ def combine(first: Selected, second: Selected, operator: Operator) -> Selected:
     both = _joined(ones, others)
     if both.kind == "clips":
         both = replace(both, count=engine.n_frames[both.key])
-    identity = _identities(both)
-    is_kept = identity.is_first_distinct().to_numpy() & np.isin(both.key, engine.live_keys)
+    first_equal = _first_equal(_identities(both))
+    is_kept = (first_equal == np.arange(len(both))) & np.isin(both.key, engine.live_keys)
     if operator == "|":
         items = both.take_blocks(is_kept)
         # The two queries' own columns need not be the same, so neither's are kept.
         return Selected(engine, items, Provenance(steps=("a | b",)))
-    is_shared = identity[: len(ones)].is_in(identity[len(ones) :].implode()).to_numpy()
+    is_shared = np.zeros(len(both), bool)
+    is_shared[first_equal[len(ones) :]] = True
     is_wanted = is_shared if operator == "&" else ~is_shared
     items = replace(ones, count=both.count[: len(ones)]).take_blocks(
-        is_kept[: len(ones)] & is_wanted
+        (is_kept & is_wanted)[: len(ones)]
     )
     kept = first if engine is first.engine else first.without_copies()
     return replace(kept.with_items(items, f"a {operator} b"), engine=engine)
@@ -54,11 +54,25 @@ def _joined(ones: Items, others: Items) -> Items:
     return replace(items, low=low, high=high)
 
 
-def _identities(items: Items) -> pl.Series:
+def _first_equal(values: Integers) -> Integers:
+    """Where each value first occurs. Items mostly come in order, so sorting beats hashing."""
+    _, firsts, which = np.unique(values, return_index=True, return_inverse=True)
+    return firsts[which]
+
+
+def _identities(items: Items) -> Integers:
     """Equal for items that read the same frames, with the same padding."""
     if items.kind == "clips":
-        return pl.Series(items.key)
+        return items.key
     low, high = items.extent()
     step = np.where(items.count == 1, 1, items.step)
-    traits = {"key": items.key, "start": items.start, "step": step, "count": items.count}
-    return pl.DataFrame(traits | {"low": low, "high": high}).to_struct()
+    # The traits are the digits of one number, as hashing whole rows takes many times as long.
+    identity = np.zeros(len(items), np.int64)
+    for trait in (items.key, items.start, step, items.count, low - items.start, high - low):
+        least = int(trait.min(initial=0))
+        base = int(trait.max(initial=0)) - least + 1
+        if (int(identity.max(initial=0)) + 1) * base >= 2**63:
+            identity = np.unique(identity, return_inverse=True)[1]
+        identity *= base
+        identity += trait - least
+    return identity

@@ -81,7 +81,11 @@ class Files(ABC):
         prefix = literal_prefix(pattern)
         if prefix == pattern:
             return [pattern] if self._stat(pattern) else []
-        matches = pattern_regex(pattern).fullmatch
+
+        def matches(name: str) -> bool:
+            # Compiling is slow, and a source whose archives are absent asks after thousands.
+            return pattern_regex(pattern).fullmatch(name) is not None
+
         folder = prefix.rpartition("/")[0]
         deep = "**" in pattern or "/" in pattern[len(prefix) :]
         if not prefix or (self.only and not folder):
