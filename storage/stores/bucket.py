@@ -7,8 +7,9 @@ a fraction of the CPU time; it can neither show a reply's headers nor list every
 import math
 import os
 import re
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import groupby
@@ -19,7 +20,13 @@ from urllib.parse import quote, unquote_plus, urlencode
 from xml.etree import ElementTree
 
 from cliplake.errors import UsageError, import_extra
-from cliplake.storage.stores.connection import Connection, RequestError, at_once, versioned
+from cliplake.storage.stores.connection import (
+    Connection,
+    RequestError,
+    at_once,
+    most_requests,
+    versioned,
+)
 from cliplake.storage.stores.range_merging import MOST_REQUEST_BYTES, Range
 from cliplake.storage.stores.retries import AttemptError, failure
 from cliplake.storage.stores.store import FileInfo
@@ -43,6 +50,8 @@ _REMEDY = (
     "their rights; a public bucket needs AWS_SKIP_SIGNATURE=true"
 )
 _obstore_process: int | None = None
+_free_sockets = threading.Semaphore(max(most_requests(), _RANGES_A_CALL))
+_one_taker = threading.Lock()  # two that each held some of what they need would wait for ever
 
 
 class Listed(NamedTuple):
@@ -148,7 +157,7 @@ class BucketConnection(Connection):
         def read(some: Sequence[Range]) -> None:
             names, starts, stops = zip(*some, strict=True)
             key = self._prefix + names[0]
-            with suppress(*_bulk_errors):
+            with _taking_sockets(len(some)), suppress(*_bulk_errors):
                 parts = client.get_ranges(key, starts=starts, ends=stops, coalesce=0)
                 found.update({at: memoryview(part) for at, part in zip(some, parts, strict=True)})
 
@@ -182,6 +191,18 @@ class BucketConnection(Connection):
 
     def _remedy(self, error: AttemptError) -> str:
         return _REMEDY
+
+
+@contextmanager
+def _taking_sockets(count: int) -> Iterator[None]:
+    """Each range of a call has its own, and a process may open only so many files."""
+    with _one_taker:
+        for _ in range(count):
+            _free_sockets.acquire()
+    try:
+        yield
+    finally:
+        _free_sockets.release(count)
 
 
 def _obstore_calls(ranges: Sequence[Range]) -> Iterator[Sequence[Range]]:

@@ -236,7 +236,7 @@ def at_once(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     return list((_pool().map if len(items) > 1 else map)(request, items))
 
 
-def _most_requests() -> int:
+def most_requests() -> int:
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     is_limited = open_files != resource.RLIM_INFINITY
     return min(open_files // 4, _MOST_REQUESTS) if is_limited else _MOST_REQUESTS
@@ -244,7 +244,7 @@ def _most_requests() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_most_requests(), "cliplake-request")
+    return ThreadPoolExecutor(most_requests(), "cliplake-request")
 
 
 # A forked child has none of its parent's threads.

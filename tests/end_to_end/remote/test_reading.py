@@ -80,6 +80,16 @@ def test_merged_requests_cover_the_ranges_and_waste_little(seed):
     assert asked <= 1.2 * needed
 
 
+def test_many_ranges_on_s3_take_turns_at_few_sockets(s3, monkeypatch):
+    sockets, content = threading.Semaphore(10), random.Random(0).randbytes(45_000)
+    monkeypatch.setattr("cliplake.storage.stores.bucket._free_sockets", sockets)
+    s3.put("lake/file", content)
+    ranges = [("file", start, start + 10) for start in range(0, len(content), 1000)]
+    parts = open_store(f"s3://{s3.bucket}/lake").read_ranges(ranges)
+    assert list(map(bytes, parts)) == [content[start:stop] for _, start, stop in ranges]
+    assert [sockets.acquire(blocking=False) for _ in range(11)] == [True] * 10 + [False]
+
+
 def test_near_ranges_share_a_request():
     ranges = [("a", 0, 100), ("a", 100, 200), ("a", 210, 300), ("a", 900, 1000), ("b", 0, 100)]
     assert list(merge_ranges(ranges)) == [("a", 0, 300), ("a", 900, 1000), ("b", 0, 100)]
