@@ -111,14 +111,16 @@ def calls(path: Path, scratch: Path) -> dict[str, Callable[[], object]]:
         "`map` over 64 clips, to a `frames` column": lambda: few.map(
             lambda rgb: rgb.mean((2, 3, 4)), "brightness"
         ),
-        "`add_signals` for those": lambda: lake.select()[:64].add_signals("picture"),
+        "`add_signals` for those": lambda: lake.select()[:64].add_signals("picture", prefix="a_"),
         "`export` of those to LeRobot": lambda: lake.select()[:64].export(
             scratch / "lerobot", to="lerobot", streams="picture"
         ),
         "`save` of every clip": lambda: every.save("every"),
         "`save` of frames": lambda: frames.save("hits"),
-        "`save` of windows": lambda: windows.save("all_windows"),
-        "`saved`, each": lambda: [len(lake.saved[name]) for name in lake.saved],
+        "`save` of a tenth of the windows": lambda: every[::10].windows(8).save("tenth"),
+        "`select` of each saved one": lambda: [
+            lake.select(f"from saved.{name}") for name in lake.saved
+        ],
         "`tag`, `tags` and `untag`": lambda: (lake.tag("a"), lake.tags, lake.untag("a")),
         "`sources` and `streams`": lambda: (lake.sources, lake.streams),
         "`update` of every clip": lambda: lake.select().update(split="val"),
