@@ -84,52 +84,85 @@ def place(
     new = new.join(old, on=["key", "origin", "item"], how="anti", maintain_order="left")
     if not len(new):
         return catalog
-    snapshot = catalog.snapshot
-    is_added = pl.col("origin").is_in([name for name, r in snapshot.streams.items() if r.derived])
+    is_added = _is_added(catalog)
     added = new.filter(is_added).with_columns(stream="origin")
-    awaited = new.filter(~is_added)
-    if RECORDED in snapshot.sources:  # a recorded clip's arrays were never waiting in a source
-        awaited = awaited.filter(~is_from(snapshot.sources[RECORDED]))
-    fetched = dict(awaited.unique(["key", "origin"])["origin"].value_counts().rows())
-    left = {name: count - fetched.get(name, 0) for name, count in snapshot.unfetched.items()}
-    catalog = catalog.changed(
-        streams=counted_in(snapshot.streams, added),
-        unfetched={name: count for name, count in left.items() if count > 0},
-    )
+    if len(added):  # a later ingest may have moved a clip since it was selected
+        ids = stored_columns(catalog, ["sample_id"], keys := _keys(added)).to_series()
+        added = added.with_columns(id=ids.gather(keys.searchsorted(added["key"].to_numpy())))
+    catalog = _counted_as_fetched(catalog, new.filter(~is_added))
+    catalog = catalog.changed(streams=counted_in(catalog.snapshot.streams, added))
     by_source: dict[str, Recorded] = {}
-    for name, source in snapshot.sources.items():
+    for name, source in catalog.snapshot.sources.items():
         is_own = is_from(source) & ~is_added
         if len(rows := new.filter(is_own)):
             recorded = record_streams(
                 catalog, name, rows, old.filter(is_own), keep_guesses=keep_guesses
             )
             by_source[name], catalog = recorded, recorded.catalog
+
     new = pl.concat([added, *(recorded.placements for recorded in by_source.values())])
     # Sorted by stream, so that locating one reads few row groups.
     catalog = catalog.appended("placements", [new.sort("stream", "key").to_arrow()])
     catalog = with_arrays(catalog, converted.arrays, new["array"])
-    if added["origin"].is_in(list(snapshot.unfetched)).any():  # a source lake lists added streams
+    if added["origin"].is_in(list(catalog.snapshot.unfetched)).any():  # a source lake lists those
         catalog = count_unfetched(catalog)
+    return _with_what_follows(catalog, old, added, by_source, replaced)
 
-    # A clip gets its rows of `frames` with its first array, and anew with each of its source's.
-    has_rows = _keys(old) if replaced is None else np.union1d(_keys(old), _keys(replaced))
-    written = [np.setdiff1d(_keys(added), has_rows), outlasting_keys(catalog, added)]
+
+def with_due_digests(catalog: Catalog) -> Catalog:
+    """After a stream was dropped: give a digest to the clips that were only waiting for that."""
+    waiting = stored_columns(catalog, ["digest"]).to_series().is_null().arg_true()
+    held = catalog.scan("placements").filter(IS_CLIP, has_key(waiting), ~_is_added(catalog))
+    return update_rows(catalog, _digests(catalog, held.collect()).drop_nulls())
+
+
+def _is_added(catalog: Catalog) -> pl.Expr:
+    """Whether a placement is of a stream that a user has added."""
+    records = catalog.snapshot.streams.items()
+    return pl.col("origin").is_in([name for name, record in records if record.derived])
+
+
+def _counted_as_fetched(catalog: Catalog, new: pl.DataFrame) -> Catalog:
+    snapshot = catalog.snapshot
+    if RECORDED in snapshot.sources:  # a recorded clip's arrays were never waiting in a source
+        new = new.filter(~is_from(snapshot.sources[RECORDED]))
+    fetched = dict(new.unique(["key", "origin"])["origin"].value_counts().rows())
+    left = {name: count - fetched.get(name, 0) for name, count in snapshot.unfetched.items()}
+    return catalog.changed(unfetched={name: count for name, count in left.items() if count > 0})
+
+
+def _with_what_follows(
+    catalog: Catalog,
+    old: pl.DataFrame,
+    added: pl.DataFrame,
+    by_source: Mapping[str, Recorded],
+    replaced: pl.DataFrame | None,
+) -> Catalog:
+    """Set the lengths, digests and rows of `frames` of the clips that have new placements.
+
+    A clip gets its rows with its first array, and anew with each array of its source's. An added
+    stream has a table of its own, and changes them only where it outlasts the clip.
+    """
+    has_rows, to_write = _keys(old), [outlasting_keys(catalog, added)]
     if replaced is not None:
-        written.append(outlasting_keys(catalog, replaced))
+        has_rows = np.union1d(has_rows, _keys(replaced))
+        to_write.append(outlasting_keys(catalog, replaced))
+    to_write.append(np.setdiff1d(_keys(added), has_rows))
     for name, recorded in by_source.items():
-        source = catalog.snapshot.sources[name]
-        held = pl.concat([old.filter(has_key(_keys(recorded.placements))), recorded.placements])
-        if recorded.is_retimed:
+        source, own_keys = catalog.snapshot.sources[name], _keys(recorded.placements)
+        if recorded.is_retimed:  # which bears on all of its clips
             held = catalog.scan("placements").filter(is_from(source)).collect()
-            has_rows = np.union1d(has_rows, np.setdiff1d(_keys(held), _keys(new)))
-        catalog = _with_clip_facts(catalog, source, held.filter(IS_CLIP, ~is_added))
-        written.append(_keys(held))
-    keys, before = np.unique(np.concatenate(written)), catalog
+            has_rows = np.union1d(has_rows, np.setdiff1d(_keys(held), own_keys))
+        else:
+            held = pl.concat([old.filter(has_key(own_keys)), recorded.placements])
+        catalog = _with_clip_facts(catalog, source, held.filter(IS_CLIP, ~_is_added(catalog)))
+        to_write.append(_keys(held))
+    keys, before = np.unique(np.concatenate(to_write)), catalog
     catalog = derive_tables(catalog, keys, revisited=np.intersect1d(keys, has_rows))
-    for (name,), rows in added.group_by("stream"):
-        table = FRAME_VALUES + str(name)
+    for (stream,), rows in added.group_by("stream"):
+        table = FRAME_VALUES + str(stream)
         if catalog.files(table) == before.files(table):  # or else it was just written whole
-            catalog = derive_values(catalog, str(name), _keys(rows))
+            catalog = derive_values(catalog, str(stream), _keys(rows))
     return catalog
 
 
@@ -209,8 +242,7 @@ def _digests(catalog: Catalog, held: pl.DataFrame) -> pl.DataFrame:
     digests = clip_digests(held)
     if not catalog.snapshot.unfetched:
         return digests
-    added = [name for name, record in catalog.snapshot.streams.items() if record.derived]
-    is_sourced = IS_CLIP & has_key(digests["key"]) & ~pl.col("origin").is_in(added)
+    is_sourced = IS_CLIP & has_key(digests["key"]) & ~_is_added(catalog)
     waiting = catalog.unfetched(is_sourced).select("key").collect()["key"]
     return digests.with_columns(pl.when(~has_key(waiting)).then("digest"))
 

@@ -6,14 +6,15 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from cliplake.catalog.ingest.add_arrays import Converted, place
-from cliplake.catalog.ingest.merging import fit_columns, with_cells
+from cliplake.catalog.ingest.merging import fit_columns, live_among, with_cells
 from cliplake.catalog.ingest.stream_records import with_main_streams
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import append_rows, stored_columns, stored_schema, write_rows
+from cliplake.catalog.tables.clips import append_rows, stored_schema, write_rows
 from cliplake.catalog.tables.dropping import free_ids
 from cliplake.catalog.tables.edits import exactly, with_inherited, with_values
-from cliplake.catalog.tables.groups import following_clips
+from cliplake.catalog.tables.groups import following_clips, with_group_tables
+from cliplake.catalog.tables.schemas import Keys
 from cliplake.catalog.tables.snapshot import RECORDED, UNNAMED, Snapshot, Source, extended
 from cliplake.errors import UsageError
 
@@ -25,46 +26,46 @@ def add_clips(catalog: Catalog, clips: pa.Table, converted: Converted, recipe: R
     `clips`, and `origin` a stream's name. `recipe` has `fps`, `observed_frames`, `factors` and the
     words of streams, whose `path` is ignored. What the lake already says of a stream stands.
     """
-    size, factors = catalog.row_count("clips"), catalog.snapshot.recipe.factors
-    keys = np.arange(size, size + len(clips))
-    known = catalog.snapshot.sources.get(RECORDED, Source())
-    recipe = _recipe(
-        catalog.snapshot,
-        recipe,
-        converted.placements["origin"].unique(maintain_order=True).to_list(),
-    )
-    catalog = _with_free_ids(catalog, pl.Series(clips["sample_id"])).with_source(
+    size, ids = catalog.row_count("clips"), pl.Series(clips["sample_id"])
+    if taken := live_among(catalog, ids):
+        raise UsageError(f"the lake already has a clip {taken[0]!r}; give it another id")
+    keys, before = np.arange(size, size + len(clips)), catalog.snapshot
+    known = before.sources.get(RECORDED, Source())
+    origins = converted.placements["origin"].unique(maintain_order=True).to_list()
+    catalog = free_ids(catalog, ids).with_source(
         RECORDED,
-        recipe=recipe,
+        recipe=_recipe(before, recipe, origins),
         keys=extended(known.keys, size, size + len(clips)),
         dropped_streams=(),
         has_families=known.has_families or "family_id" in clips.column_names,
     )
-    # Unlike a source's field, a dropped column that is recorded again has nowhere else to live.
-    added = {*map(str.lower, (*catalog.snapshot.added_columns, *catalog.snapshot.dropped_columns))}
-    values = [name for name in clips.column_names if name.lower() in added]
-    catalog, rows = fit_columns(
-        catalog, RECORDED, _rows(catalog, clips.drop_columns(values), recipe)
-    )
-    for factor in catalog.snapshot.recipe.factors:
-        if factor.lower() not in {
-            *map(str.lower, (*stored_schema(catalog), *rows.column_names)),
-            *added,
-        }:
-            rows = rows.append_column(factor, pa.nulls(len(rows)))
-    catalog = append_rows(catalog, with_cells(catalog, rows))
-    if size and catalog.snapshot.recipe.factors != factors:
-        catalog = write_rows(catalog, with_cells(catalog, catalog.read("clips")))
-    catalog = with_inherited(catalog, keys)
-    for column in pl.DataFrame(clips.select(values)) if values else ():
-        if column.count():
-            catalog = with_values(
-                catalog, keys[column.is_not_null()], column.drop_nulls().to_frame()
-            )
+    catalog = _with_rows(catalog, clips, keys)
+    if size and catalog.snapshot.recipe.factors != before.recipe.factors:  # every cell is another
+        catalog = with_group_tables(write_rows(catalog, with_cells(catalog, catalog.read("clips"))))
     placements = converted.placements.with_columns(pl.col("key") + size)
     catalog = place(with_main_streams(catalog, RECORDED), Converted(placements, converted.arrays))
     counts = {"added": catalog.snapshot.counts.get("added", 0) + len(clips)}
     return following_clips(catalog, keys).changed(counts=counts)
+
+
+def _with_rows(catalog: Catalog, clips: pa.Table, keys: Keys) -> Catalog:
+    snapshot = catalog.snapshot
+    # Values of an added column are edits. So are those of a dropped one, which thus comes back.
+    added = {name.lower() for name in (*snapshot.added_columns, *snapshot.dropped_columns)}
+    edited = [name for name in clips.column_names if name.lower() in added]
+    rows = _rows(catalog, clips.drop_columns(edited), snapshot.sources[RECORDED].recipe)
+    catalog, rows = fit_columns(catalog, RECORDED, rows)
+    present = added | {name.lower() for name in (*stored_schema(catalog), *rows.column_names)}
+    for factor in catalog.snapshot.recipe.factors:
+        if factor.lower() not in present:
+            rows = rows.append_column(factor, pa.nulls(len(rows)))
+    catalog = with_inherited(append_rows(catalog, with_cells(catalog, rows)), keys)
+    for name in edited:
+        column = pl.Series(name, clips[name])
+        if column.count():
+            given = keys[column.is_not_null()]
+            catalog = with_values(catalog, given, column.drop_nulls().to_frame())
+    return catalog
 
 
 def _recipe(snapshot: Snapshot, given: Recipe, origins: list[str]) -> Recipe:
@@ -76,8 +77,9 @@ def _recipe(snapshot: Snapshot, given: Recipe, origins: list[str]) -> Recipe:
         record = snapshot.streams.get(name)
         if name in streams or (record and record.derived):
             continue
-        streams[name] = given.streams.get(name, Stream(path="null"))
-        if record and name not in given.streams:
+        if name in given.streams or not record:
+            streams[name] = given.streams.get(name, Stream(path="null"))
+        else:
             # Its clock is not taken over, as these arrays need not have the source's quirks.
             access = None if "access" in record.guessed else record.access
             role = None if "role" in record.guessed else record.role
@@ -97,18 +99,6 @@ def _recipe(snapshot: Snapshot, given: Recipe, origins: list[str]) -> Recipe:
         factors=tuple(dict.fromkeys((*known.factors, *given.factors))),
         streams=streams,
     )
-
-
-def _with_free_ids(catalog: Catalog, ids: pl.Series) -> Catalog:
-    if not catalog.files("clips"):
-        return catalog
-    stored = stored_columns(catalog, ["sample_id"]).to_series()
-    taken = stored.is_in(ids.implode()).arg_true().to_numpy().astype(np.int64)
-    if len(live := np.setdiff1d(taken, catalog.dropped()["key"])):
-        raise UsageError(
-            f"the lake already has a clip {stored[int(live[0])]!r}; give it another id"
-        )
-    return free_ids(catalog, ids)
 
 
 def _rows(catalog: Catalog, clips: pa.Table, recipe: Recipe) -> pa.Table:

@@ -15,7 +15,7 @@ from cliplake.catalog.sources.records import Records, read_records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
 from cliplake.catalog.tables.schemas import BANK_FIELDS, ID_COLUMNS, in_ranges
-from cliplake.catalog.tables.snapshot import extended, id_prefix
+from cliplake.catalog.tables.snapshot import Source, extended, id_prefix
 from cliplake.errors import RecipeError, UsageError
 
 
@@ -90,10 +90,8 @@ def link_banks(catalog: Catalog, source_name: str) -> Catalog:
 
 def following_update(catalog: Catalog, names: Sequence[str]) -> Catalog:
     """After these columns of `clips` were set, a bank may apply to other renders."""
-    lowered = {name.lower() for name in names}
     for source_name, source in catalog.snapshot.sources.items():
-        fields = [field for field, name in source.columns.items() if name.lower() in lowered]
-        if not any(_mentioned(fields, futures) for futures in source.recipe.futures):
+        if not (fields := _deciding_fields(source, names)):
             continue
         if not catalog.files(_fields_table(source_name, 0)):
             raise UsageError(
@@ -104,12 +102,28 @@ def following_update(catalog: Catalog, names: Sequence[str]) -> Catalog:
     return catalog
 
 
+def require_not_deciding(catalog: Catalog, names: Sequence[str]) -> None:
+    """Before these columns of `clips` are dropped: every later ingest links the banks again."""
+    for source in catalog.snapshot.sources.values():
+        if fields := _deciding_fields(source, names):
+            raise UsageError(
+                f"which banks apply depends on {fields[0]!r}; to drop that column, first take it "
+                "out of the recipe's `applies_to`, and ingest"
+            )
+
+
+def _deciding_fields(source: Source, names: Sequence[str]) -> list[str]:
+    """The source's fields that these columns hold, and that an `applies_to` may use."""
+    lowered = {name.lower() for name in names}
+    fields = [field for field, name in source.columns.items() if name.lower() in lowered]
+    return [field for futures in source.recipe.futures for field in _mentioned(fields, futures)]
+
+
 def _links(catalog: Catalog, source_name: str, kind: int) -> pl.DataFrame:
     source = catalog.snapshot.sources[source_name]
     futures, known = source.recipe.futures[kind], set(column_names(catalog))
-    keys = (
-        pl.DataFrame({"key": live_keys(catalog)}).filter(in_ranges(source.keys))["key"].to_numpy()
-    )
+    live = pl.DataFrame({"key": live_keys(catalog)})
+    keys = live.filter(in_ranges(source.keys))["key"].to_numpy()
     # `applies_to` knows the source's own names and ids.
     fields = {source.columns[field]: field for field in _mentioned(source.columns, futures)}
     fields = {name: field for name, field in fields.items() if name in known}

@@ -28,6 +28,7 @@ from cliplake.catalog.sources.layouts import read_source
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.dropping import count_unfetched
+from cliplake.catalog.tables.frames import without_clips
 from cliplake.catalog.tables.schemas import CORE_COLUMNS, SOURCES, has_key, is_from, rows_of_clips
 from cliplake.catalog.tables.snapshot import Source
 from cliplake.errors import RecipeError
@@ -59,19 +60,13 @@ def list_source(files: Files, recipe: Recipe) -> ListedSource:
 @dataclass(frozen=True)
 class Indexed:
     catalog: Catalog
-    lost: pl.DataFrame  # the `key`, `sample_id` and `digest` of clips that are no longer listed
+    lost: pl.DataFrame  # the rows of `own_clips` that are no longer listed
     changed: pl.DataFrame  # the `key` of each clip whose fields differ, and the `column`
 
 
 def index(base: Catalog, name: str, listing: ListedSource, *, require_files: bool) -> Indexed:
     """Add a source's listing to a catalog. Clips that it no longer lists stay in the lake."""
     recipe, records = listing.recipe, listing.records
-    for taken, record in base.snapshot.streams.items():
-        if record.derived and taken in recipe.streams and not isinstance(listing.files, SourceLake):
-            raise RecipeError(
-                f"recipe [streams.{taken}]: the lake has another stream of that name, added to "
-                "it; rename this one, or drop that one"
-            )
     before = base.snapshot.sources.get(name, Source(recipe=recipe)).recipe
     catalog = base.with_source(
         name,
@@ -82,6 +77,8 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
         lists_lengths=core_expression(recipe, records.table, "n_frames") is not None,
         has_families=core_expression(recipe, records.table, "family_id") is not None,
     )
+    if not isinstance(listing.files, SourceLake):
+        _require_no_added_stream(catalog, name)
     clips = with_prefix(listing.clips, name)
     merged = merge_clips(catalog, name, clips, may_differ=_may_differ(before, recipe))
     catalog = with_main_streams(merged.catalog, name)
@@ -90,16 +87,47 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
     lost = own_clips(base, name).join(owners, left_on="sample_id", right_on="id", how="anti")
     if isinstance(listing.files, SourceLake):
         catalog = with_lake_assets(catalog, name, listing.files.catalog, kept)
-        return Indexed(count_unfetched(catalog), lost.sort("key"), merged.changed)
+    else:
+        catalog = _with_listed_rows(catalog, listing, before, clips["sample_id"], kept)
+        catalog = _with_assets(catalog, name, listing, owners, require_files=require_files)
+    return Indexed(count_unfetched(catalog), lost.sort("key"), merged.changed)
 
-    for table, sql in (("objects", recipe.clips.objects), ("events", recipe.clips.events)):
-        if sql is not None:
-            parts = map_listed_rows(records.table, clips["sample_id"], table, sql)
-            if len(kept) < len(owners):
-                ids = kept["sample_id"].to_arrow()
-                parts = (part.filter(pc.is_in(part["sample_id"], ids)) for part in parts)
+
+def _require_no_added_stream(catalog: Catalog, source_name: str) -> None:
+    listed = catalog.snapshot.sources[source_name].kept_recipe.streams
+    for name, record in catalog.snapshot.streams.items():
+        if record.derived and name in listed:
+            raise RecipeError(
+                f"recipe [streams.{name}]: the lake has another stream of that name, added to "
+                "it; rename this one, or drop that one"
+            )
+
+
+def _with_listed_rows(
+    catalog: Catalog,
+    listing: ListedSource,
+    before: Recipe,
+    ids: pa.ChunkedArray,
+    kept: pl.DataFrame,
+) -> Catalog:
+    """Store the `objects` and `events` that the records list, for the clips that are kept."""
+    for table in ("objects", "events"):
+        if (sql := getattr(listing.recipe.clips, table)) is not None:
+            parts = map_listed_rows(listing.records.table, ids, table, sql)
+            if len(kept) < len(ids):
+                kept_ids = kept["sample_id"].to_arrow()
+                parts = (part.filter(pc.is_in(part["sample_id"], kept_ids)) for part in parts)
             catalog = catalog.with_own_file(table, parts, rows_of_clips(table, kept))
+        elif getattr(before.clips, table) is not None:
+            catalog = without_clips(catalog, table, kept)
+    return catalog
 
+
+def _with_assets(
+    catalog: Catalog, name: str, listing: ListedSource, owners: pl.DataFrame, *, require_files: bool
+) -> Catalog:
+    """Store where the source keeps its clips' and banks' arrays, and link the banks."""
+    recipe, records = listing.recipe, listing.records
     finder = AssetFinder(listing.files, recipe.asset_index, require_files=require_files)
     streams = catalog.snapshot.sources[name].kept_recipe.streams
     wanted = [(records, owners, origin, stream) for origin, stream in streams.items()]
@@ -114,8 +142,7 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
         bank_owners = bank_owners.with_columns(streams=pl.concat_list(held).list.drop_nulls())
         catalog = with_bank_fields(catalog, name, kind, banks, bank_owners)
     catalog, source = link_banks(catalog, name), catalog.snapshot.sources[name]
-    catalog = catalog.with_own_file("sources", _source_rows(finder, wanted), is_from(source))
-    return Indexed(count_unfetched(catalog), lost.sort("key"), merged.changed)
+    return catalog.with_own_file("sources", _source_rows(finder, wanted), is_from(source))
 
 
 def _may_differ(before: Recipe, after: Recipe) -> set[str]:

@@ -1,6 +1,8 @@
 """What has become of a source's clips since it was last ingested: added, moved, changed or lost."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,7 +13,6 @@ from cliplake.catalog.ingest.indexing import Indexed, ListedSource, index
 from cliplake.catalog.ingest.materialize import convert_assets
 from cliplake.catalog.ingest.merging import own_clips
 from cliplake.catalog.ingest.recipe_edits import changes_streams, restated, with_arrays_handed_over
-from cliplake.catalog.sources.files import Files
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns
 from cliplake.catalog.tables.dropping import (
@@ -21,11 +22,13 @@ from cliplake.catalog.tables.dropping import (
     rename_clips,
 )
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
-from cliplake.catalog.tables.schemas import IS_CLIP, SOURCES, has_key, is_from
+from cliplake.catalog.tables.schemas import IS_CLIP, SOURCES, Keys, has_key, is_from
 from cliplake.errors import SourceError
 
 _READING = ("key", "time_axis", "depth_codes")
 _REMEDY = "restore it, or pass sync=True (--sync) to make the lake's clips match the source's"
+# Reads rows of `sources` without storing anything, and gives their placements, with the digests.
+_Hash = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 def follow_source(
@@ -39,44 +42,57 @@ def follow_source(
 ) -> Catalog:
     """Index a source, with the `counts` of what was found. Only `sync` replaces or drops a clip."""
     size, files = base.row_count("clips"), listing.files
+    index_onto = partial(index, name=name, listing=listing, require_files=convert_now)
     if name not in base.snapshot.sources:
-        catalog = index(base, name, listing, require_files=convert_now).catalog
+        catalog = index_onto(base).catalog
         return catalog.changed(counts={"added": catalog.row_count("clips") - size})
 
     is_edited = changes_streams(base.snapshot.sources[name].recipe, listing.recipe)
     if is_edited:
         base = with_arrays_handed_over(base, name, listing.recipe)
-    indexed = index(base, name, listing, require_files=convert_now)
+    # Each finding below is put right in `base`, and the listing is then laid over that again.
+    indexed = index_onto(base)
     _require_same_source(base, name, listing, indexed.lost, sync=sync)
-    moves = _moves(base, name, indexed, files, executor, may_read=convert_now or not files.remote)
+    source = indexed.catalog.snapshot.sources[name]
+
+    def hashed(assets: pl.DataFrame) -> pl.DataFrame:
+        return convert_assets(
+            base, source, files, assets, executor, label="comparing", write=False
+        ).placements
+
+    moves = _moves(base, name, indexed, hashed, may_read=convert_now or not files.remote)
     if len(moves):
         base = rename_clips(base, moves["key"].to_numpy(), moves["sample_id"])
-        indexed = index(base, name, listing, require_files=convert_now)
+        indexed = index_onto(base)
+
     fields = indexed.changed.join(moves, on="key", how="anti")
-    arrays = _changed_arrays(base, name, indexed, files, executor, sync=sync)
+    arrays = _changed_arrays(base, name, indexed, hashed, sync=sync)
     if not sync:
         _require_unchanged(base, fields, arrays)
+    replaced_clips, replaced_banks = _keys(arrays.filter(IS_CLIP)), _keys(arrays.filter(~IS_CLIP))
     if len(arrays):
-        is_stale = ~IS_CLIP & has_key(arrays.filter(~IS_CLIP)["key"])
-        base = forget_arrays(base, np.unique(arrays.filter(IS_CLIP)["key"]))
-        is_edited |= not arrays.filter(~IS_CLIP).is_empty()  # the banks' records are to recount
-        base = base.without("placements", is_stale)
-        indexed = index(base, name, listing, require_files=convert_now)
+        base = forget_arrays(base, replaced_clips)
+        base = base.without("placements", ~IS_CLIP & has_key(replaced_banks))
+        indexed = index_onto(base)
 
-    catalog = indexed.catalog
-    lost = indexed.lost.join(catalog.dropped(), on="key", how="anti")["key"].to_numpy()
+    catalog, lost = indexed.catalog, _keys(indexed.lost.remove("is_dropped"))
+    counts = {"added": catalog.row_count("clips") - size, "moved": len(moves)}
     if sync:
         catalog = drop_clips(catalog, lost, is_lost=True)
-    if is_edited:
+        changed = np.union1d(fields["key"], replaced_clips)
+        counts |= {"changed": len(changed), "dropped": len(lost), "lost": 0}
+    else:
+        counts["lost"] = len(lost)
+    if is_edited or len(replaced_banks):  # which counts the banks' arrays again, too
         catalog = restated(catalog, name)
     elif len(indexed.changed):  # `frames` takes its times from the clips' fields
         keys = np.intersect1d(indexed.changed["key"], placed_keys(catalog))
         catalog = derive_tables(catalog, keys, revisited=keys)
-    counts = {"added": catalog.row_count("clips") - size, "moved": len(moves)}
-    if sync:
-        changed = np.union1d(fields["key"], arrays.filter(IS_CLIP)["key"])
-        counts |= {"changed": len(changed), "dropped": len(lost)}
-    return count_unfetched(catalog).changed(counts=counts | {"lost": 0 if sync else len(lost)})
+    return count_unfetched(catalog).changed(counts=counts)
+
+
+def _keys(rows: pl.DataFrame) -> Keys:
+    return rows["key"].unique().sort().to_numpy()
 
 
 def _require_same_source(
@@ -85,7 +101,7 @@ def _require_same_source(
     source = base.snapshot.sources[name]
     before, after = source.recipe.clips.sample_id, listing.recipe.clips.sample_id
     is_same = (source.location, before) == (listing.files.location, after)
-    lost_here = lost.join(base.dropped(), on="key", how="anti")
+    lost_here = lost.remove("is_dropped")
     shares_clips = len(lost) < len(own_clips(base, name))
     if len(lost_here) and not is_same and not (sync and shares_clips):
         raise SourceError(
@@ -97,39 +113,31 @@ def _require_same_source(
 
 
 def _moves(
-    base: Catalog,
-    name: str,
-    indexed: Indexed,
-    files: Files,
-    executor: Executor | None,
-    *,
-    may_read: bool,
+    base: Catalog, name: str, indexed: Indexed, hashed: _Hash, *, may_read: bool
 ) -> pl.DataFrame:
     """The `key` and new `sample_id` of each lost clip that has the content of a new one."""
     catalog, lost, size = indexed.catalog, indexed.lost, base.row_count("clips")
+    if lost.is_empty() or catalog.row_count("clips") == size:
+        return lost.clear().select("key", "sample_id")
+    # A stream that has come or gone since says nothing of whether two clips are the same.
+    before, after = (c.snapshot.sources[name].kept_recipe.streams for c in (base, catalog))
+    is_compared = pl.col("origin").is_in([origin for origin in after if origin in before])
+    is_there = is_compared & ~pl.col("missing")
+    new = catalog.scan("sources").filter(is_there, pl.col("key") >= size).collect()
+
     moves = pl.DataFrame(schema={"key": pl.Int32, "new_key": pl.Int32})
-    if len(lost) and catalog.row_count("clips") > size:
-        new = (
-            catalog.scan("sources")
-            .filter(IS_CLIP, ~pl.col("missing"), pl.col("key") >= size)
-            .collect()
-        )
-        known = lost.drop_nulls("digest").select("key", mark="digest") if may_read else lost.clear()
-        if len(known):
-            source = catalog.snapshot.sources[name]
-            hashed = convert_assets(
-                catalog, source, files, new, executor, label="comparing", write=False
-            )
-            moves = _paired(known, clip_digests(hashed.placements).rename({"digest": "mark"}))
-        unread = lost.join(known, on="key", how="anti")["key"]
-        old = (
-            base.scan_stored("sources")
-            .filter(IS_CLIP, ~pl.col("missing"), has_key(unread))
-            .collect()
-        )
-        new = new.join(moves, left_on="key", right_on="new_key", how="anti")
-        moves = pl.concat([moves, _paired(_file_marks(old), _file_marks(new))]).sort("key")
-    ids = stored_columns(catalog, ["sample_id"]).to_series() if len(moves) else pl.Series([""])
+    whole = lost.drop_nulls("digest") if may_read else lost.clear()
+    if len(whole):
+        held = base.scan_stored("placements").filter(is_compared, has_key(whole["key"])).collect()
+        # Of a clip whose rows `gc` has purged, only its own digest is left.
+        old = whole.update(clip_digests(held), on="key").rename({"digest": "mark"})
+        moves = _paired(old, clip_digests(hashed(new)).rename({"digest": "mark"}))
+    unread = lost.join(whole, on="key", how="anti")
+    listed = base.scan_stored("sources").filter(is_there, has_key(unread["key"])).collect()
+    new = new.join(moves, left_on="key", right_on="new_key", how="anti")
+    by_files = _paired(unread.join(_file_marks(listed), on="key"), _file_marks(new))
+    moves = pl.concat([moves, by_files]).sort("key")
+    ids = stored_columns(catalog, ["sample_id"]).to_series()
     return moves.select("key", sample_id=ids.gather(moves["new_key"]))
 
 
@@ -147,59 +155,52 @@ def _file_marks(assets: pl.DataFrame) -> pl.DataFrame:
 
 
 def _paired(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """Clips with the same `mark` pair up in their order."""
+    """Clips with the same `mark` pair up in their order, and those that were kept come first."""
     turn = pl.int_range(pl.len()).over("mark")
-    old, new = (side.sort("key").with_columns(turn=turn) for side in (old, new))
-    return old.join(new.rename({"key": "new_key"}), on=["mark", "turn"]).select("key", "new_key")
+    old = old.sort("is_dropped", "key").with_columns(turn=turn)
+    new = new.sort("key").with_columns(turn=turn).rename({"key": "new_key"})
+    return old.join(new, on=["mark", "turn"]).select("key", "new_key")
 
 
 def _changed_arrays(
-    base: Catalog,
-    name: str,
-    indexed: Indexed,
-    files: Files,
-    executor: Executor | None,
-    *,
-    sync: bool,
+    base: Catalog, name: str, indexed: Indexed, hashed: _Hash, *, sync: bool
 ) -> pl.DataFrame:
-    """The `key`, `id` and `origin` of each stored asset that differs from the source's.
-
-    Only those whose file or location differs are read again.
-    """
+    """The `key`, `id` and `origin` of each stored asset that differs from the source's."""
     catalog = indexed.catalog
     source = catalog.snapshot.sources[name]
-    before, after = (
-        streams_by_origin(c.snapshot.sources[name].kept_recipe) for c in (base, catalog)
-    )
-    where = ["key", "path", "sha256", "version", "group", "index", "start", "stop"]
-    placements, parts = (
-        base.scan("placements").filter(is_from(source)),
-        [pl.DataFrame(schema=SOURCES)],
-    )
+    placements = base.scan("placements").filter(is_from(source))
     listed = catalog.scan("sources").filter(is_from(source), ~pl.col("missing"))
-    for origin, stream in (
-        after.items() if base.files("placements") else ()
-    ):  # one at a time bounds the joins
+    suspects = _suspects(base, catalog, name, listed)
+    then = placements.join(suspects.lazy(), on=["key", "origin"], how="semi").collect()
+    content = ["key", "id", "origin", "source_key", "digest"]
+    both = pl.concat([hashed(suspects), then]).select(content)
+    changed = [both.filter(pl.struct(content).is_unique())]
+    if sync:  # an array whose file is gone, of a clip that is still there
+        is_expected = pl.col("origin").is_in(list(source.kept_recipe.streams))
+        stored = placements.filter(is_expected, ~has_key(indexed.lost["key"])).drop_nulls("array")
+        gone = stored.join(listed, on=["key", "origin"], how="anti")
+        changed.append(gone.select(content).collect())
+    return pl.concat(changed).select("key", "id", "origin").unique().sort("id", "origin")
+
+
+def _suspects(base: Catalog, catalog: Catalog, name: str, listed: pl.LazyFrame) -> pl.DataFrame:
+    """The listed assets that are stored, but whose file, place or way of reading is another now."""
+    parts = [pl.DataFrame(schema=SOURCES)]
+    if not base.files("placements"):
+        return parts[0]
+    before = streams_by_origin(base.snapshot.sources[name].kept_recipe)
+    after = streams_by_origin(catalog.snapshot.sources[name].kept_recipe)
+    where = ["key", "path", "sha256", "version", "group", "index", "start", "stop"]
+    for origin, stream in after.items():  # one at a time bounds the joins
         rows, was = listed.filter(origin=origin), before.get(origin)
         if was and all(getattr(was, word) == getattr(stream, word) for word in _READING):
             if base.files("sources") == catalog.files("sources"):
                 continue
             same = base.scan("sources").filter(origin=origin).select(where)
             rows = rows.join(same, on=where, how="anti", nulls_equal=True)
-        parts.append(rows.join(placements.filter(origin=origin), on="key", how="semi").collect())
-    suspects = pl.concat(parts)
-    now = convert_assets(catalog, source, files, suspects, executor, label="comparing", write=False)
-    then = placements.join(suspects.lazy(), on=["key", "origin"], how="semi").collect()
-    content = ["key", "id", "origin", "source_key", "digest"]
-    both = pl.concat([now.placements, then]).select(content)
-    changed = [both.filter(pl.struct(content).is_unique())]
-    if sync:  # an array whose file is gone, of a clip that is still there
-        stored = placements.filter(
-            IS_CLIP, pl.col("origin").is_in(list(after)), ~has_key(indexed.lost["key"])
-        )
-        stored = stored.drop_nulls("array").join(listed, on=["key", "origin"], how="anti")
-        changed.append(stored.select(content).collect())
-    return pl.concat(changed).select("key", "id", "origin").unique().sort("id", "origin")
+        stored = base.scan("placements").filter(origin=origin)
+        parts.append(rows.join(stored, on="key", how="semi").collect())
+    return pl.concat(parts)
 
 
 def _require_unchanged(base: Catalog, fields: pl.DataFrame, arrays: pl.DataFrame) -> None:

@@ -13,13 +13,12 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import (
     cell_ids,
     holds_rows,
-    live_keys,
     stored_columns,
     stored_rows,
     stored_schema,
     write_rows,
 )
-from cliplake.catalog.tables.dropping import free_ids, hidden_ids
+from cliplake.catalog.tables.dropping import free_ids
 from cliplake.catalog.tables.edits import with_inherited
 from cliplake.catalog.tables.groups import with_group_tables
 from cliplake.catalog.tables.schemas import ID_COLUMNS, Keys, in_ranges
@@ -38,15 +37,19 @@ class Merged:
 
 
 def own_clips(catalog: Catalog, source_name: str) -> pl.DataFrame:
-    """The `key`, `sample_id` and `digest` of a source's clips, with those that a user dropped."""
+    """The `key`, `sample_id`, `digest` and `is_dropped` of a source's clips.
+
+    A clip that a user has dropped is among them, under the id that it had, so that it stays away.
+    """
     source = catalog.snapshot.sources.get(source_name)
-    if not (source and source.keys):
-        return pl.DataFrame(schema={"key": pl.Int32, "sample_id": pl.String, "digest": pl.String})
-    clips = stored_columns(catalog, ["sample_id", "digest"]).with_row_index("key")
-    own = clips.cast({"key": pl.Int32}).filter(in_ranges(source.keys))
-    is_freed = pl.col("sample_id") == hidden_ids(own["key"].to_numpy())
-    lost = catalog.dropped().filter("is_lost")
-    return own.remove(is_freed).join(lost, on="key", how="anti", maintain_order="left")
+    clips = pl.DataFrame(schema={"key": pl.Int32, "sample_id": pl.String, "digest": pl.String})
+    if source and source.keys:
+        rows = stored_columns(catalog, ["sample_id", "digest"]).with_row_index("key")
+        clips = rows.cast({"key": pl.Int32}).filter(in_ranges(source.keys))
+    dropped = catalog.dropped().select("key", "is_lost", had="sample_id")
+    clips = clips.join(dropped, on="key", how="left", maintain_order="left").remove("is_lost")
+    sample_id = pl.coalesce("had", "sample_id").alias("sample_id")
+    return clips.select("key", sample_id, "digest", is_dropped=pl.col("had").is_not_null())
 
 
 def with_prefix(clips: pa.Table, source_name: str) -> pa.Table:
@@ -74,13 +77,21 @@ def fit_columns(catalog: Catalog, source_name: str, clips: pa.Table) -> tuple[Ca
         for column in source.columns.values()
         if name != source_name and column in schema
     }
+    # A new field must not go the way of a dropped column. Nor may it give way to an added one,
+    # where the source has a name to put before it.
+    closed = {name.lower() for name in snapshot.dropped_columns}
+    if id_prefix(source_name):
+        closed |= {name.lower() for name in snapshot.added_columns}
     columns = dict(snapshot.sources[source_name].columns)
     for field in clips.schema:
         name = columns.get(field.name, field.name)
+        stands_apart = field.name not in columns and name.lower() in closed
         if other := others.get(name.lower()):
-            types = {schema[other], polars_type(field.type)} - {pl.Null()}
-            apart = f"{source_label(source_name)}_{field.name}"
-            name = other if len(types) < 2 else free_name(apart, [*others, *clips.column_names])
+            name = other
+            stands_apart |= len({schema[other], polars_type(field.type)} - {pl.Null()}) > 1
+        if stands_apart:
+            taken = [*others, *closed, *clips.column_names]
+            name = free_name(f"{source_label(source_name)}_{field.name}", taken)
         columns[field.name] = name
     clips = clips.rename_columns([columns[name] for name in clips.column_names])
     dropped = [name for name in snapshot.dropped_columns if name in clips.column_names]
@@ -118,43 +129,45 @@ def merge_clips(
         source_name, keys=extended(source.keys, size, size + len(new_keys))
     )
     clips = _all_rows(catalog, listed, held, keep_lengths="n_frames" not in may_differ)
-    if (
-        len(catalog.snapshot.sources) > 1
-        or len(clips) > len(listed)
-        or catalog.snapshot.dropped_columns
-    ):
+    # The listing's own cells hold only where it is all that the lake has.
+    is_alone = len(catalog.snapshot.sources) == 1 and len(clips) == len(listed)
+    if not is_alone or catalog.snapshot.dropped_columns:
         clips = with_cells(catalog, clips)
     changed = pl.DataFrame(schema={"key": pl.Int32, "column": pl.String})
-    if not holds_rows(catalog, clips):
-        compared = [
-            n for n in listed.column_names if n not in {"cell_id", *_FROM_ARRAYS, *may_differ}
-        ]
-        changed = pl.concat(
-            [changed, *_differing(catalog, clips, np.sort(held[held < size]), compared)]
-        )
-        catalog = with_group_tables(with_inherited(write_rows(catalog, clips), new_keys), clips)
-    return Merged(catalog, keys, changed)
+    if holds_rows(catalog, clips):
+        return Merged(catalog, keys, changed)
+    passed_over = {"cell_id", *_FROM_ARRAYS, *may_differ}
+    compared = [name for name in listed.column_names if name not in passed_over]
+    differing = _differing(catalog, clips, np.sort(held[held < size]), compared)
+    catalog = with_inherited(write_rows(catalog, clips), new_keys)
+    return Merged(with_group_tables(catalog, clips), keys, pl.concat([changed, *differing]))
 
 
 def _keys_of(catalog: Catalog, source_name: str, ids: pl.Series) -> tuple[Catalog, pl.Series]:
+    """The key of each listed id: its old one, a new one, or NULL if a user has dropped the clip."""
     size = catalog.row_count("clips")
-    rows = ids.alias("sample_id").to_frame()
     if not size:
         return catalog, pl.int_range(len(ids), dtype=pl.Int32, eager=True).alias("key")
-    stored = stored_columns(catalog, ["sample_id"]).with_row_index("key").cast({"key": pl.Int32})
-    rows = rows.join(stored, on="sample_id", how="left", maintain_order="left")
-    key = pl.col("key")
-    is_own = key.is_in(own_clips(catalog, source_name)["key"].implode())
-    is_live = key.is_in(pl.Series(live_keys(catalog), dtype=pl.Int32).implode())
-    if len(taken := rows.filter(is_live & ~is_own)):
+    own, rows = own_clips(catalog, source_name), ids.alias("sample_id").to_frame()
+    rows = rows.join(own, on="sample_id", how="left", maintain_order="left")
+    is_new = pl.col("key").is_null()
+    new_ids = rows.filter(is_new)["sample_id"]
+    if taken := live_among(catalog, new_ids):
         raise SourceError(
-            f"the lake already has a clip {taken['sample_id'][0]!r}, from another source; give "
+            f"the lake already has a clip {taken[0]!r}, from another source; give "
             "this source a name (name=, or --name), which goes before its ids"
         )
-    catalog = free_ids(catalog, rows.filter(~is_own)["sample_id"])
-    is_new = ~is_own.fill_null(False)
-    keys = pl.when(is_new).then(size + is_new.cum_sum() - 1).when(is_live).then(key)
-    return catalog, rows.select(keys.cast(pl.Int32).alias("key")).to_series()
+    keys = pl.when(is_new).then(size + is_new.cum_sum() - 1).when(~pl.col("is_dropped")).then("key")
+    return free_ids(catalog, new_ids), rows.select(key=keys.cast(pl.Int32)).to_series()
+
+
+def live_among(catalog: Catalog, ids: pl.Series) -> list[str]:
+    """Those of the ids that clips of the lake have, unless they are dropped."""
+    if not (catalog.files("clips") and len(ids)):
+        return []
+    stored = stored_columns(catalog, ["sample_id"]).to_series()
+    keys = stored.is_in(ids.implode()).arg_true().to_numpy().astype(np.int64)
+    return stored.gather(np.setdiff1d(keys, catalog.dropped()["key"])).to_list()
 
 
 def _all_rows(catalog: Catalog, listed: pa.Table, keys: Keys, *, keep_lengths: bool) -> pa.Table:

@@ -1,6 +1,6 @@
 """Naming a source's newly stored streams, and deciding the record of each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -35,6 +35,15 @@ class Recorded:
     catalog: Catalog
     placements: pl.DataFrame  # the new ones, with their `stream`
     is_retimed: bool  # whether they have changed the guess for arrays that were stored before
+
+
+@dataclass(frozen=True)
+class _Timing:
+    """How one source's streams run over time."""
+
+    by_frame: set[str]  # those whose rows follow the frames
+    own_times: dict[str, str]  # each that has a rate of its own, and the stream of its times
+    clock: str | None  # the stream with each frame's time
 
 
 def record_streams(
@@ -101,10 +110,8 @@ def listed_lengths(catalog: Catalog, source: Source) -> pl.Series:
 def _records_of(snapshot: Snapshot, source_name: str) -> _Records:
     names = stored_names(snapshot, source_name)
     local = {stored: name for name, stored in names.items()}
-    records = {name: snapshot.streams[stored] for name, stored in names.items()}
     return {
-        name: replace(record, timestamps=local.get(record.timestamps or "", record.timestamps))
-        for name, record in records.items()
+        name: _with_times_renamed(snapshot.streams[stored], local) for name, stored in names.items()
     }
 
 
@@ -123,7 +130,9 @@ def _named(
     order = {origin: position for position, origin in enumerate(specs)}
     pairs = sorted(found.unique(maintain_order=True).rows(), key=lambda p: order.get(p[0], 0))
     pairs = [pair for pair in pairs if pair not in source.dropped_streams]
-    for origin, key in (pair for pair in pairs if pair not in names):
+    for origin, key in pairs:
+        if (origin, key) in names:
+            continue
         name = "" if key == "arr_0" else key  # what NumPy calls an array saved without a name
         if origin.startswith(FUTURES_PREFIX):
             name = FUTURES_PREFIX + (name or origin.split("/", 2)[2])
@@ -158,58 +167,79 @@ def _decided(
         for name, record in records.items()
         if name in open_names & held_names
     }
-    of_clips = {n: record for n, record in records.items() if not n.startswith(FUTURES_PREFIX)}
-    held, video = held.filter(IS_CLIP).drop_nulls("stream"), main_video(recipe, of_clips)
-    unsaid = {name for name in words if name in of_clips and stated_timed(words[name]) is None}
-    timed = {name for name, r in of_clips.items() if r.timed and not r.timestamps} - set(words)
-    timed |= {
-        n for n in of_clips if n in words and stated_timed(words[n]) and not words[n].timestamps
-    }
-    if unsaid:
-        is_partial = bool(catalog.snapshot.unfetched)
-        lengths = listed_lengths(catalog, source)
-        timed |= unsaid & guess_timed(held, lengths, video, is_partial=is_partial)
-    clock = guess_clock(of_clips, timed, video, recipe.timestamps)
-    own_times = guess_own_times(held, records, unsaid - timed) if clock in timed else {}
-
+    timing = _timing(catalog, source, records, held.filter(IS_CLIP).drop_nulls("stream"), words)
     decided = dict(records)
     for name, said in words.items():
-        old = records[name]
         try:
-            if name in of_clips:
-                is_timed = name in timed or name in own_times
-                record = describe(name, said, old.dtypes, old.shape, looks_timed=is_timed)
-                record = replace(record, timestamps=own_times.get(name, record.timestamps))
-            else:
-                short = name.removeprefix(FUTURES_PREFIX)
-                frames = recipe.observed_frames or 0, _clip_frames(catalog, source, records, timed)
-                record = describe_bank(short, said, old.dtypes, old.shape, *frames)
+            decided[name] = _described(catalog, source, records, name, said, timing)
         except (ShapeError, UsageError) as error:
-            raise RecipeError(f"recipe [streams.{old.origin}]: {error}") from None
-        # A role that was guessed holds when more arrays come, unless the axes cannot.
-        is_as_before = (old.timed, len(old.axes)) == (record.timed, len(record.axes))
-        if old.axes and is_as_before:
-            record = replace(record, role=old.role, axes=old.axes)
-        decided[name] = replace(
-            record,
-            origin=old.origin,
-            feeds=old.feeds,
-            count=old.count,
-            columns=said.columns,
-            table=said.table,
-        )
-    for name, said in words.items():
+            raise RecipeError(f"recipe [streams.{records[name].origin}]: {error}") from None
         may_come = catalog.snapshot.unfetched or said.timestamps in specs
         if said.timestamps not in (None, *records) and not may_come:
             raise RecipeError(
                 f"recipe [streams.{records[name].origin}]: there is no stream {said.timestamps!r} "
                 f"to take timestamps from; there are {first_few(list(records), 20)}"
             )
-    for name in main_video(recipe, {name: decided[name] for name in of_clips}):
+    for name in main_video(recipe, _of_clips(decided)):
         is_open = name in words and words[name].access is None
         if is_open and (name in ("rgb", *recipe.video) or is_seen(name, decided[name])):
             decided[name] = replace(decided[name], access="student")
-    return decided, clock
+    return decided, timing.clock
+
+
+def _timing(
+    catalog: Catalog,
+    source: Source,
+    records: _Records,
+    held: pl.DataFrame,
+    words: Mapping[str, Stream],
+) -> _Timing:
+    """What the words say of time holds. Lengths settle what they leave open."""
+    of_clips = _of_clips(records)
+    video = main_video(source.recipe, of_clips)
+    by_frame, unsaid = set[str](), set[str]()
+    for name, record in of_clips.items():
+        said = words.get(name)
+        is_timed = record.timed if said is None else stated_timed(said)
+        if is_timed is None:
+            unsaid.add(name)
+        elif is_timed and not (said or record).timestamps:
+            by_frame.add(name)
+    if unsaid:
+        lengths, is_partial = listed_lengths(catalog, source), bool(catalog.snapshot.unfetched)
+        by_frame |= unsaid & guess_timed(held, lengths, video, is_partial=is_partial)
+    clock = guess_clock(of_clips, by_frame, video, source.recipe.timestamps)
+    own_times = guess_own_times(held, records, unsaid - by_frame) if clock in by_frame else {}
+    return _Timing(by_frame, own_times, clock)
+
+
+def _described(
+    catalog: Catalog, source: Source, records: _Records, name: str, said: Stream, timing: _Timing
+) -> StreamRecord:
+    old = records[name]
+    if name.startswith(FUTURES_PREFIX):
+        short, first_future = name.removeprefix(FUTURES_PREFIX), source.recipe.observed_frames or 0
+        frames = _clip_frames(catalog, source, records, timing.by_frame)
+        record = describe_bank(short, said, old.dtypes, old.shape, first_future, frames)
+    else:
+        is_timed = name in timing.by_frame or name in timing.own_times
+        record = describe(name, said, old.dtypes, old.shape, looks_timed=is_timed)
+        record = replace(record, timestamps=timing.own_times.get(name, record.timestamps))
+    # The first guess of role and axes holds when more arrays come, unless the axes no longer fit.
+    if old.axes and (old.timed, len(old.axes)) == (record.timed, len(record.axes)):
+        record = replace(record, role=old.role, axes=old.axes)
+    return replace(
+        record,
+        origin=old.origin,
+        feeds=old.feeds,
+        count=old.count,
+        columns=said.columns,
+        table=said.table,
+    )
+
+
+def _of_clips(records: _Records) -> _Records:
+    return {name: record for name, record in records.items() if not name.startswith(FUTURES_PREFIX)}
 
 
 def _clip_frames(
@@ -246,22 +276,20 @@ def _entered(catalog: Catalog, source_name: str, records: _Records, clock: str |
     snapshot, source = catalog.snapshot, catalog.snapshot.sources[source_name]
     streams, names = dict(snapshot.streams), stored_names(snapshot, source_name)
     dropped = {origin for origin, key in source.dropped_streams if not key}
-    of_clips = {n: record for n, record in records.items() if not n.startswith(FUTURES_PREFIX)}
-    video = tuple(name for name in main_video(source.recipe, of_clips) if name not in dropped)
-    # A stream of times comes before those that name it.
+    video = [name for name in main_video(source.recipe, _of_clips(records)) if name not in dropped]
+    # A stream of times comes before those that name it, which need its name in this lake.
     for name in sorted(records, key=lambda name: records[name].timestamps not in (None, name)):
-        record = records[name]
-        record = replace(record, timestamps=names.get(record.timestamps or "", record.timestamps))
-        if name not in names and name in streams:
-            part = (video.index(name) if name in video else None, name == clock)
-            if _can_join(snapshot, name, record, part):
-                other = streams[name].counting(record.dtypes, [record.shape], record.count)
-                record = replace(other, feeds=(*other.feeds, *record.feeds))
-            else:
-                names[name] = _apart(name, source_name)
-                if record.timestamps == name:
-                    record = replace(record, timestamps=names[name])
-        streams[names.setdefault(name, name)] = record
+        record = _with_times_renamed(records[name], names)
+        if name in names or name not in streams:
+            names.setdefault(name, name)
+        elif _can_join(snapshot, name, record, _duty(name, video, clock)):
+            names[name] = name
+            other = streams[name].counting(record.dtypes, [record.shape], record.count)
+            record = replace(other, feeds=(*other.feeds, *record.feeds))
+        else:
+            names[name] = _apart(name, source_name)
+            record = _with_times_renamed(records[name], names)  # it may hold its own times
+        streams[names[name]] = record
     stored_video = tuple(names.get(name, name) for name in video)
     stored_clock = clock and names.get(clock, clock)
     return catalog.changed(streams=streams).with_source(
@@ -269,16 +297,24 @@ def _entered(catalog: Catalog, source_name: str, records: _Records, clock: str |
     )
 
 
+def _with_times_renamed(record: StreamRecord, names: Mapping[str, str]) -> StreamRecord:
+    return replace(record, timestamps=names.get(record.timestamps or "", record.timestamps))
+
+
+def _duty(name: str, video: Sequence[str], clock: str | None) -> tuple[int | None, bool]:
+    """A stream's rank among its source's videos, and whether it is that source's clock."""
+    return video.index(name) if name in video else None, name == clock
+
+
 def _can_join(
-    snapshot: Snapshot, name: str, record: StreamRecord, part: tuple[int | None, bool]
+    snapshot: Snapshot, name: str, record: StreamRecord, duty: tuple[int | None, bool]
 ) -> bool:
-    """`part` is the stream's rank among its source's videos, and whether it is the clock."""
     other = snapshot.streams[name]
     if other.derived or other.table != record.table or record.unit not in (None, other.unit):
         return False
     source = snapshot.sources[other.feeds[0].source]
-    its_part = (source.video.index(name) if name in source.video else None, name == source.clock)
-    return part == its_part and all(getattr(other, w) == getattr(record, w) for w in _SHARED_WORDS)
+    agree = all(getattr(other, word) == getattr(record, word) for word in _SHARED_WORDS)
+    return agree and duty == _duty(name, source.video, source.clock)
 
 
 def _apart(name: str, source_name: str) -> str:

@@ -16,12 +16,15 @@ import pyarrow.parquet as pq
 import xxhash
 
 from cliplake.catalog.sqltext import path_literal, require_unforked
-from cliplake.catalog.tables.schemas import DROPPED, PLACEMENTS, SOURCES, rows_of_clips
-from cliplake.catalog.tables.snapshot import (
-    Snapshot,
-    Source,
-    TableFile,
+from cliplake.catalog.tables.schemas import (
+    DROPPED,
+    EDITS,
+    PLACEMENTS,
+    SAVED,
+    SOURCES,
+    rows_of_clips,
 )
+from cliplake.catalog.tables.snapshot import Snapshot, Source, TableFile
 from cliplake.catalog.tables.stacking import stacked
 from cliplake.errors import DamageError, RecipeError
 from cliplake.storage.stores.store import Store
@@ -185,7 +188,10 @@ class Catalog:
             rows = self.scan_stored(table, [file])
             is_hit = rows.select(is_affected.any()).collect().item()
             files.append(self.write(table, change(rows)) if is_hit else file)
-        return self.with_files(table, [file for file in files if file.rows])
+        kept = [file for file in files if file.rows]
+        if not kept and table.startswith((EDITS, SAVED)):
+            kept = files[:1]  # a user's column or selection still exists when it has no rows
+        return self.with_files(table, kept)
 
     def without(self, table: str, is_stale: pl.Expr) -> "Catalog":
         return self.rewritten(table, is_stale, lambda rows: rows.remove(is_stale))

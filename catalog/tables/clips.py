@@ -184,6 +184,8 @@ def _edits_of(catalog: Catalog, name: str, keys: Keys) -> pl.DataFrame | None:
 def _with_edits(values: pl.Series, keys: Keys, edits: pl.DataFrame | None) -> pl.Series:
     if edits is None:
         return values
+    if isinstance(values.dtype, pl.Categorical | pl.Enum):  # an edit may be of no known category
+        values = values.cast(pl.String)
     rows = pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "stored": values}).join(
         edits.with_columns(is_set=True), on="key", how="left", maintain_order="left"
     )

@@ -1,13 +1,12 @@
 """Taking clips and streams out of a lake, and giving clips other ids. No array is rewritten."""
 
 from collections.abc import Sequence
-from operator import methodcaller
 
 import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from cliplake.catalog.recipe import FUTURES_PREFIX
+from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import live_keys, stored_columns, update_rows
 from cliplake.catalog.tables.frames import (
@@ -17,7 +16,7 @@ from cliplake.catalog.tables.frames import (
     placed_keys,
     without_clips,
 )
-from cliplake.catalog.tables.groups import following_drop
+from cliplake.catalog.tables.groups import following_drop, following_values
 from cliplake.catalog.tables.schemas import (
     DROPPED,
     EDITS,
@@ -28,6 +27,7 @@ from cliplake.catalog.tables.schemas import (
     is_from,
     rows_of_clips,
 )
+from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.errors import UnknownStreamError, UsageError
 
 
@@ -53,10 +53,7 @@ def purge_clips(catalog: Catalog, keys: Keys | None = None) -> Catalog:
         return catalog
     for table in catalog.snapshot.tables:
         catalog = without_clips(catalog, table, clips)
-    is_purged = pl.col("is_purged") | is_wanted
-    return catalog.rewritten(
-        "dropped", is_wanted, lambda rows: rows.with_columns(is_purged=is_purged)
-    )
+    return _with_column(catalog, "dropped", is_wanted, "is_purged", pl.lit(True))
 
 
 def free_ids(catalog: Catalog, sample_ids: pl.Series) -> Catalog:
@@ -65,9 +62,8 @@ def free_ids(catalog: Catalog, sample_ids: pl.Series) -> Catalog:
     keys = holders["key"].sort().to_numpy()
     if not len(keys):
         return catalog
-    return update_rows(
-        purge_clips(catalog, keys), pl.DataFrame({"key": keys, "sample_id": hidden_ids(keys)})
-    )
+    hidden = pl.DataFrame({"key": keys, "sample_id": hidden_ids(keys)})
+    return update_rows(purge_clips(catalog, keys), hidden)
 
 
 def hidden_ids(keys: Keys) -> pl.Series:
@@ -77,14 +73,14 @@ def hidden_ids(keys: Keys) -> pl.Series:
 def rename_clips(catalog: Catalog, keys: Keys, sample_ids: pl.Series) -> Catalog:
     """Give clips, by rising key, ids that no clip has."""
     catalog, clips = free_ids(catalog, sample_ids), _named(catalog, keys)
+    new_id = pl.col("key").replace_strict(clips["key"], sample_ids, default=pl.col("sample_id"))
+    catalog = _with_column(catalog, "dropped", has_key(keys), "sample_id", new_id)
     for table in catalog.snapshot.tables:
-        is_affected = has_key(keys) if table == "dropped" else rows_of_clips(table, clips)
-        if is_affected is not None and not table.startswith(EDITS):
-            old = pl.col("id" if table in ("sources", "placements") else "sample_id")
-            new = pl.when(is_affected).then(old.replace(clips["sample_id"], sample_ids))
-            catalog = catalog.rewritten(
-                table, is_affected, methodcaller("with_columns", new.otherwise(old))
-            )
+        is_affected = rows_of_clips(table, clips)
+        if is_affected is not None and not table.startswith(EDITS):  # edits go by key alone
+            name = "id" if table in ("sources", "placements") else "sample_id"
+            new_id = pl.col(name).replace(clips["sample_id"], sample_ids)
+            catalog = _with_column(catalog, table, is_affected, name, new_id)
     return update_rows(catalog, clips.with_columns(sample_id=sample_ids))
 
 
@@ -96,56 +92,95 @@ def forget_arrays(catalog: Catalog, keys: Keys) -> Catalog:
     for table in ("objects", "events"):
         catalog = without_clips(catalog, table, clips.filter(~lists_rows(catalog.snapshot, table)))
     unknown = {"n_frames": pl.lit(None, pl.Int64), "digest": pl.lit(None, pl.String)}
-    return update_rows(catalog, clips.select("key", **unknown))
+    catalog = update_rows(catalog, clips.select("key", **unknown))
+    return following_values(catalog, keys, ["n_frames"])
 
 
 def drop_streams(catalog: Catalog, names: Sequence[str]) -> Catalog:
-    """A source's stream stays away: its placements remain, with no array, to say so."""
-    snapshot = catalog.snapshot
-    for name in names:
-        if name not in snapshot.streams and name not in snapshot.recipe.streams:
-            known = ", ".join(dict.fromkeys([*snapshot.streams, *snapshot.recipe.streams]))
+    """Take streams out of the lake. A source remembers its own, so that they stay away."""
+    snapshot, names = catalog.snapshot, _droppable(catalog.snapshot, names)
+    is_dropped = pl.col("stream").is_in(list(names))
+    held = catalog.scan("placements").filter(is_dropped).collect()
+    revisited = outlasting_keys(catalog, held)
+
+    for source_name in snapshot.sources:
+        catalog = _without_source_streams(catalog, source_name, names)
+    added = [name for name in names if name in snapshot.streams and snapshot.streams[name].derived]
+    catalog = catalog.without("placements", pl.col("stream").is_in(added))
+    # The rest were found in files of several streams. Their rows stay, as those count as fetched.
+    emptied = pl.when(~is_dropped).then(pl.col("stream", "array"))
+    catalog = catalog.rewritten("placements", is_dropped, lambda rows: rows.with_columns(emptied))
+    kept = {name: record for name, record in snapshot.streams.items() if name not in names}
+    catalog = count_unfetched(catalog.changed(streams=kept))
+
+    for table in ("objects", "events"):
+        if any(
+            record.table == table and name in names for name, record in snapshot.streams.items()
+        ):
+            revisited = live_keys(catalog)
+            from_arrays = _named(catalog, revisited).filter(~lists_rows(snapshot, table))
+            catalog = without_clips(catalog, table, from_arrays)
+    # A clip has rows of `frames` only for as long as it has a placement.
+    placed = placed_keys(catalog)
+    catalog = without_clips(catalog, "frames", _named(catalog, np.setdiff1d(held["key"], placed)))
+    revisited = np.intersect1d(revisited, placed)
+    return derive_tables(catalog, revisited, revisited=revisited)
+
+
+def _droppable(snapshot: Snapshot, given: Sequence[str]) -> list[str]:
+    """The names, checked. One that stands for a file of several streams brings those along."""
+    specs = snapshot.recipe.streams
+    for name in given:
+        if name not in snapshot.streams and name not in specs:
+            known = ", ".join(dict.fromkeys([*snapshot.streams, *specs]))
             raise UnknownStreamError(f"unknown stream {name!r}; the lake has: {known}")
         if name.startswith(FUTURES_PREFIX):
             raise UsageError(f"{name!r} is a bank's stream; remove it from the recipe, and ingest")
+    files = {n for n in given if n not in snapshot.streams and specs[n].key == EVERY_KEY}
+    names = [*given, *(n for n, record in snapshot.streams.items() if record.origins <= files)]
     for name, record in snapshot.streams.items():
         if record.timestamps in names and name not in names:
             raise UsageError(
                 f"{record.timestamps!r} holds the times of {name!r}; drop both, or neither"
             )
-    records = {name: record for name, record in snapshot.streams.items() if name in names}
-    is_dropped = pl.col("stream").is_in(list(records))
-    revisited = outlasting_keys(catalog, catalog.scan("placements").filter(is_dropped).collect())
-    is_added = pl.col("stream").is_in([name for name in records if records[name].derived])
-    emptied = pl.when(~is_dropped).then(pl.col("stream", "array"))
-    catalog = catalog.rewritten(
-        "placements", is_dropped, lambda rows: rows.remove(is_added).with_columns(emptied)
+    return list(dict.fromkeys(names))
+
+
+def _without_source_streams(catalog: Catalog, source_name: str, names: list[str]) -> Catalog:
+    streams, source = catalog.snapshot.streams, catalog.snapshot.sources[source_name]
+    feeds = {
+        name: feed
+        for name, record in streams.items()
+        for feed in record.feeds
+        if feed.source == source_name
+    }
+    dropped = [(feeds[name].origin, feeds[name].key) for name in names if name in feeds]
+    # What the recipe lists has no feed until it is fetched.
+    unfed = source.kept_recipe.streams.keys() - {feed.name for feed in feeds.values()}
+    dropped += [(name, "") for name in names if name in unfed]
+    whole = [origin for origin, key in dropped if not key]
+    is_gone = is_from(source) & pl.col("origin").is_in(whole)
+    # A video's times come from its file, and stay when it goes.
+    is_kept = pl.col("stream").is_in([name for name in feeds if name not in names]).fill_null(False)
+    catalog = catalog.without("sources", is_gone).without("placements", is_gone & ~is_kept)
+    return catalog.with_source(
+        source_name,
+        dropped_streams=(*source.dropped_streams, *dropped),
+        video=tuple(stream for stream in source.video if stream not in names),
+        clock=None if source.clock in names else source.clock,
     )
-    for name, source in snapshot.sources.items():
-        fed = [(f.origin, f.key) for r in records.values() for f in r.feeds if f.source == name]
-        recorded = {f.name for r in snapshot.streams.values() for f in r.feeds if f.source == name}
-        fed += [(n, "") for n in names if n in source.recipe.streams and n not in recorded]
-        whole = pl.col("origin").is_in([origin for origin, key in fed if not key])
-        catalog = catalog.without("sources", is_from(source) & whole).with_source(
-            name,
-            dropped_streams=(*source.dropped_streams, *fed),
-            video=tuple(stream for stream in source.video if stream not in names),
-            clock=None if source.clock in names else source.clock,
-        )
-    kept = {name: record for name, record in snapshot.streams.items() if name not in names}
-    catalog = count_unfetched(catalog.changed(streams=kept))
-    for table in {"objects", "events"} & {record.table for record in records.values()}:
-        revisited = live_keys(catalog)
-        catalog = without_clips(
-            catalog, table, _named(catalog, revisited).filter(~lists_rows(snapshot, table))
-        )
-    revisited = np.intersect1d(revisited, placed_keys(catalog))
-    return derive_tables(catalog, revisited, revisited=revisited)
 
 
 def count_unfetched(catalog: Catalog) -> Catalog:
     counts = catalog.unfetched().group_by("origin").len().sort("origin").collect()
     return catalog.changed(unfetched=dict(counts.iter_rows()))
+
+
+def _with_column(
+    catalog: Catalog, table: str, is_affected: pl.Expr, name: str, value: pl.Expr
+) -> Catalog:
+    column = pl.when(is_affected).then(value).otherwise(name).alias(name)
+    return catalog.rewritten(table, is_affected, lambda rows: rows.with_columns(column))
 
 
 def _named(catalog: Catalog, keys: Keys) -> pl.DataFrame:

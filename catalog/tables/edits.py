@@ -21,7 +21,7 @@ from cliplake.catalog.tables.clips import (
 )
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
 from cliplake.catalog.tables.groups import following_values, varying, with_group_tables
-from cliplake.catalog.tables.schemas import CORE_COLUMNS, EDITS, RESERVED_COLUMNS, Keys, has_key
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, EDITS, RESERVED_COLUMNS, Keys
 from cliplake.catalog.tables.stream_index import widened
 from cliplake.errors import UsageError
 
@@ -30,10 +30,18 @@ _FIXED = ("sample_id", "cell_id", "n_frames", "digest", "source_name")
 _NEVER_NULL = ("family_id", "trajectory_id", "cohorts")
 
 
+def spelled(catalog: Catalog, names: Sequence[str]) -> list[str]:
+    """The names in the case that `clips` has them, since SQL ignores case."""
+    spellings = {name.lower(): name for name in column_names(catalog)}
+    return [spellings.get(name.lower(), name) for name in names]
+
+
 def with_values(catalog: Catalog, keys: Keys, values: pl.DataFrame) -> Catalog:
     """Set columns of these clips, with a row for each key in rising order. New ones are added."""
-    spellings = {name.lower(): name for name in column_names(catalog)}
-    values = values.rename(lambda name: spellings.get(name.lower(), name))
+    names = spelled(catalog, values.columns)
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"the column {twice[0]!r} is set twice; column names ignore case")
+    values = values.rename(dict(zip(values.columns, names, strict=True)))
     added_by = catalog.snapshot.added_by
     for column in values:
         catalog = _with_column(catalog, keys, column)
@@ -76,8 +84,11 @@ def with_columns(catalog: Catalog, table: pl.DataFrame, by: str, *, overwrite: b
 
 def with_inherited(catalog: Catalog, new_keys: Keys) -> Catalog:
     """A value that was given for a whole group holds for the clips that join the group."""
-    inherited = {n: by for n, by in catalog.snapshot.added_by.items() if by != "sample_id"}
-    for name, group in inherited.items() if len(new_keys) else ():
+    if not len(new_keys):
+        return catalog
+    for name, group in catalog.snapshot.added_by.items():
+        if group == "sample_id":
+            continue
         old = clip_columns(catalog, [group, name], np.setdiff1d(live_keys(catalog), new_keys))
         if varying(old.to_arrow(), group, [name]):  # the clips have been regrouped since
             continue
@@ -90,15 +101,12 @@ def with_inherited(catalog: Catalog, new_keys: Keys) -> Catalog:
 
 
 def without_columns(catalog: Catalog, names: Sequence[str]) -> Catalog:
-    snapshot, spellings = catalog.snapshot, {n.lower(): n for n in column_names(catalog)}
+    snapshot, names = catalog.snapshot, spelled(catalog, names)
     needed = {*CORE_COLUMNS, *_FIXED, *(record.columns for record in snapshot.streams.values())}
-    if unknown := [name for name in names if name.lower() not in spellings]:
+    if unknown := [name for name in names if name not in column_names(catalog)]:
         raise UsageError(f"`clips` has no column {unknown[0]!r}; `describe clips` lists them")
-    names = [spellings[name.lower()] for name in names]
-    if kept := needed.intersection(names):
-        raise UsageError(
-            f"the lake needs the column {min(map(str, kept))!r}; change it with update()"
-        )
+    if kept := [name for name in names if name in needed]:
+        raise UsageError(f"the lake needs the column {kept[0]!r}; change it with update()")
     for name in names:
         catalog = catalog.with_files(EDITS + name, [])
     stored = [name for name in names if name in stored_schema(catalog)]
@@ -136,6 +144,8 @@ def _fitted(catalog: Catalog, keys: Keys, values: pl.Series) -> pl.Series:
     """The values in the column's type or, where that would round them, in a wider one."""
     name = values.name
     dtype = clip_columns(catalog, [name], keys[:1]).dtypes[0]
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        dtype = pl.String()
     if dtype in (values.dtype, pl.Null):
         return values
     are_numbers = dtype.is_numeric() and values.dtype.is_numeric()
@@ -143,16 +153,21 @@ def _fitted(catalog: Catalog, keys: Keys, values: pl.Series) -> pl.Series:
         cast = exactly(values, dtype)
         if cast is not None:
             return cast
-    if not are_numbers:
+    # No type of SQL's tables holds both the largest unsigned integers and negative ones.
+    differ_in_sign = {dtype, values.dtype} & {pl.UInt64()} and (
+        dtype.is_signed_integer() or values.dtype.is_signed_integer()
+    )
+    if not are_numbers or differ_in_sign:
         raise UsageError(
             f"the column {name!r} holds {dtype} for other clips, not {values.dtype}; cast or "
             "rename the new values"
         )
-    whole = values
-    if not values.dtype.is_integer():
-        column = clip_columns(catalog, [name]).with_row_index("key")
-        whole = column.filter(~has_key(keys))[name]
-    widened(whole.drop_nulls().to_numpy(), np.dtype(float), name)
+    if values.dtype.is_integer() and dtype.is_integer():
+        return values
+    # The column becomes one of floats, which must hold the whole numbers among its values.
+    others = clip_columns(catalog, [name], np.setdiff1d(live_keys(catalog), keys)).to_series()
+    for numbers in (values, others):
+        widened(numbers.drop_nulls().to_numpy(), np.dtype(float), name)
     return values
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import ROW_GROUP_ROWS, Catalog
-from cliplake.catalog.tables.clips import clip_columns, live_keys
+from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
 from cliplake.catalog.tables.locate import locate_in_clips
 from cliplake.catalog.tables.schemas import (
     FRAME_VALUES,
@@ -35,20 +35,9 @@ MOST_VALUES_A_FRAME = 64
 
 def derive_tables(catalog: Catalog, keys: Keys, *, revisited: Keys) -> Catalog:
     """Write the rows of these clips; the `revisited` among them may have rows already."""
-    before, columns = catalog.snapshot.frame_columns, frame_columns(catalog)
-    catalog = catalog.changed(frame_columns=columns)
-    for name, column in before.items():
-        if columns.get(name) == column:
-            continue
-        if column.is_apart:
-            catalog = catalog.with_files(FRAME_VALUES + column.stream, [])
-        else:
-            keys = revisited = placed_keys(catalog)
-            catalog = catalog.with_files("frames", [])
-    for column in columns.values():
-        if column.is_apart and not catalog.files(FRAME_VALUES + column.stream):
-            holders = catalog.scan("placements").filter(stream=column.stream).select("key")
-            catalog = derive_values(catalog, column.stream, holders.collect()["key"].to_numpy())
+    catalog, outdated = _with_frame_columns(catalog)
+    if len(others := np.setdiff1d(outdated, keys)):
+        keys, revisited = np.union1d(keys, others), np.union1d(revisited, others)
     if not len(keys):
         return catalog
 
@@ -59,10 +48,36 @@ def derive_tables(catalog: Catalog, keys: Keys, *, revisited: Keys) -> Catalog:
     catalog = without_clips(catalog, "frames", stale).appended("frames", _frames(catalog, clips))
     for table in ("objects", "events"):
         is_from_arrays = ~lists_rows(catalog.snapshot, table)
-        for rows in _listed_rows(catalog, table, clips.filter(is_from_arrays)):
+        rows = _listed_rows(catalog, table, clips.filter(is_from_arrays))
+        if rows is not None:
             catalog = without_clips(catalog, table, stale.filter(is_from_arrays))
             catalog = catalog.appended(table, rows)
     return catalog
+
+
+def _with_frame_columns(catalog: Catalog) -> tuple[Catalog, Keys]:
+    """Decide the columns of `frames` afresh. Also gives the clips whose rows that outdates."""
+    before, columns = catalog.snapshot.frame_columns, frame_columns(catalog)
+    catalog = catalog.changed(frame_columns=columns)
+    changed = [column for name, column in before.items() if columns.get(name) != column]
+    for column in changed:
+        if column.is_apart:
+            catalog = catalog.with_files(FRAME_VALUES + column.stream, [])
+    for column in columns.values():
+        if column.is_apart and not catalog.files(FRAME_VALUES + column.stream):
+            catalog = derive_values(catalog, column.stream, _holders(catalog, {column.stream}))
+    if not all(column.is_apart for column in changed):
+        return catalog.with_files("frames", []), placed_keys(catalog)
+    # A stream that was too wide becomes a column once its widest clips have gone.
+    new = {column.stream for column in columns.values() if not column.is_apart}
+    return catalog, _holders(catalog, new - {column.stream for column in before.values()})
+
+
+def _holders(catalog: Catalog, streams: set[str]) -> Keys:
+    if not streams:
+        return np.empty(0, np.int32)
+    rows = catalog.scan("placements").filter(pl.col("stream").is_in(list(streams)))
+    return rows.select(pl.col("key").unique().sort()).collect()["key"].to_numpy()
 
 
 def derive_values(catalog: Catalog, stream: str, keys: Keys) -> Catalog:
@@ -165,26 +180,23 @@ def _most_values(catalog: Catalog, stream: str, row_shape: tuple[int | None, ...
     if None not in row_shape:
         return math.prod(filter(None, row_shape))
     shapes = catalog.scan("placements").filter(stream=stream).select(pl.col("shape").list.slice(1))
-    return max(map(math.prod, shapes.unique().collect()["shape"].to_list()))
+    return max(map(math.prod, shapes.unique().collect()["shape"].to_list()), default=0)
 
 
 def _components(catalog: Catalog, stream: str, record: StreamRecord) -> list[str]:
     if not record.columns:
         return []
     assert record.shape is not None
+    row_shape = record.shape[1:]
     if isinstance(record.columns, str):
-        clips = catalog.scan("clips")
-        if len(record.shape) == 2 and record.columns in clips.collect_schema():
-            names = pl.col(record.columns).explode().drop_nulls().unique(maintain_order=True)
-            return clips.select(names).collect().to_series().to_list()
-    elif record.shape[1:] == (len(record.columns),) or (len(record.shape), len(record.columns)) == (
-        1,
-        1,
-    ):
+        if len(row_shape) == 1 and record.columns in column_names(catalog):
+            lists = clip_columns(catalog, [record.columns]).to_series()
+            return lists.explode().drop_nulls().unique(maintain_order=True).to_list()
+    elif (row_shape or (1,)) == (len(record.columns),):
         return list(record.columns)
     raise RecipeError(
         f"recipe [streams.{stream}]: `columns` is {record.columns!r}, but its frames have "
-        f"shape {record.shape[1:]}; give one name a component, or a clips column that lists them"
+        f"shape {row_shape}; give one name a component, or a clips column that lists them"
     )
 
 
@@ -225,15 +237,14 @@ def _timed_by(stamps: pl.Series, clip: Keys, *, otherwise: pl.Series) -> pl.Seri
 
 def _batches(clips: pl.DataFrame) -> list[pl.DataFrame]:
     """Runs of clips whose `rows` fit in memory together."""
-    return clips.with_columns(batch=pl.col("rows").cum_sum() // (2 * ROW_GROUP_ROWS)).partition_by(
-        "batch"
-    )
+    batch = pl.col("rows").cum_sum() // (2 * ROW_GROUP_ROWS)
+    return clips.with_columns(batch=batch).partition_by("batch")
 
 
-def _listed_rows(catalog: Catalog, table: str, clips: pl.DataFrame) -> Iterator[pl.LazyFrame]:
+def _listed_rows(catalog: Catalog, table: str, clips: pl.DataFrame) -> pl.LazyFrame | None:
     """Arrays under one prefix (`collisions/frame`, `collisions/force`) form rows of one `kind`."""
     if clips.is_empty():
-        return
+        return None
     kinds: dict[str, dict[str, str]] = {}
     for stream, record in catalog.snapshot.streams.items():
         if record.table == table and record.shape and _column_dtype(record):
@@ -253,8 +264,7 @@ def _listed_rows(catalog: Catalog, table: str, clips: pl.DataFrame) -> Iterator[
             dtype, depth = str(_column_dtype(record)), len(record.shape or ()) - 1
             rows[name] = _column(index.name, _read(index, keys[clip], row), len(row), dtype, depth)
         parts.append(pl.DataFrame(pa.table(rows)).lazy())
-    if parts:
-        yield pl.concat(parts, how="diagonal_relaxed")
+    return pl.concat(parts, how="diagonal_relaxed") if parts else None
 
 
 Pieces = list[tuple[Keys, NDArray[Any]]]  # positions in a column, and the values there

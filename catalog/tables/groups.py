@@ -7,7 +7,6 @@ vary within families, and leaves the grouping to the query.
 from collections.abc import Sequence
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +17,7 @@ from cliplake.catalog.tables.schemas import Keys
 
 GROUP_TABLES = ("families", "cells")
 _NEVER_SHARED = ("sample_id", "family_id", "digest")
-_GROUPED_BY = {"split", "cohorts", "family_id", "trajectory_id"}
+_GROUPED_BY = {"split", "cohorts", "family_id", "trajectory_id", "cell_id"}
 
 
 def group_sql(catalog: Catalog, table: str, *, with_shared: bool = True) -> str:
@@ -73,15 +72,14 @@ def following_values(catalog: Catalog, keys: Keys, names: Sequence[str]) -> Cata
     """After these columns were set for these clips."""
     if "family_id" in names:
         return with_group_tables(catalog)
-    before, catalog = catalog.snapshot, _rechecked(catalog, keys, names)
-    is_unseen = set(names) <= {
-        "digest",
-        *(before.varying_columns.keys() & catalog.snapshot.varying_columns),
-    }
-    grouped_by = _GROUPED_BY | {factor.lower() for factor in before.recipe.factors}
-    if is_unseen and grouped_by.isdisjoint(map(str.lower, names)):
-        return catalog
-    return _without_group_tables(catalog)
+    factors = {factor.lower() for factor in catalog.snapshot.recipe.factors}
+    if any(name.lower() in factors for name in names):
+        names = [*names, "cell_id"]
+    varied = catalog.snapshot.varying_columns
+    catalog = _rechecked(catalog, keys, names)
+    # Neither table has a column that varies within families, unless it is worked out from it.
+    unseen = (varied.keys() & catalog.snapshot.varying_columns) - _GROUPED_BY
+    return catalog if unseen.issuperset(names) else _without_group_tables(catalog)
 
 
 def varying(rows: pa.Table, group: str, names: Sequence[str]) -> dict[str, str]:
@@ -113,11 +111,11 @@ def _rechecked(catalog: Catalog, keys: Keys, names: Sequence[str]) -> Catalog:
     live, families = live_keys(catalog), clip_columns(catalog, ["family_id"]).to_series()
     touched = families.gather(keys).unique()
     is_member = families.is_in(touched.implode()).to_numpy()
-    examples = pl.Series(list(known.values()), dtype=pl.String)
-    doubted = set(examples.filter(examples.is_in(touched.implode())))
+    # A column whose known example is a touched family may vary no more.
+    doubted = set(known.values()).intersection(touched.to_list())
     in_doubt = [name for name in names if known.get(name) in doubted]
-    unknown = [name for name in names if name not in known]
-    found = _varying_among(catalog, live[is_member[live]], [*unknown, *in_doubt])
+    constant = [name for name in names if name not in known]
+    found = _varying_among(catalog, live[is_member[live]], [*constant, *in_doubt])
     found |= _varying_among(catalog, live, [name for name in in_doubt if name not in found])
     kept = {name: family for name, family in known.items() if name not in in_doubt}
     return catalog.changed(varying_columns=kept | found)

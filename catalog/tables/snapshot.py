@@ -55,6 +55,12 @@ class Source(_Part, frozen=True, kw_only=True):
     dropped_streams: tuple[tuple[str, str], ...] = ()  # by origin and key
 
     @property
+    def factor_columns(self) -> list[str]:
+        """The column of `clips` that holds each of its factors."""
+        columns = {field.lower(): column for field, column in self.columns.items()}
+        return [columns.get(factor.lower(), factor) for factor in self.recipe.factors]
+
+    @property
     def kept_recipe(self) -> Recipe:
         """The recipe, without the streams that were dropped."""
         streams = self.recipe.streams
@@ -89,11 +95,7 @@ class Snapshot(_Part, frozen=True, kw_only=True, dict=True):
     def recipe(self) -> Recipe:
         """The first source's recipe, with the streams, banks and factors of the others."""
         recipes = [source.kept_recipe for source in self.sources.values()] or [Recipe()]
-        factors = (
-            source.columns.get(factor, factor)
-            for source in self.sources.values()
-            for factor in source.recipe.factors
-        )
+        factors = [column for source in self.sources.values() for column in source.factor_columns]
         streams = dict(recipes[0].streams)
         for recipe in recipes[1:]:
             streams |= {name: spec for name, spec in recipe.streams.items() if name not in streams}

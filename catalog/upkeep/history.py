@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import (
@@ -27,7 +26,7 @@ from cliplake.catalog.tables.commit import (
 )
 from cliplake.catalog.tables.dropping import hidden_ids
 from cliplake.catalog.tables.format_1 import upgraded
-from cliplake.catalog.tables.schemas import DROPPED, IS_CLIP, Keys, has_key
+from cliplake.catalog.tables.schemas import DROPPED, ID_COLUMNS, IS_CLIP, Keys, has_key
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.catalog.tables.snapshot_files import read_snapshot
 from cliplake.errors import DamageError, LakeError, UsageError
@@ -61,7 +60,7 @@ def log(latest: Catalog) -> pl.DataFrame:
 
     numbers = filter(latest.snapshot.keeps, range(1, latest.snapshot.number + 1))
     with reporting_faults(store), ThreadPoolExecutor(_MOST_REQUESTS) as pool:
-        rows = list((pool.map if store.remote else map)(row, numbers))
+        rows = list(pool.map(row, numbers) if store.remote else map(row, numbers))
     return pl.DataFrame(rows, schema=_LOG, orient="row")
 
 
@@ -135,28 +134,28 @@ def _restored(latest: Catalog, earlier: Snapshot) -> Catalog:
         given_up=now.given_up,
     )
     old, new = live_keys(latest), live_keys(catalog)
-    later = np.arange(catalog.row_count("clips"), latest.row_count("clips"))
     counts = {"added": len(np.setdiff1d(new, old)), "dropped": len(np.setdiff1d(old, new))}
-    if len(later):
-        ids = stored_columns(latest, ["sample_id"], later).with_columns(key=later)
-        rows = ids.join(
-            latest.dropped().select("key", was="sample_id", seen="snapshot"), "key", "left"
-        )
-        dropped = rows.select(
-            "key",
-            sample_id=pl.coalesce("was", "sample_id"),
-            snapshot=pl.col("seen").fill_null(now.number),
-            is_lost=True,
-            is_purged=True,
-        )
-        catalog = append_rows(catalog, _hidden_rows(later))
-        catalog = catalog.appended("dropped", [dropped.cast(DROPPED).to_arrow()])
-    return catalog.changed(counts=counts)
+    return _with_later_clips_hidden(catalog, latest).changed(counts=counts)
 
 
-def _hidden_rows(keys: Keys) -> pa.Table:
-    ids = dict.fromkeys(("sample_id", "family_id", "trajectory_id", "cell_id"), hidden_ids(keys))
-    return pl.DataFrame(ids).with_columns(cohorts=pl.lit([], pl.List(pl.String))).to_arrow()
+def _with_later_clips_hidden(catalog: Catalog, latest: Catalog) -> Catalog:
+    """They count as lost, so that the next ingest brings them back."""
+    keys = np.arange(catalog.row_count("clips"), latest.row_count("clips"))
+    if not len(keys):
+        return catalog
+    ids = stored_columns(latest, ["sample_id"], keys).with_columns(key=keys)
+    known = latest.dropped().select("key", had="sample_id", seen="snapshot")
+    dropped = ids.join(known, on="key", how="left").select(
+        "key",
+        sample_id=pl.coalesce("had", "sample_id"),
+        snapshot=pl.col("seen").fill_null(latest.snapshot.number),
+        is_lost=True,
+        is_purged=True,
+    )
+    hidden = dict.fromkeys((*ID_COLUMNS, "cell_id"), hidden_ids(keys))
+    rows = pl.DataFrame(hidden).with_columns(cohorts=pl.lit([], pl.List(pl.String)))
+    catalog = append_rows(catalog, rows.to_arrow())
+    return catalog.appended("dropped", [dropped.cast(DROPPED).to_arrow()])
 
 
 def _require_whole(catalog: Catalog, given_up: tuple[str, ...]) -> None:

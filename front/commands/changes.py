@@ -81,20 +81,20 @@ def update(lake: str, selection: str, settings: list[str]) -> None:
     texts = set(described.filter(column_type="VARCHAR")["column_name"].str.to_lowercase())
     values: dict[str, Any] = {}
     for setting in settings:
-        name, sign, values[name] = setting.partition("=")
+        name, sign, text = setting.partition("=")
         if not sign:
             raise click.UsageError(f"{setting!r} has no value; write it as COLUMN=VALUE")
-        if name.lower() not in texts or values[name] == "null":
+        values[name] = text
+        if name.lower() not in texts or text == "null":
             with suppress(ValueError):
-                values[name] = json.loads(values[name])
+                values[name] = json.loads(text)
     chosen = _selected(opened, selection)
-    each = {name: [value] * len(chosen) for name, value in values.items()}
-    click.echo(
-        f"updated {len(chosen):,} {chosen.kind} as snapshot {chosen.update(**each).snapshot}"
-    )
+    # One value an item, or a list would be taken for that.
+    updated = chosen.update(**{name: [value] * len(chosen) for name, value in values.items()})
+    click.echo(f"updated {len(chosen):,} {chosen.kind} as snapshot {updated.snapshot}")
 
 
 def _selected(lake: "cliplake.Lake", selection: str) -> "cliplake.Selection":
-    return (
-        lake.load_selection(selection) if selection.endswith(".jsonl") else lake.select(selection)
-    )
+    if selection.endswith(".jsonl"):
+        return lake.load_selection(selection)
+    return lake.select(selection)

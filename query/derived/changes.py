@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cliplake.catalog.ingest.banks import following_update
+from cliplake.catalog.ingest.add_arrays import with_due_digests
+from cliplake.catalog.ingest.banks import following_update, require_not_deciding
 from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns
-from cliplake.catalog.tables.commit import commit, require_same_lake, writing_to
+from cliplake.catalog.tables.commit import commit, open_catalog, require_same_lake, writing_to
 from cliplake.catalog.tables.dropping import drop_clips, drop_streams
-from cliplake.catalog.tables.edits import with_values, without_columns
+from cliplake.catalog.tables.edits import spelled, with_values, without_columns
 from cliplake.catalog.tables.schemas import SAVED
 from cliplake.errors import UsageError
 from cliplake.messages import first_few
@@ -27,7 +28,7 @@ def update(selected: Selected, columns: Mapping[str, Any]) -> Catalog:
     if not columns:
         raise UsageError('update takes columns and their values, as in update(split="val")')
     if not len(items):
-        return engine.catalog
+        return open_catalog(engine.catalog.store)
     keys = np.unique(items.key)
     values = pl.DataFrame(
         [_by_clip(selected, keys, name, value) for name, value in columns.items()]
@@ -56,22 +57,14 @@ def drop(
             "the whole lake"
         )
     if selected is not None:
-        if selected.engine.catalog.store.location != engine.catalog.store.location:
-            raise UsageError("the selection is of another lake; select from this one")
-        if selected.kind != "clips":
-            raise UsageError(
-                f"only whole clips can be dropped, and these items are {selected.kind}; "
-                "select their distinct sample_id"
-            )
-        require_same_lake(selected.engine.catalog)
+        return _drop_clips(engine, selected)
 
-    def change(latest: Catalog) -> Catalog:
-        if selected is not None:
-            catalog = drop_clips(latest, np.unique(selected.items.key))
-            count = catalog.row_count("dropped") - latest.row_count("dropped")
-            return catalog.changed(counts={"dropped": count})
-        catalog = drop_streams(latest, streams) if streams else latest
-        catalog = without_columns(catalog, columns) if columns else catalog
+    def change(catalog: Catalog) -> Catalog:
+        if streams:
+            catalog = with_due_digests(drop_streams(catalog, streams))
+        if columns:
+            catalog = without_columns(catalog, columns)
+            require_not_deciding(catalog, columns)
         for name in saved:
             if not catalog.files(SAVED + name):
                 known = first_few(saved_names(catalog), 10) or "none"
@@ -79,7 +72,25 @@ def drop(
             catalog = catalog.with_files(SAVED + name, [])
         return catalog
 
-    return _commit(engine, change, f"drop {'; '.join(what) or 'clips'}")
+    return _commit(engine, change, f"drop {'; '.join(what)}")
+
+
+def _drop_clips(engine: Engine, selected: Selected) -> Catalog:
+    if selected.engine.catalog.store.location != engine.catalog.store.location:
+        raise UsageError("the selection is of another lake; select from this one")
+    if selected.kind != "clips":
+        raise UsageError(
+            f"only whole clips can be dropped, and these items are {selected.kind}; "
+            "select their distinct sample_id"
+        )
+    require_same_lake(selected.engine.catalog)
+
+    def change(latest: Catalog) -> Catalog:
+        catalog = drop_clips(latest, np.unique(selected.items.key))
+        count = catalog.row_count("dropped") - latest.row_count("dropped")
+        return catalog.changed(counts={"dropped": count})
+
+    return _commit(engine, change, "drop clips")
 
 
 def save(selected: Selected, name: str, *, overwrite: bool) -> Catalog:
@@ -127,24 +138,14 @@ def _require_kept(engine: Engine, latest: Catalog, keys: Integers) -> None:
 def _by_clip(selected: Selected, keys: Integers, name: str, value: Any) -> pl.Series:
     """A value for each key, from a constant or from one value an item."""
     engine = selected.engine
-    is_constant = isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__")
-    is_constant = is_constant or getattr(value, "ndim", 1) == 0
-    try:
-        values = pl.Series(name, [_plain(value)] if is_constant else value, strict=False)
-        if not is_constant and isinstance(value, list | tuple) and values.dtype == pl.String:
-            values = pl.Series(name, value)  # or numbers among text would become text
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
-        raise UsageError(
-            f"the values for {name!r} have no one type ({error}); convert them"
-        ) from error
-    holds_lists = name in engine.clip_columns and isinstance(
-        clip_columns(engine.catalog, [name], keys[:1]).dtypes[0], pl.List
-    )
-    if holds_lists and not is_constant and not isinstance(values.dtype, pl.List | pl.Array):
-        values, is_constant = values.implode(), True
-    values = storable(values)
-    if is_constant:
-        return values.new_from_index(0, len(keys))
+    if _is_constant(value):
+        plain = value.item() if getattr(value, "ndim", None) == 0 else value
+        return _typed(name, [plain]).new_from_index(0, len(keys))
+    values = _typed(name, value)
+    # For a column of lists, a flat list is one value. So is an empty one, but not one of Nones.
+    is_flat = not isinstance(values.dtype, pl.List | pl.Array)
+    if is_flat and (values.count() or values.is_empty()) and _holds_lists(engine, name):
+        return values.implode().new_from_index(0, len(keys))
     if len(values) != len(selected):
         raise UsageError(
             f"{name!r} has {len(values):,} values for {len(selected):,} items; give one an item, "
@@ -161,5 +162,28 @@ def _by_clip(selected: Selected, keys: Integers, name: str, value: Any) -> pl.Se
     return distinct["value"].alias(name)
 
 
-def _plain(value: Any) -> Any:
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, str | bytes | Mapping):
+        return True
+    return not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+def _typed(name: str, given: Any) -> pl.Series:
+    try:
+        values = pl.Series(name, given, strict=False)  # whole numbers may stand among fractions
+        if isinstance(given, list | tuple):
+            has_lost_some = values.null_count() > sum(value is None for value in given)
+            if has_lost_some or values.dtype == pl.String:  # numbers would have become text
+                values = pl.Series(name, given)
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
+        raise UsageError(
+            f"the values for {name!r} have no one type ({error}); convert them"
+        ) from error
+    return storable(values)
+
+
+def _holds_lists(engine: Engine, name: str) -> bool:
+    (name,) = spelled(engine.catalog, [name])
+    if name not in engine.clip_columns:
+        return False
+    return isinstance(clip_columns(engine.catalog, [name], np.arange(1)).dtypes[0], pl.List)

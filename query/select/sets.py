@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from cliplake.catalog.tables.commit import require_same_lake
 from cliplake.errors import UsageError
 from cliplake.query.select.items import Integers, Items
 from cliplake.query.select.resolve import Provenance
@@ -22,6 +23,9 @@ def combine(first: Selected, second: Selected, operator: Operator) -> Selected:
             f"`{operator}` takes selections of one kind, not {first.kind} and {second.kind}; to "
             "keep the items of certain clips, use where()"
         )
+    if first.engine.snapshot != second.engine.snapshot:  # keys hold only within one history
+        require_same_lake(first.engine.catalog)
+        require_same_lake(second.engine.catalog)
     engine = max(first.engine, second.engine, key=lambda one: one.snapshot.number)
     ones, others = first.items.explicit(), second.items.explicit()
     both = _joined(ones, others)
