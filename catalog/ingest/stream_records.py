@@ -197,7 +197,7 @@ def _timing(
     """What the words say of time holds. Lengths settle what they leave open."""
     of_clips = _of_clips(records)
     video = main_video(source.recipe, of_clips)
-    by_frame, unsaid = set[str](), set[str]()
+    by_frame, unsaid, drawn = set[str](), set[str](), list[str]()
     for name, record in of_clips.items():
         said = words.get(name)
         is_timed = record.timed if said is None else stated_timed(said)
@@ -205,7 +205,13 @@ def _timing(
             unsaid.add(name)
         elif is_timed and not (said or record).timestamps:
             by_frame.add(name)
+        if ((said or record).axes or ())[:2] == ("draw", "time"):
+            drawn.append(name)
     if unsaid:
+        # An array's length is that of its first axis, which in these counts draws and not frames.
+        frames = pl.col("shape").list.get(1, null_on_oob=True)
+        is_drawn = pl.col("stream").is_in(drawn)
+        held = held.with_columns(length=pl.when(is_drawn).then(frames).otherwise("length"))
         lengths, is_partial = listed_lengths(catalog, source), bool(catalog.snapshot.unfetched)
         by_frame |= unsaid & guess_timed(held, lengths, video, is_partial=is_partial)
     clock = guess_clock(of_clips, by_frame, video, source.recipe.timestamps)

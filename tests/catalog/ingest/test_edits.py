@@ -115,3 +115,13 @@ def test_a_selection_writes_nothing_into_a_lake_made_anew(source, path, write):
 def test_a_file_cannot_become_a_lake(source):
     with pytest.raises(cliplake.LakeError, match="is a file"):
         cliplake.ingest(source, source / "c0.npz", RECIPE)
+
+
+def test_draws_are_not_taken_for_the_frames_of_a_clip_without_video(tmp_path, path):
+    arrays = {"rollouts": np.ones((7, 12, 4)), "speed": np.ones(12), "weights": np.ones(7)}
+    source = write_source(tmp_path / "drawn", [arrays])
+    drawn = '[streams.rollouts]\npath = "path"\naxes = ["draw", "time", "value"]\n'
+    recipe = RECIPE[: RECIPE.index("[streams.rgb]")] + RECIPE[RECIPE.index("[streams.arrays]") :]
+    lake = cliplake.ingest(source, path, recipe + drawn)
+    assert lake.sql("select n_frames from clips").item() == 12
+    assert lake.sql("select stream from streams where not timed").item() == "weights"
