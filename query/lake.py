@@ -44,22 +44,27 @@ class Lake:
 
     @property
     def location(self) -> str:
+        """The folder or URL of the lake."""
         return self._engine.catalog.store.location
 
     @property
     def snapshot(self) -> int:
+        """The number of the snapshot that this object reads."""
         return self._engine.snapshot.number
 
     @property
     def recipe(self) -> Recipe:
+        """How the first source was read, with the streams, banks and factors of the others."""
         return self._engine.snapshot.recipe
 
     @property
     def tables(self) -> list[str]:
+        """The names of the tables that SQL can query."""
         return table_names(self._engine.catalog)
 
     @property
     def streams(self) -> list[str]:
+        """The names of the streams. The table `streams` has the record of each."""
         return stream_names(self._engine)
 
     @property

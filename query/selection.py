@@ -54,10 +54,12 @@ class Selection:
 
     @property
     def kind(self) -> Kind:
+        """Whether the items are clips, ranges of frames or single frames."""
         return self._items.kind
 
     @property
     def snapshot(self) -> int:
+        """The number of the snapshot that the selection reads."""
         return self._engine.snapshot.number
 
     @property

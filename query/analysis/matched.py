@@ -97,6 +97,7 @@ class Matched:
 
     @property
     def n_incomplete(self) -> int:
+        """How many sets were left out because they lack a variant."""
         return len(self._gaps.sets)
 
     @property

@@ -39,3 +39,7 @@ def test_example_runs(name, toy_lake, tmp_path, monkeypatch):
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, None)
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     assert runner.run(example).failed == 0
+
+
+def test_every_public_name_has_a_docstring():
+    assert [name for name, value in PUBLIC.items() if not value.__doc__] == []
