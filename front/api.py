@@ -75,7 +75,7 @@ def inspect(source: Location, *, revision: str | None = None) -> Recipe:
 
     with open_source(as_location(source), revision) as files:
         if isinstance(files, SourceLake):
-            return lake_recipe(files.catalog.snapshot, Snapshot(), UNNAMED)
+            return lake_recipe(files.catalog, Snapshot(), UNNAMED)
         return draft(files)
 
 

@@ -97,7 +97,7 @@ def _recipe(files: Files, given: Recipe | None, latest: Catalog, name: str) -> R
     """Detection decides once. After that, it only adds what the source has gained."""
     if isinstance(files, SourceLake):
         files.require_fit(latest.store, given)
-        return lake_recipe(files.catalog.snapshot, latest.snapshot, name)
+        return lake_recipe(files.catalog, latest.snapshot, name)
     if given:
         return completed(given, files)
     source = latest.snapshot.sources.get(name)

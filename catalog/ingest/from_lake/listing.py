@@ -34,8 +34,10 @@ def listed_clips(source: Catalog) -> pa.Table:
     return pa.table({name: columns[name] for name in column_names(source)})
 
 
-def lake_recipe(source: Snapshot, target: Snapshot, source_name: str) -> Recipe:
+def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
     """It states every stream's record, so that nothing is guessed again."""
+    source = catalog.snapshot
+    observed_frames, clock = _shared_timing(catalog)
     records = {n: r for n, r in source.streams.items() if r.dtypes != (DOCUMENT_DTYPE,)}
     origins = {name: _origin(name, record, target, source_name) for name, record in records.items()}
     # A stream that the source has dropped since keeps its arrays here.
@@ -55,14 +57,13 @@ def lake_recipe(source: Snapshot, target: Snapshot, source_name: str) -> Recipe:
         Futures(files=(), bank_id="id", applies_to=old.applies_to, streams=_of_kind(specs, kind))
         for kind, old in enumerate(source.recipe.futures)
     ]
-    clocks = [origins[name] for name in source.clocks if name in origins]
     return Recipe(
         layout=LAKE_LAYOUT,
         fps=source.recipe.fps,
-        observed_frames=source.recipe.observed_frames,
+        observed_frames=observed_frames,
         factors=source.recipe.factors,
         video=tuple(origins[name] for name in source.video if name in origins),
-        timestamps=clocks[0] if clocks else source.recipe.timestamps,
+        timestamps=origins.get(clock or "", source.recipe.timestamps),
         clips=Clips(
             objects="objects" if "objects" in source.tables else None,
             events="events" if "events" in source.tables else None,
@@ -71,6 +72,26 @@ def lake_recipe(source: Snapshot, target: Snapshot, source_name: str) -> Recipe:
         futures=tuple(banks),
         sampler=source.recipe.sampler,
     )
+
+
+def _shared_timing(catalog: Catalog) -> tuple[int | None, str | None]:
+    """The lake becomes one source, which has one `observed_frames` and one stream of times."""
+    keys = live_keys(catalog)
+    with_clips = [
+        source
+        for source in catalog.snapshot.sources.values()
+        if any(((start <= keys) & (keys < stop)).any() for start, stop in source.keys)
+    ]
+    boundaries = {source.recipe.observed_frames for source in with_clips}
+    clocks = {source.clock for source in with_clips if source.clock}
+    for what, values in (("observed_frames", boundaries), ("streams of times", clocks)):
+        if len(values) > 1:
+            raise SourceError(
+                f"the sources of {catalog.store.location} differ in their {what} "
+                f"({', '.join(sorted(map(str, values)))}), so it cannot become one source; "
+                'export the clips of each with to="lake", and ingest those'
+            )
+    return next(iter(boundaries), None), next(iter(clocks), None)
 
 
 def stream_of(origin: str) -> str:

@@ -217,3 +217,15 @@ def test_what_cannot_work(whole, tmp_path):
         cliplake.ingest(whole, whole, name="again")
     with pytest.raises(cliplake.UsageError, match="takes no recipe"):
         cliplake.ingest(whole, tmp_path / "copy", {"fps": 3})
+
+
+def test_sources_that_differ_in_observed_frames_do_not_become_one(tmp_path):
+    for name, observed_frames in (("short", 2), ("long", 3)):
+        with cliplake.writer(tmp_path / name, observed_frames=observed_frames) as writer:
+            writer.add(clip_arrays(0), sample_id="c0")
+        both = cliplake.ingest(tmp_path / name, tmp_path / "both", name=name)
+    with pytest.raises(cliplake.SourceError, match=r"differ in their observed_frames \(2, 3\)"):
+        cliplake.ingest(both, tmp_path / "copy")
+
+    both.select("from clips where source_name = 'long'").export(tmp_path / "part", to="lake")
+    assert cliplake.ingest(tmp_path / "part", tmp_path / "copy").recipe.observed_frames == 3
