@@ -39,7 +39,7 @@ COMMANDS = {
     "`fetch` with nothing to do": "fetch lake all.jsonl",
     "`show`": f"show lake '{_FEW}' --stream picture -o sheet.png",
     "`export` of 64 clips to NPZ": "export lake few.jsonl --to npz -o npz",
-    "`export` of 64 clips to LeRobot": f"export lake '{_FEW}' --to lerobot --stream picture -o out",
+    "`export` of 64 clips to LeRobot": "export lake few.jsonl --to lerobot --stream picture -o out",
     "`export` of 64 clips to a lake": "export lake few.jsonl --to lake -o part",
     "`export` of every clip to DuckDB": "export lake --to duckdb -o catalog.duckdb",
     "`audit --metadata-only`": "audit lake --metadata-only",

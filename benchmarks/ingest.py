@@ -166,7 +166,8 @@ FORMATS = {
 
 
 def ingest(source: Path, lake: Path) -> None:
-    cliplake.ingest(source, lake)
+    # Video that stays compressed is timed in `benchmarks.video`.
+    cliplake.ingest(source, lake, decode=True)
 
 
 def check(name: str, source: Path, lake: Path) -> Encoding:
