@@ -90,7 +90,8 @@ def queries_after(path: Path, fresh: Path) -> Iterator[tuple[str, str]]:
     for label, query in queries.items():
         times_by = compare({at: lambda at=at, query=query: query(at) for at in (fresh, path)})
         ratio = times_by[path] / times_by[fresh]
-        yield f"{label}, after {total:,} commits", f"{duration(times_by[path])}, {ratio:.2f}× as long"
+        figure = f"{duration(times_by[path])}, {ratio:.2f}× as long"
+        yield f"{label}, after {total:,} commits", figure
 
 
 def _snapshots(path: Path) -> int:
