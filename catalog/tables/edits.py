@@ -21,7 +21,7 @@ from cliplake.catalog.tables.clips import (
 )
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
 from cliplake.catalog.tables.groups import following_values, varying, with_group_tables
-from cliplake.catalog.tables.schemas import CORE_COLUMNS, EDITS, RESERVED_COLUMNS, Keys
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, EDITS, RESERVED_COLUMNS, Keys, has_key
 from cliplake.catalog.tables.stream_index import widened
 from cliplake.errors import UsageError
 
@@ -34,6 +34,21 @@ def spelled(catalog: Catalog, names: Sequence[str]) -> list[str]:
     """The names in the case that `clips` has them, since SQL ignores case."""
     spellings = {name.lower(): name for name in column_names(catalog)}
     return [spellings.get(name.lower(), name) for name in names]
+
+
+def require_fetched(catalog: Catalog, keys: Keys, names: Sequence[str]) -> None:
+    """A column that comes with a fetch is set as an edit, which would replace an earlier one."""
+    snapshot = catalog.snapshot
+    coming = [name for name in spelled(catalog, names) if name in snapshot.fetched_columns.values()]
+    if not coming or not (origins := snapshot.awaited_origins):
+        return
+    waiting = catalog.unfetched(has_key(keys) & pl.col("origin").is_in(origins)).head(1).collect()
+    if len(waiting):
+        clip, origin = waiting.select("id", "origin").row(0)
+        raise UsageError(
+            f"the column {coming[0]!r} comes with a fetch, which would replace the new value of "
+            f"clip {clip!r}; call sel.fetch({origin!r}) first, or set another column"
+        )
 
 
 def with_values(catalog: Catalog, keys: Keys, values: pl.DataFrame) -> Catalog:
@@ -61,6 +76,7 @@ def with_columns(catalog: Catalog, table: pl.DataFrame, by: str, *, overwrite: b
     ids = clip_columns(catalog, [by], live)
     keys = live[ids[by].is_in(table[by].implode()).to_numpy()]
     rows = ids.join(table, on=by, maintain_order="left").drop(by)
+    require_fetched(catalog, keys, rows.columns)
     added_by = dict(snapshot.added_by)
     for name in rows.columns:
         if name not in snapshot.added_columns:

@@ -13,7 +13,7 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns
 from cliplake.catalog.tables.commit import commit, open_catalog, require_same_lake, writing_to
 from cliplake.catalog.tables.dropping import drop_clips, drop_streams
-from cliplake.catalog.tables.edits import spelled, with_values, without_columns
+from cliplake.catalog.tables.edits import require_fetched, spelled, with_values, without_columns
 from cliplake.catalog.tables.schemas import SAVED
 from cliplake.errors import UsageError
 from cliplake.messages import first_few
@@ -36,6 +36,7 @@ def update(selected: Selected, columns: Mapping[str, Any]) -> Catalog:
 
     def change(latest: Catalog) -> Catalog:
         _require_kept(engine, latest, keys)
+        require_fetched(latest, keys, values.columns)
         catalog = following_update(with_values(latest, keys, values), values.columns)
         return catalog.changed(counts={"changed": len(keys)})
 

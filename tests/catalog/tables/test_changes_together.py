@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import cliplake
 from cliplake import UsageError
+from cliplake.catalog.sources.arrays import DOCUMENT
 from tests.end_to_end.test_docs import run_command
 from tests.sources import RECIPE, clip_arrays, read_lines, write_manifest, write_source
 
@@ -219,3 +220,18 @@ def test_selections_do_not_combine_across_a_lake_made_anew(lake, source):
     new = cliplake.ingest(source, lake.location, RECIPE).select()
     with pytest.raises(cliplake.LakeError, match="made anew"):
         new - old
+
+
+def test_a_column_that_comes_with_a_fetch_is_set_only_after_it(source, tmp_path):
+    for number in range(6):
+        (source / f"c{number}.json").write_text('{"score": 1}')
+    meta = f"[streams.meta]\npath = \"id || '.json'\"\ngroup = \"'{DOCUMENT}'\"\ntable = 'clips'"
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE + meta, catalog_only=True)
+    lake.select()[0].fetch("meta").update(score=7)
+    with pytest.raises(UsageError, match=r"'c1'.*fetch"):
+        lake.select()[:2].update(Score=8)
+    with pytest.raises(UsageError, match=r"'c1'.*fetch"):
+        lake.add_columns(pl.DataFrame({"sample_id": ["c1"], "score": [8]}))
+    lake.select()[1].fetch("meta").update(score=8)
+    lake.select().fetch("meta")
+    assert column(lake, "score") == [7, 8, 1, 1, 1, 1]
