@@ -74,6 +74,11 @@ def with_columns(catalog: Catalog, table: pl.DataFrame, by: str, *, overwrite: b
     """Give each clip the values of the row with its id `by`. Clips without one keep theirs."""
     live, snapshot = live_keys(catalog), catalog.snapshot
     ids = clip_columns(catalog, [by], live)
+    if len(gone := table.join(ids, on=by, how="anti")):
+        raise UsageError(
+            f"the lake no longer has the {by} {gone[by][0]!r}, as clips have been moved, dropped "
+            "or regrouped since it was opened; open it again, and check the ids"
+        )
     keys = live[ids[by].is_in(table[by].implode()).to_numpy()]
     rows = ids.join(table, on=by, maintain_order="left").drop(by)
     require_fetched(catalog, keys, rows.columns)

@@ -16,6 +16,7 @@ from cliplake.catalog.sources.guess.stream_meaning import describe, stated_timed
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns
 from cliplake.catalog.tables.commit import commit
+from cliplake.catalog.tables.schemas import IS_CLIP, has_key
 from cliplake.catalog.tables.stream_record import StreamRecord, common_shape
 from cliplake.errors import ShapeError, UsageError
 from cliplake.messages import first_few
@@ -87,11 +88,14 @@ class NewStream:
 
     def require_same_content(self, seen: Catalog, latest: Catalog) -> None:
         """A sync may have replaced the arrays from which the new ones were worked out."""
-        if seen.files("clips") == latest.files("clips"):
+        if all(seen.files(table) == latest.files(table) for table in ("clips", "placements")):
             return
         keys = self.owners["key"].unique().sort().to_numpy()
         then, now = (stored_columns(c, ["sample_id", "digest"], keys) for c in (seen, latest))
         is_replaced = then["digest"].is_not_null() & then["digest"].ne_missing(now["digest"])
+        # A clip that is fetched in part has no digest yet, but each of its arrays has one.
+        if len(partial := keys[then["digest"].is_null().to_numpy()]):
+            is_replaced |= pl.Series(np.isin(keys, _with_lost_arrays(seen, latest, partial)))
         if len(changed := then.filter(is_replaced)):
             raise UsageError(
                 f"the arrays of clip {changed['sample_id'][0]!r} have been replaced since it was "
@@ -137,6 +141,15 @@ class NewStream:
                 f"stream {self.name!r}, clip {row['id']!r}: an array of shape {row['shape']} does "
                 f"not fit {against.format(**row)}; put time first, or pass timed=False"
             )
+
+
+def _with_lost_arrays(seen: Catalog, latest: Catalog, keys: Integers) -> Integers:
+    """The clips among these that have lost an array of a stream which their source still lists."""
+    is_listed = IS_CLIP & pl.col("origin").is_in(list(latest.snapshot.recipe.streams))
+    then = seen.scan("placements").filter(is_listed, has_key(keys)).drop_nulls("array")
+    now = latest.scan("placements").filter(IS_CLIP, has_key(keys))
+    lost = then.join(now, on=["key", "digest"], how="anti").select("key").collect()
+    return np.setdiff1d(lost["key"], latest.dropped()["key"])
 
 
 def commit_streams(

@@ -235,3 +235,22 @@ def test_a_column_that_comes_with_a_fetch_is_set_only_after_it(source, tmp_path)
     lake.select()[1].fetch("meta").update(score=8)
     lake.select().fetch("meta")
     assert column(lake, "score") == [7, 8, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("catalog_only", [False, True])
+def test_a_partly_fetched_clip_that_was_replaced_takes_no_stream(source, tmp_path, catalog_only):
+    lake = cliplake.ingest(source, tmp_path / "lake", OWN_SPEED, catalog_only=True)
+    stale = lake.select()[:2].fetch(["rgb", "speed"])
+    np.savez(source / "c0.npz", **clip_arrays(9))
+    cliplake.ingest(source, lake, sync=True, catalog_only=catalog_only).drop(streams="speed")
+    with pytest.raises(UsageError, match="'c0' have been replaced"):
+        stale.add_stream("z", np.ones((2, 12)))
+    assert "z" in stale[1].map(np.copy, "z").streams
+
+
+def test_a_stale_lake_adds_no_columns_to_a_clip_that_has_moved(lake, source):
+    stale = cliplake.open(lake)
+    rename(source, "c0", "moved")
+    cliplake.ingest(source, lake.location)
+    with pytest.raises(UsageError, match="no longer has the sample_id 'c0'"):
+        stale.add_columns(pl.DataFrame({"sample_id": ["c0", "c1"], "score": [1, 2]}))
