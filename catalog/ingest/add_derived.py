@@ -31,6 +31,13 @@ def kept_placements(
                 "`frames`; choose another"
             )
     stored = catalog.scan("placements").filter(origin=name).collect()
+    if len(stored) and not (old and old.derived):
+        # The times of a dropped video are still filed under the video's name.
+        holders = stored["stream"].drop_nulls()
+        remedy = f"drop {holders[0]!r} too, or choose another" if len(holders) else "choose another"
+        raise UsageError(
+            f"the name {name!r} is taken by what came from the file of a dropped stream; {remedy}"
+        )
     kept = stored.join(items, on=["key", "item"], how="anti")
     if len(kept) < len(stored) and not overwrite:
         raise UsageError(

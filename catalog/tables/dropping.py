@@ -158,7 +158,9 @@ def _without_source_streams(catalog: Catalog, source_name: str, names: list[str]
     # What the recipe lists has no feed until it is fetched.
     unfed = source.kept_recipe.streams.keys() - {feed.name for feed in feeds.values()}
     dropped += [(name, "") for name in names if name in unfed]
-    whole = [origin for origin, key in dropped if not key]
+    # The times of a video may be dropped after it, and are then the last of its file.
+    gone = {*source.dropped_streams, *dropped}
+    whole = [origin for origin, _ in dropped if (origin, "") in gone]
     is_gone = is_from(source) & pl.col("origin").is_in(whole)
     # A video's times come from its file, and stay when it goes.
     is_kept = pl.col("stream").is_in([name for name in feeds if name not in names]).fill_null(False)

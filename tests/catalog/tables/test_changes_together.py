@@ -3,6 +3,7 @@
 import datetime
 import shutil
 
+import av
 import numpy as np
 import polars as pl
 import pytest
@@ -254,3 +255,19 @@ def test_a_stale_lake_adds_no_columns_to_a_clip_that_has_moved(lake, source):
     cliplake.ingest(source, lake.location)
     with pytest.raises(UsageError, match="no longer has the sample_id 'c0'"):
         stale.add_columns(pl.DataFrame({"sample_id": ["c0", "c1"], "score": [1, 2]}))
+
+
+def test_the_name_of_a_video_is_free_once_its_times_are_dropped_too(source, tmp_path):
+    with av.open(str(source / "side.mp4"), "w") as media:
+        track = media.add_stream("mpeg4", rate=30, width=32, height=32)
+        for tick in (*range(6), *range(9, 15)):
+            frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), format="rgb24")
+            frame.pts = tick
+            media.mux(track.encode(frame))
+        media.mux(track.encode())
+    recipe = RECIPE + "[streams.side]\npath = \"'side.mp4'\""
+    lake = cliplake.ingest(source, tmp_path / "lake", recipe).drop(streams="side")
+    with pytest.raises(UsageError, match="drop 'side/timestamps'"):
+        lake.select().add_stream("side", np.ones((6, 12)), overwrite=True)
+    added = lake.drop(streams="side/timestamps").select().add_stream("side", np.ones((6, 12)))
+    assert_array_equal(added["side"], np.ones((6, 12)))
