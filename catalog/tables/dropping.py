@@ -30,6 +30,9 @@ from cliplake.catalog.tables.schemas import (
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.errors import UnknownStreamError, UsageError
 
+# The origin of the placements that a dropped stream leaves behind for its clips' digests.
+_TRACE = "(dropped)"
+
 
 def drop_clips(catalog: Catalog, keys: Keys, *, is_lost: bool = False) -> Catalog:
     """Hide clips. Their rows stay in the tables until they are purged."""
@@ -164,12 +167,38 @@ def _without_source_streams(catalog: Catalog, source_name: str, names: list[str]
     is_gone = is_from(source) & pl.col("origin").is_in(whole)
     # A video's times come from its file, and stay when it goes.
     is_kept = pl.col("stream").is_in([name for name in feeds if name not in names]).fill_null(False)
-    catalog = catalog.without("sources", is_gone).without("placements", is_gone & ~is_kept)
+    catalog = catalog.without("sources", is_gone)
+    catalog = _without_placements(catalog, is_gone & ~is_kept)
     return catalog.with_source(
         source_name,
         dropped_streams=(*source.dropped_streams, *dropped),
         video=tuple(stream for stream in source.video if stream not in names),
         clock=None if source.clock in names else source.clock,
+    )
+
+
+def _without_placements(catalog: Catalog, is_gone: pl.Expr) -> Catalog:
+    """A clip with a digest keeps them, empty, so that it gets the same when it is placed again."""
+    if not catalog.files("placements"):
+        return catalog
+    added = [name for name, record in catalog.snapshot.streams.items() if record.derived]
+    is_trace = pl.col("origin") == _TRACE
+    others = catalog.scan("placements").filter(
+        IS_CLIP, ~is_gone, ~is_trace, ~pl.col("origin").is_in(added)
+    )
+    complete = stored_columns(catalog, ["digest"]).to_series().is_not_null().arg_true()
+    keys = np.intersect1d(complete, others.select("key").unique().collect()["key"])
+    catalog = catalog.without("placements", (is_gone | is_trace) & ~has_key(keys))
+    # The digest knows an array by its key, or else by its origin, whose name is to be free.
+    key = pl.when(is_gone & (pl.col("source_key") == "")).then("origin").otherwise("source_key")
+    return catalog.rewritten(
+        "placements",
+        is_gone,
+        lambda rows: rows.with_columns(
+            pl.when(~is_gone).then(pl.col("stream", "array")),
+            origin=pl.when(is_gone).then(pl.lit(_TRACE)).otherwise("origin"),
+            source_key=key,
+        ),
     )
 
 

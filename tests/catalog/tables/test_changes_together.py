@@ -271,3 +271,18 @@ def test_the_name_of_a_video_is_free_once_its_times_are_dropped_too(source, tmp_
         lake.select().add_stream("side", np.ones((6, 12)), overwrite=True)
     added = lake.drop(streams="side/timestamps").select().add_stream("side", np.ones((6, 12)))
     assert_array_equal(added["side"], np.ones((6, 12)))
+
+
+@pytest.mark.parametrize("stream", ["speed", "lens", "arrays"])
+def test_a_digest_outlasts_a_dropped_stream(source, tmp_path, stream):
+    lake = cliplake.ingest(source, tmp_path / "lake", OWN_SPEED)
+    digests = column(lake, "digest")
+    assets = lake.drop(streams=stream).sql("select stream, status from assets order by all")
+    lake = cliplake.ingest(source, lake, OWN_SPEED.replace("fps = 30", "fps = 15"))
+    assert column(lake, "digest") == digests
+    shutil.rmtree(tmp_path / "lake/arrays")
+    run_command(["verify", lake.location, "--repair"])
+    lake = cliplake.open(lake)
+    assert column(lake, "digest") == digests
+    assert lake.sql("select stream, status from assets order by all").equals(assets)
+    assert assets.unique().sort("stream").rows() == [(s, "ready") for s in sorted(lake.streams)]
