@@ -1,6 +1,7 @@
 """Columns of `clips` whose values lie among a clip's arrays, and so come with its fetch."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -15,17 +16,54 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns, column_names
 from cliplake.catalog.tables.edits import with_values
 from cliplake.catalog.tables.locate import locate_in_clips
-from cliplake.catalog.tables.schemas import EDITS, IS_CLIP, RESERVED_COLUMNS, Keys
+from cliplake.catalog.tables.schemas import EDITS, IS_CLIP, RESERVED_COLUMNS, Keys, has_key
 from cliplake.catalog.tables.stream_index import StreamIndex
+from cliplake.errors import DamageError
+from cliplake.messages import first_few
+
+log = logging.getLogger("cliplake")
 
 
 def with_fetched_columns(catalog: Catalog, placed: pl.DataFrame) -> Catalog:
     """Set them for the clips whose streams with `table = "clips"` are among those just placed."""
+    for field, values in _fields(catalog, placed).items():
+        catalog = _with_field(catalog, field, values)
+    return catalog
+
+
+def warn_of_updates(catalog: Catalog, keys: Keys) -> None:
+    """These clips are to be fetched anew, which sets their fetched columns again."""
+    names = column_names(catalog)
+    columns = {f: name for f, name in catalog.snapshot.fetched_columns.items() if name in names}
+    if not columns or not len(keys):
+        return
+    try:
+        fields = _fields(catalog, catalog.scan("placements").filter(has_key(keys)).collect())
+    except DamageError:  # which must not stop the sync that replaces these arrays
+        return
+    for field, name in columns.items():
+        given, rows = fields.get(field, {}), clip_columns(catalog, ["sample_id", name], keys)
+        if not given:
+            continue
+        own = np.isin(keys, list(given))
+        pairs = zip(rows.filter(own).rows(), _typed(name, given).to_list(), strict=True)
+        # NaN differs from itself, but its text does not.
+        if updated := [clip for (clip, now), was in pairs if now != was and repr(now) != repr(was)]:
+            log.warning(
+                "the column %r comes with a fetch, so %s will get the source's value again; "
+                "repeat the update() of it",
+                name,
+                first_few(updated),
+            )
+
+
+def _fields(catalog: Catalog, placed: pl.DataFrame) -> dict[str, dict[int, Any]]:
+    """The value of each field, by key."""
     records = {n: r for n, r in catalog.snapshot.streams.items() if r.table == "clips"}
     origins = [origin for record in records.values() for origin in record.origins]
     keys = placed.filter(IS_CLIP, pl.col("origin").is_in(origins))["key"].unique().sort()
     if keys.is_empty():
-        return catalog
+        return {}
     fields: dict[str, dict[int, Any]] = defaultdict(dict)
     for stream, index in locate_in_clips(catalog, records, keys).items():
         for key, array in _arrays(index, keys.to_numpy()):
@@ -35,9 +73,7 @@ def with_fetched_columns(catalog: Catalog, placed: pl.DataFrame) -> Catalog:
             own = value if isinstance(value, dict) else {label: value}
             for field, one in own.items():
                 fields[field][key] = one
-    for field, values in fields.items():
-        catalog = _with_field(catalog, field, values)
-    return catalog
+    return fields
 
 
 def _arrays(index: StreamIndex, keys: Keys) -> Iterator[tuple[int, Any]]:

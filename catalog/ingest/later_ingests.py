@@ -9,6 +9,7 @@ import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import clip_digests
 from cliplake.catalog.ingest.banks import streams_by_origin
+from cliplake.catalog.ingest.fetched_columns import warn_of_updates
 from cliplake.catalog.ingest.indexing import Indexed, ListedSource, index
 from cliplake.catalog.ingest.materialize import convert_assets
 from cliplake.catalog.ingest.merging import own_clips
@@ -71,6 +72,7 @@ def follow_source(
         _require_unchanged(base, fields, arrays)
     replaced_clips, replaced_banks = _keys(arrays.filter(IS_CLIP)), _keys(arrays.filter(~IS_CLIP))
     if len(arrays):
+        warn_of_updates(base, replaced_clips)
         base = forget_arrays(base, replaced_clips)
         base = base.without("placements", ~IS_CLIP & has_key(replaced_banks))
         indexed = index_onto(base)

@@ -286,3 +286,17 @@ def test_a_digest_outlasts_a_dropped_stream(source, tmp_path, stream):
     assert column(lake, "digest") == digests
     assert lake.sql("select stream, status from assets order by all").equals(assets)
     assert assets.unique().sort("stream").rows() == [(s, "ready") for s in sorted(lake.streams)]
+
+
+def test_a_sync_names_the_updates_that_its_fetch_replaces(source, tmp_path, caplog):
+    for number in range(6):
+        (source / f"c{number}.json").write_text('{"score": 1, "size": 2}')
+    meta = f"[streams.meta]\npath = \"id || '.json'\"\ngroup = \"'{DOCUMENT}'\"\ntable = 'clips'"
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE + meta)
+    lake.select()[1:3].update(score=7)
+    for number in range(2):
+        np.savez(source / f"c{number}.npz", **clip_arrays(9))
+    assert column(cliplake.ingest(source, lake, sync=True), "score") == [1, 1, 7, 1, 1, 1]
+    (warning,) = (text for text in caplog.messages if "update()" in text)
+    assert "'score'" in warning
+    assert [clip for clip in ("c0", "c1", "c2") if clip in warning] == ["c1"]
