@@ -233,12 +233,12 @@ def _write_parts(path: Path, parts: Iterator[pa.Table]) -> None:
             f"recipe [clips]: an expression has a type that Parquet cannot hold ({error}); "
             "cast it to a number or to text"
         ) from error
-    with writer, ThreadPoolExecutor(1) as background:
+    # No thread helps here: a writer commits at exit, when Python starts no more of them.
+    with writer:
         while part is not None:
             # The same rows then give the same bytes, which is how a change is told from none.
-            writing = background.submit(writer.write_table, part.combine_chunks(), ROW_GROUP_ROWS)
+            writer.write_table(part.combine_chunks(), row_group_size=ROW_GROUP_ROWS)
             part = next(parts, None)
-            writing.result()
 
 
 def _sink(rows: pl.LazyFrame, path: Path) -> None:

@@ -53,10 +53,12 @@ class Results:
 
     @property
     def ok(self) -> bool:
+        """Whether something was checked, and nothing was found."""
         return self.findings.is_empty() and (self.checks["status"] != "skipped").any()
 
     @property
     def at_fault(self) -> pl.DataFrame:
+        """A row for each clip of each finding."""
         rows = self.findings.explode("clips", empty_as_null=False)
         return rows.select(pl.col("clips").alias("sample_id"), "check", "subject", "detail")
 

@@ -11,7 +11,6 @@ import pytest
 from cliplake.errors import DamageError, ShapeError, TooLargeError
 from cliplake.query.arrays import adapters
 from cliplake.query.arrays import stream_array as lazy
-from cliplake.query.arrays.item_rows import StreamItems
 from tests.query.display.ipython import run_cells
 from tests.query.display.lakes import video
 
@@ -84,7 +83,7 @@ def test_a_read_past_memory_is_refused_before_it_starts(toy_lake):
 
 
 def test_ctrl_c_stops_a_long_read_and_the_next_one_works(lake, monkeypatch):
-    rgb, pieces, read = lake.select()["rgb"][:4], [], StreamItems.read
+    rgb, pieces, read = lake.select()["rgb"][:4], [], lazy.StreamArray._fill
 
     def interrupted(*arguments):
         pieces.append(read(*arguments))
@@ -93,7 +92,7 @@ def test_ctrl_c_stops_a_long_read_and_the_next_one_works(lake, monkeypatch):
 
     monkeypatch.setattr(lazy, "_PIECE_BYTES", 1000)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(StreamItems, "read", interrupted)
+        patch.setattr(lazy.StreamArray, "_fill", interrupted)
         rgb.read()
     assert len(pieces) == 2
     np.testing.assert_array_equal(rgb.read(), VIDEOS)

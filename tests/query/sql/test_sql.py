@@ -32,7 +32,7 @@ def test_params_may_come_from_numpy_polars_or_a_set(lake):
 def test_a_lake_stands_for_its_location(lake):
     assert cliplake.verify(lake).is_empty()
     assert cliplake.open(lake, snapshot=1).location == lake.location
-    for arguments in ([None], [lake, 0], [lake, "1"]):
+    for arguments in ([None], [lake, 0], [lake, 1.5]):
         with pytest.raises(cliplake.UsageError):
             cliplake.open(*arguments)
 

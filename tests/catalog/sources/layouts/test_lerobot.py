@@ -66,7 +66,7 @@ def test_real_v3(shared_data, ingest, caplog):
     check_signals(lake, "episode_000000", table)
     assert lake.sql("select task, n_frames, fps from clips").rows() == [("pick and place", 871, 30)]
     assert lake.sql("select time from frames")["time"].to_list() == table["timestamp"].to_pylist()
-    assert [note.split(":")[:2] for note in caplog.messages] == [["Left out", " meta/stats.json"]]
+    assert caplog.messages == []
 
 
 def test_v2_in_several_chunks(source, ingest, caplog):

@@ -194,7 +194,7 @@ def test_a_clips_archived_json_gives_columns_once_it_is_fetched(source, tmp_path
     corrected = next(name for name, row in rows.items() if "scene" in row)
     for name in (corrected, next(iter(rows))):
         lake = pick(lake, name).fetch(mode="student").lake
-    found = lake.sql("select sample_id, version from clips where version is not null")
+    found = lake.sql("select sample_id, version from clips where version is not null", partial=True)
     assert found.rows() == [(next(iter(rows)), "2.1"), (corrected, "2.1")]
 
 
