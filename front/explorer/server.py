@@ -69,8 +69,13 @@ class Explorer:
             timeout_graceful_shutdown=1,
         )
         self._server = uvicorn.Server(config)
-        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread = threading.Thread(target=self._serve, args=(listener,), daemon=True)
         self._thread.start()
+
+    def _serve(self, listener: socket.socket) -> None:
+        # An older uvicorn leaves the socket open if it is stopped while it starts.
+        with listener:
+            self._server.run([listener])
 
     def wait(self) -> None:
         """Block until the explorer is closed from another thread, or Ctrl-C is pressed."""
