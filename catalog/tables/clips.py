@@ -165,13 +165,13 @@ def _edited_factors(catalog: Catalog) -> list[str]:
 
 
 def _edits_of(catalog: Catalog, name: str, keys: Keys) -> pl.DataFrame | None:
-    """The `key` and `value` of each edit. A cell follows from its factors, edited or not."""
+    """The `key` and `value` of each edit, oldest first. A cell follows from its factors."""
     if catalog.files(EDITS + name):
-        return catalog.scan_stored(EDITS + name).collect().unique("key", keep="last")
+        return catalog.scan_stored(EDITS + name).collect()
     if name != "cell_id" or not (tables := _edited_factors(catalog)):
         return None
     edited = pl.concat(catalog.scan_stored(table).select("key") for table in tables).collect()
-    keys = np.intersect1d(keys, edited["key"].to_numpy())
+    keys = keys[np.isin(keys, edited["key"].to_numpy())]
     factors = catalog.snapshot.recipe.factors
     lowered = {factor.lower() for factor in factors}
     columns = clip_columns(
@@ -186,10 +186,12 @@ def _with_edits(values: pl.Series, keys: Keys, edits: pl.DataFrame | None) -> pl
         return values
     if isinstance(values.dtype, pl.Categorical | pl.Enum):  # an edit may be of no known category
         values = values.cast(pl.String)
-    rows = pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "stored": values}).join(
-        edits.with_columns(is_set=True), on="key", how="left", maintain_order="left"
-    )
-    edited = pl.when("is_set").then("value").otherwise("stored")
+    edited_keys = edits["key"].to_numpy()
+    last_edit = np.full(max(keys.max(initial=0), edited_keys.max(initial=0)) + 1, -1)
+    np.maximum.at(last_edit, edited_keys, np.arange(len(edits)))
+    at = pl.Series(last_edit[keys]).replace(-1, None)
+    rows = pl.DataFrame({"stored": values, "value": edits["value"].gather(at), "at": at})
+    edited = pl.when(pl.col("at").is_not_null()).then("value").otherwise("stored")
     return rows.select(edited.alias(values.name)).to_series()
 
 

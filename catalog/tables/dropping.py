@@ -36,7 +36,7 @@ _TRACE = "(dropped)"
 
 def drop_clips(catalog: Catalog, keys: Keys, *, is_lost: bool = False) -> Catalog:
     """Hide clips. Their rows stay in the tables until they are purged."""
-    if not len(keys := np.intersect1d(keys, live_keys(catalog))):
+    if not len(keys := np.unique(keys[np.isin(keys, live_keys(catalog))])):
         return catalog
     waiting = dict(catalog.snapshot.unfetched)
     if waiting:
