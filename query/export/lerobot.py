@@ -146,7 +146,8 @@ class _Writer:
                 entry |= self._count_pictures(feature, episode, rows)
         frames = np.arange(count)
         times = (frames / float(self._fps)).astype(np.float32)
-        counters = times, frames, np.full(count, episode), first + frames, np.array(numbers)
+        episodes = np.full(count, episode)
+        counters: list[NDArray[Any]] = [times, frames, episodes, first + frames, np.array(numbers)]
         for key, values in zip(COUNTERS, counters, strict=True):
             columns[key] = pa.array(values)
             entry |= self._count_in(key, values[:, None], (1,), count)
