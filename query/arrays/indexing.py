@@ -19,6 +19,13 @@ def is_one_key(index: object) -> bool:
     return type(index) is int or type(index) is slice
 
 
+def is_batch_and_slices(index: object) -> bool:
+    """Whether it is an array of positions and then only slices, as in `a[batch, :, 8:24]`."""
+    if type(index) is not tuple or not index or type(index[0]) is not np.ndarray:
+        return False
+    return is_one_key(index[0]) and set(map(type, index[1:])) == {slice}
+
+
 def one_key_an_axis(index: object, ndim: int) -> list[Key]:
     parts = index if type(index) is tuple else (index,)
     keys: list[Key] = []
@@ -46,22 +53,20 @@ def one_key_an_axis(index: object, ndim: int) -> list[Key]:
 def narrow(positions: range | NDArray[Any], key: Key) -> Positions:
     """Apply a key to the first axis. A range stays one, so that its size costs nothing."""
     size = len(positions)
-    try:
-        if isinstance(key, slice):
-            return positions[key]
-        if isinstance(key, int):
-            return int(positions[key])
-    except (TypeError, ValueError) as error:
-        raise IndexingError(f"{key} is not a valid slice: {error}") from None
-    except (IndexError, OverflowError):
-        raise IndexingError(f"index {key} is outside an axis of size {size}") from None
+    if not isinstance(key, np.ndarray):
+        try:
+            return positions[key] if isinstance(key, slice) else int(positions[key])
+        except (TypeError, ValueError) as error:
+            raise IndexingError(f"{key} is not a valid slice: {error}") from None
+        except (IndexError, OverflowError):
+            raise IndexingError(f"index {key} is outside an axis of size {size}") from None
     if key.dtype.kind == "b":
         if len(key) != size:
             raise IndexingError(f"a mask of {len(key)} values does not fit an axis of size {size}")
         key = np.flatnonzero(key)
     numbers = key.astype(np.int64)
-    # As unsigned numbers, those that count from the end are past it too.
-    if numbers.size and np.maximum.reduce(numbers.view(np.uint64), None) >= size:
+    # A call of `min` or `max` costs several times as much as one of `argmin` or `argmax`.
+    if key.size and (numbers.item(numbers.argmin()) < 0 or numbers.item(numbers.argmax()) >= size):
         for extreme in (int(key.min()), int(key.max())):
             if not -size <= extreme < size:
                 raise IndexingError(f"index {extreme} is outside an axis of size {size}")

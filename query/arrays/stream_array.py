@@ -16,6 +16,7 @@ from cliplake.query.arrays.indexing import (
     Key,
     Positions,
     as_array,
+    is_batch_and_slices,
     is_one_key,
     narrow,
     one_key_an_axis,
@@ -36,11 +37,12 @@ _BATCH_IT = "read it in batches, as in `for i in range(0, len(a), 64): a[i : i +
 class StreamArray:
     """One stream over a selection's items. It pickles, and works in forked processes."""
 
-    __slots__ = ("_picked", "_reader", "_stream", "_views", "shape")
+    __slots__ = ("_last_crop", "_picked", "_reader", "_stream", "_views", "shape")
 
     def __init__(self, stream: StreamItems, picked: Positions, views: dict[int, View]) -> None:
         self._stream, self._picked, self._views = stream, picked, views
         self._reader: ViewReader | None = None
+        self._last_crop: tuple[str, Self] | None = None
         shapes = [view.shape for view in views.values()]
         inner: tuple[int | None, ...] = shapes[0]
         if len(shapes) > 1:
@@ -133,8 +135,11 @@ class StreamArray:
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, index: Any) -> Self:
-        if type(self._picked) is range and len(self._views) == 1 and is_one_key(index):
-            return self._with_items(narrow(self._picked, index))
+        if type(self._picked) is range and len(self._views) == 1:
+            if is_one_key(index):
+                return self._with_items(narrow(self._picked, index))
+            if is_batch_and_slices(index):
+                return self._cropped(index[1:])[index[0]]
         keys = one_key_an_axis(index, len(self.shape))
         picked, views = self._picked, self._views
         item_axes = len(shape_of(picked))
@@ -171,6 +176,10 @@ class StreamArray:
         4
         """
         shape: tuple[int, ...] = self.shape  # type: ignore[assignment]
+        picked, reader = self._picked, self._reader
+        is_batch = out is None and type(picked) is np.ndarray and picked.ndim == 1
+        if is_batch and reader and 0 < len(picked) * reader.item_bytes <= ALWAYS_FITS_BYTES:
+            return reader.read(picked).reshape(shape)
         if None in shape:
             if 0 not in shape_of(self._picked):
                 shapes = {view.shape: number for number, view in self._views.items()}
@@ -249,8 +258,16 @@ class StreamArray:
         """The way that each batch of a training loop takes, so it works nothing out anew."""
         other = object.__new__(type(self))
         other._stream, other._picked, other._views = self._stream, picked, self._views
-        other._reader, other.shape = self._view_reader(), shape_of(picked) + self.shape[1:]
+        other._reader, other._last_crop = self._reader or self._view_reader(), None
+        other.shape = shape_of(picked) + self.shape[1:]
         return other
+
+    def _cropped(self, slices: tuple[slice, ...]) -> Self:
+        """All items. A loop that crops each batch alike then works the crop out once."""
+        last, text = self._last_crop, repr(slices)  # a bound may be a tensor, which can change
+        if last is None or last[0] != text:
+            last = self._last_crop = text, self[ALL, *slices]
+        return last[1]
 
     def _view_reader(self) -> ViewReader:
         if self._reader is None:
@@ -259,7 +276,7 @@ class StreamArray:
 
     def _fill(self, positions: Integers, by_item: NDArray[Any]) -> None:
         if len(self._views) == 1:
-            self._view_reader().fill(positions, by_item)
+            self._view_reader().read(positions, by_item)
             return
         stream, row_axes = self._stream, self._stream.row_axes
         # Items that differ only in length still go in one read.

@@ -1,5 +1,9 @@
-"""Reading batch after batch of items that share a view, with little Python for each batch."""
+"""Reading batch after batch of items that share a view, with little Python for each batch.
 
+The batch before has emptied the CPU's caches, so each NumPy call here costs several microseconds.
+"""
+
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +13,9 @@ from cliplake.errors import DamageError
 from cliplake.query.arrays.item_rows import IS_PAD, StreamItems, View
 from cliplake.query.select.items import Integers
 
-_MOST_BLOCKS = 1 << 20  # at 16 bytes each, in every worker
+_MOST_BLOCKS = 1 << 20  # at 16 bytes each, or 32 with padding, in every worker
+# Addressing this many blocks takes about as long as their addresses save in one read.
+_BLOCKS_A_READ = 4096
 
 
 class _Addresses(NamedTuple):
@@ -20,6 +26,7 @@ class _Addresses(NamedTuple):
     base: Integers
     stride: int
     offsets: Integers
+    edges: tuple[Integers, Integers] | None  # by block: the two rows that padding repeats
 
 
 class ViewReader:
@@ -27,55 +34,66 @@ class ViewReader:
 
     def __init__(self, stream: StreamItems, view: View) -> None:
         self._stream, self._offsets = stream, stream.row_offsets(view)
-        self._within = view.axes[stream.row_axes :]
-        sizes = [len(axis) for axis in self._within if not isinstance(axis, int)]
-        self._item_shape = (len(self._offsets), *sizes)
+        within = view.axes[stream.row_axes :]
+        sizes = [len(axis) for axis in within if not isinstance(axis, int)]
+        self._rows_shape = (len(self._offsets), *sizes)
+        self._within = () if _is_whole(within, view.full_shape[stream.row_axes :]) else within
+        self.item_bytes = math.prod(self._rows_shape) * view.dtype.itemsize
         self._addresses: _Addresses | None = None
-        self._reads = 0
+        # A pass over every block would slow an array that is read only a few times.
+        self._reads_to_wait = 1 + len(stream.items.key) // _BLOCKS_A_READ
 
     def prepare(self) -> None:
-        """Work out now what the second read would."""
-        self._addresses, self._reads = _addresses(self._stream, self._offsets), 2
+        """Work out now what a later read would."""
+        self._addresses, self._reads_to_wait = _addresses(self._stream, self._offsets), -1
 
-    def fill(self, positions: Integers, out: NDArray[Any]) -> None:
-        out = out.reshape(len(positions), *self._item_shape)
-        self._reads += 1
-        if self._reads == 2:  # a pass over every block would slow an array that is read once
-            self._addresses = _addresses(self._stream, self._offsets)
+    def read(self, positions: Integers, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """(items, rows, ...), for at least one item that has values. `out` is contiguous."""
+        if out is not None:
+            out = out.reshape(len(positions), *self._rows_shape)
+        if self._reads_to_wait > 0:
+            self._reads_to_wait -= 1
+        elif self._reads_to_wait == 0:
+            self.prepare()
         if self._addresses is not None:
-            ends, array, base, stride, offsets = self._addresses
+            ends, array, base, stride, offsets, edges = self._addresses
             if ends is None:
-                blocks, firsts = positions, base[positions]
+                blocks, firsts = positions, base.take(positions)
             else:
                 blocks = ends.searchsorted(positions, "right")
-                firsts = base[blocks] + (positions if stride == 1 else positions * stride)
+                firsts = base.take(blocks) + (positions if stride == 1 else positions * stride)
             rows = firsts[:, None] + offsets
+            if edges is not None:
+                rows = np.minimum(np.maximum(rows, edges[0][blocks, None]), edges[1][blocks, None])
+            reader = self._stream.index.reader
             try:
-                self._stream.index.reader.read(array[blocks], rows, within=self._within, out=out)
-                return
+                return reader.read(array.take(blocks), rows, within=self._within, out=out)
             except DamageError:
                 pass  # the general way names the clip
-        self._stream.read(positions, self._offsets, self._within, out)
+        return self._stream.read(positions, self._offsets, self._within, out)
+
+
+def _is_whole(axes: tuple[object, ...], shape: tuple[int, ...]) -> bool:
+    return all(type(a) is range and a == range(size) for a, size in zip(axes, shape, strict=True))
 
 
 def _addresses(stream: StreamItems, offsets: Integers) -> _Addresses | None:
-    """None unless the items' rows are evenly spaced, all stored, and never repeated by padding."""
+    """None unless the items' rows are evenly spaced and all stored."""
     index, items, ticks, record = stream.index, stream.items, stream.ticks, stream.index.record
     if len(items.key) > _MOST_BLOCKS or stream.name == IS_PAD:
         return None
-    base, stride = index.start[items.key], 0
-    if ticks is not None:
-        if ticks.low is not None or record.every > 1 or stream.row_axes > 1:
-            return None
-        strides = np.zeros(1, int) if ticks.stride is None else ticks.stride
-        if np.ptp(ticks.step) or np.ptp(strides):
-            return None
-        low, high = (tick - record.first_frame for tick in ticks.extent())
-        if low.min() < 0 or (high >= stream.lengths[items.key]).any():
-            return None
-        stride, offsets = int(strides[0]), offsets * ticks.step[0]
-        base = base + ticks.start - record.first_frame
-        if ticks.offsets is not None:
-            base -= ticks.offsets[:-1] * stride
     ends = None if items.offsets is None else items.offsets[1:]
-    return _Addresses(ends, index.array[items.key].astype(np.int64), base, stride, offsets)
+    array, first_rows = index.array[items.key].astype(np.int64), index.start[items.key]
+    if ticks is None:
+        return _Addresses(ends, array, first_rows, 0, offsets, None)
+    strides = np.zeros(1, int) if ticks.stride is None else ticks.stride
+    if record.every > 1 or stream.row_axes > 1 or np.ptp(ticks.step) or np.ptp(strides):
+        return None
+    low, high = (tick - record.first_frame for tick in ticks.extent())
+    if low.min() < 0 or (high >= stream.lengths[items.key]).any():
+        return None
+    base, stride = first_rows + ticks.start - record.first_frame, int(strides[0])
+    if ticks.offsets is not None:
+        base -= ticks.offsets[:-1] * stride
+    edges = None if ticks.low is None else (first_rows + low, first_rows + high)
+    return _Addresses(ends, array, base, stride, offsets * ticks.step[0], edges)

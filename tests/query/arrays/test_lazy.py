@@ -178,12 +178,15 @@ def test_later_batches_equal_a_first_read(ragged_lake, stream):
     clips = ragged_lake.select()[::-1]
     ranges = ragged_lake.select("select sample_id, 7 as start, 0 as stop, -2 as step from clips")
     frames = ragged_lake.select("select sample_id, 3 as frame from clips")
-    windows = clips.windows(3, 2, 2).having(stream), clips.windows(2, pad=(1, 0)).having(stream)
-    for sel in (*windows, ranges, ranges.windows(2), frames, clips[[1, 3]]):
+    windows = clips.windows(3, 2, 2).having(stream), clips.windows(2, pad=(1, 3)).having(stream)
+    for sel in (*windows, ranges, ranges.windows(2, pad=(3, 1)), frames, clips[[1, 3]]):
         array = sel[stream][..., ::-1]
         for seed in range(3):
             positions = np.random.default_rng(seed).integers(-len(sel), len(sel), 7)
             assert_array_equal(array[positions], sel[stream][positions].read()[..., ::-1])
+        whole = sel[stream]
+        for crop in (np.s_[1:], np.s_[1:], np.s_[1:], np.s_[:1]):
+            assert_array_equal(whole[positions, crop], sel[stream][positions].read()[:, crop])
     short = clips.windows(4)["action"]
     short[0].read(), short[0].read()
     with pytest.raises(cliplake.IndexingError, match="has no 'action'"):
