@@ -20,6 +20,7 @@ NAMES = (
     "commands",
     "upkeep",
     "remote",
+    "scaling",
 )
 
 for name in sys.argv[1:] or NAMES:
