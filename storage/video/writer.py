@@ -42,8 +42,7 @@ class _OpenVideo(OpenArray):
         self._offsets, self._shown, self._keys = array("q", [0]), array("q"), array("q")
         self._delays, self._cuts = array("q"), array("q")
         self._chunk_bytes = encoding.chunk_rows * PAGE_BYTES
-        self._gathered: list[Bytes] = []
-        self._gathered_bytes = 0
+        self._gathered: list[Bytes] = []  # what follows the rows that are written
         # The video that the packets since the last cut come from, and the first one's number there.
         self._origin: tuple[Hashable, int] | None = None
 
@@ -54,10 +53,14 @@ class _OpenVideo(OpenArray):
             first, self._origin = count, packets.origin
             self._cuts.append(count)
         new = zip(packets.data, packets.delays.tolist(), strict=True)
+        end = self._offsets[-1]
         for content, delay in islice(new, count - first, None):
+            end += len(content)
             self._delays.append(delay)
-            self._offsets.append(self._offsets[-1] + len(content))
-            self._write_bytes(content)
+            self._offsets.append(end)
+            self._gathered.append(content)
+            if end - self.rows * PAGE_BYTES >= _GATHER_BYTES:
+                self._write_whole_chunks()
         start = len(self._shown)
         self._shown.extend((packets.shown + first).tolist())
         self._keys.extend((packets.keys + first).tolist())
@@ -66,8 +69,8 @@ class _OpenVideo(OpenArray):
     def seal(self, video: str = "") -> StoredArray:
         numbers = (self._offsets, self._shown, self._keys, self._delays, self._cuts)
         index = PacketIndex(self._track, *(np.array(part, np.int64) for part in numbers)).pack()
-        self._write_bytes(index)
-        self._write_bytes(bytes(-self._gathered_bytes % self._chunk_bytes))
+        index_stop = self._offsets[-1] + len(index)
+        self._gathered += [index, bytes(-index_stop % self._chunk_bytes)]
         self._write_whole_chunks()
         summary = Video(
             codec=self._track.codec,
@@ -75,7 +78,7 @@ class _OpenVideo(OpenArray):
             frame_shape=self._track.frame_shape,
             frames=len(self._shown),
             index_start=self._offsets[-1],
-            index_stop=self._offsets[-1] + len(index),
+            index_stop=index_stop,
         )
         return super().seal(msgspec.json.encode(summary).decode())
 
@@ -86,15 +89,9 @@ class _OpenVideo(OpenArray):
         first = self._cuts[-1] + packets.origin[1] - self._origin[1]
         return first if self._cuts[-1] <= first < len(self._offsets) else None
 
-    def _write_bytes(self, content: Bytes) -> None:
-        self._gathered.append(content)
-        self._gathered_bytes += len(content)
-        if self._gathered_bytes >= _GATHER_BYTES:
-            self._write_whole_chunks()
-
     def _write_whole_chunks(self) -> None:
         content, size = b"".join(self._gathered), self._chunk_bytes
         whole = len(content) - len(content) % size
-        self._gathered, self._gathered_bytes = [content[whole:]], len(content) - whole
-        self.write_encoded([content[at : at + size] for at in range(0, whole, size)])
+        self._gathered = [content[whole:]]
+        self.write_raw(np.frombuffer(content, np.uint8, whole).reshape(-1, size))
         self.rows += whole // PAGE_BYTES
