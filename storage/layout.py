@@ -191,6 +191,12 @@ def crc32c(content: bytes) -> bytes:
     return int(google_crc32c.value(content)).to_bytes(CRC_BYTES, "little")
 
 
+def crc32c_of_each(rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A row of `CRC_BYTES` for each contiguous row."""
+    crcs = np.fromiter(map(google_crc32c.value, rows), "<u4", len(rows))
+    return crcs.view(np.uint8).reshape(-1, CRC_BYTES)
+
+
 def pack_index(chunk_sizes: Sequence[int], crcs: bytes) -> bytes:
     """The end of a shard whose chunks have these stored sizes and CRCs."""
     sizes = np.array(chunk_sizes, np.int64)

@@ -152,10 +152,18 @@ class OpenArray:
             encoded += [chunk, crc]
             encoded_bytes += len(chunk)
             if encoded_bytes >= _WRITE_BYTES:
-                self._write(*encoded)
+                self._write(b"".join(encoded))
                 encoded, encoded_bytes = [], 0
         if encoded:
-            self._write(*encoded)
+            self._write(b"".join(encoded))
+
+    def write_raw(self, chunks: _Rows) -> None:
+        """As `write_encoded`, but quicker, for many small chunks of one size."""
+        crcs = layout.crc32c_of_each(chunks)
+        stored = np.hstack([chunks, crcs])
+        self._chunk_sizes += [stored.shape[1]] * len(stored)
+        self._crcs += crcs.data
+        self._write(stored.data)
 
     def pad(self) -> None:
         """Bring the array to a chunk boundary with zero rows."""
@@ -217,14 +225,14 @@ class OpenArray:
         self.write_encoded(chain.from_iterable(map(encode, parts)))
         self._pending = bytearray(rows[whole:].tobytes())
 
-    def _write(self, *parts: bytes) -> None:
+    def _write(self, content: bytes | memoryview) -> None:
         if self._draft is None:
             name = layout.shard_name(self.path, self._row_type)
             self._draft = self._publishing.enter_context(self._store.writing(name))
         # A draft that has been deleted meanwhile must not begin again in the middle.
         with self._draft.open("r+b" if self._shard_bytes else "wb") as file:
             file.seek(self._shard_bytes)
-            self._shard_bytes += file.write(b"".join(parts))
+            self._shard_bytes += file.write(content)
 
 
 def _as_rows(stream: str, batches: Iterator[NDArray[Any]]) -> tuple[RowType, Iterator[_Rows]]:
