@@ -2,10 +2,12 @@
 
 import io
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +28,10 @@ from cliplake.catalog.sources.files.paths import normal_form, pattern_regex
 from cliplake.errors import SourceError, import_extra
 
 Parsed = tuple[Header, Callable[[], NDArray[Any]]]
+Content = TypeVar("Content", bytes, memoryview)
 JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _DEEP_PNG_CHANNELS = {b"\x10\2": 3, b"\x10\4": 2, b"\x10\6": 4}  # by bit depth and colour type
+_TIME = re.compile(r"[1-9][0-9]{9,}(\.[0-9]+)?")  # since 1970, in seconds or a finer unit
 
 
 def parse_image(content: bytes) -> Parsed:
@@ -57,9 +61,10 @@ def parse_image(content: bytes) -> Parsed:
     return Header(np.dtype(mode.typestr), (image.height, image.width, *bands)), decode
 
 
-def whole_jpeg(content: bytes, decode: Callable[[], object]) -> bytes:
+def whole_jpeg(content: Content, decode: Callable[[], object]) -> Content | bytes:
     """A JPEG file without the zeros that pad it. One with no proper end must at least decode."""
-    if (trimmed := content.rstrip(b"\0")).endswith(_JPEG_END) and content.startswith(JPEG_START):
+    trimmed = content if content[-1] else bytes(content).rstrip(b"\0")
+    if trimmed[:3] == JPEG_START and trimmed[-2:] == _JPEG_END:
         return trimmed
     decode()
     return content
@@ -102,10 +107,7 @@ class _Image:
 class _Sequence:
     def __init__(self, files: Files, pattern: str) -> None:
         self._files, self._where = files, files.describe(pattern)
-        self._paths = _frames(files, pattern)
-        if not self._paths:
-            raise files.absent(pattern)
-        _check_numbering(self._paths, self._where)
+        self._paths = sequence_paths(files, pattern)
         with explained(files, self._paths[0]):
             self._frame, _ = _load(files, self._paths[0])
 
@@ -128,8 +130,8 @@ class _Sequence:
         for path in self._paths[rows.start : rows.stop]:
             with explained(self._files, path):
                 content = self._files.read(path)
-                content = whole_jpeg(content, self._decoder(path, content))
-            yield content
+                whole = whole_jpeg(content, self._decoder(path, content))
+            yield whole
 
     def _decoder(self, path: str, content: bytes) -> Callable[[], NDArray[Any]]:
         header, decode = _load(self._files, path, content)
@@ -142,8 +144,35 @@ class _Sequence:
         return decode
 
 
-def _frames(files: Files, pattern: str) -> list[str]:
-    """The files that match. Of `rgb_1.png` and `rgb_left_1.png`, `rgb_*.png` means the first."""
+def sequence_paths(files: Files, pattern: str) -> list[str]:
+    """The files of a sequence with a file for each frame, in order and checked for gaps."""
+    paths, where = _matching(files, pattern), files.describe(pattern)
+    if not paths:
+        raise files.absent(pattern)
+    keys = [natural_key(path.lower().rpartition(".")[0])[0] for path in paths]
+    numbers = [key[1::2] for key in keys]
+    if len(paths) == 1 or not any(numbers):
+        return paths
+    if others := [path for path, key in zip(paths, keys, strict=True) if key[::2] != keys[0][::2]]:
+        raise SourceError(
+            f"{where}: matches both {paths[0]} and {others[0]}, which are not of one sequence; "
+            "narrow the pattern"
+        )
+    if times := _times_in_names(paths):
+        return sorted(paths, key=times.__getitem__)
+    # A lost frame would shift every later one, so some number in the names must count evenly.
+    counters = ([int(number) for number in counter] for counter in zip(*numbers, strict=True))
+    if gaps := min(map(_gaps, counters), key=len):
+        before, after = paths[gaps[0] : gaps[0] + 2]
+        raise SourceError(
+            f"{where}: a gap in the numbers, as {after} follows {before}; "
+            "restore the missing frames, or number the files in even steps"
+        )
+    return paths
+
+
+def _matching(files: Files, pattern: str) -> list[str]:
+    """Of `rgb_1.png` and `rgb_left_1.png`, `rgb_*.png` means the first."""
     paths = files.glob(pattern)
     if len({tuple(natural_key(path)[0][::2]) for path in paths}) < 2:
         return paths
@@ -151,27 +180,19 @@ def _frames(files: Files, pattern: str) -> list[str]:
     return [match[0] for match in matches if match and match.groups()[-1].isdecimal()] or paths
 
 
-def _check_numbering(paths: Sequence[str], where: str) -> None:
-    """A lost frame would shift every later one, so some number in the names must count by one."""
-    keys = [natural_key(path.lower().rpartition(".")[0])[0] for path in paths]
-    numbers = [key[1::2] for key in keys]
-    if len(paths) == 1 or not any(numbers):
-        return
-    if others := [path for path, key in zip(paths, keys, strict=True) if key[::2] != keys[0][::2]]:
-        raise SourceError(
-            f"{where}: matches both {paths[0]} and {others[0]}, which are not of one sequence; "
-            "narrow the pattern"
-        )
-    breaks = [
-        [row for row, (a, b) in enumerate(pairwise(counter)) if int(b) - int(a) != 1]
-        for counter in zip(*numbers, strict=True)
-    ]
-    if fewest := min(breaks, key=len):
-        before, after = paths[fewest[0] : fewest[0] + 2]
-        raise SourceError(
-            f"{where}: a gap in the numbers, as {after} follows {before}; "
-            "restore the missing frames, or number the files consecutively"
-        )
+def _times_in_names(paths: Sequence[str]) -> dict[str, Decimal]:
+    """Each file's time of day, if that is all that its name counts by; otherwise nothing."""
+    stems = {path: path.rpartition("/")[2].rpartition(".")[0] for path in paths}
+    times = {path: Decimal(at[0]) for path, stem in stems.items() if (at := _TIME.search(stem))}
+    rests = {_TIME.sub("", stem, count=1) for stem in stems.values()}
+    return times if len(rests) == 1 and len(set(times.values())) == len(paths) else {}
+
+
+def _gaps(counter: Sequence[int]) -> list[int]:
+    """The positions after which a counter does not rise by its least step."""
+    steps = [b - a for a, b in pairwise(counter)]
+    least = min((step for step in steps if step > 0), default=1)
+    return [at for at, step in enumerate(steps) if step != least]
 
 
 @contextmanager

@@ -85,6 +85,8 @@ def test_a_sequence_is_in_natural_order(tmp_path, name):
     ("names", "cause"),
     [
         (["cam1_0.png", "cam1_1.png", "cam1_3.png"], "gap.*cam1_3.png follows cam1_1.png"),
+        (["0.png", "10.png", "15.png", "20.png"], "gap.*10.png follows 0.png"),
+        (["1_1305031102.png", "2_1305031103.png", "4_1305031107.png"], "gap"),
         (["1.png", "01.png", "2.png"], "gap"),
         (["1.png", "01.png"], "gap"),
         (["rgb_0.png", "depth_0.png"], "not of one sequence"),
@@ -94,6 +96,19 @@ def test_a_sequence_is_in_natural_order(tmp_path, name):
 def test_a_broken_sequence_is_an_error(tmp_path, names, cause):
     with pytest.raises(SourceError, match=cause):
         read(write_frames(tmp_path, names), "*.png")
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["00000", "00005", "00010"],
+        ["1305031102.175304", "1305031102.2", "1305031103.05"],
+        ["cam0_1403636579763555584", "cam0_1403636579813555456", "cam0_1403636579913555456"],
+    ],
+)
+def test_frames_may_be_numbered_in_even_steps_or_by_their_times(tmp_path, stems):
+    write_frames(tmp_path, [f"{stem}.png" for stem in stems])
+    assert read(tmp_path, "*.png")[:, 0, 0, 0].tolist() == [0, 1, 2]
 
 
 def test_plain_numbers_are_a_sequence_among_others(tmp_path):
