@@ -24,7 +24,7 @@ from cliplake.query.arrays.banks import bank_streams
 from cliplake.query.arrays.indexing import as_array, narrow, one_key_an_axis
 from cliplake.query.lazy_array import LazyArray
 from cliplake.query.select import ranges
-from cliplake.query.select.items import Items, Kind
+from cliplake.query.select.items import Items, Kind, require_room_for
 from cliplake.query.select.resolve import require_inside, require_lengths
 from cliplake.query.select.selected import Selected
 from cliplake.query.select.sets import combine
@@ -107,8 +107,10 @@ class Selection:
         if isinstance(index, pl.Series) and index.dtype == pl.Boolean:
             index = index.fill_null(False)  # as in SQL
         positions = narrow(range(len(self)), *one_key_an_axis(index, 1))
-        if isinstance(positions, range) and positions == range(len(self)):
-            return self
+        if isinstance(positions, range):
+            if positions == range(len(self)):
+                return self
+            require_room_for(len(positions))
         return self._with_items(self._items.take(as_array(positions)), _index_text(index))
 
     def __iter__(self) -> Iterator["Selection"]:
@@ -322,10 +324,13 @@ class Selection:
         """
         from cliplake.catalog.ingest.ingesting import fetch
         from cliplake.query.arrays.fetching import origins_to_fetch
+        from cliplake.query.derived.changes import require_kept
 
         origins = origins_to_fetch(self._engine, streams, mode, references=references)
         keys = np.unique(self._items.key)
-        return self._on_catalog(fetch(self._engine.catalog, keys, origins, executor))
+        catalog = fetch(self._engine.catalog, keys, origins, executor)
+        require_kept(self._engine, catalog, keys)
+        return self._on_catalog(catalog)
 
     def fetch_size(
         self, streams: Names | None = None, *, mode: Access | None = None, references: bool = False
@@ -1040,7 +1045,7 @@ class Selection:
             The function's inputs. A result with as many rows as one of them lies at its frames.
         batch_size
             The most items in a batch; by default about 64 MB of input, and at most 256. A batch is
-            smaller where shapes differ.
+            smaller where shapes or dtypes differ.
         role, axes, access, timed, first_frame, every, timestamps, unit, overwrite
             As in `add_stream`, for every result.
         skip_existing
@@ -1132,7 +1137,7 @@ class Selection:
         >>> len(lake.select("from saved.hard"))
         3
         """
-        from cliplake.query.derived.changes import save
+        from cliplake.query.derived.saving import save
 
         return self._on_catalog(save(self._selected, name, overwrite=overwrite))
 

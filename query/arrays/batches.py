@@ -23,16 +23,23 @@ def default_batch_size(arrays: Sequence[StreamArray]) -> int:
 def read_batches(
     arrays: Sequence[StreamArray], batch_size: int | None = None
 ) -> Iterator[tuple[int, list[NDArray[Any]]]]:
-    """Each batch's first position, and its values. A batch is halved until its shapes agree."""
+    """Each batch's first position, and its values.
+
+    A batch is halved until its shapes and dtypes agree, so no item's depend on its neighbours'.
+    """
     batch_size, first = batch_size or default_batch_size(arrays), 0
     count = batch_size
     while first < len(arrays[0]):
         parts = [array[first : first + count] for array in arrays]
-        if any(None in part.shape for part in parts):
+        if not all(map(_is_uniform, parts)):
             count = len(parts[0]) // 2
             continue
         yield first, [part.read() for part in parts]
         first, count = first + count, min(2 * count, batch_size)
+
+
+def _is_uniform(array: StreamArray) -> bool:
+    return None not in array.shape and len({view.dtype for view in array.parts[2].values()}) == 1
 
 
 def read_blocks(item: StreamArray) -> Iterator[NDArray[Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,6 @@ from cliplake.catalog.tables.stream_index import StreamIndex
 from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import NotFetchedError, ShapeError
 from cliplake.query.select.items import Integers, Items, offsets_of
-
-if TYPE_CHECKING:  # a worker that only reads must not import Polars
-    from cliplake.query.select.engine import Engine
 
 Floats = NDArray[np.float64]
 SECONDS_IN = {"ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
@@ -64,23 +61,8 @@ class OwnTimes:
     fps: Floats
     n_frames: Integers
     sample_ids: Any
-    unfetched: tuple[str, ...]  # clocks that some clips may still have in their source
-
-    @staticmethod
-    def of(engine: "Engine", stream: str, record: StreamRecord) -> "OwnTimes":
-        assert record.timestamps is not None
-        snapshot = engine.snapshot
-        stored = [name for name in snapshot.clocks if name in snapshot.streams]
-        origins = {origin for name in stored for origin in snapshot.streams[name].origins}
-        return OwnTimes(
-            stream,
-            engine.stored_index((record.timestamps,)),
-            tuple(engine.stored_index((name,)) for name in stored),
-            engine.clips(["fps"]).to_series().cast(float).to_numpy(),
-            engine.n_frames,
-            engine.sample_ids,
-            tuple(sorted({*origins, *snapshot.clocks} & set(snapshot.unfetched))),
-        )
+    unfetched: tuple[str, ...]  # clocks that some clips still have only in their source
+    waiting: Integers  # the keys of those clips
 
     def rows_of(self, items: Items, lengths: Integers) -> Items:
         """The rows in each range's span of time, or the latest at each single frame."""
@@ -132,7 +114,7 @@ class OwnTimes:
                 f"matched with frames, since {what}; read whole clips, or correct the data"
             )
 
-        if times is None or (starts is None and self.unfetched):
+        if times is None or (starts is None and key in self.waiting):
             needed = [self.times.name, *self.unfetched]
             raise NotFetchedError(
                 f"clip {str(self.sample_ids[key])!r} lacks the times that place {self.stream!r}; "

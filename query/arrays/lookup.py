@@ -28,6 +28,7 @@ from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.arrays.views import whole_array
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, offsets_of
+from cliplake.query.select.thinning import thinned
 from cliplake.storage.read.zarr_reader import ZarrReader
 
 # The streams that one name stands for can be read as one only if they agree on these.
@@ -138,16 +139,21 @@ def holds_stream(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]
 
 def having(engine: Engine, items: Items, stream: str) -> Items:
     """The items that can read a stream: their clip has it, and it covers their frames."""
+    if stream == IS_PAD and items.kind == "ranges":
+        return items
     holds = holds_stream(engine, items, stream)
     if _is_per_item(engine, stream):
         return items if holds.all() else items.explicit().take_blocks(holds)
     items = items.take_blocks(holds)
     if items.kind == "clips" or stream.startswith(FUTURES_PREFIX):
         return items
-    if _is_covered(engine, items, stream).all():
-        return items
-    items = items.explicit()
-    return items.take_blocks(_is_covered(engine, items, stream))
+    is_covered = _is_covered(engine, items, stream)
+    return thinned(
+        items,
+        is_covered,
+        ~is_covered & (items.block_sizes > 1),
+        lambda blocks: _is_covered(engine, items.take_blocks(blocks).explicit(), stream),
+    )
 
 
 def _is_covered(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
@@ -208,13 +214,30 @@ def _is_stored_for(engine: Engine, items: Items, stream: str) -> bool:
 
 def _of_clips(engine: Engine, items: Items, stream: str, index: StreamIndex) -> StreamItems:
     record = index.record
-    own_times = OwnTimes.of(engine, stream, record) if record.timestamps else None
+    own_times = _own_times(engine, stream, record.timestamps) if record.timestamps else None
     if not record.timed or items.kind == "clips":
         return StreamItems(stream, index, items, engine.sample_ids, None, own_times)
     ticks = own_times.rows_of(items, time_lengths(index)) if own_times else ticks_of(items, record)
     if ticks.offsets is None:
         items = items.explicit()
     return StreamItems(stream, index, items, engine.sample_ids, ticks, own_times)
+
+
+def _own_times(engine: Engine, stream: str, times: str) -> OwnTimes:
+    snapshot = engine.snapshot
+    stored = [name for name in snapshot.clocks if name in snapshot.streams]
+    origins = {origin for name in stored for origin in snapshot.streams[name].origins}
+    unfetched = {*origins, *snapshot.clocks} & set(snapshot.unfetched)
+    return OwnTimes(
+        stream,
+        engine.stored_index((times,)),
+        tuple(engine.stored_index((name,)) for name in stored),
+        engine.clips(["fps"]).to_series().cast(float).to_numpy(),
+        engine.n_frames,
+        engine.sample_ids,
+        tuple(sorted(unfetched)),
+        unfetched_keys(engine, unfetched),
+    )
 
 
 def _of_banks(engine: Engine, items: Items, name: str) -> StreamItems:
@@ -285,12 +308,14 @@ def _explain_lack(engine: Engine, stream: str, keys: Integers) -> NoReturn:
             f"unknown stream {stream!r}; {f'did you mean {close[0]!r}? ' if close else ''}"
             f"the lake has: {', '.join(names) or 'none'}"
         )
-    if len(absent) or not len(waiting):
-        example = f", such as {str(engine.sample_ids[absent[0]])!r}," if len(absent) else ""
+    if len(absent):
         raise UnknownStreamError(
-            f"{len(absent):,} of the selected clips{example} have no {stream!r}, or its file is "
-            f"missing (see `assets`); narrow the selection with having({stream!r})"
+            f"{len(absent):,} of the selected clips, such as "
+            f"{str(engine.sample_ids[absent[0]])!r}, have no {stream!r}, or its file is missing "
+            f"(see `assets`); narrow the selection with having({stream!r})"
         )
+    if not len(waiting):
+        raise UnknownStreamError(f"no clip of the lake has {stream!r} any more; see `lake.log()`")
     keys = keys if len(keys) else waiting
     doubt = "" if stream in names else f", if the files {sorted(origins)} hold such a stream at all"
     raise NotFetchedError(

@@ -177,9 +177,13 @@ class StreamArray:
         """
         shape: tuple[int, ...] = self.shape  # type: ignore[assignment]
         picked, reader = self._picked, self._reader
-        is_batch = out is None and type(picked) is np.ndarray and picked.ndim == 1
-        if is_batch and reader and 0 < len(picked) * reader.item_bytes <= ALWAYS_FITS_BYTES:
-            return reader.read(picked).reshape(shape)
+        if (  # a batch of a training loop, which needs none of the checks below
+            out is None
+            and reader is not None
+            and type(picked) is np.ndarray
+            and 0 < picked.size * reader.item_bytes <= ALWAYS_FITS_BYTES
+        ):
+            return reader.read(picked.ravel()).reshape(shape)
         if None in shape:
             if 0 not in shape_of(self._picked):
                 shapes = {view.shape: number for number, view in self._views.items()}

@@ -74,6 +74,8 @@ def _fetched_origins(selected: Selected, streams: Sequence[str] | None) -> set[s
 
 def _write_npz(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:
     engine, items = selected.engine, selected.items.explicit()
+    if streams is not None and items.low is not None:  # padded items always get it
+        streams = [name for name in streams if name != IS_PAD]
     origins = _fetched_origins(selected, streams)
     named = streams or ()
     names = [n for n in named if n in stream_names(engine) or n.startswith(FUTURES_PREFIX)] + [

@@ -13,12 +13,13 @@ from cliplake.catalog.sources.expressions import cast, evaluate
 from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.sources.records import read_records
 from cliplake.catalog.tables.commit import open_catalog
+from cliplake.catalog.tables.snapshot import RECORDED, id_prefix
 from cliplake.errors import LakeError, QueryError, RecipeError, UsageError
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import replacing
-from cliplake.query.select.columns import item_batches, item_table
+from cliplake.query.select.columns import FRAME_COLUMNS, item_batches, item_table
 from cliplake.query.select.engine import Engine
-from cliplake.query.select.items import Items, first_true
+from cliplake.query.select.items import Items, Kind, first_true
 from cliplake.query.select.resolve import ITEM_COLUMNS, Provenance, resolve
 from cliplake.query.select.selected import Selected
 
@@ -59,7 +60,10 @@ def read_selection(engine: Engine, path: Path) -> tuple[Items, Provenance]:
         raise UsageError(f"{path}: no such file; name a selection.jsonl, as `export` writes")
     with open_files(path) as files:
         records = read_records(files, [path.name])
-    rows = pl.DataFrame(_with_sample_ids(engine, records.table, path))
+    if len(records.table):
+        rows = pl.DataFrame(_with_sample_ids(engine, records.table, path))
+    else:
+        rows = pl.DataFrame(schema=["sample_id", *FRAME_COLUMNS[_read_meta(path).kind]])
     rows = rows.rename({n: n.lower() for n in rows.columns if n.lower() in ITEM_COLUMNS})
     items, provenance = resolve(
         engine, rows, is_ordered=True, duplicates="keep", locate=records.locate
@@ -84,6 +88,7 @@ def read_selection(engine: Engine, path: Path) -> tuple[Items, Provenance]:
 class _Meta(msgspec.Struct):
     """What loading uses of a `.meta.json`."""
 
+    kind: Kind = "clips"
     snapshot: int | None = None
     lake_columns: list[str] | None = None
 
@@ -148,22 +153,40 @@ def _is_same(loaded: pl.Series, own: pl.Series) -> bool:
 def _with_sample_ids(engine: Engine, table: pa.Table, path: Path) -> pa.Table:
     """Rows of a source's own manifest get their ids as they did at ingest."""
     names = {name.lower() for name in table.column_names}
-    if not len(table):
-        return pa.table({"sample_id": pa.array([], pa.string())})
-    if "sample_id" in names and ("digest" in names or names <= set(ITEM_COLUMNS)):
+    has_ids = "sample_id" in names
+    if has_ids and ("digest" in names or names <= set(ITEM_COLUMNS)):
         return table
-    expression = engine.snapshot.recipe.clips.sample_id
-    try:
-        ids = evaluate("clips", table, {"sample_id": cast(expression)})[0]
-    except RecipeError:
-        if "sample_id" in names:
+    made = _ids_by_source(engine, table)
+    fitting = [source for source, ids in made.items() if (engine.keys_of(ids) >= 0).all()]
+    if has_ids and "" not in fitting:
+        column = next(name for name in table.column_names if name.lower() == "sample_id")
+        if not made or engine.keys_of(pl.Series([str(table[column][0])]))[0] >= 0:
             return table
+    if not made:
         raise QueryError(
             f"{path}: its lines have no sample_id, nor the fields of the recipe's id "
-            f"({expression}); give each line one or the other"
-        ) from None
+            f"({engine.snapshot.recipe.clips.sample_id}); give each line one or the other"
+        )
+    if len(fitting) > 1 and not (has_ids and "" in fitting):
+        raise QueryError(
+            f"{path}: its lines fit clips of the sources {fitting[0]!r} and {fitting[1]!r}; give "
+            "each line the sample_id that the lake has for it"
+        )
+    ids = made[min(fitting or made)]
     source_fields = {name.removeprefix("source_") for name in engine.clip_columns}
     others = [
         name for name in table.column_names if name.lower() not in {"sample_id", *source_fields}
     ]
-    return pa.table({name: table[name] for name in others} | {"sample_id": ids})
+    return pa.table({name: table[name] for name in others} | {"sample_id": ids.to_arrow()})
+
+
+def _ids_by_source(engine: Engine, table: pa.Table) -> dict[str, pl.Series]:
+    """The rows' ids in each source whose recipe can make them."""
+    made = {}
+    for name, source in engine.snapshot.sources.items():
+        if name != RECORDED:
+            with suppress(RecipeError):
+                expression = cast(source.recipe.clips.sample_id)
+                ids = pl.Series(evaluate("clips", table, {"sample_id": expression})[0])
+                made[name] = id_prefix(name) + ids
+    return made

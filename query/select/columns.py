@@ -14,6 +14,7 @@ from cliplake.query.select.items import Items, offsets_of
 FRAME_COLUMNS = {"clips": (), "frames": ("frame",), "ranges": ("start", "stop", "step")}
 _MOST_TABLE_BYTES = 4 << 30
 _BATCH_ITEMS = 500_000
+_SAMPLE_ITEMS = 1000
 
 
 def frame_column_names(items: Items) -> tuple[str, ...]:
@@ -31,9 +32,9 @@ def column_names(engine: Engine, items: Items, extras: pl.DataFrame | None) -> l
 def item_table(engine: Engine, items: Items, extras: pl.DataFrame | None) -> pl.DataFrame:
     names = column_names(engine, items, extras)
     if len(items) > _BATCH_ITEMS:
-        sample = item_table(engine, items.take(np.arange(1000)), extras)
+        sample = item_table(engine, items.between(0, _SAMPLE_ITEMS), extras)
         # Text takes 16 bytes a value beyond what Polars counts.
-        size_bytes = (sample.estimated_size() / 1000 + 16 * sample.width) * len(items)
+        size_bytes = (sample.estimated_size() / _SAMPLE_ITEMS + 16 * sample.width) * len(items)
         if size_bytes > _MOST_TABLE_BYTES:
             raise TooLargeError(
                 f"a table of {len(items):,} items takes about {size_text(size_bytes)}; take the "
@@ -45,7 +46,7 @@ def item_table(engine: Engine, items: Items, extras: pl.DataFrame | None) -> pl.
 def item_batches(items: Items) -> Iterator[Items]:
     """The items in pieces whose tables fit in memory; at least one piece."""
     for first in range(0, max(len(items), 1), _BATCH_ITEMS):
-        yield items.take(np.arange(first, min(first + _BATCH_ITEMS, len(items))))
+        yield items.between(first, min(first + _BATCH_ITEMS, len(items)))
 
 
 def table_columns(

@@ -6,14 +6,23 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cliplake.query.memory import require_memory
+
 Kind = Literal["clips", "ranges", "frames"]
 Integers = NDArray[np.integer[Any]]
 UNKNOWN = -1  # the length of a clip whose arrays are not fetched
+_LISTED_ITEM_BYTES = 48
 
 
 def repeated(value: int, count: int) -> Integers:
     """An array of one value, which takes no memory."""
     return np.broadcast_to(np.int64(value), count)
+
+
+def require_room_for(count: int) -> None:
+    """Call before listing so many items."""
+    remedy = "narrow the clips before taking windows, or take those with a stride"
+    require_memory(count * _LISTED_ITEM_BYTES, f"listing {count:,} windows", remedy)
 
 
 def first_true(mask: ArrayLike) -> int | None:
@@ -63,11 +72,7 @@ class Items:
 
     def take(self, positions: Integers) -> "Items":
         """The items at these positions, one block each."""
-        blocks = self.blocks_of(positions)
-        taken = replace(self, stride=None, offsets=None).take_blocks(blocks)
-        if self.offsets is None:
-            return taken
-        return replace(taken, start=self.starts_of(positions, blocks))
+        return self._take(positions, self.blocks_of(positions))
 
     def frames_of(self, position: int) -> Integers:
         """The clip's frames that one item covers. Padding repeats an edge."""
@@ -77,7 +82,23 @@ class Items:
 
     def explicit(self) -> "Items":
         """The same items, one block each."""
-        return self if self.offsets is None else self.take(np.arange(len(self)))
+        return self if self.offsets is None else self.between(0, len(self))
+
+    def between(self, first: int, stop: int) -> "Items":
+        """As `take` of these consecutive positions, without a search for each."""
+        require_room_for(stop - first)
+        positions = np.arange(first, stop)
+        if self.offsets is None or first == stop:
+            return self.take(positions)
+        low, high = self.blocks_of(positions[[0, -1]])
+        sizes = np.diff(self.offsets[low : high + 2].clip(first, stop))
+        return self._take(positions, np.repeat(np.arange(low, high + 1), sizes))
+
+    def _take(self, positions: Integers, blocks: Integers) -> "Items":
+        taken = replace(self, stride=None, offsets=None).take_blocks(blocks)
+        if self.offsets is None:
+            return taken
+        return replace(taken, start=self.starts_of(positions, blocks))
 
     def take_blocks(self, blocks: Integers | NDArray[np.bool_]) -> "Items":
         """Whole blocks, by number or mask. Windows stay implicit."""
@@ -89,7 +110,7 @@ class Items:
                 is_repeated = column.strides == (0,) and len(column) > 0
                 taken[name] = repeated(column[0], len(numbers)) if is_repeated else column[numbers]
         if self.offsets is not None:
-            taken["offsets"] = offsets_of(self.block_sizes[blocks])
+            taken["offsets"] = offsets_of(self.offsets[numbers + 1] - self.offsets[numbers])
         return replace(self, **taken)
 
     def extent(self) -> tuple[Integers, Integers]:

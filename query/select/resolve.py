@@ -44,7 +44,8 @@ def resolve(
     # SQL ignores case, so `Split` is the column `split`.
     special = {name.lower(): name for name in reversed(result.columns)}
     known = (*ITEM_COLUMNS, *engine.clip_columns)
-    result = result.rename({special[n.lower()]: n for n in known if n.lower() in special})
+    absent = [name for name in known if name.lower() in special and name not in result]
+    result = result.rename({special[name.lower()]: name for name in absent})
     result = result.drop(_inapplicable(result))
     for name in (*ADDRESS_COLUMNS, *GROUPS):
         if name in result.columns and result[name].dtype.is_nested():

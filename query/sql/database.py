@@ -160,7 +160,7 @@ class Database:
                 failures[name] = self._not_fetched(f"the frames column {name!r}", min(waiting))
                 if column.stream in snapshot.clocks:
                     failures["time"] = failures[name]
-        _fail_on_reading(cursor, "frames", failures)
+        _fail_on_reading(cursor, statement, "frames", failures)
 
     def _require_fetched_columns(
         self, cursor: duckdb.DuckDBPyConnection, statement: Statement, lent: set[str]
@@ -177,7 +177,8 @@ class Database:
         for table in ("clips", *GROUP_TABLES):
             if failures and table not in lent and statement.reads_table(table):
                 own = cursor.table(table).columns
-                _fail_on_reading(cursor, table, {n: failures[n] for n in own if n in failures})
+                its_failures = {name: failures[name] for name in own if name in failures}
+                _fail_on_reading(cursor, statement, table, its_failures)
 
     def _not_fetched(self, what: str, origin: str) -> NotFetchedError:
         return NotFetchedError(
@@ -204,15 +205,21 @@ class Database:
 
 
 def _fail_on_reading(
-    cursor: duckdb.DuckDBPyConnection, table: str, failures: dict[str, NotFetchedError]
+    cursor: duckdb.DuckDBPyConnection,
+    statement: Statement,
+    table: str,
+    failures: dict[str, NotFetchedError],
 ) -> None:
     """SQL has many ways to reach a column. This view fails on whichever of them is taken."""
+    if not failures:
+        return
+    if statement.names_database_of(table):  # such a name goes past a temporary view
+        raise next(iter(failures.values()))
     columns = [
         f"cast_to_type(error({literal(_NOT_FETCHED + str(error))}), {quote(name)}) as {quote(name)}"
         for name, error in failures.items()
     ]
-    if columns:
-        cursor.execute(
-            f"create temp view {table} as select * replace ({', '.join(columns)}) "
-            f"from memory.main.{table}"
-        )
+    cursor.execute(
+        f"create temp view {table} as select * replace ({', '.join(columns)}) "
+        f"from memory.main.{table}"
+    )

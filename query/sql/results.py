@@ -16,7 +16,9 @@ _MOST_YEARS = 250_000  # Polars panics when it prints a date much further off
 def data_frame(table: pa.Table, sql_types: Sequence[object]) -> pl.DataFrame:
     columns: dict[str, pa.ChunkedArray] = {}
     for name, column, sql_type in zip(table.column_names, table, sql_types, strict=True):
-        if isinstance(column.type, pa.OpaqueType):
+        # Arrow has no unsigned type of 128 bits, so the upper half arrives as negative numbers.
+        has_wrapped = str(sql_type) == "UHUGEINT" and (pl.Series(column) < 0).any()
+        if has_wrapped or isinstance(column.type, pa.OpaqueType):
             raise QueryError(f"a DataFrame cannot hold {sql_type}; cast {name!r} to VARCHAR")
         if re.search("DATE|TIMESTAMP", str(sql_type)) and any(
             map(_is_beyond_calendar, column.chunks)
@@ -26,12 +28,7 @@ def data_frame(table: pa.Table, sql_types: Sequence[object]) -> pl.DataFrame:
                 "to VARCHAR, or keep the rows where isfinite() holds"
             )
         if pa.types.is_interval(column.type):
-            # Polars has no months, so a month is 30 days, as in DuckDB's own comparisons.
-            spans = [
-                span and (span.months * 30 + span.days) * 86_400_000_000 + span.nanoseconds // 1000
-                for span in column.to_pylist()
-            ]
-            column = pa.array(spans, pa.duration("us"))
+            column = _durations(name, column)
         elif str(sql_type) == "HUGEINT":
             # Every sum of integers has this type, and nearly all fit in 64 bits.
             narrow = pl.Series(column).cast(pl.Int64, strict=False)
@@ -44,6 +41,20 @@ def data_frame(table: pa.Table, sql_types: Sequence[object]) -> pl.DataFrame:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         types = ", ".join(dict.fromkeys(map(str, sql_types)))
         raise QueryError(f"a DataFrame cannot hold one of {types}; cast it to VARCHAR") from error
+
+
+def _durations(name: str, intervals: pa.ChunkedArray) -> pa.Array:
+    """Polars has no months, so a month is 30 days, as in DuckDB's own comparisons."""
+    spans = [
+        span and (span.months * 30 + span.days) * 86_400_000_000 + span.nanoseconds // 1000
+        for span in intervals.to_pylist()
+    ]
+    try:
+        return pa.array(spans, pa.duration("us"))
+    except OverflowError:
+        raise QueryError(
+            f"a DataFrame cannot hold so long an INTERVAL; cast {name!r} to VARCHAR"
+        ) from None
 
 
 def _is_beyond_calendar(values: pa.Array) -> bool:

@@ -33,6 +33,10 @@ class Statement:
         nodes = _nodes(self.tree, stop_at=None if "summarize" in self.names else "show_type")
         return any(node.get("table_name", "").lower() == table for node in nodes)
 
+    def names_database_of(self, table: str) -> bool:
+        """Whether it has `memory.main.frames` or `memory.frames`, say, perhaps as text."""
+        return bool(re.search(rf"\bmemory\W+(main\W+)?{table}\b", self.text, re.IGNORECASE))
+
     def copies_rows_of(self, table: str) -> bool:
         """Whether it is `select * from table ...`, whose columns are that table's, unchanged."""
         query = self.tree["statements"][0]["node"] if self.tree else {}

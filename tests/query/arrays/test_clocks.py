@@ -213,3 +213,16 @@ def test_fetching_a_stream_brings_its_times(tmp_path):
     source = write_source(tmp_path / "source", clips)
     sel = cliplake.ingest(source, tmp_path / "lake", recipe, catalog_only=True).select()
     assert sel.fetch(["rgb", "imu"]).windows(2)["imu"][3].read().tolist() == [6, 7, 8, 9]
+
+
+def test_a_clip_that_goes_by_its_fps_does_not_wait_for_the_times_of_others(tmp_path):
+    own = {"imu": np.arange(24), "imu_time": np.arange(24) / 60}
+    clips = [clip_arrays(0) | own, clip_arrays(1) | own | {"timestamps": np.arange(12) / 30}]
+    recipe = RECIPE + "".join(
+        f'[streams.{name}]\npath = "path"\nkey = "{name}"\ntimestamps = "imu_time"\n'
+        for name in own
+    )
+    recipe += """[streams.timestamps]\npath = "if(id = 'c1', path, null)"\nkey = "timestamps"\n"""
+    source = write_source(tmp_path / "source", clips)
+    first = cliplake.ingest(source, tmp_path / "lake", recipe, catalog_only=True).select()[0]
+    assert first.fetch(["rgb", "imu"]).windows(2)["imu"][3].read().tolist() == [6, 7, 8, 9]

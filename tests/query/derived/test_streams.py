@@ -165,3 +165,17 @@ def test_nothing_is_stored_for_a_clip_that_was_replaced_meanwhile(tmp_path):
     with pytest.raises(cliplake.UsageError, match="clip 'c1' have been replaced since"):
         stale.map(overtaken, "z")
     assert "z" in stale[0].map(np.copy, "z").streams
+
+
+def test_a_copy_and_a_result_keep_each_clips_own_dtype(lake):
+    sel = lake.select()[:2].add_stream("mixed", [np.zeros(3, np.uint8), np.ones(3, np.float32)])
+    sel = sel.add_stream("copy", sel["mixed"]).map(lambda values: values, "same", "mixed")
+    for name in ("copy", "same"):
+        assert [item.dtype for item in sel[name]] == [np.uint8, np.float32]
+
+
+def test_a_fetch_does_not_carry_a_dropped_clip_onto_the_new_snapshot(lake):
+    sel = lake.select()
+    lake.drop(sel[0])
+    with pytest.raises(cliplake.UsageError, match="'f0_static' has been dropped"):
+        sel.fetch()

@@ -125,3 +125,10 @@ def test_the_next_export_removes_a_killed_ones_draft_and_no_other(lake, tmp_path
         exporter.kill()
     lake.select().export(tmp_path / "after.jsonl")
     assert not list(tmp_path.glob(".*"))
+
+
+def test_npz_takes_every_name_that_a_padded_selection_lists(lake, tmp_path):
+    padded = lake.select()[0].windows(3, stride=99, pad=(1, 0))
+    (path,) = padded.export(tmp_path / "npz", to="npz", streams=padded.streams).glob("*.npz")
+    with np.load(path) as arrays:
+        assert arrays["is_pad"].tolist() == [True, False, False]

@@ -169,3 +169,20 @@ def test_a_dropped_clip_is_named_with_its_last_snapshot(scored, tmp_path):
     with pytest.raises(cliplake.QueryError, match=f"jsonl:2: clip 'c1'.* seen in snapshot {seen}"):
         scored.load_selection(path)
     assert len(cliplake.open(scored.location, seen).load_selection(path)) == 2
+
+
+def test_an_empty_selection_keeps_its_kind(lake, tmp_path):
+    nothing = lake.select().windows(99).export(tmp_path / "nothing.jsonl")
+    assert len(lake.select().windows(12) | lake.load_selection(nothing)) == 6
+
+
+def test_the_manifest_of_a_named_source(clips, tmp_path):
+    source = write_source(tmp_path / "source", clips[:2])
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE, name="north")
+    loaded = lake.load_selection(source / "manifest.jsonl")
+    assert loaded.table["sample_id"].to_list() == ["north/c0", "north/c1"]
+    (scored := tmp_path / "scored.jsonl").write_text('{"sample_id": "north/c1", "id": "c0"}')
+    assert lake.load_selection(scored).table["sample_id"].to_list() == ["north/c1"]
+    lake = cliplake.ingest(write_source(tmp_path / "more", clips[:2]), lake, RECIPE, name="south")
+    with pytest.raises(cliplake.QueryError, match="'north' and 'south'"):
+        lake.load_selection(source / "manifest.jsonl")

@@ -86,3 +86,8 @@ def test_padding_of_padding_is_padding(lake):
 def test_a_star_over_clips_keeps_what_the_query_gave(lake, query):
     result = lake.sql(query, [0.5])
     assert lake.select(query, [0.5]).table.select(result.columns).rows() == result.rows()
+
+
+def test_names_that_differ_only_in_case(lake):
+    sel = lake.select("""select sample_id, 'a' as "Split", 'b' as split from clips""")
+    assert sel.where("split = 'b'").table.select("Split", "split").rows() == [("a", "b")] * 6

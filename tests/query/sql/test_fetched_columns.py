@@ -39,6 +39,7 @@ def test_a_query_that_names_the_column_needs_every_clip(lake):
         "from clips join (values (7)) as wanted(grip) using (grip)",
         "from clips where columns('^gr') = 7",
         "pivot clips on grip",
+        "from memory.main.clips where grip = 7",
         "from families where grip = 7",
     ]
     for query in queries:

@@ -115,6 +115,12 @@ def test_dates_that_a_data_frame_cannot_hold(lake, value):
     assert lake.sql("select [date '2020-01-02', null], null::timestamptz").height == 1
 
 
+@pytest.mark.parametrize("value", [f"'{2**127}'::uhugeint", "interval 2000000000 month"])
+def test_numbers_that_a_data_frame_cannot_hold(lake, value):
+    with pytest.raises(cliplake.QueryError, match="cast 'big' to VARCHAR"):
+        lake.sql(f"select {value} as big")
+
+
 def test_no_way_to_a_column_of_frames_gives_only_the_fetched_part(tmp_path):
     source = write_source(tmp_path / "source", [clip_arrays(number) for number in range(3)])
     lake = cliplake.ingest(source, tmp_path / "lake", RECIPE, catalog_only=True)
@@ -130,6 +136,9 @@ def test_no_way_to_a_column_of_frames_gives_only_the_fetched_part(tmp_path):
         "select count(speed) from query_table('frames')",
         "select count(d) from main.frames f(a, b, c, d)",
         "summarize frames",
+        "select count(speed) from memory.main.frames",
+        'select count(speed) from "MEMORY" . frames',
+        "select count(speed) from query_table('memory.main.frames')",
     ):
         with pytest.raises(cliplake.NotFetchedError, match="cliplake fetch"):
             lake.sql(query)
