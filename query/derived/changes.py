@@ -1,4 +1,4 @@
-"""Correcting a lake: setting columns, dropping things, and saving selections."""
+"""Correcting a lake: setting columns, and dropping things."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,7 +8,6 @@ import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import with_due_digests
 from cliplake.catalog.ingest.banks import following_update, require_not_deciding
-from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns
 from cliplake.catalog.tables.commit import commit, open_catalog, require_same_lake, writing_to
@@ -35,12 +34,12 @@ def update(selected: Selected, columns: Mapping[str, Any]) -> Catalog:
     )
 
     def change(latest: Catalog) -> Catalog:
-        _require_kept(engine, latest, keys)
+        require_kept(engine, latest, keys)
         require_fetched(latest, keys, values.columns)
         catalog = following_update(with_values(latest, keys, values), values.columns)
         return catalog.changed(counts={"changed": len(keys)})
 
-    return _commit(engine, change, f"update {first_few(values.columns)}")
+    return commit_change(engine, change, f"update {first_few(values.columns)}")
 
 
 def drop(
@@ -73,7 +72,7 @@ def drop(
             catalog = catalog.with_files(SAVED + name, [])
         return catalog
 
-    return _commit(engine, change, f"drop {'; '.join(what)}")
+    return commit_change(engine, change, f"drop {'; '.join(what)}")
 
 
 def _drop_clips(engine: Engine, selected: Selected) -> Catalog:
@@ -91,44 +90,20 @@ def _drop_clips(engine: Engine, selected: Selected) -> Catalog:
         count = catalog.row_count("dropped") - latest.row_count("dropped")
         return catalog.changed(counts={"dropped": count})
 
-    return _commit(engine, change, "drop clips")
-
-
-def save(selected: Selected, name: str, *, overwrite: bool) -> Catalog:
-    engine = selected.engine
-    if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise UsageError(f"a saved selection's name must be printable text, not {name!r:.80}")
-    # The clips' own columns are left to a join, so that they stay current.
-    own = [name for name in selected.column_names if name not in engine.clip_columns]
-    rows = pl.DataFrame([storable(column) for column in selected.columns(["sample_id", *own])])
-    keys = np.unique(selected.items.key)
-
-    def change(latest: Catalog) -> Catalog:
-        _require_kept(engine, latest, keys)
-        others = [known for known in saved_names(latest) if known != name or not overwrite]
-        if free_name(name, others) != name:
-            raise UsageError(
-                f"the lake already has a saved selection {name!r}; choose another name, or pass "
-                "overwrite=True"
-            )
-        # A later ingest may have moved a clip, and so changed its id.
-        ids = clip_columns(latest, ["sample_id"]).to_series().gather(selected.items.explicit().key)
-        return latest.replaced(SAVED + name, [rows.with_columns(ids).to_arrow()])
-
-    return _commit(engine, change, f"save {name}")
+    return commit_change(engine, change, "drop clips")
 
 
 def saved_names(catalog: Catalog) -> list[str]:
     return [table.removeprefix(SAVED) for table in catalog.tables_under(SAVED)]
 
 
-def _commit(engine: Engine, change: Callable[[Catalog], Catalog], action: str) -> Catalog:
+def commit_change(engine: Engine, change: Callable[[Catalog], Catalog], action: str) -> Catalog:
     require_same_lake(engine.catalog)
     with writing_to(store := engine.catalog.store):
         return commit(store, change, action)
 
 
-def _require_kept(engine: Engine, latest: Catalog, keys: Integers) -> None:
+def require_kept(engine: Engine, latest: Catalog, keys: Integers) -> None:
     if len(gone := np.intersect1d(keys, latest.dropped()["key"])):
         raise UsageError(
             f"clip {str(engine.sample_ids[gone[0]])!r} has been dropped since it was selected; "
