@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
-import numpy as np
 import polars as pl
 import xxhash
 
@@ -27,6 +26,7 @@ from cliplake.catalog.tables.frames import (
     without_clips,
 )
 from cliplake.catalog.tables.groups import following_values
+from cliplake.catalog.tables.keys import among, distinct, outside
 from cliplake.catalog.tables.schemas import (
     FRAME_VALUES,
     IS_CLIP,
@@ -145,20 +145,20 @@ def _with_what_follows(
     """
     has_rows, to_write = _keys(old), [outlasting_keys(catalog, added)]
     if replaced is not None:
-        has_rows = np.union1d(has_rows, _keys(replaced))
+        has_rows = distinct(has_rows, _keys(replaced))
         to_write.append(outlasting_keys(catalog, replaced))
-    to_write.append(np.setdiff1d(_keys(added), has_rows))
+    to_write.append(outside(_keys(added), has_rows))
     for name, recorded in by_source.items():
         source, own_keys = catalog.snapshot.sources[name], _keys(recorded.placements)
         if recorded.is_retimed:  # which bears on all of its clips
             held = catalog.scan("placements").filter(is_from(source)).collect()
-            has_rows = np.union1d(has_rows, np.setdiff1d(_keys(held), own_keys))
+            has_rows = distinct(has_rows, outside(_keys(held), own_keys))
         else:
             held = pl.concat([old.filter(has_key(own_keys)), recorded.placements])
         catalog = _with_clip_facts(catalog, source, held.filter(IS_CLIP, ~_is_added(catalog)))
         to_write.append(_keys(held))
-    keys, before = np.unique(np.concatenate(to_write)), catalog
-    catalog = derive_tables(catalog, keys, revisited=np.intersect1d(keys, has_rows))
+    keys, before = distinct(*to_write), catalog
+    catalog = derive_tables(catalog, keys, revisited=among(keys, has_rows))
     for (stream,), rows in added.group_by("stream"):
         table = FRAME_VALUES + str(stream)
         if catalog.files(table) == before.files(table):  # or else it was just written whole
@@ -192,7 +192,7 @@ def with_arrays(catalog: Catalog, arrays: Sequence[StoredArray], used: pl.Series
 
 
 def _keys(placements: pl.DataFrame) -> Keys:
-    return placements.filter(IS_CLIP)["key"].unique().sort().to_numpy()
+    return distinct(placements.filter(IS_CLIP)["key"].to_numpy())
 
 
 def _with_clip_facts(catalog: Catalog, source: Source, held: pl.DataFrame) -> Catalog:

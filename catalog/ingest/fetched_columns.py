@@ -1,7 +1,6 @@
 """Columns of `clips` whose values lie among a clip's arrays, and so come with its fetch."""
 
 import json
-import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -13,15 +12,17 @@ from cliplake.catalog.sources.arrays import DOCUMENT_DTYPE
 from cliplake.catalog.sources.records import from_rows
 from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import clip_columns, column_names
-from cliplake.catalog.tables.edits import with_values
+from cliplake.catalog.tables.clips import (
+    append_edits,
+    column_names,
+    column_type,
+    stored_columns,
+    stored_schema,
+)
+from cliplake.catalog.tables.edits import following_edits
 from cliplake.catalog.tables.locate import locate_in_clips
-from cliplake.catalog.tables.schemas import EDITS, IS_CLIP, RESERVED_COLUMNS, Keys, has_key
+from cliplake.catalog.tables.schemas import EDITS, IS_CLIP, RESERVED_COLUMNS, Keys
 from cliplake.catalog.tables.stream_index import StreamIndex
-from cliplake.errors import DamageError
-from cliplake.messages import first_few
-
-log = logging.getLogger("cliplake")
 
 
 def with_fetched_columns(catalog: Catalog, placed: pl.DataFrame) -> Catalog:
@@ -29,32 +30,6 @@ def with_fetched_columns(catalog: Catalog, placed: pl.DataFrame) -> Catalog:
     for field, values in _fields(catalog, placed).items():
         catalog = _with_field(catalog, field, values)
     return catalog
-
-
-def warn_of_updates(catalog: Catalog, keys: Keys) -> None:
-    """These clips are to be fetched anew, which sets their fetched columns again."""
-    names = column_names(catalog)
-    columns = {f: name for f, name in catalog.snapshot.fetched_columns.items() if name in names}
-    if not columns or not len(keys):
-        return
-    try:
-        fields = _fields(catalog, catalog.scan("placements").filter(has_key(keys)).collect())
-    except DamageError:  # which must not stop the sync that replaces these arrays
-        return
-    for field, name in columns.items():
-        given, rows = fields.get(field, {}), clip_columns(catalog, ["sample_id", name], keys)
-        if not given:
-            continue
-        own = np.isin(keys, list(given))
-        pairs = zip(rows.filter(own).rows(), _typed(name, given).to_list(), strict=True)
-        # NaN differs from itself, but its text does not.
-        if updated := [clip for (clip, now), was in pairs if now != was and repr(now) != repr(was)]:
-            log.warning(
-                "the column %r comes with a fetch, so %s will get the source's value again; "
-                "repeat the update() of it",
-                name,
-                first_few(updated),
-            )
 
 
 def _fields(catalog: Catalog, placed: pl.DataFrame) -> dict[str, dict[int, Any]]:
@@ -86,22 +61,36 @@ def _arrays(index: StreamIndex, keys: Keys) -> Iterator[tuple[int, Any]]:
 
 
 def _with_field(catalog: Catalog, field: str, values: dict[int, Any]) -> Catalog:
-    names, known = column_names(catalog), catalog.snapshot.fetched_columns
-    taken = [*names, *RESERVED_COLUMNS, "source_name"]
-    name = known.get(field) or free_name(field or "value", taken)
-    if field in known and name not in names:  # it has been dropped
+    snapshot, names = catalog.snapshot, column_names(catalog)
+    known = snapshot.fetched_columns
+    name = known.get(field, free_name(field or "value", [*names, *RESERVED_COLUMNS, "source_name"]))
+    column, table = _typed(name, values), EDITS + name
+    if field not in known:
+        if _repeats_records(catalog, field, _keys(values), column):
+            return catalog
+        catalog = catalog.changed(
+            added_columns=(*snapshot.added_columns, name), fetched_columns=known | {field: name}
+        )
+    elif name not in names:  # it has been dropped
         return catalog
-    column, keys = _typed(name, values), np.array(sorted(values))
-    is_taken = field in names and field not in known
-    if is_taken and clip_columns(catalog, [field], keys).to_series().to_list() == column.to_list():
-        return catalog  # it only repeats the records, as an id does
-    if name in names and column.dtype != clip_columns(catalog, [name], np.arange(1)).dtypes[0]:
+    elif catalog.files(table) and column.dtype != catalog.schema(table)["value"]:
         # The type must hold every clip's value, whatever the order of the fetches.
-        old = clip_columns(catalog, [name]).with_row_index("__key").drop_nulls()
-        values = dict(old.iter_rows()) | values
-        catalog, column = catalog.with_files(EDITS + name, []), _typed(name, values)
-    catalog = catalog.changed(fetched_columns=known | {field: name})
-    return with_values(catalog, np.array(sorted(values)), column.to_frame())
+        values = dict(catalog.scan(table).collect().iter_rows()) | values
+        catalog, column = catalog.with_files(table, []), _typed(name, values)
+    catalog = append_edits(catalog, table, _keys(values), column)
+    column_type(catalog, name)  # refuses values that the updates of them cannot lie over
+    return following_edits(catalog, _keys(values), [name])
+
+
+def _repeats_records(catalog: Catalog, field: str, keys: Keys, values: pl.Series) -> bool:
+    """Whether the source has listed these very values already, as it often has an id."""
+    if field not in stored_schema(catalog):
+        return False
+    return stored_columns(catalog, [field], keys).to_series().to_list() == values.to_list()
+
+
+def _keys(values: dict[int, Any]) -> Keys:
+    return np.array(sorted(values))
 
 
 def _typed(name: str, values: dict[int, Any]) -> pl.Series:

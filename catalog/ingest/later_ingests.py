@@ -9,7 +9,6 @@ import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import clip_digests
 from cliplake.catalog.ingest.banks import streams_by_origin
-from cliplake.catalog.ingest.fetched_columns import warn_of_updates
 from cliplake.catalog.ingest.indexing import Indexed, ListedSource, index
 from cliplake.catalog.ingest.materialize import convert_assets
 from cliplake.catalog.ingest.merging import own_clips
@@ -23,6 +22,7 @@ from cliplake.catalog.tables.dropping import (
     rename_clips,
 )
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
+from cliplake.catalog.tables.keys import among, distinct
 from cliplake.catalog.tables.schemas import IS_CLIP, SOURCES, Keys, has_key, is_from
 from cliplake.errors import SourceError
 
@@ -72,7 +72,6 @@ def follow_source(
         _require_unchanged(base, fields, arrays)
     replaced_clips, replaced_banks = _keys(arrays.filter(IS_CLIP)), _keys(arrays.filter(~IS_CLIP))
     if len(arrays):
-        warn_of_updates(base, replaced_clips)
         base = forget_arrays(base, replaced_clips)
         base = base.without("placements", ~IS_CLIP & has_key(replaced_banks))
         indexed = index_onto(base)
@@ -81,20 +80,20 @@ def follow_source(
     counts = {"added": catalog.row_count("clips") - size, "moved": len(moves)}
     if sync:
         catalog = drop_clips(catalog, lost, is_lost=True)
-        changed = np.union1d(fields["key"], replaced_clips)
+        changed = distinct(_keys(fields), replaced_clips)
         counts |= {"changed": len(changed), "dropped": len(lost), "lost": 0}
     else:
         counts["lost"] = len(lost)
     if is_edited or len(replaced_banks):  # which counts the banks' arrays again, too
         catalog = restated(catalog, name)
     elif len(indexed.changed):  # `frames` takes its times from the clips' fields
-        keys = np.intersect1d(indexed.changed["key"], placed_keys(catalog))
+        keys = among(_keys(indexed.changed), placed_keys(catalog))
         catalog = derive_tables(catalog, keys, revisited=keys)
     return count_unfetched(catalog).changed(counts=counts)
 
 
 def _keys(rows: pl.DataFrame) -> Keys:
-    return rows["key"].unique().sort().to_numpy()
+    return distinct(rows["key"].to_numpy())
 
 
 def _require_same_source(

@@ -21,6 +21,7 @@ from cliplake.catalog.tables.clips import (
 from cliplake.catalog.tables.dropping import free_ids
 from cliplake.catalog.tables.edits import with_inherited
 from cliplake.catalog.tables.groups import with_group_tables
+from cliplake.catalog.tables.keys import outside
 from cliplake.catalog.tables.schemas import ID_COLUMNS, Keys, in_ranges
 from cliplake.catalog.tables.snapshot import extended, id_prefix, source_label
 from cliplake.catalog.tables.stacking import polars_type, stacked, stacked_columns
@@ -167,7 +168,7 @@ def live_among(catalog: Catalog, ids: pl.Series) -> list[str]:
         return []
     stored = stored_columns(catalog, ["sample_id"]).to_series()
     keys = stored.is_in(ids.implode()).arg_true().to_numpy().astype(np.int64)
-    return stored.gather(np.setdiff1d(keys, catalog.dropped()["key"])).to_list()
+    return stored.gather(outside(keys, catalog.dropped()["key"].to_numpy())).to_list()
 
 
 def _all_rows(catalog: Catalog, listed: pa.Table, keys: Keys, *, keep_lengths: bool) -> pa.Table:
@@ -179,7 +180,7 @@ def _all_rows(catalog: Catalog, listed: pa.Table, keys: Keys, *, keep_lengths: b
     for name in _FROM_ARRAYS if keep_lengths else ("digest",):
         values = pc.coalesce(old[name].take(old_rows).cast(listed[name].type), listed[name])
         listed = listed.set_column(listed.column_names.index(name), name, values)
-    if len(others := np.setdiff1d(np.arange(size), keys)):
+    if len(others := outside(np.arange(size), keys)):
         rows = stored_rows(catalog, others)
         # The columns keep their order, whichever source is ingested.
         order = dict.fromkeys([*rows.column_names, *listed.column_names])

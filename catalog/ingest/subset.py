@@ -15,7 +15,7 @@ from cliplake.catalog.tables.dropping import count_unfetched
 from cliplake.catalog.tables.format_1 import upgraded
 from cliplake.catalog.tables.frames import lists_rows
 from cliplake.catalog.tables.groups import with_group_tables
-from cliplake.catalog.tables.schemas import BANK_FIELDS, EDITS, IS_CLIP, Keys, in_ranges
+from cliplake.catalog.tables.schemas import BANK_FIELDS, EDIT_LAYERS, IS_CLIP, Keys, in_ranges
 from cliplake.catalog.tables.snapshot import RECORDED, KeyRanges, Source
 from cliplake.storage.stores.store import Store
 
@@ -52,7 +52,7 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
             left_out = [(name, "") for name in recorded.recipe.streams if name not in origins]
             subset = subset.with_source(RECORDED, dropped_streams=(*left_out,), lists_lengths=True)
         subset = write_rows(subset, clips).replaced("sources", rows_of("sources"))
-        for table in catalog.tables_under(EDITS):
+        for table in catalog.tables_under(EDIT_LAYERS):
             subset = subset.replaced(
                 table, catalog.scan(table).filter(is_kept).with_columns(new_key)
             )

@@ -115,10 +115,18 @@ class Catalog:
         return not self.unfetched(wanted).select("key").head(1).collect().is_empty()
 
     def sql_source(self, table: str) -> str:
-        paths = [path_literal(path) for path in self.paths(self.files(table))]
+        files = tuple(self.paths(self.files(table)))
+        paths = [path_literal(path) for path in files]
         # Parquet's statistics leave NaN out, so skipping row groups by them would lose rows.
         options = "hive_partitioning = false, can_have_nan = true"
-        return f"read_parquet([{', '.join(paths)}], {options}, union_by_name = {len(paths) > 1})"
+        # A union makes every query read every file's schema.
+        needs_union = len(paths) > 1 and len(_distinct_schemas(files)) > 1
+        return f"read_parquet([{', '.join(paths)}], {options}, union_by_name = {needs_union})"
+
+    def schema(self, table: str) -> pl.Schema:
+        """The columns of all its files, in the types that `scan` gives them."""
+        require_unforked()
+        return _remembered_schema(tuple(self.paths(self.files(table))))
 
     def write(self, table: str, content: pl.LazyFrame | Iterable[pa.Table]) -> TableFile:
         """Write one file, in bounded memory. Arrow tables share the schema of the first."""
@@ -144,7 +152,7 @@ class Catalog:
         tables = self.snapshot.tables | {table: tuple(files)}
         return self.changed(tables={name: held for name, held in tables.items() if held})
 
-    def tables_under(self, prefix: str) -> list[str]:
+    def tables_under(self, prefix: str | tuple[str, ...]) -> list[str]:
         return [table for table in self.snapshot.tables if table.startswith(prefix)]
 
     def with_source(self, name: str, **fields: Any) -> "Catalog":
@@ -198,11 +206,14 @@ class Catalog:
 
 
 def split_tail(
-    files: Sequence[TableFile], new_rows: int
+    files: Sequence[TableFile], new_rows: int, *, ratio: int = 1
 ) -> tuple[list[TableFile], list[TableFile]]:
-    """The files that stay, and the last ones, which are to merge with so many new rows."""
+    """The files that stay, and the last ones, which are to merge with so many new rows.
+
+    A file stays if it has more than `ratio` times the rows of those after it.
+    """
     kept, tail = list(files), list[TableFile]()
-    while kept and (kept[-1].rows <= new_rows or kept[-1].size_bytes < _SMALL_FILE_BYTES):
+    while kept and (kept[-1].rows <= ratio * new_rows or kept[-1].size_bytes < _SMALL_FILE_BYTES):
         new_rows += kept[-1].rows
         tail.insert(0, kept.pop())
     return kept, tail
@@ -212,6 +223,22 @@ def split_tail(
 def _remembered_dropped(paths: tuple[Path, ...]) -> pl.DataFrame:
     parts = [pl.read_parquet(path, glob=False) for path in paths]
     return pl.concat([pl.DataFrame(schema=DROPPED), *parts])
+
+
+@lru_cache(maxsize=16)
+def _remembered_schema(paths: tuple[Path, ...]) -> pl.Schema:
+    tables = [pl.LazyFrame(schema=schema) for schema in _distinct_schemas(paths)]
+    return pl.concat([pl.LazyFrame(), *tables], how="diagonal_relaxed").collect_schema()
+
+
+def _distinct_schemas(paths: Sequence[Path]) -> list[pl.Schema]:
+    schemas = [_file_schema(path) for path in paths]
+    return [schema for at, schema in enumerate(schemas) if schema not in schemas[:at]]
+
+
+@lru_cache(maxsize=256)
+def _file_schema(path: Path) -> pl.Schema:
+    return pl.scan_parquet(path, glob=False).collect_schema()
 
 
 def hash_file(path: Path) -> str:

@@ -5,9 +5,7 @@ row behind, hidden, so keys never change.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -15,9 +13,10 @@ import pyarrow as pa
 
 from cliplake.catalog.sqltext import literal, quote, scratch_cursor
 from cliplake.catalog.tables.catalog import Catalog, split_tail
-from cliplake.catalog.tables.schemas import EDITS, Keys
+from cliplake.catalog.tables.schemas import EDIT_LAYERS, EDITS, Keys
 from cliplake.catalog.tables.snapshot import TableFile
 from cliplake.catalog.tables.stacking import stacked
+from cliplake.errors import SourceError
 
 # Clips are stored in parts, so that a small change rewrites little.
 _MOST_PARTS = 32
@@ -30,7 +29,7 @@ def live_keys(catalog: Catalog) -> Keys:
 
 
 def stored_schema(catalog: Catalog) -> pl.Schema:
-    return _remembered_schema(tuple(catalog.paths(catalog.files("clips"))))
+    return catalog.schema("clips")
 
 
 def column_names(catalog: Catalog) -> list[str]:
@@ -40,21 +39,32 @@ def column_names(catalog: Catalog) -> list[str]:
 def edited_columns(catalog: Catalog) -> list[str]:
     """The columns whose values are not, or not all, in the stored rows."""
     edited = [table.removeprefix(EDITS) for table in catalog.tables_under(EDITS)]
-    return [*edited, "cell_id"] if _edited_factors(catalog) else edited
+    factors = {factor.lower() for factor in catalog.snapshot.recipe.factors}
+    if any(name.lower() in factors for name in edited):
+        return [*edited, "cell_id"]
+    return edited
 
 
 def clip_columns(catalog: Catalog, names: Sequence[str], keys: Keys | None = None) -> pl.DataFrame:
     """Columns as users see them: for these keys in rising order, or for every row by key."""
-    schema = stored_schema(catalog)
+    schema, edited = stored_schema(catalog), edited_columns(catalog)
     stored = stored_columns(catalog, [name for name in names if name in schema], keys)
-    if not set(names) & set(edited_columns(catalog)):
+    if not set(names) & set(edited):
         return stored
-    keys = np.arange(catalog.row_count("clips")) if keys is None else keys
+    size = catalog.row_count("clips") if keys is None else len(keys)
     columns = []
     for name in names:
-        values = stored[name] if name in schema else pl.Series(name, [None]).clear(len(keys))
-        columns.append(_with_edits(values, keys, _edits_of(catalog, name, keys)))
+        values = stored[name] if name in schema else pl.Series(name, [None]).clear(size)
+        if name == "cell_id" and name in edited:
+            values = _edited_cells(catalog, keys)
+        elif name in edited:
+            values = _with_edits(catalog, values, np.arange(size) if keys is None else keys)
+        columns.append(values)
     return pl.DataFrame(columns)
+
+
+def column_type(catalog: Catalog, name: str) -> pl.DataType:
+    return clip_columns(catalog, [name], np.empty(0, int)).dtypes[0]
 
 
 def stored_columns(
@@ -120,6 +130,17 @@ def update_rows(catalog: Catalog, values: pl.DataFrame) -> Catalog:
     return catalog.with_files("clips", files)
 
 
+def append_edits(catalog: Catalog, table: str, keys: Keys, values: pl.Series) -> Catalog:
+    """Files that merge keep each clip's last value, so the table never far outgrows `clips`."""
+    edits = pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "value": values})
+    kept, tail = split_tail(catalog.files(table), len(edits), ratio=2)
+    if tail:
+        edits = pl.concat([catalog.scan(table, tail).collect(), edits], how="vertical_relaxed")
+        last = _last_edits(edits["key"].to_numpy(), catalog.row_count("clips"))
+        edits = edits[last[last >= 0]]
+    return catalog.with_files(table, [*kept, catalog.write(table, [edits.to_arrow()])])
+
+
 def holds_rows(catalog: Catalog, clips: pa.Table) -> bool:
     """Whether `clips` is stored as it is, going by one part at a time."""
     first = 0
@@ -131,19 +152,24 @@ def holds_rows(catalog: Catalog, clips: pa.Table) -> bool:
 
 
 def cell_ids(clips: pa.Table, factors: Sequence[str]) -> pa.ChunkedArray:
-    """Values are escaped and NULL leaves its factor out, so distinct cells get distinct ids."""
-    known = {name.lower() for name in clips.column_names}
-    pairs = [
-        rf"{literal(re.sub('[|=]', '_', factor) + '=')} || "
-        rf"replace(replace({quote(factor)}::varchar, '\', '\\'), '|', '\|')"
-        if factor.lower() in known
-        else "null"
-        for factor in factors
-    ]
+    cell_id = cell_sql(factors, {name: quote(name) for name in clips.column_names})
     with scratch_cursor() as connection:
         connection.register("clips", clips)
-        cell_id = f"concat_ws('|', {', '.join(pairs)})" if pairs else "'all'"
         return connection.sql(f"select {cell_id} from clips").to_arrow_table()[0]
+
+
+def cell_sql(factors: Sequence[str], columns: Mapping[str, str]) -> str:
+    """A clip's `cell_id`, given the SQL of each column.
+
+    Values are escaped and NULL leaves its factor out, so distinct cells get distinct ids.
+    """
+    values = {name.lower(): sql for name, sql in columns.items()}
+    pairs = [
+        rf"{literal(re.sub('[|=]', '_', factor) + '=')} || "
+        rf"replace(replace({values.get(factor.lower(), 'null')}::varchar, '\', '\\'), '|', '\|')"
+        for factor in factors
+    ]
+    return f"concat_ws('|', {', '.join(pairs)})" if pairs else "'all'"
 
 
 def _parts_holding(catalog: Catalog, keys: Keys) -> Iterator[tuple[TableFile, int, Keys]]:
@@ -155,47 +181,36 @@ def _parts_holding(catalog: Catalog, keys: Keys) -> Iterator[tuple[TableFile, in
         first_key += file.rows
 
 
-def _edited_factors(catalog: Catalog) -> list[str]:
-    factors = {factor.lower() for factor in catalog.snapshot.recipe.factors}
-    return [
-        table
-        for table in catalog.tables_under(EDITS)
-        if table.removeprefix(EDITS).lower() in factors
-    ]
-
-
-def _edits_of(catalog: Catalog, name: str, keys: Keys) -> pl.DataFrame | None:
-    """The `key` and `value` of each edit, oldest first. A cell follows from its factors."""
-    if catalog.files(EDITS + name):
-        return catalog.scan_stored(EDITS + name).collect()
-    if name != "cell_id" or not (tables := _edited_factors(catalog)):
-        return None
-    edited = pl.concat(catalog.scan_stored(table).select("key") for table in tables).collect()
-    keys = keys[np.isin(keys, edited["key"].to_numpy())]
+def _edited_cells(catalog: Catalog, keys: Keys | None) -> pl.Series:
+    """Every clip's is worked out, as an edit may have widened the type of a whole factor."""
     factors = catalog.snapshot.recipe.factors
     lowered = {factor.lower() for factor in factors}
-    columns = clip_columns(
-        catalog, [n for n in column_names(catalog) if n.lower() in lowered], keys
-    )
-    cells = pl.Series(cell_ids(columns.to_arrow(), factors))
-    return pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "value": cells})
+    names = [name for name in column_names(catalog) if name.lower() in lowered]
+    return pl.Series("cell_id", cell_ids(clip_columns(catalog, names, keys).to_arrow(), factors))
 
 
-def _with_edits(values: pl.Series, keys: Keys, edits: pl.DataFrame | None) -> pl.Series:
-    if edits is None:
-        return values
+def _with_edits(catalog: Catalog, values: pl.Series, keys: Keys) -> pl.Series:
     if isinstance(values.dtype, pl.Categorical | pl.Enum):  # an edit may be of no known category
         values = values.cast(pl.String)
-    edited_keys = edits["key"].to_numpy()
-    last_edit = np.full(max(keys.max(initial=0), edited_keys.max(initial=0)) + 1, -1)
-    np.maximum.at(last_edit, edited_keys, np.arange(len(edits)))
-    at = pl.Series(last_edit[keys]).replace(-1, None)
-    rows = pl.DataFrame({"stored": values, "value": edits["value"].gather(at), "at": at})
-    edited = pl.when(pl.col("at").is_not_null()).then("value").otherwise("stored")
-    return rows.select(edited.alias(values.name)).to_series()
+    tables = [layer + values.name for layer in EDIT_LAYERS if catalog.files(layer + values.name)]
+    is_near = pl.col("key").is_between(int(keys[0]), int(keys[-1])) if len(keys) else pl.lit(False)
+    layers = [catalog.scan_stored(table).filter(is_near).collect() for table in tables]
+    parts = [values.to_frame("value"), *(layer.select("value") for layer in layers)]
+    try:
+        candidates = pl.concat(parts, how="vertical_relaxed", rechunk=True).to_series()
+    except pl.exceptions.PolarsError:
+        raise SourceError(
+            f"the column {values.name!r} has been set to values of type {parts[-1].dtypes[0]}, "
+            "and the source's are now of another; restore their type, or drop the column"
+        ) from None
+    edited_keys = np.concatenate([layer["key"].to_numpy() for layer in layers])
+    last = _last_edits(edited_keys, catalog.row_count("clips"))[keys]
+    chosen = np.where(last < 0, np.arange(len(keys)), len(keys) + last)
+    return candidates.gather(chosen).alias(values.name)
 
 
-@lru_cache(maxsize=8)
-def _remembered_schema(paths: tuple[Path, ...]) -> pl.Schema:
-    scans = [pl.scan_parquet(path, glob=False) for path in paths]
-    return pl.concat([pl.LazyFrame(), *scans], how="diagonal_relaxed").collect_schema()
+def _last_edits(edited_keys: Keys, clip_count: int) -> Keys:
+    """By key: the position of the clip's last edit, or -1."""
+    last = np.full(clip_count, -1)
+    np.maximum.at(last, edited_keys, np.arange(len(edited_keys)))
+    return last

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
@@ -17,11 +16,14 @@ from cliplake.catalog.tables.frames import (
     without_clips,
 )
 from cliplake.catalog.tables.groups import following_drop, following_values
+from cliplake.catalog.tables.keys import among, distinct, outside
 from cliplake.catalog.tables.schemas import (
     DROPPED,
+    EDIT_LAYERS,
     EDITS,
     FRAME_VALUES,
     IS_CLIP,
+    TRACE,
     Keys,
     has_key,
     is_from,
@@ -30,13 +32,10 @@ from cliplake.catalog.tables.schemas import (
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.errors import UnknownStreamError, UsageError
 
-# The origin of the placements that a dropped stream leaves behind for its clips' digests.
-_TRACE = "(dropped)"
-
 
 def drop_clips(catalog: Catalog, keys: Keys, *, is_lost: bool = False) -> Catalog:
     """Hide clips. Their rows stay in the tables until they are purged."""
-    if not len(keys := np.unique(keys[np.isin(keys, live_keys(catalog))])):
+    if not len(keys := among(live_keys(catalog), keys)):
         return catalog
     waiting = dict(catalog.snapshot.unfetched)
     if waiting:
@@ -80,7 +79,7 @@ def rename_clips(catalog: Catalog, keys: Keys, sample_ids: pl.Series) -> Catalog
     catalog = _with_column(catalog, "dropped", has_key(keys), "sample_id", new_id)
     for table in catalog.snapshot.tables:
         is_affected = rows_of_clips(table, clips)
-        if is_affected is not None and not table.startswith(EDITS):  # edits go by key alone
+        if is_affected is not None and not table.startswith(EDIT_LAYERS):  # edits go by key alone
             name = "id" if table in ("sources", "placements") else "sample_id"
             new_id = pl.col(name).replace(clips["sample_id"], sample_ids)
             catalog = _with_column(catalog, table, is_affected, name, new_id)
@@ -90,13 +89,15 @@ def rename_clips(catalog: Catalog, keys: Keys, sample_ids: pl.Series) -> Catalog
 def forget_arrays(catalog: Catalog, keys: Keys) -> Catalog:
     """Leave these clips as if none of their arrays had been fetched or added."""
     catalog, clips = _uncounted(catalog, keys), _named(catalog, keys)
-    for table in ("placements", "frames", *catalog.tables_under(FRAME_VALUES)):
+    fetched = list(filter(None, catalog.snapshot.fetched_columns.values()))
+    from_arrays = [*catalog.tables_under(FRAME_VALUES), *(EDITS + name for name in fetched)]
+    for table in ("placements", "frames", *from_arrays):
         catalog = without_clips(catalog, table, clips)
     for table in ("objects", "events"):
         catalog = without_clips(catalog, table, clips.filter(~lists_rows(catalog.snapshot, table)))
     unknown = {"n_frames": pl.lit(None, pl.Int64), "digest": pl.lit(None, pl.String)}
     catalog = update_rows(catalog, clips.select("key", **unknown))
-    return following_values(catalog, keys, ["n_frames"])
+    return following_values(catalog, keys, ["n_frames", *fetched])
 
 
 def drop_streams(catalog: Catalog, names: Sequence[str]) -> Catalog:
@@ -125,8 +126,8 @@ def drop_streams(catalog: Catalog, names: Sequence[str]) -> Catalog:
             catalog = without_clips(catalog, table, from_arrays)
     # A clip has rows of `frames` only for as long as it has a placement.
     placed = placed_keys(catalog)
-    catalog = without_clips(catalog, "frames", _named(catalog, np.setdiff1d(held["key"], placed)))
-    revisited = np.intersect1d(revisited, placed)
+    emptied_clips = _named(catalog, outside(distinct(held["key"].to_numpy()), placed))
+    catalog, revisited = without_clips(catalog, "frames", emptied_clips), among(revisited, placed)
     return derive_tables(catalog, revisited, revisited=revisited)
 
 
@@ -182,12 +183,12 @@ def _without_placements(catalog: Catalog, is_gone: pl.Expr) -> Catalog:
     if not catalog.files("placements"):
         return catalog
     added = [name for name, record in catalog.snapshot.streams.items() if record.derived]
-    is_trace = pl.col("origin") == _TRACE
+    is_trace = pl.col("origin") == TRACE
     others = catalog.scan("placements").filter(
         IS_CLIP, ~is_gone, ~is_trace, ~pl.col("origin").is_in(added)
     )
     complete = stored_columns(catalog, ["digest"]).to_series().is_not_null().arg_true()
-    keys = np.intersect1d(complete, others.select("key").unique().collect()["key"])
+    keys = among(complete.to_numpy(), others.select("key").collect()["key"].to_numpy())
     catalog = catalog.without("placements", (is_gone | is_trace) & ~has_key(keys))
     # The digest knows an array by its key, or else by its origin, whose name is to be free.
     key = pl.when(is_gone & (pl.col("source_key") == "")).then("origin").otherwise("source_key")
@@ -196,7 +197,7 @@ def _without_placements(catalog: Catalog, is_gone: pl.Expr) -> Catalog:
         is_gone,
         lambda rows: rows.with_columns(
             pl.when(~is_gone).then(pl.col("stream", "array")),
-            origin=pl.when(is_gone).then(pl.lit(_TRACE)).otherwise("origin"),
+            origin=pl.when(is_gone).then(pl.lit(TRACE)).otherwise("origin"),
             source_key=key,
         ),
     )

@@ -12,16 +12,19 @@ import polars as pl
 from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import (
+    append_edits,
     cell_ids,
     clip_columns,
     column_names,
+    column_type,
     live_keys,
     stored_schema,
     write_rows,
 )
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
 from cliplake.catalog.tables.groups import following_values, varying, with_group_tables
-from cliplake.catalog.tables.schemas import CORE_COLUMNS, EDITS, RESERVED_COLUMNS, Keys, has_key
+from cliplake.catalog.tables.keys import among, outside
+from cliplake.catalog.tables.schemas import CORE_COLUMNS, EDITS, RESERVED_COLUMNS, UPDATES, Keys
 from cliplake.catalog.tables.stream_index import widened
 from cliplake.errors import UsageError
 
@@ -36,21 +39,6 @@ def spelled(catalog: Catalog, names: Sequence[str]) -> list[str]:
     return [spellings.get(name.lower(), name) for name in names]
 
 
-def require_fetched(catalog: Catalog, keys: Keys, names: Sequence[str]) -> None:
-    """A column that comes with a fetch is set as an edit, which would replace an earlier one."""
-    snapshot = catalog.snapshot
-    coming = [name for name in spelled(catalog, names) if name in snapshot.fetched_columns.values()]
-    if not coming or not (origins := snapshot.awaited_origins):
-        return
-    waiting = catalog.unfetched(has_key(keys) & pl.col("origin").is_in(origins)).head(1).collect()
-    if len(waiting):
-        clip, origin = waiting.select("id", "origin").row(0)
-        raise UsageError(
-            f"the column {coming[0]!r} comes with a fetch, which would replace the new value of "
-            f"clip {clip!r}; call sel.fetch({origin!r}) first, or set another column"
-        )
-
-
 def with_values(catalog: Catalog, keys: Keys, values: pl.DataFrame) -> Catalog:
     """Set columns of these clips, with a row for each key in rising order. New ones are added."""
     names = spelled(catalog, values.columns)
@@ -61,11 +49,16 @@ def with_values(catalog: Catalog, keys: Keys, values: pl.DataFrame) -> Catalog:
     for column in values:
         catalog = _with_column(catalog, keys, column)
     kept = {name: group for name, group in added_by.items() if name not in values}
-    catalog = following_values(catalog.changed(added_by=kept), keys, values.columns)
+    return following_edits(catalog.changed(added_by=kept), keys, values.columns)
+
+
+def following_edits(catalog: Catalog, keys: Keys, names: Sequence[str]) -> Catalog:
+    """Bring the other tables in line, after these columns were set for these clips."""
+    catalog = following_values(catalog, keys, names)
     # `frames` takes its times, and the names of some components, from `clips`.
     named_by = {record.columns for record in catalog.snapshot.streams.values()}
-    if {"fps", *named_by}.intersection(values.columns):
-        placed = np.intersect1d(keys, placed_keys(catalog))
+    if {"fps", *named_by}.intersection(names):
+        placed = among(keys, placed_keys(catalog))
         catalog = derive_tables(catalog, placed, revisited=placed)
     return catalog
 
@@ -81,7 +74,6 @@ def with_columns(catalog: Catalog, table: pl.DataFrame, by: str, *, overwrite: b
         )
     keys = live[ids[by].is_in(table[by].implode()).to_numpy()]
     rows = ids.join(table, on=by, maintain_order="left").drop(by)
-    require_fetched(catalog, keys, rows.columns)
     added_by = dict(snapshot.added_by)
     for name in rows.columns:
         if name not in snapshot.added_columns:
@@ -94,7 +86,8 @@ def with_columns(catalog: Catalog, table: pl.DataFrame, by: str, *, overwrite: b
                 f"the column {name!r} already exists for {replaced:,} of these clips; rename it, "
                 "or pass overwrite=True"
             )
-        if replaced == old.count():  # nothing of it stays, so its type may change
+        is_fetched = name in snapshot.fetched_columns.values()
+        if replaced == old.count() and not is_fetched:  # nothing stays, so its type may change
             catalog = catalog.with_files(EDITS + name, [])
             added_by[name] = by
         elif added_by.get(name) != by:
@@ -110,14 +103,14 @@ def with_inherited(catalog: Catalog, new_keys: Keys) -> Catalog:
     for name, group in catalog.snapshot.added_by.items():
         if group == "sample_id":
             continue
-        old = clip_columns(catalog, [group, name], np.setdiff1d(live_keys(catalog), new_keys))
+        old = clip_columns(catalog, [group, name], outside(live_keys(catalog), new_keys))
         if varying(old.to_arrow(), group, [name]):  # the clips have been regrouped since
             continue
         known = old.unique(group).drop_nulls(name).rename({group: "group", name: "value"})
         new = clip_columns(catalog, [group], new_keys).rename({group: "group"})
         rows = new.with_columns(key=pl.Series(new_keys, dtype=pl.Int32)).join(known, on="group")
         if len(rows):
-            catalog = catalog.appended(EDITS + name, [rows.select("key", "value").to_arrow()])
+            catalog = append_edits(catalog, EDITS + name, rows["key"].to_numpy(), rows["value"])
     return catalog
 
 
@@ -129,14 +122,18 @@ def without_columns(catalog: Catalog, names: Sequence[str]) -> Catalog:
     if kept := [name for name in names if name in needed]:
         raise UsageError(f"the lake needs the column {kept[0]!r}; change it with update()")
     for name in names:
-        catalog = catalog.with_files(EDITS + name, [])
+        catalog = catalog.with_files(EDITS + name, []).with_files(UPDATES + name, [])
     stored = [name for name in names if name in stored_schema(catalog)]
+    factors = {factor.lower() for factor in snapshot.recipe.factors}
+    kept_away = [name for name in names if name in stored or name.lower() in factors]
+    fetched = snapshot.fetched_columns.items()
     catalog = catalog.changed(
         added_columns=tuple(name for name in snapshot.added_columns if name not in names),
         added_by={name: by for name, by in snapshot.added_by.items() if name not in names},
-        dropped_columns=(*snapshot.dropped_columns, *stored),
+        fetched_columns={field: "" if name in names else name for field, name in fetched},
+        dropped_columns=(*snapshot.dropped_columns, *kept_away),
     )
-    if stored:
+    if kept_away:
         clips = catalog.read("clips").drop_columns(stored)
         cells = cell_ids(clips, catalog.snapshot.recipe.factors)
         place = clips.column_names.index("cell_id")
@@ -157,14 +154,14 @@ def _with_column(catalog: Catalog, keys: Keys, values: pl.Series) -> Catalog:
         raise UsageError(f"every clip needs its {name}, so it cannot be set to NULL")
     if name == "fps" and not ((values > 0) & values.is_finite()).all():
         raise UsageError("fps must be a number above 0, or None")
-    edits = pl.DataFrame({"key": pl.Series(keys, dtype=pl.Int32), "value": values})
-    return catalog.appended(EDITS + name, [edits.to_arrow()])
+    layer = UPDATES if name in catalog.snapshot.fetched_columns.values() else EDITS
+    return append_edits(catalog, layer + name, keys, values)
 
 
 def _fitted(catalog: Catalog, keys: Keys, values: pl.Series) -> pl.Series:
     """The values in the column's type or, where that would round them, in a wider one."""
     name = values.name
-    dtype = clip_columns(catalog, [name], keys[:1]).dtypes[0]
+    dtype = column_type(catalog, name)
     if isinstance(dtype, pl.Categorical | pl.Enum):
         dtype = pl.String()
     if dtype in (values.dtype, pl.Null):
@@ -186,7 +183,7 @@ def _fitted(catalog: Catalog, keys: Keys, values: pl.Series) -> pl.Series:
     if values.dtype.is_integer() and dtype.is_integer():
         return values
     # The column becomes one of floats, which must hold the whole numbers among its values.
-    others = clip_columns(catalog, [name], np.setdiff1d(live_keys(catalog), keys)).to_series()
+    others = clip_columns(catalog, [name], outside(live_keys(catalog), keys)).to_series()
     for numbers in (values, others):
         widened(numbers.drop_nulls().to_numpy(), np.dtype(float), name)
     return values

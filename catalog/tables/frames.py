@@ -15,6 +15,7 @@ from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import free_name
 from cliplake.catalog.tables.catalog import ROW_GROUP_ROWS, Catalog
 from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
+from cliplake.catalog.tables.keys import distinct, outside
 from cliplake.catalog.tables.locate import locate_in_clips
 from cliplake.catalog.tables.schemas import (
     FRAME_VALUES,
@@ -36,8 +37,8 @@ MOST_VALUES_A_FRAME = 64
 def derive_tables(catalog: Catalog, keys: Keys, *, revisited: Keys) -> Catalog:
     """Write the rows of these clips; the `revisited` among them may have rows already."""
     catalog, outdated = _with_frame_columns(catalog)
-    if len(others := np.setdiff1d(outdated, keys)):
-        keys, revisited = np.union1d(keys, others), np.union1d(revisited, others)
+    if len(others := outside(outdated, keys)):
+        keys, revisited = distinct(keys, others), distinct(revisited, others)
     if not len(keys):
         return catalog
 
@@ -77,7 +78,7 @@ def _holders(catalog: Catalog, streams: set[str]) -> Keys:
     if not streams:
         return np.empty(0, np.int32)
     rows = catalog.scan("placements").filter(pl.col("stream").is_in(list(streams)))
-    return rows.select(pl.col("key").unique().sort()).collect()["key"].to_numpy()
+    return distinct(rows.select("key").collect()["key"].to_numpy())
 
 
 def derive_values(catalog: Catalog, stream: str, keys: Keys) -> Catalog:
@@ -105,7 +106,7 @@ def derive_values(catalog: Catalog, stream: str, keys: Keys) -> Catalog:
 
 def placed_keys(catalog: Catalog) -> Keys:
     own = catalog.scan("placements").filter(IS_CLIP)
-    return own.select(pl.col("key").unique().sort()).collect()["key"].to_numpy()
+    return distinct(own.select("key").collect()["key"].to_numpy())
 
 
 def frames_are_complete(catalog: Catalog) -> bool:
@@ -118,14 +119,14 @@ def frames_are_complete(catalog: Catalog) -> bool:
 def outlasting_keys(catalog: Catalog, placements: pl.DataFrame) -> Keys:
     """The clips in which one of these arrays gives `frames` a row past the clip's last frame."""
     streams = {column.stream for column in frame_columns(catalog).values()}
-    found = [np.empty(0, np.int32)]
+    found = []
     for stream in streams.intersection(placements["stream"].unique()):
         rows = placements.filter(stream=stream).sort("key")
         keys = rows["key"].to_numpy()
         n_frames = clip_columns(catalog, ["n_frames"], keys).to_series().fill_null(0).to_numpy()
         ends = catalog.snapshot.streams[stream].end_frame(rows["length"].to_numpy())
         found.append(keys[ends > n_frames])
-    return np.unique(np.concatenate(found))
+    return distinct(*found)
 
 
 def lists_rows(snapshot: Snapshot, table: str) -> pl.Expr:

@@ -6,7 +6,6 @@ vary within families, and leaves the grouping to the query.
 
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -108,13 +107,15 @@ def _rechecked(catalog: Catalog, keys: Keys, names: Sequence[str]) -> Catalog:
     known = dict(catalog.snapshot.varying_columns)
     if not (names := [name for name in names if name not in _NEVER_SHARED]):
         return catalog
-    live, families = live_keys(catalog), clip_columns(catalog, ["family_id"]).to_series()
-    touched = families.gather(keys).unique()
-    is_member = families.is_in(touched.implode()).to_numpy()
+    touched = clip_columns(catalog, ["family_id"], keys).to_series()
     # A column whose known example is a touched family may vary no more.
-    doubted = set(known.values()).intersection(touched.to_list())
+    doubted = set(touched.filter(touched.is_in(list(known.values()))))
     in_doubt = [name for name in names if known.get(name) in doubted]
     constant = [name for name in names if name not in known]
+    if not (constant or in_doubt):
+        return catalog
+    live, families = live_keys(catalog), clip_columns(catalog, ["family_id"]).to_series()
+    is_member = families.is_in(touched.unique().implode()).to_numpy()
     found = _varying_among(catalog, live[is_member[live]], [*constant, *in_doubt])
     found |= _varying_among(catalog, live, [name for name in in_doubt if name not in found])
     kept = {name: family for name, family in known.items() if name not in in_doubt}
@@ -124,7 +125,7 @@ def _rechecked(catalog: Catalog, keys: Keys, names: Sequence[str]) -> Catalog:
 def _varying_among(catalog: Catalog, keys: Keys, names: Sequence[str]) -> dict[str, str]:
     if not (names and len(keys)):
         return {}
-    rows = clip_columns(catalog, ["family_id", *names], np.asarray(keys))
+    rows = clip_columns(catalog, ["family_id", *names], keys)
     return varying(rows.to_arrow(), "family_id", names)
 
 

@@ -13,6 +13,9 @@ Keys = NDArray[np.integer[Any]]
 # A table for each edited column of `clips`, each added column of `frames`, each saved selection.
 EDITS, FRAME_VALUES, SAVED = "clips:", "frames:", "saved:"
 BANK_FIELDS = "banks:"  # and one for each kind of bank of each source
+# A fetch writes its columns as edits. What users set in those lies over them, in a second table.
+UPDATES = "updates:"
+EDIT_LAYERS = (EDITS, UPDATES)
 ID_COLUMNS = ("sample_id", "family_id", "trajectory_id")  # which start with their source's name
 
 CORE_COLUMNS = (
@@ -38,6 +41,8 @@ PLACEMENTS = pl.Schema(
     | dict.fromkeys(("start", "stop", "length"), pl.Int64)
     | {"dtype": pl.String, "shape": pl.List(pl.Int64), "digest": pl.String}
 )
+# The origin of the placements that a dropped stream leaves behind, empty, for its clips' digests.
+TRACE = "(dropped)"
 # In both tables, the other rows belong to future banks, which have keys of their own.
 IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
 # `snapshot` is the last one that had the clip. A clip that its source has lost, unlike one that a
@@ -73,7 +78,7 @@ def rows_of_clips(table: str, clips: pl.DataFrame) -> pl.Expr | None:
         return None
     if table in ("sources", "placements"):
         return IS_CLIP & has_key(clips["key"])
-    if table == "futures" or table.startswith(EDITS):
+    if table == "futures" or table.startswith(EDIT_LAYERS):
         return has_key(clips["key"])
     if table in ("frames", "objects", "events") or table.startswith((FRAME_VALUES, SAVED)):
         return pl.col("sample_id").is_in(clips["sample_id"].implode())

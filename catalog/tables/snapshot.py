@@ -79,7 +79,8 @@ class Snapshot(_Part, frozen=True, kw_only=True, dict=True):
     frame_columns: dict[str, FrameColumn] = {}
     added_columns: tuple[str, ...] = ()
     added_by: dict[str, str] = {}  # an added column, and the id by which all its values were given
-    fetched_columns: dict[str, str] = {}  # a field that comes with a fetch, and its added column
+    # Each field that comes with a fetch, and its added column, or "" once that is dropped.
+    fetched_columns: dict[str, str] = {}
     dropped_columns: tuple[str, ...] = ()
     varying_columns: dict[str, str] = {}  # a clips column, and a family within which it varies
     tables: dict[str, tuple[TableFile, ...]] = {}

@@ -74,10 +74,12 @@ class StreamRecord(
         self, dtypes: Sequence[str], shapes: Sequence[Shape], count: int
     ) -> "StreamRecord":
         """The record with more arrays counted in."""
+        if self.count:
+            dtypes, shapes = [*dtypes, *self.dtypes], [*shapes, self.shape]
         return msgspec.structs.replace(
             self,
-            dtypes=tuple(sorted({*self.dtypes, *dtypes})),
-            shape=common_shape([*shapes, self.shape] if self.count else shapes),
+            dtypes=tuple(sorted(set(dtypes))),
+            shape=common_shape(shapes),
             count=self.count + count,
         )
 

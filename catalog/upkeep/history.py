@@ -26,6 +26,7 @@ from cliplake.catalog.tables.commit import (
 )
 from cliplake.catalog.tables.dropping import hidden_ids
 from cliplake.catalog.tables.format_1 import upgraded
+from cliplake.catalog.tables.keys import among, outside
 from cliplake.catalog.tables.schemas import DROPPED, ID_COLUMNS, IS_CLIP, Keys, has_key
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.catalog.tables.snapshot_files import read_snapshot
@@ -66,7 +67,7 @@ def log(latest: Catalog) -> pl.DataFrame:
 
 def diff(before: Catalog, after: Catalog) -> pl.DataFrame:
     old, new = live_keys(before), live_keys(after)
-    both = np.intersect1d(old, new, assume_unique=True)
+    both = among(old, new)
     changes = pl.concat(
         [
             pl.DataFrame(schema={"key": pl.Int64, "columns": pl.String, "streams": pl.String}),
@@ -77,8 +78,8 @@ def diff(before: Catalog, after: Catalog) -> pl.DataFrame:
     )
     changed = changes.group_by("key").agg(pl.all().drop_nulls().unique().sort()).sort("key")
     parts = [
-        _named(after, np.setdiff1d(new, both, assume_unique=True), "added"),
-        _named(before, np.setdiff1d(old, both, assume_unique=True), "dropped"),
+        _named(after, outside(new, old), "added"),
+        _named(before, outside(old, new), "dropped"),
         _named(after, changed["key"].to_numpy(), "changed").hstack(changed.drop("key")),
     ]
     return pl.concat(parts, how="diagonal").with_columns(pl.col("columns", "streams").fill_null([]))
@@ -134,7 +135,7 @@ def _restored(latest: Catalog, earlier: Snapshot) -> Catalog:
         given_up=now.given_up,
     )
     old, new = live_keys(latest), live_keys(catalog)
-    counts = {"added": len(np.setdiff1d(new, old)), "dropped": len(np.setdiff1d(old, new))}
+    counts = {"added": len(outside(new, old)), "dropped": len(outside(old, new))}
     return _with_later_clips_hidden(catalog, latest).changed(counts=counts)
 
 

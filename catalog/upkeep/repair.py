@@ -5,6 +5,7 @@ from collections.abc import Collection
 from concurrent.futures import Executor
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import Converted, place, unplaced
@@ -12,13 +13,20 @@ from cliplake.catalog.ingest.fetched_columns import with_fetched_columns
 from cliplake.catalog.ingest.ingesting import sources_lacking
 from cliplake.catalog.ingest.materialize import materialize
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import live_keys
+from cliplake.catalog.tables.clips import append_edits, live_keys
 from cliplake.catalog.tables.commit import numbered, open_catalog, reporting_faults
 from cliplake.catalog.tables.dropping import count_unfetched
 from cliplake.catalog.tables.format_1 import upgraded
 from cliplake.catalog.tables.groups import with_group_tables
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tables.schemas import BANK_FIELDS, EDITS, SAVED, in_ranges, is_from
+from cliplake.catalog.tables.schemas import (
+    BANK_FIELDS,
+    EDIT_LAYERS,
+    EDITS,
+    SAVED,
+    in_ranges,
+    is_from,
+)
 from cliplake.catalog.tables.snapshot import RECORDED
 from cliplake.catalog.tables.snapshot_files import publish_snapshot
 from cliplake.catalog.upkeep.compaction import moved
@@ -77,8 +85,8 @@ def _repair(kept: KeptFiles, damaged: set[str], executor: Executor | None) -> No
 
 def _unique_content(table: str) -> str | None:
     """What a table holds that nothing else does."""
-    if table.startswith(EDITS):
-        return f"values that were set in the column {table.removeprefix(EDITS)!r}"
+    if table.startswith(EDIT_LAYERS):
+        return f"values that were set in the column {table.partition(':')[2]!r}"
     if table.startswith(SAVED):
         return f"the saved selection {table.removeprefix(SAVED)!r}"
     return "the list of dropped clips" if table == "dropped" else None
@@ -96,11 +104,11 @@ def _mended(
                 raise UniqueTableError(table, content)
             hurt.add(table)
             catalog = catalog.with_files(table, [f for f in files if f.path not in damaged])
+            if table in fetched and not catalog.files(table):  # the column is to stay
+                catalog = append_edits(catalog, table, np.empty(0, int), pl.Series(dtype=pl.Null))
     if not hurt and damaged.isdisjoint(array.path for array in stored_arrays(old)):
         return old, []
 
-    for table in hurt & fetched:
-        catalog = catalog.replaced(table, pl.LazyFrame(schema={"key": pl.Int32, "value": pl.Null}))
     intact, lost = _rescued(kept, catalog, damaged)
     recipes = [source.recipe.clips for source in old.snapshot.sources.values()]
     listed = [name for name in ("objects", "events") if any(getattr(r, name) for r in recipes)]
@@ -121,23 +129,9 @@ def _mended(
         catalog, left = materialize(catalog, source, opened, wanted, executor)
         receipts += left
     _account_for(lost, old, catalog)
-    return with_group_tables(_with_edits(old, catalog, damaged)), receipts
-
-
-def _with_edits(old: Catalog, catalog: Catalog, damaged: Collection[str]) -> Catalog:
-    """Some columns come with a clip's arrays, and lie under what a user may have set since."""
-    edits = {table: old.files(table) for table in old.tables_under(EDITS)}
-    hurt = [table for table in edits if any(file.path in damaged for file in edits[table])]
-    if hurt:
+    if hurt & fetched:
         catalog = with_fetched_columns(catalog, catalog.scan("placements").collect())
-        names = first_few([table.removeprefix(EDITS) for table in hurt])
-        log.warning("the source's values of %s are back; repeat any update() of them", names)
-    for table, files in edits.items():
-        rebuilt = catalog.files(table) if table in hurt else ()
-        catalog = catalog.with_files(
-            table, [*rebuilt, *(f for f in files if f.path not in damaged)]
-        )
-    return catalog
+    return with_group_tables(catalog), receipts
 
 
 def _rescued(

@@ -9,10 +9,11 @@ import polars as pl
 from cliplake.catalog.ingest.add_arrays import with_due_digests
 from cliplake.catalog.ingest.banks import following_update, require_not_deciding
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import clip_columns
+from cliplake.catalog.tables.clips import column_type
 from cliplake.catalog.tables.commit import commit, open_catalog, require_same_lake, writing_to
 from cliplake.catalog.tables.dropping import drop_clips, drop_streams
-from cliplake.catalog.tables.edits import require_fetched, spelled, with_values, without_columns
+from cliplake.catalog.tables.edits import spelled, with_values, without_columns
+from cliplake.catalog.tables.keys import among, distinct
 from cliplake.catalog.tables.schemas import SAVED
 from cliplake.errors import UsageError
 from cliplake.messages import first_few
@@ -28,14 +29,13 @@ def update(selected: Selected, columns: Mapping[str, Any]) -> Catalog:
         raise UsageError('update takes columns and their values, as in update(split="val")')
     if not len(items):
         return open_catalog(engine.catalog.store)
-    keys = np.unique(items.key)
+    keys = distinct(items.key)
     values = pl.DataFrame(
         [_by_clip(selected, keys, name, value) for name, value in columns.items()]
     )
 
     def change(latest: Catalog) -> Catalog:
         require_kept(engine, latest, keys)
-        require_fetched(latest, keys, values.columns)
         catalog = following_update(with_values(latest, keys, values), values.columns)
         return catalog.changed(counts={"changed": len(keys)})
 
@@ -86,7 +86,7 @@ def _drop_clips(engine: Engine, selected: Selected) -> Catalog:
     require_same_lake(selected.engine.catalog)
 
     def change(latest: Catalog) -> Catalog:
-        catalog = drop_clips(latest, np.unique(selected.items.key))
+        catalog = drop_clips(latest, selected.items.key)
         count = catalog.row_count("dropped") - latest.row_count("dropped")
         return catalog.changed(counts={"dropped": count})
 
@@ -104,7 +104,7 @@ def commit_change(engine: Engine, change: Callable[[Catalog], Catalog], action: 
 
 
 def require_kept(engine: Engine, latest: Catalog, keys: Integers) -> None:
-    if len(gone := np.intersect1d(keys, latest.dropped()["key"])):
+    if len(gone := among(keys, latest.dropped()["key"].to_numpy())):
         raise UsageError(
             f"clip {str(engine.sample_ids[gone[0]])!r} has been dropped since it was selected; "
             "select again"
@@ -128,14 +128,14 @@ def _by_clip(selected: Selected, keys: Integers, name: str, value: Any) -> pl.Se
             "or a constant"
         )
     rows = pl.DataFrame({"key": selected.items.explicit().key, "value": values})
-    distinct = rows.unique().sort("key")
-    if len(distinct) > len(keys):
-        key = distinct.filter(pl.col("key").is_duplicated())["key"][0]
+    by_clip = rows.unique().sort("key")
+    if len(by_clip) > len(keys):
+        key = by_clip.filter(pl.col("key").is_duplicated())["key"][0]
         raise UsageError(
             f"items of clip {str(engine.sample_ids[key])!r} get different values for {name!r}, "
             "and a column holds one a clip; use sel.add_stream() for values of ranges or frames"
         )
-    return distinct["value"].alias(name)
+    return by_clip["value"].alias(name)
 
 
 def _is_constant(value: Any) -> bool:
@@ -162,4 +162,4 @@ def _holds_lists(engine: Engine, name: str) -> bool:
     (name,) = spelled(engine.catalog, [name])
     if name not in engine.clip_columns:
         return False
-    return isinstance(clip_columns(engine.catalog, [name], np.arange(1)).dtypes[0], pl.List)
+    return isinstance(column_type(engine.catalog, name), pl.List)

@@ -9,7 +9,13 @@ import polars as pl
 from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sqltext import free_name, literal, quote
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import clip_columns, column_names, edited_columns, live_keys
+from cliplake.catalog.tables.clips import (
+    cell_sql,
+    clip_columns,
+    column_names,
+    edited_columns,
+    live_keys,
+)
 from cliplake.catalog.tables.groups import GROUP_TABLES, group_sql
 from cliplake.catalog.tables.schemas import FRAME_VALUES, SAVED
 
@@ -104,13 +110,17 @@ class Views:
         is_live = np.zeros(catalog.row_count("clips"), bool)
         is_live[live_keys(catalog)] = True
         flag = pl.Series(free_name("is_live", column_names(catalog)), is_live)
-        edits = self._lent("edits", pl.DataFrame([flag, *clip_columns(catalog, edited)]))
-        names = (
-            f"{'edits' if n in edited else 'stored'}.{quote(n)}" for n in column_names(catalog)
-        )
+        overlaid = clip_columns(catalog, [name for name in edited if name != "cell_id"])
+        edits = self._lent("edits", pl.DataFrame([flag, *overlaid]))
+        columns = {
+            name: f"{'edits' if name in overlaid else 'stored'}.{quote(name)}"
+            for name in column_names(catalog)
+        }
+        if "cell_id" in edited:  # as an expression, it costs only the queries that use it
+            columns["cell_id"] = f"{cell_sql(catalog.snapshot.recipe.factors, columns)} as cell_id"
         return f"""
-            select {", ".join(names)} from {stored} as stored positional join {edits} as edits
-            where edits.{flag.name}"""
+            select {", ".join(columns.values())}
+            from {stored} as stored positional join {edits} as edits where edits.{flag.name}"""
 
     def _frames(self) -> str:
         """DuckDB leaves out each of these joins where a query does not use its column."""
@@ -179,11 +189,10 @@ class Views:
         return self._catalog.sql_source(table) if self._catalog.files(table) else otherwise
 
     def _lent(self, name: str, rows: pl.DataFrame) -> str:
-        """A copy inside DuckDB, which all of its cursors can see."""
-        self._connection.register("lent", rows)
-        self._connection.execute("create schema if not exists internal")
-        self._connection.execute(f"create or replace table internal.{name} as from lent")
-        self._connection.unregister("lent")
+        """A view of the rows where they lie. Unlike a registered one, all cursors can see it."""
+        with self._connection.cursor() as cursor:
+            cursor.execute("create schema if not exists internal; use internal")
+            cursor.from_arrow(rows.to_arrow()).create_view(name)
         return f"internal.{name}"
 
 

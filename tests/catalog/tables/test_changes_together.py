@@ -11,7 +11,6 @@ from numpy.testing import assert_array_equal
 
 import cliplake
 from cliplake import UsageError
-from cliplake.catalog.sources.arrays import DOCUMENT
 from tests.end_to_end.test_docs import run_command
 from tests.sources import RECIPE, clip_arrays, read_lines, write_manifest, write_source
 
@@ -223,21 +222,6 @@ def test_selections_do_not_combine_across_a_lake_made_anew(lake, source):
         new - old
 
 
-def test_a_column_that_comes_with_a_fetch_is_set_only_after_it(source, tmp_path):
-    for number in range(6):
-        (source / f"c{number}.json").write_text('{"score": 1}')
-    meta = f"[streams.meta]\npath = \"id || '.json'\"\ngroup = \"'{DOCUMENT}'\"\ntable = 'clips'"
-    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE + meta, catalog_only=True)
-    lake.select()[0].fetch("meta").update(score=7)
-    with pytest.raises(UsageError, match=r"'c1'.*fetch"):
-        lake.select()[:2].update(Score=8)
-    with pytest.raises(UsageError, match=r"'c1'.*fetch"):
-        lake.add_columns(pl.DataFrame({"sample_id": ["c1"], "score": [8]}))
-    lake.select()[1].fetch("meta").update(score=8)
-    lake.select().fetch("meta")
-    assert column(lake, "score") == [7, 8, 1, 1, 1, 1]
-
-
 @pytest.mark.parametrize("catalog_only", [False, True])
 def test_a_partly_fetched_clip_that_was_replaced_takes_no_stream(source, tmp_path, catalog_only):
     lake = cliplake.ingest(source, tmp_path / "lake", OWN_SPEED, catalog_only=True)
@@ -288,15 +272,28 @@ def test_a_digest_outlasts_a_dropped_stream(source, tmp_path, stream):
     assert assets.unique().sort("stream").rows() == [(s, "ready") for s in sorted(lake.streams)]
 
 
-def test_a_sync_names_the_updates_that_its_fetch_replaces(source, tmp_path, caplog):
-    for number in range(6):
-        (source / f"c{number}.json").write_text('{"score": 1, "size": 2}')
-    meta = f"[streams.meta]\npath = \"id || '.json'\"\ngroup = \"'{DOCUMENT}'\"\ntable = 'clips'"
-    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE + meta)
-    lake.select()[1:3].update(score=7)
-    for number in range(2):
-        np.savez(source / f"c{number}.npz", **clip_arrays(9))
-    assert column(cliplake.ingest(source, lake, sync=True), "score") == [1, 1, 7, 1, 1, 1]
-    (warning,) = (text for text in caplog.messages if "update()" in text)
-    assert "'score'" in warning
-    assert [clip for clip in ("c0", "c1", "c2") if clip in warning] == ["c1"]
+def test_an_update_that_widens_a_factor_splits_no_cell(source, tmp_path):
+    edit_manifest(source, lambda row: row | {"mass": 1, "split": "train"})
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE)
+    lake.select()[:2].update(mass=[1.0, 0.5])
+    cells = lake.sql("select cell_id, n_clips from cells").rows()
+    assert cells == [("split=train|mass=0.5", 1), ("split=train|mass=1.0", 5)]
+    assert lake.select().table["cell_id"].to_list() == column(lake, "cell_id")
+
+
+def test_an_added_column_that_became_a_factor_can_be_dropped(lake):
+    lake.select().update(note="old")
+    with cliplake.writer(lake.location, factors=["note"]) as writer:
+        writer.add({"rgb": clip_arrays(9)["rgb"]}, note="new")
+    assert "note" not in cliplake.open(lake).drop(columns="note").sql("from cells").columns
+
+
+def test_repeated_updates_keep_the_last_values_in_bounded_room(lake, monkeypatch):
+    monkeypatch.setattr("cliplake.catalog.tables.catalog._SMALL_FILE_BYTES", 0)
+    rng, expected = np.random.default_rng(0), [None] * 6
+    for turn in range(25):
+        chosen = np.unique(rng.integers(6, size=rng.integers(1, 5)))
+        lake.select()[chosen].update(turn=turn)
+        expected = [turn if at in chosen else old for at, old in enumerate(expected)]
+        assert lake.select().table["turn"].to_list() == expected
+        assert lake._engine.catalog.row_count("clips:turn") < 2 * 6
