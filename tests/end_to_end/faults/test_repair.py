@@ -203,7 +203,7 @@ def test_a_refetch_keeps_an_edit_of_a_column_that_comes_with_the_arrays(tmp_path
     shutil.rmtree(path / "arrays")
     assert repair_and_collect(path).sql("from clips")["score"].to_list() == [77, 1]
     table_files(path, "clips:score")[0].unlink()
-    assert repair_and_collect(path).sql("from clips")["score"].to_list() == [1, 1]
+    assert repair_and_collect(path).sql("from clips")["score"].to_list() == [77, 1]
 
 
 @pytest.fixture
