@@ -111,7 +111,7 @@ def stored_records(engine: Engine, items: Items, stream: str) -> dict[str, Strea
     records = engine.snapshot.streams
     names = [name for name in engine.stored_streams(stream) if name in records]
     if len(names) > 1 and len(items):
-        names = [name for name, blocks in _holders(engine, items, stream) if len(blocks)]
+        names = [name for name, blocks in blocks_by_stream(engine, items, stream) if len(blocks)]
     return {name: records[name] for name in names}
 
 
@@ -159,7 +159,7 @@ def having(engine: Engine, items: Items, stream: str) -> Items:
 def _is_covered(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
     """For each block: whether the stream has every row that its items would read."""
     is_covered = np.ones(len(items.key), bool)
-    for name, blocks in _holders(engine, items, stream):
+    for name, blocks in blocks_by_stream(engine, items, stream):
         index, part = engine.stored_index((name,)), items.take_blocks(blocks)
         if index.record.timestamps and items.kind == "ranges":
             continue
@@ -175,7 +175,7 @@ def _is_covered(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
     return is_covered
 
 
-def _holders(engine: Engine, items: Items, stream: str) -> Iterator[tuple[str, Integers]]:
+def blocks_by_stream(engine: Engine, items: Items, stream: str) -> Iterator[tuple[str, Integers]]:
     """Each stored stream that a name stands for, and the blocks that read it."""
     keys, blocks = items.key, np.arange(len(items.key))
     if stream.startswith(FUTURES_PREFIX):

@@ -21,11 +21,13 @@ from cliplake.query.arrays.batches import read_blocks
 from cliplake.query.arrays.fetching import origins_to_fetch
 from cliplake.query.arrays.indexing import as_array
 from cliplake.query.arrays.item_rows import IS_PAD
-from cliplake.query.arrays.lookup import holds_stream, stream_array, stream_names
+from cliplake.query.arrays.lookup import blocks_by_stream, holds_stream, stream_array, stream_names
 from cliplake.query.arrays.stream_array import StreamArray
 from cliplake.query.export.selection_file import write_selection
 from cliplake.query.export.table_text import write_json_lines
 from cliplake.query.output import creating
+from cliplake.query.select.engine import Engine
+from cliplake.query.select.items import Integers, Items
 from cliplake.query.select.selected import Selected
 from cliplake.query.sql.views import Views, table_names
 from cliplake.storage.stores.locations import open_store
@@ -74,23 +76,12 @@ def _fetched_origins(selected: Selected, streams: Sequence[str] | None) -> set[s
 
 def _write_npz(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:
     engine, items = selected.engine, selected.items.explicit()
-    if streams is not None and items.low is not None:  # padded items always get it
-        streams = [name for name in streams if name != IS_PAD]
-    origins = _fetched_origins(selected, streams)
-    named = streams or ()
-    names = [n for n in named if n in stream_names(engine) or n.startswith(FUTURES_PREFIX)] + [
-        name
-        for name, info in engine.snapshot.streams.items()
-        if info.origin in origins and name not in named and (not named or info.origin in named)
-    ]
-    if items.low is not None:
-        names.append(IS_PAD)
-    arrays = {}
-    for name in names:
-        holds = np.ones(len(items), bool) if name == IS_PAD else holds_stream(engine, items, name)
-        if holds.any():
-            array = stream_array(engine, items.take_blocks(holds), name)
-            arrays[name] = holds, holds.cumsum() - 1, array
+    arrays = []
+    for name in _npz_names(selected, streams):
+        for positions in _items_read_together(engine, items, name):
+            places = np.full(len(items), -1)
+            places[positions] = np.arange(len(positions))
+            arrays.append((name, places, stream_array(engine, items.take(positions), name)))
     table = selected.table
     # The number keeps names distinct, and the id is only a hint, so it cannot steer the path.
     hints = (re.sub(r"[^A-Za-z0-9_.-]+", "_", clip)[:100] for clip in table["sample_id"])
@@ -98,8 +89,9 @@ def _write_npz(selected: Selected, folder: Path, streams: Sequence[str] | None) 
 
     def write(position: int) -> None:
         with zipfile.ZipFile(folder / paths[position], "x", zipfile.ZIP_DEFLATED) as archive:
-            for name, (holds, places, lazy) in arrays.items():
-                if holds[position] and (part := _stored_part(lazy, places[position])) is not None:
+            for name, places, lazy in arrays:
+                place = places[position]
+                if place >= 0 and (part := _stored_part(lazy, place)) is not None:
                     member = re.sub(r"(^|/)\.*(?=/)", r"\1_", name)
                     with archive.open(f"{member}.npy", "w", force_zip64=True) as file:
                         _write_npy(part, file)
@@ -109,6 +101,33 @@ def _write_npz(selected: Selected, folder: Path, streams: Sequence[str] | None) 
         pass
     with (folder / "selection.jsonl").open("wb") as file:
         write_json_lines(table.with_columns(npz=pl.Series(paths)), file)
+
+
+def _npz_names(selected: Selected, streams: Sequence[str] | None) -> list[str]:
+    engine, is_padded = selected.engine, selected.items.low is not None
+    if streams is not None and is_padded:  # it comes unasked, and from no source
+        streams = [name for name in streams if name != IS_PAD]
+    origins, named = _fetched_origins(selected, streams), streams or ()
+    names = [n for n in named if n in stream_names(engine) or n.startswith(FUTURES_PREFIX)] + [
+        name
+        for name, info in engine.snapshot.streams.items()
+        if info.origin in origins and name not in named and (not named or info.origin in named)
+    ]
+    # A source's stream that the lake keeps apart, such as `sim/action`, is written as `action`.
+    apart = {other for n in names if n != "rgb" for other in engine.stored_streams(n) if other != n}
+    names = [name for name in names if name in named or name not in apart]
+    return [*names, IS_PAD] if is_padded else names
+
+
+def _items_read_together(engine: Engine, items: Items, name: str) -> list[Integers]:
+    """The items that have a stream, apart for each of the stored streams that it stands for."""
+    if name == IS_PAD:
+        return [np.arange(len(items))]
+    held = np.flatnonzero(holds_stream(engine, items, name))
+    parts = [held]
+    if len(engine.stored_streams(name)) > 1:
+        parts = [held[at] for _, at in blocks_by_stream(engine, items.take(held), name)]
+    return [part for part in parts if len(part)]
 
 
 def _write_npy(array: StreamArray, file: IO[bytes]) -> None:
