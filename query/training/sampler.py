@@ -13,6 +13,7 @@ from cliplake.errors import UsageError
 from cliplake.query.arguments import whole_number
 from cliplake.query.memory import require_memory
 from cliplake.query.training.identity import MarkedIndex
+from cliplake.query.training.lightning_fit import Fit
 from cliplake.query.training.orders import Chances, EachOnce, Order
 from cliplake.query.training.trainers import Callers, Place, process_group, process_rank
 
@@ -56,8 +57,9 @@ class Sampler:
         self._share()
         self._next = Place(0, 0)  # where the next pass starts
         self._pass: _Pass | None = None  # the one that began last
-        # How the user gave `_next`, until a pass has begun there.
-        self._given: Literal["set", "loaded"] | None = None
+        # Where `_next` came from, until a pass has begun there: from the user, from a state, or
+        # from the counts of a trainer, which may leave it unknown.
+        self._given: Literal["set", "loaded", "counted", "unknown"] | None = None
         self._knows_epoch = False
         self._trainer_progress: int | None = None
 
@@ -122,6 +124,8 @@ class Sampler:
         4
         """
         if (callers := Callers()).set_own_epoch:
+            if callers.fit:
+                callers.fit.count_started_epoch()
             if not self._knows_epoch:
                 callers.require_known_epoch()
             return
@@ -180,8 +184,10 @@ class Sampler:
 
     def __len__(self) -> int:
         callers = Callers()
+        if callers.fit and callers.prepare_fit:
+            self._join(callers.fit)
         # Lightning keeps the first length that it is told for every later epoch.
-        return self._count(0 if callers.are_fitting else self._next.position, *self._share(callers))
+        return self._count(0 if callers.fit else self._next.position, *self._share(callers))
 
     def __iter__(self) -> Iterator[int]:
         own_pass, callers = _Pass(self), Callers()
@@ -257,18 +263,28 @@ class Sampler:
         self._move_to(epoch, position)
         self._given, self._knows_epoch, self._trainer_progress = "loaded", True, None
 
+    def _join(self, fit: Fit) -> None:
+        """Only now are Lightning's counts still those of its checkpoint."""
+        is_told = self._given in ("set", "loaded")
+        if fit.is_starting:
+            fit.mend_counts(may_reopen=self._next.position > 0 or not is_told)
+        if not is_told and (fit.is_starting or self._trainer_progress is None):
+            self._restore(fit.epoch, 0)
+            self._given = "counted" if fit.is_between_epochs else "unknown"
+
     def _start_of_pass(self, callers: Callers) -> Place:
         """Under a trainer, which never calls `set_epoch` to any effect, this moves on."""
         progress, before = callers.progress, self._trainer_progress
         given, self._given, self._trainer_progress = self._given, None, progress
         if progress is None:
             return self._next
-        has_moved = before not in (None, progress)
-        if given is None and (before is None or (has_moved and callers.are_starting)):
-            self._move_to(callers.epoch(), 0)
+        if given == "unknown":
+            callers.refuse_unknown_place()
+        if given is None and before is None:
+            self._move_to(callers.passes_made or 0, 0)
         elif given != "set":
             epoch, position = self._pass.trained_to() if self._pass else self._next
-            if has_moved or position == self.draws:
+            if before not in (None, progress) or position == self.draws:
                 self._move_to(epoch + 1, 0)
         return self._next
 
@@ -325,6 +341,10 @@ class _Pass:
     def restore(self, place: Place) -> None:
         """torchdata restores as the loop begins, and so after the user's `set_epoch`."""
         sampler, callers = self._sampler, Callers()
+        if callers.fit and callers.fit.is_inside_batch:
+            if sampler._given != "set":
+                callers.refuse_skipped_batch(place.epoch)
+            return
         if place.position and callers.are_between_epochs:
             place = Place(place.epoch + 1, 0)
         if sampler._given == "set" and sampler.epoch < place.epoch:
@@ -332,7 +352,7 @@ class _Pass:
                 f"the loader was saved in epoch {place.epoch}, but set_epoch({sampler.epoch}) "
                 f"would repeat earlier ones; start the loop at epoch {place.epoch}"
             )
-        if callers.are_fitting and place.position == sampler.draws:
+        if callers.fit and place.position == sampler.draws:
             # Smaller batches used the epoch up before Lightning's count. An empty pass ends it.
             sampler.set_epoch(*place)
         elif sampler._given != "set" or sampler.epoch == place.epoch:

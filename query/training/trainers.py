@@ -2,18 +2,18 @@
 
 They deal its draws to ranks a second time, read ahead of the training step, and number epochs
 from 0 after a resume, and they tell the sampler none of this. So it looks at which of their
-classes are calling it. Every name that this relies on is in this module, and is tested against
-the real libraries. None of them is imported.
+classes are calling it. Every name that this relies on is here or in `lightning_fit`, and is tested
+against the real libraries. None of them is imported.
 """
 
 import inspect
 import os
 import sys
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, NamedTuple, NoReturn
 
 from cliplake.errors import UsageError
+from cliplake.query.training.lightning_fit import Fit
 
 _TORCHDATA = "torchdata.stateful_dataloader"
 _TORCH = "_BaseDataLoaderIter"
@@ -75,8 +75,8 @@ class Callers:
             self.have_torchdata |= frame.f_globals.get("__package__") == _TORCHDATA
             if (owner := function.partition(".")[0]) in _CLASSES:
                 self._found.setdefault(owner, frame.f_locals.get("self"))
-        if _LIGHTNING_EVALUATION in self._found:
-            self._found.pop(_LIGHTNING_FIT, None)
+        is_fitting = _LIGHTNING_FIT in self._found and _LIGHTNING_EVALUATION not in self._found
+        self.fit = Fit(self._found[_LIGHTNING_FIT]) if is_fitting else None
 
     @property
     def have_loader(self) -> bool:
@@ -89,77 +89,73 @@ class Callers:
         return any(dealer in self._found for dealer in dealers)
 
     @property
-    def are_fitting(self) -> bool:
-        """Whether Lightning is training."""
-        return _LIGHTNING_FIT in self._found
+    def prepare_fit(self) -> bool:
+        """Whether Lightning is taking its first look at the loader, before it starts it."""
+        has_started = "CombinedLoader.__len__" in self._functions or self._fetching_fit is not None
+        return "_FitLoop.setup_data" in self._functions and not has_started
 
     @property
     def set_own_epoch(self) -> bool:
         """Whether a call of `set_epoch` is theirs, with a number that a resume has upset."""
         loaders = {f"{name}.__iter__" for name in (_ACCELERATE, _ACCELERATE_DISPATCHER, _FABRIC)}
-        by_lightning = _LIGHTNING_FIT in self._found and "_set_sampler_epoch" in self._functions
+        by_lightning = self.fit is not None and "_set_sampler_epoch" in self._functions
         return by_lightning or bool(loaders & self._functions)
 
     @property
     def progress(self) -> int | None:
         """A number that changes when they move on to the next epoch; None if they do not."""
-        if _TORCH in self._found and (batches := self._lightning_batches()):
-            return int(batches["total"]["processed"])
-        return self._passes_made()
-
-    def epoch(self) -> int:
-        """The epoch that they are beginning, for a sampler that has not been told its place."""
-        if not self._lightning_batches():
-            return self._passes_made() or 0
-        if self._reopen_epoch and self.progress:
-            self._stop_fit(
-                "Lightning resumes here by a count of batches, which does not tell the sampler its "
-                "place; train and resume with torchdata's StatefulDataLoader in place of "
-                "DataLoader, or call sampler.set_epoch(epoch, position) before fit(); a model "
-                "that reads estimated_stepping_batches needs the latter"
-            )
-        # After a resume, each of the two counts is right under only one kind of limit.
-        return int(self._epochs["completed" if self._have_max_steps else "processed"])
+        if _TORCH in self._found and (fit := self._fetching_fit):
+            return fit.batches_in_all
+        return self.passes_made
 
     @property
-    def are_starting(self) -> bool:
-        """Whether a fit is just beginning, afresh or from a checkpoint."""
-        loop = self._found.get(_LIGHTNING_FIT)
-        if loop is None:
-            return False
-        return bool(loop.is_resuming or _checkpoint_being_loaded(loop) or self.progress == 0)
+    def passes_made(self) -> int | None:
+        """Over a loader of accelerate or Fabric."""
+        loader = self._found.get(_ACCELERATE, self._found.get(_ACCELERATE_DISPATCHER))
+        if loader is not None:
+            return int(getattr(loader, "iteration", 0))  # absent while the loader is being made
+        if _FABRIC in self._found:
+            return int(self._found[_FABRIC]._num_iter_calls - 1)
+        return None
 
     @property
     def are_between_epochs(self) -> bool:
-        batches = self._lightning_batches()
-        return bool(batches and batches["is_last_batch"])
+        return (fit := self._fetching_fit) is not None and fit.is_between_epochs
 
     @property
     def drop_this_pass(self) -> bool:
-        """Lightning may reopen a finished epoch for one batch, and then start anew."""
-        if not (self.are_between_epochs and self._reopen_epoch and self._leave_epoch_open):
-            return False
-        counts = self._lightning_batches()["current"]
-        return bool(counts["completed"] == counts["processed"])
+        return (fit := self._fetching_fit) is not None and fit.drops_pass
+
+    def refuse_unknown_place(self) -> NoReturn:
+        self._stop_fit(
+            "Lightning resumes here by a count of batches, which does not tell the sampler its "
+            "place; train and resume with torchdata's StatefulDataLoader in place of DataLoader, "
+            "or call sampler.set_epoch(epoch, position) before fit(); a model that reads "
+            "estimated_stepping_batches needs the latter"
+        )
+
+    def refuse_skipped_batch(self, epoch: int) -> NoReturn:
+        self._stop_fit(
+            "the checkpoint was saved inside a batch, which the loader would skip; resume from an "
+            f"earlier one, or call sampler.set_epoch({epoch}, position) before fit(), with the "
+            "draws of that epoch that all ranks have trained on"
+        )
 
     def require_whole_epoch(self, position: int, world_size: int) -> None:
         """Lightning counts on from its checkpoint's batch, whatever a batch now holds."""
-        batches = self._lightning_batches()
-        if not (batches and self._reopen_epoch) or self.drop_this_pass:
+        fit = self._fetching_fit
+        if fit is None or not fit.is_epoch_open or fit.drops_pass:
             return
-        done = batches["current"]["processed"]
-        if self.are_between_epochs:
-            limit = self._found[_LIGHTNING_FIT].trainer.limit_train_batches
-            length = len(self._found[_TORCH]._index_sampler)
-            length = min(length, limit) if isinstance(limit, int) else int(length * limit)
-            ends_early = done < length
+        done = fit.batches_in_epoch
+        if fit.had_last_batch:
+            ends_early = done < fit.epoch_length(len(self._found[_TORCH]._index_sampler))
         else:
             ends_early = done * self._batch_size() * world_size > position
         if ends_early:
             self._stop_fit(
                 f"Lightning resumes after batch {done:,} and the sampler at draw {position:,}, so "
                 "the epoch would end with draws unused; pass the batch size, world size and "
-                "position that the checkpoint had, or a checkpoint from on_train_epoch_end"
+                "position that the checkpoint had, or a checkpoint from the end of an epoch"
             )
 
     def require_known_epoch(self) -> None:
@@ -224,53 +220,15 @@ class Callers:
         source = self._found[_TORCH]._index_sampler
         return int(getattr(source, "batch_size", 1 if hasattr(source, "fingerprint") else 0) or 0)
 
-    def _passes_made(self) -> int | None:
-        loader = self._found.get(_ACCELERATE, self._found.get(_ACCELERATE_DISPATCHER))
-        if loader is not None:
-            return int(getattr(loader, "iteration", 0))  # absent while the loader is being made
-        if _FABRIC in self._found:
-            return int(self._found[_FABRIC]._num_iter_calls - 1)
-        return None
-
     def _stop_fit(self, message: str) -> NoReturn:
         # Cleaning up a loader that has not started would hide this error behind Lightning's own.
         self._found[_LIGHTNING_FETCHER].setup(None)
         raise UsageError(message)
 
     @property
-    def _have_max_steps(self) -> bool:
-        return bool(self._found[_LIGHTNING_FIT].trainer.max_steps != -1)
-
-    @property
-    def _epochs(self) -> Any:
-        return _fit_progress(self._found[_LIGHTNING_FIT], "epoch_progress")["current"]
-
-    @property
-    def _leave_epoch_open(self) -> bool:
-        """Under `max_steps`, Lightning takes no checkpoint's epoch for closed."""
-        return self._have_max_steps or bool(self._epochs["started"] != self._epochs["processed"])
-
-    @property
-    def _reopen_epoch(self) -> bool:
-        """Whether Lightning resumes inside its checkpoint's epoch, and not with the next."""
-        loop = self._found[_LIGHTNING_FIT]
-        return self._leave_epoch_open if _checkpoint_being_loaded(loop) else bool(loop.restarting)
-
-    def _lightning_batches(self) -> Any:
-        if not {_LIGHTNING_FIT, _LIGHTNING_FETCHER} <= self._found.keys():
-            return None
-        return _fit_progress(self._found[_LIGHTNING_FIT], "epoch_loop.batch_progress")
-
-
-def _fit_progress(loop: Any, name: str) -> Any:
-    if checkpoint := _checkpoint_being_loaded(loop):
-        return checkpoint["loops"]["fit_loop"][name]
-    return attrgetter(name)(loop).state_dict()
-
-
-def _checkpoint_being_loaded(loop: Any) -> Any:
-    """Asking for `estimated_stepping_batches` starts the loader before the loop is restored."""
-    return loop.trainer._checkpoint_connector._loaded_checkpoint
+    def _fetching_fit(self) -> Fit | None:
+        """The fit, if the call comes from its loader and not from one of the user's hooks."""
+        return self.fit if _LIGHTNING_FETCHER in self._found else None
 
 
 def _step_size(dealer: Any) -> int:

@@ -1,8 +1,10 @@
-"""A resume under Lightning is exact or an error, whatever has become of the size of a step.
+"""A resume under Lightning is exact or an error, wherever the run stopped and whatever its step.
 
 Ranks are fitted one after another here; test_trainers.py runs them side by side.
 """
 
+from datetime import timedelta
+from functools import partial, partialmethod
 from itertools import chain, product
 
 import pytest
@@ -13,20 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 # Batch size and world size. The checkpoints are of 4 steps an epoch, and there are 3 epochs.
 SAME, RESHAPED, SMALLER, FEWER_RANKS, LARGER = (4, 2), (8, 1), (2, 2), (4, 1), (8, 2)
-
-
-@pytest.fixture(scope="module")
-def windows(bounded_lake):
-    return bounded_lake.select().windows(5)[:32]
-
-
-@pytest.fixture(scope="module")
-def unbroken(windows):
-    sampler, items = windows.epoch(), []
-    for epoch in range(3):
-        sampler.set_epoch(epoch)
-        items += sampler
-    return items
+MODEL_OPTIONS = ("asks_for_steps", "stops_at", "fails_at", "is_out_of_time")
 
 
 @pytest.fixture(scope="module")
@@ -40,14 +29,28 @@ def fit(windows, tmp_path_factory):
     loaders = {"plain": torch.utils.data.DataLoader, "stateful": stateful.StatefulDataLoader}
 
     class Model(lightning.LightningModule):
-        def __init__(self, asks_for_steps):
+        def __init__(self, make_loader, **behaviour):
             super().__init__()
             self.weight = torch.nn.Parameter(torch.zeros(1))
-            self.seen, self.asks_for_steps = [], asks_for_steps
+            self.seen, self.validated, self.make_loader = [], [], make_loader
+            vars(self).update(dict.fromkeys(MODEL_OPTIONS) | behaviour)
+
+        def train_dataloader(self):
+            return self.make_loader()
 
         def training_step(self, batch):
+            if self.global_step + 1 == self.fails_at:
+                raise ZeroDivisionError
+            if self.global_step + 1 == self.stops_at:
+                self.trainer.should_stop = True
+            if self.is_out_of_time:
+                timer = next(each for each in self.trainer.callbacks if hasattr(each, "end_time"))
+                timer.load_state_dict({"time_elapsed": {"train": 1e6}})
             self.seen += batch.tolist()
             return self.weight.sum()
+
+        def validation_step(self, batch):
+            self.validated += batch.tolist()
 
         def configure_optimizers(self):
             assert not self.asks_for_steps or self.trainer.estimated_stepping_batches
@@ -57,24 +60,31 @@ def fit(windows, tmp_path_factory):
         def __init__(self, name):
             self.name = name
 
-        def on_train_batch_end(self, trainer, *_):
-            trainer.save_checkpoint(folder / f"{self.name} step {trainer.global_step}")
+        def save(self, hook, trainer, *_):
+            trainer.save_checkpoint(folder / f"{self.name} {hook} {trainer.global_step}")
 
-        def on_train_epoch_end(self, trainer, _):
-            trainer.save_checkpoint(folder / f"{self.name} end {trainer.global_step}")
+        on_train_epoch_start = partialmethod(save, "start")
+        on_train_batch_end = partialmethod(save, "step")
+        on_validation_end = partialmethod(save, "validation")
+        on_train_epoch_end = partialmethod(save, "end")
+        on_train_end = partialmethod(save, "last")
+        on_exception = partialmethod(save, "exception")
 
-    def run(kind, sizes, checkpoint, *, place=None, reused=None, workers=0, save=None, **limit):
-        asks_for_steps = limit.pop("asks_for_steps", False)
-        (batch_size, world_size), by_rank = sizes, []
-        for rank in range(world_size):
-            sampler = reused or windows.epoch(rank=rank, world_size=world_size)
-            model = Model(asks_for_steps)
-            if place:
-                sampler.set_epoch(*place)
-            processes = {"num_workers": workers, "multiprocessing_context": "fork"}
-            loader = loaders[kind](
-                range(32), batch_size, sampler=sampler, **(processes if workers else {})
-            )
+    def make_loader(kind, sizes, rank, place, reused, workers):
+        sampler = reused or windows.epoch(rank=rank, world_size=sizes[1])
+        if place:
+            sampler.set_epoch(*place)
+        processes = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+        return loaders[kind](range(32), sizes[0], sampler=sampler, **processes)
+
+    def run(kind, sizes, checkpoint, *, place=None, reused=None, workers=0, save=None, **options):
+        behaviour = {name: options.pop(name) for name in MODEL_OPTIONS if name in options}
+        validation, by_rank = None, []
+        if "val_check_interval" in options:
+            validation = loaders[kind](range(32), 16, sampler=windows.epoch(shuffle=False))
+        for rank in range(sizes[1]):
+            making = partial(make_loader, kind, sizes, rank, place, reused, workers)
+            model = Model(making, **behaviour)
             lightning.Trainer(
                 accelerator="cpu",
                 callbacks=[Save(save)] if save else [],
@@ -82,8 +92,9 @@ def fit(windows, tmp_path_factory):
                 logger=False,
                 enable_progress_bar=False,
                 enable_model_summary=False,
-                **limit,
-            ).fit(model, loader, ckpt_path=checkpoint and folder / checkpoint)
+                **options,
+            ).fit(model, val_dataloaders=validation, ckpt_path=checkpoint and folder / checkpoint)
+            assert model.validated == list(range(32)) * (len(model.validated) // 32)
             by_rank.append(model.seen)
         return list(chain.from_iterable(zip(*by_rank, strict=True)))
 
@@ -108,8 +119,8 @@ def test_both_remedies_are_exact_in_the_middle_of_an_epoch(fit, unbroken, sizes)
 
 @pytest.mark.parametrize("sizes", [SAME, FEWER_RANKS, LARGER])
 def test_any_step_may_follow_the_end_of_an_epoch(fit, unbroken, sizes):
-    assert fit("plain", sizes, "plain end 4", max_epochs=3) == unbroken[32:]
     for limit in limits(4, sizes):
+        assert fit("plain", sizes, "plain end 4", **limit) == unbroken[32:]
         assert fit("stateful", sizes, "stateful end 4", **limit) == unbroken[32:]
         assert fit("plain", sizes, "plain end 4", place=(1, 0), **limit) == unbroken[32:]
 
@@ -119,8 +130,7 @@ def test_a_plain_loader_does_not_guess_its_place(fit, workers):
     for checkpoint, limit in [
         ("plain step 6", {"max_epochs": 3}),
         ("plain step 6", {"max_epochs": 3, "asks_for_steps": True}),
-        ("plain step 4", {"max_epochs": 3}),
-        ("plain end 4", {"max_steps": 12}),
+        ("plain step 6", {"max_steps": 12}),
     ]:
         with pytest.raises(UsageError, match=r"StatefulDataLoader.*set_epoch\(epoch, position\)"):
             fit("plain", FEWER_RANKS, checkpoint, workers=workers, **limit)
@@ -132,6 +142,7 @@ def test_an_epoch_that_lightning_would_cut_short_is_an_error(fit):
         ("plain", LARGER, "plain step 5", (1, 8)),
         ("plain", SAME, "plain step 5", (1, 0)),
         ("stateful", FEWER_RANKS, "stateful step 4", None),
+        ("plain", FEWER_RANKS, "plain step 4", None),
     ]:
         with pytest.raises(UsageError, match="draws unused"):
             fit(kind, sizes, checkpoint, place=place, max_epochs=3)
@@ -158,3 +169,60 @@ def test_a_used_sampler_goes_back_to_an_earlier_checkpoint(fit, windows, unbroke
     sampler = windows.epoch()
     assert fit("plain", RESHAPED, None, reused=sampler, max_epochs=3) == unbroken
     assert fit("plain", RESHAPED, "plain end 4", reused=sampler, max_epochs=3) == unbroken[32:]
+
+
+@pytest.mark.parametrize(
+    ("step", "stop"),
+    [
+        (1, {"max_epochs": 3, "max_time": timedelta(minutes=10), "is_out_of_time": True}),
+        (6, {"max_epochs": 3, "stops_at": 6, "val_check_interval": 3}),
+        (6, {"max_epochs": 3, "stops_at": 6, "workers": 1}),
+        (10, {"max_steps": 10}),
+    ],
+)
+def test_an_epoch_that_a_stop_has_closed_is_finished(fit, unbroken, step, stop):
+    same = {name: stop[name] for name in ("val_check_interval", "workers") if name in stop}
+    assert fit("stateful", RESHAPED, None, save="cut", **stop) == unbroken[: 8 * step]
+    epoch, position = divmod(8 * step, 32)
+    for hook, limit in product(["end", "last"], limits(step, RESHAPED)):
+        checkpoint, options = f"cut {hook} {step}", same | limit
+        assert fit("stateful", RESHAPED, checkpoint, **options) == unbroken[8 * step :]
+    fit("plain", RESHAPED, None, save="cut", **stop)
+    with pytest.raises(UsageError, match="StatefulDataLoader"):
+        fit("plain", RESHAPED, checkpoint, max_epochs=3, **same)
+    options = same | {"max_epochs": 3, "asks_for_steps": True}
+    rest = fit("plain", RESHAPED, checkpoint, place=(epoch, position), **options)
+    assert rest == unbroken[8 * step :]
+    later = fit("plain", RESHAPED, checkpoint, place=(epoch + 1, 0), **options)
+    assert later == unbroken[32 * (epoch + 1) :]
+
+
+@pytest.mark.parametrize("kind", ["plain", "stateful"])
+@pytest.mark.parametrize("reloads", [0, 1])
+def test_every_hook_between_epochs_resumes_again_and_again(fit, unbroken, kind, reloads):
+    same = {"val_check_interval": 2, "reload_dataloaders_every_n_epochs": reloads}
+    fit(kind, RESHAPED, None, save="first", max_epochs=2, **same)
+    hooks = ["step", "validation", "end", "start"]
+    for (number, hook), limit in product(enumerate(hooks), limits(4, RESHAPED)):
+        options = same | limit
+        rest = fit(kind, RESHAPED, f"first {hook} 4", save="second", stops_at=9, **options)
+        assert rest == unbroken[32:72]
+        assert fit(kind, RESHAPED, f"second {hooks[number - 3]} 8", **options) == unbroken[64:]
+
+
+def test_limited_epochs_resume_as_they_would_have_gone_on(fit, unbroken):
+    options = {"limit_train_batches": 3, "max_epochs": 3}
+    limited = [*unbroken[:24], *unbroken[32:56], *unbroken[64:88]]
+    assert fit("stateful", RESHAPED, None, save="few", stops_at=4, **options) == limited[:32]
+    for checkpoint, used in [("few step 3", 24), ("few end 3", 24), ("few last 4", 32)]:
+        assert fit("stateful", RESHAPED, checkpoint, **options) == limited[used:]
+
+
+@pytest.mark.parametrize("done", [4, 6, 7])
+def test_a_batch_that_failed_is_not_skipped(fit, unbroken, done):
+    with pytest.raises(ZeroDivisionError):
+        fit("stateful", RESHAPED, None, save="failed", fails_at=done + 1, max_epochs=3)
+    resume = partial(fit, "stateful", RESHAPED, f"failed exception {done}", max_epochs=3)
+    with pytest.raises(UsageError, match=r"inside a batch.*set_epoch\(1, position"):
+        resume()
+    assert resume(place=divmod(8 * done, 32)) == unbroken[8 * done :]

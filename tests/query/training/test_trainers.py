@@ -21,21 +21,6 @@ pytestmark = [
 ]
 
 
-@pytest.fixture(scope="module")
-def windows(bounded_lake):
-    return bounded_lake.select().windows(5)[:32]
-
-
-@pytest.fixture(scope="module")
-def unbroken(windows):
-    """Three epochs in one process."""
-    sampler, items = windows.epoch(), []
-    for epoch in range(3):
-        sampler.set_epoch(epoch)
-        items += sampler
-    return items
-
-
 @pytest.fixture
 def two_ranks(bounded_lake, unbroken, tmp_path):
     def run(stack, *libraries):
