@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cliplake.query.select.items import Integers
 from cliplake.storage.native import compiled
+from cliplake.storage.threads import run_each
+
+_JOB_BYTES = 4 << 20
 
 
 def moved(
@@ -20,27 +25,25 @@ def moved(
     if not (is_colour and values.size and max(source, destination) == values.ndim - 1):
         out[...] = view
         return out
-    pictures = math.prod(values.shape[: min(source, destination)])
-    move = _to_planes if source > destination else _to_pixels
-    move(values.reshape(pictures, -1), out.reshape(pictures, -1))
+    count = math.prod(values.shape[: min(source, destination)])
+    before, after = values.reshape(count, -1), out.reshape(count, -1)
+    pixels, planes = (before, after) if source > destination else (after, before)
+    move = partial(_move, pixels, planes, source > destination)
+    shares = np.array_split(np.arange(count), 1 + values.nbytes // _JOB_BYTES)
+    run_each([partial(move, numbers) for numbers in shares], len(shares))
     return out
 
 
 @compiled
-def _to_planes(pictures: NDArray[Any], out: NDArray[Any]) -> None:
-    size = pictures.shape[1] // 3
-    for number in range(len(pictures)):
-        pixels, planes = pictures[number], out[number]
-        red, green, blue = planes[:size], planes[size : 2 * size], planes[2 * size :]
-        for at in range(size):
-            red[at], green[at], blue[at] = pixels[3 * at], pixels[3 * at + 1], pixels[3 * at + 2]
-
-
-@compiled
-def _to_pixels(pictures: NDArray[Any], out: NDArray[Any]) -> None:
-    size = pictures.shape[1] // 3
-    for number in range(len(pictures)):
-        planes, pixels = pictures[number], out[number]
-        red, green, blue = planes[:size], planes[size : 2 * size], planes[2 * size :]
-        for at in range(size):
-            pixels[3 * at], pixels[3 * at + 1], pixels[3 * at + 2] = red[at], green[at], blue[at]
+def _move(pixels: NDArray[Any], planes: NDArray[Any], to_planes: bool, numbers: Integers) -> None:
+    """Over a `range` of pictures, LLVM would take their planes to overlap, and use no vectors."""
+    size = pixels.shape[1] // 3
+    for number in numbers:
+        mixed, own = pixels[number], planes[number]
+        red, green, blue = own[:size], own[size : 2 * size], own[2 * size :]
+        if to_planes:
+            for n in range(size):
+                red[n], green[n], blue[n] = mixed[3 * n], mixed[3 * n + 1], mixed[3 * n + 2]
+        else:
+            for n in range(size):
+                mixed[3 * n], mixed[3 * n + 1], mixed[3 * n + 2] = red[n], green[n], blue[n]
