@@ -39,7 +39,7 @@ from benchmarks.timing import duration, markdown_table, seconds, verdict
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage import layout
 from cliplake.storage.stores.clients import connect
-from cliplake.storage.stores.connection import at_once
+from cliplake.storage.stores.overlap import at_once
 from cliplake.storage.stores.range_cache import FOLDER_VARIABLE, cache_folder, finish_storing
 from cliplake.storage.threads import usable_cores
 

@@ -1,34 +1,29 @@
 """Requests to S3, or to a server that speaks it.
 
-botocore finds the keys and signs. obstore carries the bulk, which are ranges and large uploads, at
-a fraction of the CPU time; it can neither show a reply's headers nor list every key.
+botocore finds the keys and signs. obstore reads the ranges, at a fraction of the CPU time; it can
+neither show a reply's headers nor list every key, so all else is a plain request.
 """
 
 import math
 import os
-import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_plus, urlencode
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
-from cliplake.errors import UsageError, import_extra
-from cliplake.storage.stores.connection import (
-    Connection,
-    RequestError,
-    at_once,
-    most_requests,
-    versioned,
-)
+from cliplake.errors import import_extra
+from cliplake.storage.stores.connection import Connection, RequestError, versioned
+from cliplake.storage.stores.overlap import at_once, most_requests
 from cliplake.storage.stores.range_merging import MOST_REQUEST_BYTES, Range
-from cliplake.storage.stores.retries import AttemptError, failure
+from cliplake.storage.stores.retries import AttemptError
 from cliplake.storage.stores.store import FileInfo
 
 _sessions, _auth, _requests, _boto_errors = (
@@ -41,8 +36,7 @@ _bulk_errors = (import_extra("obstore.exceptions", extra="remote").BaseError, OS
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 # The default limit on a whole request would cut a large transfer off; a stalled one still ends.
 _TIMEOUTS = {"timeout": timedelta(hours=24), "read_timeout": timedelta(seconds=60)}
-_PART_BYTES = 16 << 20
-_PART_RETRIES = 3  # of one part of an upload, before all of it starts again
+_PART_BYTES, _MOST_PARTS, _PARTS_AT_ONCE = 16 << 20, 10_000, 4
 _RANGES_A_CALL = 10  # obstore asks for so many at once
 _PAGE = 1000
 _REMEDY = (
@@ -67,6 +61,7 @@ class BucketConnection(Connection):
         try:
             session = _sessions.get_session()
             region = os.environ.get("AWS_REGION") or session.get_config_variable("region")
+            profile_endpoint = session.get_scoped_config().get("endpoint_url", "")
             is_public = _is_set("AWS_SKIP_SIGNATURE")
             self._credentials = None if is_public else session.get_credentials()
         except (_boto_errors.BotoCoreError, _boto_errors.ClientError) as error:
@@ -74,7 +69,7 @@ class BucketConnection(Connection):
         if not (is_public or self._credentials):
             raise RequestError(f"{location}: there are no AWS keys; {_REMEDY}")
         self._region = region or "us-east-1"
-        endpoint = next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), "")
+        endpoint = next(filter(None, map(os.environ.get, _ENDPOINT_VARIABLES)), profile_endpoint)
         self._bucket_url = (endpoint or f"https://s3.{self._region}.amazonaws.com").rstrip("/")
         if not (endpoint and _is_set("AWS_VIRTUAL_HOSTED_STYLE_REQUEST")):
             self._bucket_url += f"/{self._bucket}"
@@ -89,16 +84,8 @@ class BucketConnection(Connection):
             "prefix": self._prefix + f"{folder}/".lstrip("/"),
         }
 
-        def next_page() -> ElementTree.Element:
-            url = f"{self._bucket_url}?{urlencode(query, quote_via=quote)}"
-            with self.reply("GET", url) as reply:
-                try:
-                    return ElementTree.fromstring(reply.read())
-                except ElementTree.ParseError:
-                    raise AttemptError("the answer is no listing of S3's", lasts=True) from None
-
         while True:
-            page = self.retried(folder, next_page)
+            page = self._document("GET", folder, f"{self._bucket_url}?{_encoded(query)}")
             decode = unquote_plus if page.findtext("{*}EncodingType") else str
             for entry in page.iterfind("{*}Contents"):
                 fields = {field.tag.rpartition("}")[2]: field.text or "" for field in entry}
@@ -111,28 +98,47 @@ class BucketConnection(Connection):
                 return
             query["continuation-token"] = token
 
-    def upload(self, name: str, path: Path) -> None:
-        if path.stat().st_size <= _PART_BYTES:
-            self.request("PUT", name, body=path.read_bytes())
-            return
-        if not _obstore_works_here():
-            raise UsageError(
-                f"{self.location}: a large upload would hang in a forked process; "
-                'start the workers with multiprocessing\'s "spawn" or "forkserver" context'
-            )
+    def upload(self, files: Mapping[str, Path]) -> None:
+        """Each file under its name."""
+        small = [name for name, path in files.items() if path.stat().st_size <= _PART_BYTES]
+        at_once(lambda name: self.request("PUT", name, body=files[name].read_bytes()), small)
+        for name in files.keys() - small:
+            self._upload_in_parts(name, files[name])
 
-        def attempt() -> None:
-            try:
-                client = self._bulk_client(_PART_RETRIES)
-                client.put(self._prefix + name, path, chunk_size=_PART_BYTES, max_concurrency=4)
-            except _bulk_errors as error:
-                text = str(error).partition("\n\nDebug source")[0]
-                status = re.search("status code: ([0-9]{3})(.*)", text, re.DOTALL)
-                raise (
-                    failure(int(status[1]), status[2]) if status else AttemptError(text)
-                ) from error
+    def _upload_in_parts(self, name: str, path: Path) -> None:
+        size_bytes = path.stat().st_size
+        part_bytes = max(_PART_BYTES, math.ceil(size_bytes / _MOST_PARTS))
+        numbers = range(1, math.ceil(size_bytes / part_bytes) + 1)
+        started = self._document("POST", name, f"{self.url(name)}?uploads=")
+        url = f"{self.url(name)}?{_encoded({'uploadId': started.findtext('{*}UploadId', '')})}"
 
-        self.retried(name, attempt)
+        def send(number: int) -> str:
+            """Gives the part's entry in the list that ends the upload."""
+            with path.open("rb") as file:
+                file.seek((number - 1) * part_bytes)
+                content = file.read(part_bytes)
+            with self.reply("PUT", f"{url}&partNumber={number}", body=content) as reply:
+                tag = escape(reply.headers.get("ETag", ""))
+            return f"<Part><PartNumber>{number}</PartNumber><ETag>{tag}</ETag></Part>"
+
+        try:
+            entries = []
+            for first in range(0, len(numbers), _PARTS_AT_ONCE):
+                some = numbers[first : first + _PARTS_AT_ONCE]
+                entries += at_once(lambda n: self.retried(name, partial(send, n)), some)
+            parts = f"<CompleteMultipartUpload>{''.join(entries)}</CompleteMultipartUpload>"
+            self._document("POST", name, url, parts.encode())
+        except FileNotFoundError:
+            # The upload is gone, as it also is after a try that ended it and whose reply was lost.
+            if not self.which_exist([name])[0]:
+                raise RequestError(
+                    f"{self.location}/{name}: the server has dropped the upload; "
+                    "run the same command again"
+                ) from None
+        except BaseException:
+            with suppress(AttemptError, RequestError), self.reply("DELETE", url):
+                pass
+            raise
 
     def write_if_absent(self, name: str, content: bytes) -> bool:
         """False may also mean that an earlier try succeeded, and its reply was lost."""
@@ -148,10 +154,14 @@ class BucketConnection(Connection):
 
         return self.retried(name, attempt)
 
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.request("DELETE", name)
+
     def read_ranges(self, ranges: Sequence[Range]) -> Sequence[memoryview]:
         if not _obstore_works_here():
             return super().read_ranges(ranges)
-        client = self._bulk_client(0)
+        client = _obstore_client(self._bucket, self._bucket_url, self._region, self._keys())
         found: dict[Range, memoryview] = {}
 
         def read(some: Sequence[Range]) -> None:
@@ -167,8 +177,20 @@ class BucketConnection(Connection):
         found.update(zip(failed, super().read_ranges(failed), strict=True))
         return [found[part] for part in ranges]
 
-    def _bulk_client(self, retries: int) -> Any:
-        return _obstore_client(self._bucket, self._bucket_url, self._region, self._keys(), retries)
+    def _document(self, method: str, name: str, url: str, body: bytes = b"") -> ElementTree.Element:
+        """The answer to a request that S3 answers in XML."""
+
+        def attempt() -> ElementTree.Element:
+            with self.reply(method, url, body=body) as reply:
+                try:
+                    document = ElementTree.fromstring(reply.read().lstrip())
+                except ElementTree.ParseError:
+                    raise AttemptError("the answer is not S3's", lasts=True) from None
+            if document.tag.endswith("Error"):  # a slow request has its status before its outcome
+                raise AttemptError(" ".join(document.itertext()), reply.status)
+            return document
+
+        return self.retried(name, attempt)
 
     def _keys(self) -> Any:
         """Those of a role or of a single sign-on are renewed as they expire."""
@@ -215,7 +237,7 @@ def _obstore_calls(ranges: Sequence[Range]) -> Iterator[Sequence[Range]]:
 
 
 @lru_cache(maxsize=8)
-def _obstore_client(bucket: str, bucket_url: str, region: str, keys: Any, retries: int) -> Any:
+def _obstore_client(bucket: str, bucket_url: str, region: str, keys: Any) -> Any:
     login: dict[str, object] = {"skip_signature": True}
     if keys:
         login = {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key}
@@ -227,7 +249,7 @@ def _obstore_client(bucket: str, bucket_url: str, region: str, keys: Any, retrie
         endpoint=bucket_url,
         virtual_hosted_style_request=True,  # which says that the endpoint has the bucket in it
         client_options={**_TIMEOUTS, "allow_http": bucket_url.startswith("http://")},
-        retry_config={"max_retries": retries},
+        retry_config={"max_retries": 0},
         **login,
     )
 
@@ -237,6 +259,10 @@ def _obstore_works_here() -> bool:
     global _obstore_process
     _obstore_process = _obstore_process or os.getpid()
     return _obstore_process == os.getpid()
+
+
+def _encoded(query: Mapping[str, str]) -> str:
+    return urlencode(query, quote_via=quote)
 
 
 def _is_set(variable: str) -> bool:

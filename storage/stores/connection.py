@@ -1,13 +1,9 @@
 """Requests for the files under a URL, of a lake or a source, with errors that give the remedy."""
 
-import os
 import re
-import resource
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from functools import cache
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, unquote, urlsplit
@@ -17,14 +13,13 @@ import urllib3
 from urllib3 import BaseHTTPResponse
 
 from cliplake.errors import LakeError
+from cliplake.storage.stores.overlap import at_once, most_requests
 from cliplake.storage.stores.range_merging import Range
 from cliplake.storage.stores.retries import AttemptError, Retries, failure
 from cliplake.storage.stores.store import FileInfo
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_REQUESTS = 256
 _PIECE_BYTES = 1 << 20
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 # urllib3 follows redirects, and keeps credentials from other hosts. The retrying is `Retries`'.
@@ -86,6 +81,9 @@ class Connection:
 
     def read_ranges(self, ranges: Sequence[Range]) -> Sequence[memoryview]:
         """Sorted ranges, all at once. A range is short where its file ends early."""
+        # A lake's arrays are read only once it has opened, so its address is right. A worker that
+        # has heard nothing from the server yet must wait out an outage like any other process.
+        self._retries.is_address_right = True
         return at_once(lambda part: self._read_range(*part), ranges)
 
     def _read_range(self, name: str, start: int, stop: int) -> memoryview:
@@ -154,6 +152,7 @@ class Connection:
                 headers={**headers, "Accept-Encoding": "identity"},
                 retries=_REDIRECTS_ONLY,
                 preload_content=False,
+                decode_content=False,  # some servers call a `.gz` file an encoding
             )
             if reply.status >= 300:
                 cause = reply.headers.get("X-Error-Code", "")  # the Hub's
@@ -222,30 +221,10 @@ def _sockets_for(url: str) -> urllib3.PoolManager:
     proxies = getproxies()
     proxy = proxies.get(parts.scheme, proxies.get("all"))
     if not proxy or proxy_bypass(parts.netloc):
-        return urllib3.PoolManager(maxsize=_MOST_REQUESTS, timeout=_TIMEOUT)
+        return urllib3.PoolManager(maxsize=most_requests(), timeout=_TIMEOUT)
     proxy = proxy if "://" in proxy else f"http://{proxy}"
     login = urllib3.util.parse_url(proxy).auth
     headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
     return urllib3.ProxyManager(
-        proxy, proxy_headers=headers, maxsize=_MOST_REQUESTS, timeout=_TIMEOUT
+        proxy, proxy_headers=headers, maxsize=most_requests(), timeout=_TIMEOUT
     )
-
-
-def at_once(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The result for each item, in the time of the slowest."""
-    return list((_pool().map if len(items) > 1 else map)(request, items))
-
-
-def most_requests() -> int:
-    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    is_limited = open_files != resource.RLIM_INFINITY
-    return min(open_files // 4, _MOST_REQUESTS) if is_limited else _MOST_REQUESTS
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(most_requests(), "cliplake-request")
-
-
-# A forked child has none of its parent's threads.
-os.register_at_fork(after_in_child=_pool.cache_clear)

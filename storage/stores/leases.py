@@ -19,7 +19,7 @@ from cliplake.errors import LakeError
 from cliplake.storage.processes import has_ended, this_process
 
 log = logging.getLogger("cliplake")
-FOLDER = "leases"
+LOCK_FOLDER = "leases"
 LEASE_S = 120.0
 _BEATS_A_LEASE = 8
 _FIRST_PAUSE_S, _MOST_PAUSE_S = 0.02, 1.0
@@ -46,7 +46,7 @@ class Lease:
     def __init__(self, files: LeaseFiles, *, exclusive: bool) -> None:
         self._files, self.exclusive = files, exclusive
         kind = "exclusive" if exclusive else "shared"
-        self._grant = f"{this_process()}-{uuid.uuid4().hex}.{kind}"
+        self.grant = f"{this_process()}-{uuid.uuid4().hex}.{kind}"
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -61,11 +61,11 @@ class Lease:
             if heart.is_alive():
                 heart.join()
             with suppress(LakeError, OSError):  # it expires
-                self._remove(self._grant)
+                self._remove(self.grant)
 
     def require(self) -> None:
         """A revoked grant never comes back, so one that is there has been there all along."""
-        if not self._files.has(self._grant):
+        if not self._files.has(self.grant):
             raise LakeError(
                 f"{self._files.location}: this command was silent for over {LEASE_S:.0f} s, and "
                 "another has taken its lock. The last snapshot is whole; run the command again"
@@ -74,33 +74,45 @@ class Lease:
     def _acquire(self) -> None:
         pause_s = _FIRST_PAUSE_S
         while True:
-            self._files.touch(self._grant)
+            self._files.touch(self.grant)
             if not self._has_rivals():
                 return
-            self._files.remove(self._grant)
+            self._files.remove(self.grant)
             time.sleep(random.uniform(0, pause_s))
             if pause_s < _MOST_PAUSE_S <= 2 * pause_s:
                 log.warning("%s is locked by another command; waiting", self._files.location)
             pause_s = min(2 * pause_s, _MOST_PAUSE_S)
 
+    def others(self) -> set[str]:
+        """The grants of the other holders that are alive. Those of the rest are revoked."""
+        while True:
+            self._files.touch(f"{self.grant}.beat")  # which tells the server's time
+            if (found := self._living((".exclusive", ".shared"))) is not None:
+                return found
+            time.sleep(_FIRST_PAUSE_S)
+
     def _has_rivals(self) -> bool:
+        rivals = self._living((".exclusive", ".shared") if self.exclusive else (".exclusive",))
+        return rivals is None or bool(rivals)
+
+    def _living(self, kinds: tuple[str, ...]) -> set[str] | None:
+        """The other grants of these kinds, or None if the listing lacks this one's own."""
         heard: dict[str, float] = {}
         for name, touched in self._files.times():
             grant = name.removesuffix(".beat")
             heard[grant] = max(heard.get(grant, touched), touched)
-        if (now := heard.pop(self._grant, None)) is None:
-            return True
-        kinds = (".exclusive", ".shared") if self.exclusive else (".exclusive",)
-        rivals = [grant for grant in heard if grant.endswith(kinds)]
-        gone = [grant for grant in rivals if now - heard[grant] > LEASE_S or has_ended(grant)]
+        if (now := heard.pop(self.grant, None)) is None:
+            return None
+        others = {grant for grant in heard if grant.endswith(kinds)}
+        gone = {grant for grant in others if now - heard[grant] > LEASE_S or has_ended(grant)}
         for grant in gone:
             self._remove(grant)
-        return len(gone) < len(rivals)
+        return others - gone
 
     def _beat(self, released: threading.Event) -> None:
         while not released.wait(LEASE_S / _BEATS_A_LEASE):
             with suppress(LakeError, OSError):
-                self._files.touch(f"{self._grant}.beat")
+                self._files.touch(f"{self.grant}.beat")
 
     def _remove(self, grant: str) -> None:
         self._files.remove(grant)

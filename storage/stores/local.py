@@ -3,21 +3,26 @@
 import errno
 import os
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cliplake.storage.stores import leases
-from cliplake.storage.stores.store import inside_lake
+from cliplake.storage.stores.overlap import at_once
+from cliplake.storage.stores.store import Store, inside_lake
 
 _UNSUPPORTED = (errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 @dataclass(frozen=True)
-class LocalStore:
-    local_root: Path
+class LocalStore(Store):
+    _root: Path
     remote = False
+
+    @property
+    def local_root(self) -> Path:
+        return self._root
 
     @property
     def location(self) -> str:
@@ -51,24 +56,36 @@ class LocalStore:
                 if not path.is_dir():
                     yield path.relative_to(self.local_root).as_posix(), path.stat().st_size
 
-    @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
+    def draft(self, name: str) -> Path:
         target = self.local_path(name)
-        with _draft_of(target) as draft:
-            yield draft
-            _sync(draft)
+        if _has_own_folder(name):
+            _make_folder(target.parent.parent)
+            target.parent.mkdir(exist_ok=True)  # `publish` makes it durable
+        else:
+            _make_folder(target.parent)
+        return target.with_name(f"{target.name}.{uuid.uuid4().hex}.draft")
+
+    def publish(self, drafts: Mapping[str, Path]) -> None:
+        # A disk serves many syncs with one flush, if they are asked for together.
+        at_once(_sync, list(drafts.values()))
+        folders = set()
+        for name, draft in drafts.items():
+            target = self.local_path(name)
             try:
                 draft.replace(target)
             except FileNotFoundError:
                 if not target.exists():  # NFS repeats a request whose reply was lost
                     raise
-        _sync_folder(target.parent)
+            folders.add(target.parent)
+            if _has_own_folder(name):
+                folders.add(target.parent.parent)
+        at_once(_sync_folder, list(folders))
 
-    def create(self, name: str, content: bytes) -> bool:
-        target = self.local_path(name)
-        with _draft_of(target) as draft:
+    def create(self, name: str, content: bytes, *, durable: bool = True) -> bool:
+        target, draft = self.local_path(name), self.draft(name)
+        try:
             draft.write_bytes(content)
-            if content:
+            if durable:
                 _sync(draft)
             leases.require_lease(self.location)
             try:
@@ -82,30 +99,31 @@ class LocalStore:
                 # NFS can make the link and still report a failure, so the content decides.
                 if target.read_bytes() != content:
                     return False
-        if content:  # an empty file is a hint, which may be lost
+        finally:
+            draft.unlink(missing_ok=True)
+        if durable:
             _sync_folder(target.parent)
         return True
 
     def _rename_if_free(self, draft: Path, target: Path) -> None:
         """Without hard links, writers take turns."""
-        files = _LeaseFolder(self.location, self.local_root / leases.FOLDER / "turns")
-        turn = leases.Lease(files, exclusive=True)
+        turn = leases.Lease(self.lease_files(f"{leases.LOCK_FOLDER}/turns"), exclusive=True)
         with turn.held():
             # A mounted bucket remembers for a while that a name was absent, but lists afresh.
             if target not in target.parent.iterdir():
                 turn.require()
                 draft.rename(target)
 
-    def delete(self, name: str) -> None:
-        leases.require_lease(self.location)
-        (path := self.local_path(name)).unlink(missing_ok=True)
-        if name.count("/") > 1:  # an array's own folder, which no other writer uses
-            with suppress(OSError):
-                path.parent.rmdir()
+    def delete(self, *names: str) -> None:
+        for name in names:
+            leases.require_lease(self.location)
+            (path := self.local_path(name)).unlink(missing_ok=True)
+            if _has_own_folder(name):
+                with suppress(OSError):
+                    path.parent.rmdir()
 
-    def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
-        files = _LeaseFolder(self.location, self.local_root / leases.FOLDER)
-        return leases.locked(files, exclusive=exclusive)
+    def lease_files(self, folder: str) -> "_LeaseFolder":
+        return _LeaseFolder(self.location, self.local_path(folder))
 
 
 @dataclass(frozen=True)
@@ -136,14 +154,9 @@ class _LeaseFolder:
         (self.folder / name).unlink(missing_ok=True)
 
 
-@contextmanager
-def _draft_of(target: Path) -> Iterator[Path]:
-    _make_folder(target.parent)
-    draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}.draft")
-    try:
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
+def _has_own_folder(name: str) -> bool:
+    """As an array's files do. No other writer uses that folder."""
+    return name.count("/") > 1
 
 
 def _make_folder(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """A lake in an S3 bucket or, read-only, on the Hub or behind a web server."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, cast
 from cliplake.errors import LakeError
 from cliplake.storage.stores import leases
 from cliplake.storage.stores.clients import connect
+from cliplake.storage.stores.overlap import at_once, most_requests
 from cliplake.storage.stores.range_cache import RangeCache
 from cliplake.storage.stores.range_merging import Range, merge_ranges
-from cliplake.storage.stores.store import inside_lake
-from cliplake.storage.stores.table_cache import TableCache, table_cache_of
+from cliplake.storage.stores.store import Store, inside_lake
+from cliplake.storage.stores.table_cache import TableCache, table_cache_of, using_cache
 
 if TYPE_CHECKING:
     from cliplake.storage.stores.bucket import BucketConnection
@@ -21,16 +22,20 @@ if TYPE_CHECKING:
 _MOST_CONFLICTS = 10
 
 
-class RemoteStore:
+class RemoteStore(Store):
     """Only ranges and tables are cached: their files' names are unique to their content."""
 
     remote = True
 
     def __init__(self, location: str, is_cached: bool = True) -> None:
-        self.location, self._is_cached = location, is_cached
+        self._location, self._is_cached = location, is_cached
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteStore, (self.location, self._is_cached)
+
+    @property
+    def location(self) -> str:
+        return self._location
 
     @property
     def local_root(self) -> Path:
@@ -65,9 +70,13 @@ class RemoteStore:
     def local_path(self, name: str) -> Path:
         path = self.local_root / self._checked(name)
         if not (self._is_cached and path.exists()):
-            with self._tables.draft() as draft:
-                connect(self.location).download(name, draft)
+            draft = self._tables.draft()
+            try:
+                with using_cache():
+                    connect(self.location).download(name, draft)
                 self._tables.keep(draft, name)
+            finally:
+                draft.unlink(missing_ok=True)
         return path
 
     def exists(self, name: str) -> bool:
@@ -80,16 +89,24 @@ class RemoteStore:
         files = self._bucket().list(self._checked(folder))
         return ((file.name, file.info.size_bytes) for file in files)
 
-    @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
-        bucket, name = self._bucket(), self._checked(name)
-        with self._tables.draft() as draft:
-            yield draft
-            bucket.upload(name, draft)
+    def draft(self, name: str) -> Path:
+        self._bucket()  # a lake that is read-only says so before the work is done
+        return self._tables.draft()
+
+    def publish(self, drafts: Mapping[str, Path]) -> None:
+        self._bucket().upload({self._checked(name): draft for name, draft in drafts.items()})
+        for name, draft in drafts.items():
             if name.startswith("tables/"):
                 self._tables.keep(draft, name)
+            else:
+                draft.unlink()
 
-    def create(self, name: str, content: bytes) -> bool:
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        with using_cache(), super().writing(name) as draft:
+            yield draft
+
+    def create(self, name: str, content: bytes, *, durable: bool = True) -> bool:
         bucket = self._bucket()
         leases.require_lease(self.location)
         for _ in range(_MOST_CONFLICTS):
@@ -100,13 +117,14 @@ class RemoteStore:
                 return bucket.request("GET", name) == content
         raise LakeError(f"{self.location}/{name} can be neither written nor read; try again")
 
-    def delete(self, name: str) -> None:
-        leases.require_lease(self.location)
-        with suppress(FileNotFoundError):
-            self._bucket().request("DELETE", self._checked(name))
+    def delete(self, *names: str) -> None:
+        bucket, step = self._bucket(), most_requests()
+        for first in range(0, len(names), step):
+            leases.require_lease(self.location)
+            at_once(bucket.delete, [self._checked(name) for name in names[first : first + step]])
 
-    def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
-        return leases.locked(_LeaseObjects(self.location, self._bucket()), exclusive=exclusive)
+    def lease_files(self, folder: str) -> "_LeaseObjects":
+        return _LeaseObjects(self.location, self._bucket(), folder)
 
     @cached_property
     def _tables(self) -> TableCache:
@@ -128,23 +146,25 @@ class RemoteStore:
 class _LeaseObjects:
     location: str
     bucket: "BucketConnection"
+    folder: str
 
     def touch(self, name: str) -> None:
-        self.bucket.request("PUT", f"{leases.FOLDER}/{name}")
+        self.bucket.request("PUT", f"{self.folder}/{name}")
         # Every writer comes by here before it writes anything else.
-        if self.bucket.write_if_absent(f"{leases.FOLDER}/{name}", b""):
+        if self.bucket.write_if_absent(f"{self.folder}/{name}", b""):
             raise LakeError(
                 f"{self.location}: the server ignores conditional writes (If-None-Match), so "
                 "commits could be lost; upgrade it, or write to a folder and copy that up"
             )
 
     def has(self, name: str) -> bool:
-        return self.bucket.which_exist([f"{leases.FOLDER}/{name}"])[0]
+        return self.bucket.which_exist([f"{self.folder}/{name}"])[0]
 
     def times(self) -> Iterator[tuple[str, float]]:
-        for file in self.bucket.list(leases.FOLDER):
-            yield file.name.removeprefix(f"{leases.FOLDER}/"), file.written.timestamp()
+        for file in self.bucket.list(self.folder):
+            folder, _, name = file.name.rpartition("/")
+            if folder == self.folder:
+                yield name, file.written.timestamp()
 
     def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self.bucket.request("DELETE", f"{leases.FOLDER}/{name}")
+        self.bucket.delete(f"{self.folder}/{name}")

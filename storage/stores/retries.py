@@ -41,7 +41,7 @@ class Retries:
 
     def __init__(self, server: str) -> None:
         self._server = server
-        self._has_answered = False
+        self.is_address_right = False  # as is known once the server has answered
         self._announced_until = 0.0
 
     def run(self, attempt: Callable[[], Result]) -> Result:
@@ -51,11 +51,11 @@ class Retries:
             try:
                 result = attempt()
             except AttemptError as error:
-                self._has_answered |= error.status is not None
+                self.is_address_right |= error.status is not None
                 first_failure = first_failure or time.monotonic()
                 failing_s = time.monotonic() - first_failure - waited_s
                 waited_s += error.asked_s
-                patience_s = PATIENCE_S if self._has_answered else FIRST_PATIENCE_S
+                patience_s = PATIENCE_S if self.is_address_right else FIRST_PATIENCE_S
                 if error.lasts or failing_s > patience_s or waited_s > MOST_ASKED_S:
                     raise
                 self._announce(error.asked_s)
@@ -63,7 +63,7 @@ class Retries:
                 time.sleep(error.asked_s + random.uniform(pause_s / 2, pause_s))
                 pause_s = min(2 * pause_s, _MOST_PAUSE_S, patience_s / 4)
             else:
-                self._has_answered = True
+                self.is_address_right = True
                 return result
 
     def _announce(self, asked_s: float) -> None:

@@ -1,12 +1,13 @@
 """The bytes of a lake, wherever they live."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from cliplake.errors import DamageError
+from cliplake.storage.stores.leases import LOCK_FOLDER, LeaseFiles, locked
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +53,36 @@ class Store(Protocol):
     def sizes(self, folder: str) -> Iterator[tuple[str, int]]:
         """The name and size of every file below a folder, unfinished ones included."""
 
-    def writing(self, name: str) -> AbstractContextManager[Path]:
-        """A local path to fill. A clean exit publishes it, whole and durable; others drop it."""
+    def draft(self, name: str) -> Path:
+        """A new local path at which to write a file. The caller publishes it, or removes it."""
 
-    def create(self, name: str, content: bytes) -> bool:
-        """Publish a small file atomically, unless another has the name; says whether it stands."""
+    def publish(self, drafts: Mapping[str, Path]) -> None:
+        """Give each draft its name, whole and durable. Many take little longer than one."""
 
-    def delete(self, name: str) -> None:
-        """Remove a file, if it is there."""
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """A draft to fill. A clean exit publishes it; others drop it."""
+        draft = self.draft(name)
+        try:
+            yield draft
+            self.publish({name: draft})
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def create(self, name: str, content: bytes, *, durable: bool = True) -> bool:
+        """Publish a small file atomically, unless another has the name; says whether it stands.
+
+        One that is not `durable` may be absent or empty after a power cut.
+        """
+
+    def delete(self, *names: str) -> None:
+        """Remove files, if they are there."""
+
+    def lease_files(self, folder: str) -> LeaseFiles: ...
 
     def lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
         """Shared by writers from their first file to their commit; `gc` holds it alone."""
+        return locked(self.lease_files(LOCK_FOLDER), exclusive=exclusive)
 
 
 def inside_lake(location: str, name: str) -> str:

@@ -38,30 +38,27 @@ class TableCache:
         with suppress(OSError):  # without locks, nothing is evicted
             fcntl.flock(pin, fcntl.LOCK_SH)
 
-    @contextmanager
-    def draft(self) -> Iterator[Path]:
-        path = self.root / "drafts" / f"{this_process()}-{uuid.uuid4().hex}"
-        with _explained():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                yield path
-            finally:
-                path.unlink(missing_ok=True)
+    def draft(self) -> Path:
+        with using_cache():
+            (self.root / "drafts").mkdir(parents=True, exist_ok=True)
+        return self.root / "drafts" / f"{this_process()}-{uuid.uuid4().hex}"
 
     def keep(self, draft: Path, name: str) -> None:
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        draft.replace(self.root / name)
-        _evict(self.root.parent)
+        with using_cache():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(self.root / name)
+            _evict(self.root.parent)
 
 
 def table_cache_of(location: str) -> TableCache:
     root = cache_folder().resolve() / "lakes" / xxhash.xxh3_64_hexdigest(location.encode())
-    with _explained():
+    with using_cache():
         return _open_caches.get(root) or _open_caches.setdefault(root, TableCache(root))
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def using_cache() -> Iterator[None]:
+    """Around writes to the cache's folder, so that their errors give the remedy."""
     try:
         yield
     except OSError as error:

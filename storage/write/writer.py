@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -83,19 +83,22 @@ class ArrayWriter:
         self._open[key] = array = self._open.pop(key, None) or create()
         yield cast(_Open, array)
         if array.full:
-            self._seal(key)
+            self._seal([key])
         elif len(self._open) > OPEN_ARRAYS:
-            self._seal(next(iter(self._open)))
+            self._seal([next(iter(self._open))])
 
     def close(self) -> list[StoredArray]:
         """Finish every array, durably, and describe all that this writer made."""
-        for key in list(self._open):
-            self._seal(key)
+        self._seal(list(self._open))
         return list(self._sealed)
 
-    def _seal(self, key: Hashable) -> None:
-        self._sealed.append(self._open[key].seal())
-        del self._open[key]
+    def _seal(self, keys: list[Hashable]) -> None:
+        arrays = [self._open[key] for key in keys]
+        sealed = [array.seal() for array in arrays]
+        self.store.publish({name: path for array in arrays for name, path in array.drafts.items()})
+        self._sealed += sealed
+        for key in keys:
+            del self._open[key]
 
 
 class OpenArray:
@@ -106,6 +109,8 @@ class OpenArray:
     ) -> None:
         self.path = f"arrays/{uuid.uuid4().hex}"
         self.rows = 0
+        self.drafts: dict[str, Path] = {}  # by the names of its files
+        self._shard_name = layout.shard_name(self.path, row_type)
         self._store, self._encoder, self._row_type = store, encoder, row_type
         # Small rows come without an encoding: it takes several clips to make a fair sample.
         self._encoding = encoding
@@ -113,8 +118,6 @@ class OpenArray:
         self._chunk_sizes: list[int] = []
         self._crcs = bytearray()
         self._shard_bytes = 0
-        self._publishing = ExitStack()
-        self._draft: Path | None = None
 
     @property
     def full(self) -> bool:
@@ -170,12 +173,12 @@ class OpenArray:
         self.rows += self._finish_chunks()
 
     def seal(self, video: str = "") -> StoredArray:
+        """Complete the drafts, which are then ready to publish."""
         self._finish_chunks()
         index = b""
         if self._chunk_sizes:
             index = layout.pack_index(self._chunk_sizes, bytes(self._crcs))
             self._write(index)
-        self._publishing.close()
         encoding = self._encoding or Encoding("raw", 0, 1)
         array = StoredArray(
             path=self.path,
@@ -189,13 +192,18 @@ class OpenArray:
             checksum=layout.index_checksum(index),
             video=video,
         )
-        with self._store.writing(array.metadata_file) as draft:
-            draft.write_text(json.dumps(layout.zarr_metadata(array)), encoding="utf-8")
+        metadata = json.dumps(layout.zarr_metadata(array))
+        self._draft(array.metadata_file).write_text(metadata, encoding="utf-8")
         return array
 
     def drop(self) -> None:
-        # The store publishes a draft on a clean exit, and drops it on any other.
-        self._publishing.__exit__(GeneratorExit, GeneratorExit(), None)
+        for draft in self.drafts.values():
+            draft.unlink(missing_ok=True)
+
+    def _draft(self, name: str) -> Path:
+        if name not in self.drafts:
+            self.drafts[name] = self._store.draft(name)
+        return self.drafts[name]
 
     def _finish_chunks(self) -> int:
         """Write the last chunk too, filled up with zero rows; says how many."""
@@ -226,11 +234,8 @@ class OpenArray:
         self._pending = bytearray(rows[whole:].tobytes())
 
     def _write(self, content: bytes | memoryview) -> None:
-        if self._draft is None:
-            name = layout.shard_name(self.path, self._row_type)
-            self._draft = self._publishing.enter_context(self._store.writing(name))
         # A draft that has been deleted meanwhile must not begin again in the middle.
-        with self._draft.open("r+b" if self._shard_bytes else "wb") as file:
+        with self._draft(self._shard_name).open("r+b" if self._shard_bytes else "wb") as file:
             file.seek(self._shard_bytes)
             self._shard_bytes += file.write(content)
 

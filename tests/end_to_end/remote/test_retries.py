@@ -1,5 +1,8 @@
 """One policy for lakes and sources, on every kind of server."""
 
+import gzip
+import socket
+
 import pytest
 
 from cliplake import CliplakeError
@@ -30,6 +33,25 @@ def test_a_new_worker_waits_out_a_busy_server(server, read, waits):
     server.fault = lambda verb, path: 503 if sum(waits) < 20 else None
     assert read() == b"content"
     assert len(waits) < 15
+
+
+def test_a_worker_that_starts_during_an_outage_waits_it_out(waits):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        store = open_store(f"http://127.0.0.1:{unheard.getsockname()[1]}/lake")
+        with pytest.raises(CliplakeError, match="check the connection"):
+            store.read_ranges([("file.bin", 0, 7)])
+    assert sum(waits) > 60
+
+
+def test_a_file_that_the_server_calls_encoded_arrives_as_it_is(web, monkeypatch):
+    content = gzip.compress(b"content")
+
+    def answer(handler, path):
+        handler.reply(200, content, {"Content-Encoding": "gzip"})
+
+    monkeypatch.setattr(web, "answer", answer)
+    assert open_files(f"{web.url}/file.gz").read("file.gz") == content
 
 
 def test_a_wait_that_is_asked_for_is_kept_however_long(server, read, waits):

@@ -1,5 +1,7 @@
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import timedelta
 
 import numpy as np
@@ -12,6 +14,7 @@ from cliplake.catalog.tables.commit import commit, writing_to
 from cliplake.storage.stores import leases
 from cliplake.storage.stores.bucket import BucketConnection
 from cliplake.storage.stores.locations import open_store
+from cliplake.storage.write.writer import ArrayWriter
 from tests.end_to_end.remote.lakes import CLIPS, videos
 
 
@@ -130,14 +133,74 @@ def test_a_new_lake_needs_an_empty_prefix(s3, source):
         cliplake.ingest(source, f"s3://{s3.bucket}/work")
 
 
-def test_a_large_file_goes_up_in_parts(s3, url, monkeypatch, waits):
+@pytest.fixture
+def upload(url, monkeypatch):
+    """Uploads a file of two parts, and says whether the bucket then has it."""
     monkeypatch.setattr("cliplake.storage.stores.bucket._PART_BYTES", 5 << 20)
     content, store = np.random.default_rng(0).bytes(6 << 20), open_store(url)
-    s3.fault_body = b"<Error><Code>RequestTimeout</Code></Error>"
-    s3.fault = lambda verb, path: 400 if verb == "PUT" and not waits else None
-    with store.writing("arrays/large/c.0") as draft:
-        draft.write_bytes(content)
-    assert waits and store.read("arrays/large/c.0") == content
+
+    def upload():
+        with store.writing("arrays/large/c.0") as draft:
+            draft.write_bytes(content)
+        return store.read("arrays/large/c.0") == content
+
+    return upload
+
+
+@pytest.mark.parametrize("busy_verb", ["POST", "PUT"])
+def test_a_large_upload_waits_as_the_server_asks(s3, upload, waits, busy_verb):
+    s3.fault_headers = {"Retry-After": "300"}
+    s3.fault = lambda verb, path: 503 if verb == busy_verb and not waits else None
+    assert upload() and min(waits) >= 300
+
+
+def test_an_upload_may_fail_after_its_status(s3, upload, waits):
+    s3.fault_body = b"\n<Error><Code>InternalError</Code></Error>"
+
+    def at_the_end(verb, path):
+        has_parts = any(earlier == "PUT" and "large" in at for earlier, at in s3.requests)
+        return 200 if verb == "POST" and has_parts and not waits else None
+
+    s3.fault = at_the_end
+    assert upload() and len(waits) == 1
+
+
+@pytest.mark.parametrize("is_done", [False, True])
+def test_an_upload_that_the_server_no_longer_knows(upload, between, is_done):
+    def meddle(environ, forward):
+        if environ["REQUEST_METHOD"] == "POST" and "uploadId" in environ["QUERY_STRING"]:
+            if is_done:
+                forward()
+            return "404 NoSuchUpload"
+
+    between(meddle)
+    with nullcontext() if is_done else pytest.raises(LakeError, match="dropped the upload"):
+        assert upload()
+
+
+def test_a_refused_upload_leaves_no_parts(s3, upload):
+    s3.fault = lambda verb, path: 403 if verb == "PUT" else None
+    with pytest.raises(LakeError, match="their rights"):
+        upload()
+    assert "DELETE" in [verb for verb, _ in s3.requests]
+
+
+def test_many_arrays_go_up_side_by_side(s3, url):
+    together = threading.Barrier(6, timeout=50)
+    s3.fault = lambda verb, path: (together.wait() and None) or None
+    with ArrayWriter(open_store(url)) as writer:
+        for stream in "abc":
+            writer.append(stream, [np.arange(5)])
+        writer.close()
+    assert not together.broken
+
+
+def test_a_profile_names_the_server(s3, tmp_path, monkeypatch):
+    (tmp_path / "config").write_text(f"[default]\nendpoint_url = {s3.url}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    # This makes no request, so a failure here sends none to Amazon.
+    assert BucketConnection("s3://lab/lake").url("file") == f"{s3.url}/lab/lake/file"
 
 
 def test_a_listing_goes_past_its_first_page(s3, monkeypatch):
@@ -242,9 +305,9 @@ def test_a_gc_that_has_lost_its_lease_deletes_nothing(s3, folder, monkeypatch, s
         with open_store(url).lock():
             pass
 
-    def after_a_writer_has_come(self, name):
+    def after_a_writer_has_come(self, *names):
         elsewhere(take_lock)
-        return original(self, name)
+        return original(self, *names)
 
     monkeypatch.setattr(kind, step, after_a_writer_has_come)
     with pytest.raises(LakeError, match="has taken its lock"):
