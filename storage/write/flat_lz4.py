@@ -5,10 +5,12 @@ where the colour changes is there anything to tell two places apart. Indexing th
 gives about the same size in a fifth of the time.
 """
 
+import threading
+
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage import buffers, native
+from cliplake.storage import native
 from cliplake.storage.native import compiled, internal, least, load8, load32, load64, store8
 
 # LZ4's rules: how far back a match may lie, its least length, and how near a block's end it may
@@ -27,12 +29,22 @@ _CANDIDATES = 32
 _LONG_RUN, _RUN_STRIDE = 384, 96
 
 
+class _Indices(threading.local):
+    """Kept from block to block: finding room for them would take a third of a block's time."""
+
+    def __init__(self) -> None:
+        room = np.empty((_INDICES, _INDEX_BYTES), np.uint8)
+        self.latest, self.address = room[:, :_LATEST_BYTES], room.ctypes.data
+
+
+_indices = _Indices()
+
+
 def compress(block: NDArray[np.uint8]) -> bytes:
     """One block from contiguous bytes, of any content."""
-    out = buffers.empty((len(block) + len(block) // 255 + 16,), np.uint8)
-    indices = buffers.empty((_INDICES, _INDEX_BYTES), np.uint8)
-    indices[:, :_LATEST_BYTES] = 0
-    size = _compress(block.ctypes.data, len(block), out.ctypes.data, indices.ctypes.data)
+    out = np.empty(len(block) + len(block) // 255 + 16, np.uint8)
+    _indices.latest.fill(0)
+    size = _compress(block.ctypes.data, len(block), out.ctypes.data, _indices.address)
     return out[:size].tobytes()
 
 
