@@ -40,7 +40,7 @@ class Tar(Members[_Member | None]):
 
     def scan(self) -> FilesByPath[_Member | None]:
         with self._open_plain() as file:
-            return FilesByPath(_scan(file, self.location))
+            return _scan(file, self.location)
 
     @contextmanager
     def inflated(self) -> Iterator[Path | None]:
@@ -55,8 +55,8 @@ class Tar(Members[_Member | None]):
         if path not in self.members:
             return super().absent(path)
         return SourceError(
-            f"{self.describe(path)}: a link, folder, device or sparse file, which is never read; "
-            "pack the archive again with `tar --dereference --hard-dereference`"
+            f"{self.describe(path)}: a link, device or sparse file, which is never read; "
+            "pack the archive again with `tar --dereference`, and without `--sparse`"
         )
 
     def _stat(self, path: str) -> FileInfo | None:
@@ -126,8 +126,9 @@ class _Headers:
         return self._file.read(count)
 
 
-def _scan(file: BinaryIO, where: str) -> Iterator[tuple[str, _Member | None]]:
-    """Each safely named member in order, with None for one that is not a regular file."""
+def _scan(file: BinaryIO, where: str) -> FilesByPath[_Member | None]:
+    """The safely named members. One that cannot be read is None, so that it is not passed over."""
+    members = FilesByPath[_Member | None]()
     _count_members(file, where)
     file.seek(0)
     headers: Any = _Headers(file, where)
@@ -137,9 +138,14 @@ def _scan(file: BinaryIO, where: str) -> Iterator[tuple[str, _Member | None]]:
             check_member_count(where, count)
             if info.size < 0 or tar.offset < info.offset_data:
                 raise ValueError("a member has a negative size")
-            if name := normal_form(info.name):
-                is_regular = info.isreg() and not info.issparse()
-                yield name, _Member(info.offset_data, info.size) if is_regular else None
+            if not (name := normal_form(info.name)) or info.isdir():
+                continue
+            if info.islnk():  # tar packs a file once, however many names it has
+                members[name] = members.get(normal_form(info.linkname) or "")
+            elif info.isreg() and not info.issparse():
+                members[name] = _Member(info.offset_data, info.size)
+            else:
+                members[name] = None
         # tarfile takes a damaged or absent header for the end of the archive.
         file.seek(tar.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
@@ -147,6 +153,7 @@ def _scan(file: BinaryIO, where: str) -> Iterator[tuple[str, _Member | None]]:
         while piece := file.read(COPY_BYTES):
             if piece.count(0) != len(piece):
                 raise ValueError(f"data follows the end marker at byte {tar.offset:,}")
+    return members
 
 
 def _count_members(file: BinaryIO, where: str) -> None:

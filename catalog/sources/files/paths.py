@@ -60,7 +60,7 @@ class FilesByPath(dict[str, T]):
 
     @cached_property
     def _paths(self) -> list[str]:
-        return sorted(path for path, entry in self.items() if entry and normal_form(path) == path)
+        return sorted(path for path in self if normal_form(path) == path)
 
     def starting_with(self, prefix: str) -> Sequence[str]:
         return starting_with(prefix, self._paths)

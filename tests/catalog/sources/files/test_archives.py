@@ -58,22 +58,24 @@ def test_a_member_is_a_seekable_file_with_its_own_end(tmp_path):
 
 
 def test_the_last_of_two_members_wins(tmp_path):
-    members = [("a", b"old"), ("b", b"old"), ("./a", b"new"), ("b", tarfile.SYMTYPE, "a")]
-    assert contents_of(tmp_path, tar_bytes(members)) == {"a": b"new"}
+    members = [("a", b"old"), ("b", tarfile.LNKTYPE, "a"), ("./a", b"new")]
+    assert contents_of(tmp_path, tar_bytes(members)) == {"a": b"new", "b": b"old"}
 
 
 def test_links_devices_and_escaping_names_are_never_read(tmp_path, scratch_files):
     outside = write_tree(tmp_path, {"private": b"private"}) / "private"
     special = [
         ("soft", tarfile.SYMTYPE, str(outside)),
-        ("hard", tarfile.LNKTYPE, "deep/ok.bin"),
+        ("hard", tarfile.LNKTYPE, str(outside)),
         ("device", tarfile.CHRTYPE, ""),
     ]
     escaping = [("../private", b"changed"), (str(outside), b"changed")]
-    archive = tar_bytes([("deep/ok.bin", b"ok"), *special, *escaping])
+    second_name = ("again", tarfile.LNKTYPE, "./deep/ok.bin")
+    archive = tar_bytes([("deep/ok.bin", b"ok"), second_name, *special, *escaping])
     with open_files(write_tree(tmp_path / "s", {"x.tar": archive})) as files:  # noqa: SIM117
         with open_archive(files, "x.tar") as members:
-            assert members.names() == ("deep/ok.bin",)
+            assert members.names() == ("again", "deep/ok.bin", "device", "hard", "soft")
+            assert members.read("again") == b"ok"
             for name, *_ in special:
                 with pytest.raises(SourceError, match=f"x.tar, member {name}: a link"):
                     members.read(name)
