@@ -1,5 +1,6 @@
 """A clip that is being recorded."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from types import TracebackType
@@ -167,7 +168,7 @@ class OpenClip:
         with self._lost_on_error():
             if not isinstance(arrays, Mapping):
                 raise UsageError('a clip\'s arrays must be a dict, as in {"rgb": frames}')
-            for name, value in dict(_flattened(arrays)).items():
+            for name, value in _flattened(arrays):
                 array = as_array(name, value)
                 self._owner.rules.check_stream(name, array.dtype, array.shape)
                 stream = self._streams[name] = Rows(name, array.dtype, array.shape[1:])
@@ -192,8 +193,7 @@ class OpenClip:
 
     def _write_buffer(self, stream: Rows) -> None:
         if stream.buffered:
-            stream.blocks.append(self._file.append(stream.buffer[: stream.buffered]))
-            stream.buffered = 0
+            stream.blocks.append(self._file.append(stream.take_buffered()))
 
     @contextmanager
     def _lost_on_error(self) -> Iterator[None]:
@@ -221,12 +221,18 @@ class OpenClip:
             )
 
 
-def _flattened(streams: Streams, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(streams: Streams, prefix: str = "") -> list[tuple[str, Any]]:
+    flat, has_groups = [], False
     for name, value in streams.items():
         if type(value) is not np.ndarray and isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}/")
+            flat += _flattened(value, f"{prefix}{name}/")
+            has_groups = True
         else:
-            yield f"{prefix}{name}", value
+            flat.append((f"{prefix}{name}", value))
+    if has_groups and len(dict(flat)) < len(flat):
+        [(name, _)] = Counter(name for name, _ in flat).most_common(1)
+        raise UsageError(f"the stream {name!r} is given twice; leave one out")
+    return flat
 
 
 def _blocks(array: NDArray[Any]) -> list[NDArray[Any]]:

@@ -5,13 +5,11 @@ A crash at any point therefore neither loses a clip nor doubles one.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,7 +21,7 @@ from cliplake.catalog.ingest.add_arrays import Converted, clip_digests
 from cliplake.catalog.ingest.add_clips import add_clips
 from cliplake.catalog.ingest.convert import Placement, Receipt, has_draws, store_array
 from cliplake.catalog.ingest.recording import journal
-from cliplake.catalog.ingest.recording.journal import Entry, JournalError
+from cliplake.catalog.ingest.recording.journal import Entry, FinishedClip, JournalError
 from cliplake.catalog.ingest.recording.rules import Rules
 from cliplake.catalog.recipe import Recipe, Stream
 from cliplake.catalog.sources.guess.stream_meaning import stated_timed
@@ -38,12 +36,9 @@ from cliplake.storage.write.writer import ArrayWriter
 
 # Each task makes arrays of its own, which is not worth it for less.
 _LEAST_TASK_BYTES = 8 << 20
+# A smaller clip is mostly work for Python, which threads cannot share.
+_LEAST_SHARED_BYTES = 64 << 10
 _UNSAID = Stream(path="null")
-
-
-class _Clip(NamedTuple):
-    path: Path
-    entry: Entry
 
 
 @dataclass
@@ -52,26 +47,31 @@ class Outcome:
     problems: list[str] = field(default_factory=list)  # of clips that were renamed or set aside
 
 
-def commit_clips(store: Store, paths: Sequence[Path], threads: int) -> Outcome:
+def commit_clips(store: Store, clips: Sequence[FinishedClip], threads: int) -> Outcome:
     """An error means that the lake cannot be written now, and leaves the clips in the journal."""
     with writing_to(store):
         outcome = Outcome(latest_catalog(store))
-        for _, clips in groupby(_read(paths, outcome), lambda clip: clip.entry.recipe):
-            _commit_or_set_aside(list(clips), threads, outcome)
+        for _, alike in groupby(clips, lambda clip: clip.entry.recipe):
+            _commit_or_set_aside(list(alike), threads, outcome)
     return outcome
 
 
-def _read(paths: Sequence[Path], outcome: Outcome) -> Iterator[_Clip]:
-    for path in paths:
+def recover_clips(store: Store, folder: Path, threads: int) -> Outcome:
+    """Commit the clips that other writers have left in a journal."""
+    clips, problems = [], []
+    for path in journal.left_behind(folder):
         try:
-            yield _Clip(path, journal.read_entry(path))
+            clips.append(FinishedClip(path, journal.read_entry(path)))
         except FileNotFoundError:  # another writer has committed it
             pass
         except JournalError as error:
-            _set_aside(path, "a clip", error, outcome)
+            problems += _set_aside(path, "a clip", error)
+    outcome = commit_clips(store, clips, threads)
+    outcome.problems += problems
+    return outcome
 
 
-def _commit_or_set_aside(clips: list[_Clip], threads: int, outcome: Outcome) -> None:
+def _commit_or_set_aside(clips: list[FinishedClip], threads: int, outcome: Outcome) -> None:
     """One clip that cannot be committed must not hold up the others, now or for later writers."""
     try:
         _commit(clips, threads, outcome)
@@ -79,22 +79,26 @@ def _commit_or_set_aside(clips: list[_Clip], threads: int, outcome: Outcome) -> 
         raise
     except Exception as error:
         if len(clips) == 1:
-            _set_aside(clips[0].path, f"clip {clips[0].entry.sample_id!r}", error, outcome)
+            path, entry = clips[0]
+            outcome.problems += _set_aside(path, f"clip {entry.sample_id!r}", error)
             return
         _commit_or_set_aside(clips[: len(clips) // 2], threads, outcome)
         _commit_or_set_aside(clips[len(clips) // 2 :], threads, outcome)
 
 
-def _set_aside(path: Path, clip: str, error: Exception, outcome: Outcome) -> None:
-    with suppress(FileNotFoundError):
+def _set_aside(path: Path, clip: str, error: Exception) -> list[str]:
+    """What to tell the user, unless another writer has dealt with the file."""
+    try:
         kept = journal.set_aside(path)
-        outcome.problems.append(
-            f"{clip} could not be committed ({error}); it is kept as {kept}, and the next writer "
-            f"tries it again if you give that file back the suffix {path.suffix}"
-        )
+    except FileNotFoundError:
+        return []
+    return [
+        f"{clip} could not be committed ({error}); it is kept as {kept}, and the next writer "
+        f"tries it again if you give that file back the suffix {path.suffix}"
+    ]
 
 
-def _commit(clips: list[_Clip], threads: int, outcome: Outcome) -> None:
+def _commit(clips: list[FinishedClip], threads: int, outcome: Outcome) -> None:
     converted = _convert(outcome.catalog, clips, threads)
     renamed: dict[str, str] = {}
 
@@ -123,9 +127,10 @@ def _commit(clips: list[_Clip], threads: int, outcome: Outcome) -> None:
     ]
 
 
-def _convert(catalog: Catalog, clips: list[_Clip], threads: int) -> Converted:
+def _convert(catalog: Catalog, clips: list[FinishedClip], threads: int) -> Converted:
     """The `key` of a placement is its clip's position."""
-    ends = np.cumsum([1 + clip.entry.size_bytes for clip in clips])
+    sizes = np.array([clip.entry.size_bytes for clip in clips])
+    ends = np.where(sizes < _LEAST_SHARED_BYTES, 1, sizes).cumsum()
     count = min(threads, math.ceil(ends[-1] / _LEAST_TASK_BYTES))
     task_of = (ends - 1) * count // ends[-1]
     tasks = [np.flatnonzero(task_of == task).tolist() for task in np.unique(task_of)]
@@ -136,7 +141,7 @@ def _convert(catalog: Catalog, clips: list[_Clip], threads: int) -> Converted:
     return Converted.concat([Converted.from_receipt(receipt) for receipt in receipts], ())
 
 
-def _store(catalog: Catalog, clips: list[_Clip], positions: list[int]) -> Receipt:
+def _store(catalog: Catalog, clips: list[FinishedClip], positions: list[int]) -> Receipt:
     placements = []
     with ArrayWriter(catalog.store) as writer:
         for position in positions:
@@ -159,7 +164,9 @@ def _store(catalog: Catalog, clips: list[_Clip], positions: list[int]) -> Receip
         return Receipt(placements, writer.close())
 
 
-def _free_ids(catalog: Catalog, clips: list[_Clip], placements: pl.DataFrame) -> dict[int, str]:
+def _free_ids(
+    catalog: Catalog, clips: list[FinishedClip], placements: pl.DataFrame
+) -> dict[int, str]:
     """The position of each clip that the lake lacks, and an id for it that no other clip has."""
     added = [name for name, record in catalog.snapshot.streams.items() if record.derived]
     digests = dict(clip_digests(placements.remove(pl.col("origin").is_in(added))).iter_rows())
@@ -187,7 +194,7 @@ def _free_ids(catalog: Catalog, clips: list[_Clip], placements: pl.DataFrame) ->
     return ids
 
 
-def _second_id(clip: _Clip) -> str:
+def _second_id(clip: FinishedClip) -> str:
     """For a clip whose id another writer has taken meanwhile. Every writer finds the same one."""
     return f"{clip.entry.sample_id}~{xxhash.xxh32_hexdigest(clip.path.name.encode())}"
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import lz4.block
 import msgspec
@@ -72,10 +72,20 @@ class Entry(msgspec.Struct):
         return sum(track.size_bytes for track in self.tracks.values())
 
 
+class FinishedClip(NamedTuple):
+    path: Path
+    entry: Entry
+
+
 def journal_folder(store: Store) -> Path:
+    """Makes it, too."""
     if store.remote:
-        return cache_folder() / "journals" / xxh3_64_hexdigest(store.location.encode())
-    return store.local_root / JOURNAL_FOLDER
+        folder = cache_folder() / "journals" / xxh3_64_hexdigest(store.location.encode())
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the bucket may be private
+    else:
+        folder = store.local_root / JOURNAL_FOLDER
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 class OpenFile:
@@ -98,10 +108,11 @@ class OpenFile:
             self._write(content)
         return Block(offset, len(content), is_packed, len(rows), rows.dtype.str, checksum)
 
-    def finish(self, entry: Entry) -> Path:
+    def finish(self, entry: Entry) -> FinishedClip:
         content = msgspec.msgpack.encode(entry)
         self._write(content + _TAIL.pack(len(content), xxh3_64_intdigest(content)))
-        return Path(self._stem + _OPEN).rename(f"{self._stem}.{time.time_ns()}{_WHOLE}")
+        path = Path(self._stem + _OPEN).rename(f"{self._stem}.{time.time_ns()}{_WHOLE}")
+        return FinishedClip(path, entry)
 
     def discard(self) -> None:
         Path(self._stem + _OPEN).unlink(missing_ok=True)

@@ -7,20 +7,20 @@ import secrets
 import threading
 import time
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from cliplake.catalog.ingest.ingesting import require_free
+from cliplake.catalog.ingest.recording.claims import Claims
 from cliplake.catalog.ingest.recording.clip import OpenClip, Streams
-from cliplake.catalog.ingest.recording.committing import commit_clips
+from cliplake.catalog.ingest.recording.committing import commit_clips, recover_clips
 from cliplake.catalog.ingest.recording.journal import (
     Entry,
+    FinishedClip,
     OpenFile,
     Track,
     journal_folder,
-    left_behind,
 )
 from cliplake.catalog.ingest.recording.rules import Rules
 from cliplake.catalog.recipe import Recipe
@@ -30,6 +30,7 @@ from cliplake.catalog.tables.clips import live_keys, stored_columns
 from cliplake.catalog.tables.commit import latest_catalog, reporting_faults
 from cliplake.catalog.tables.snapshot_files import snapshot_path
 from cliplake.errors import UsageError
+from cliplake.storage.stores.leases import LEASE_S
 from cliplake.storage.stores.store import Store
 from cliplake.storage.threads import usable_cores
 
@@ -46,25 +47,27 @@ class Recorder:
     def __init__(self, store: Store, recipe: Recipe) -> None:
         require_unforked()
         self.store, self._recipe, self._process = store, recipe, os.getpid()
-        self._folder = journal_folder(store)
+        self._changing, self._committing = threading.RLock(), threading.Lock()
         with reporting_faults(store):
+            self._claims = Claims(store, self._recover)
             if not latest_catalog(store).snapshot.number:
                 require_free(store)
-            self._folder.mkdir(parents=True, exist_ok=True)
-            recovered = commit_clips(store, left_behind(self._folder), usable_cores())
-        for problem in recovered.problems:
-            log.warning("%s", problem)
-        self._seen = _SeenIds(recovered.catalog)
-        self.rules = Rules(recovered.catalog, recipe)
+            self._folder = journal_folder(store)
+            self._recover()
+            try:
+                self._claims.clear_if_alone()
+                self.rules = Rules(self._seen.catalog, recipe)
+            except BaseException:
+                self._claims.close()
+                raise
 
         run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}"
         self._made_up_ids = (f"{run}-{number:06}" for number in count())
         self._open: dict[str, OpenClip] = {}
-        self._waiting: dict[str, Path] = {}
+        self._waiting: dict[str, FinishedClip] = {}
         self._waiting_bytes = 0
         self._problems: list[str] = []
         self.is_closed = False
-        self._changing, self._committing = threading.RLock(), threading.Lock()
         self._is_due = threading.Event()
         threading.Thread(target=self._commit_when_due, name="cliplake-writer", daemon=True).start()
         atexit.register(self._at_exit)
@@ -75,14 +78,17 @@ class Recorder:
             self._commit_waiting(usable_cores())
         with self._changing:
             columns = self.rules.checked_columns(columns)
-            if (sample_id := columns.pop("sample_id", None)) is None:
-                sample_id = next(self._made_up_ids)
-            elif sample_id in self._open or sample_id in self._waiting or sample_id in self._seen:
-                raise UsageError(
-                    f"{self.store.location} already has a clip {sample_id!r}; give this one "
-                    "another sample_id, or none, or drop that clip first"
-                )
+            given_id = columns.pop("sample_id", None)
+            sample_id = given_id or next(self._made_up_ids)
+            if sample_id in self._open or sample_id in self._waiting:
+                raise self._duplicate(sample_id)
             clip = self._open[sample_id] = OpenClip(self, OpenFile(self._folder), sample_id)
+        try:
+            if given_id:
+                self._claim(given_id)
+        except BaseException:
+            clip.discard()
+            raise
         clip._start_with(arrays, columns)
         return clip
 
@@ -103,6 +109,8 @@ class Recorder:
             self._is_due.set()
 
     def release(self, sample_id: str) -> None:
+        if sample_id not in self._waiting:
+            self._claims.release([sample_id])
         with self._changing:
             del self._open[sample_id]
 
@@ -113,8 +121,36 @@ class Recorder:
     def close(self) -> None:
         if self.is_closed or os.getpid() != self._process:
             return
-        self._stop()
-        self._commit_and_report()
+        try:
+            self._stop()
+            self._commit_and_report()
+        finally:
+            self._claims.close()
+
+    def _claim(self, sample_id: str) -> None:
+        with reporting_faults(self.store):
+            if not self._claims.take(sample_id):
+                raise UsageError(
+                    f"{self.store.location}: another writer is recording a clip {sample_id!r}; "
+                    "give this one another sample_id, or none. If that writer has died on another "
+                    f"machine, its ids come free within {LEASE_S:.0f} s"
+                )
+            # A writer keeps a claim until its commit, so the lake is looked at second.
+            if sample_id in self._seen:
+                raise self._duplicate(sample_id)
+
+    def _duplicate(self, sample_id: str) -> UsageError:
+        return UsageError(
+            f"{self.store.location} already has a clip {sample_id!r}; give this one another "
+            "sample_id, or none, or drop that clip first"
+        )
+
+    def _recover(self) -> None:
+        with self._committing:
+            outcome = recover_clips(self.store, self._folder, usable_cores())
+            self._seen = _SeenIds(outcome.catalog)
+        for problem in outcome.problems:
+            log.warning("%s", problem)
 
     def _stop(self) -> None:
         atexit.unregister(self._at_exit)
@@ -140,10 +176,11 @@ class Recorder:
             if not batch:
                 return
             outcome = commit_clips(self.store, list(batch.values()), threads)
+            self._claims.release(batch)
             with self._changing:
                 self._seen = _SeenIds(outcome.catalog)
                 self._problems += outcome.problems
-                self._waiting = {id_: at for id_, at in self._waiting.items() if id_ not in batch}
+                self._waiting = {n: clip for n, clip in self._waiting.items() if n not in batch}
                 self._waiting_bytes -= batch_bytes
 
     def _commit_when_due(self) -> None:
@@ -159,6 +196,7 @@ class Recorder:
         if os.getpid() == self._process:
             self._stop()
             self._try_to_commit(threads=1)  # Python starts no pool of threads any more
+            self._claims.close()
             for problem in self._problems:
                 log.warning("%s", problem)
 
@@ -180,27 +218,25 @@ class Recorder:
 
 
 class _SeenIds:
-    """The ids of a lake's clips. On a local lake, where asking costs little, they are current."""
+    """The ids of a lake's clips as they are now. Thread-safe."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self._ids: pl.DataFrame | None = None
+        self._ids: pl.Series | None = None
+        self._looking = threading.Lock()
 
     def __contains__(self, sample_id: str) -> bool:
         store = self.catalog.store
-        with reporting_faults(store):
-            # A clip that is in the way may have been dropped since.
-            should_look = not store.remote or self._has(sample_id)
-            if should_look and store.exists(snapshot_path(self.catalog.snapshot.number + 1)):
+        is_behind = store.exists(snapshot_path(self.catalog.snapshot.number + 1))
+        with self._looking:
+            if is_behind:
                 self.catalog, self._ids = latest_catalog(store), None
-            return self._has(sample_id)
-
-    def _has(self, sample_id: str) -> bool:
-        if not self.catalog.files("clips"):
-            return False
-        if self._ids is None:
-            self._ids = stored_columns(self.catalog, ["sample_id"], live_keys(self.catalog))
-        return (self._ids.to_series() == sample_id).any()
+            if not self.catalog.files("clips"):
+                return False
+            if self._ids is None:
+                keys = live_keys(self.catalog)
+                self._ids = stored_columns(self.catalog, ["sample_id"], keys).to_series()
+            return (self._ids == sample_id).any()
 
 
 def in_another_process() -> UsageError:

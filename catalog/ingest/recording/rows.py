@@ -28,6 +28,17 @@ def as_array(name: str, value: object) -> NDArray[Any]:
     return array
 
 
+def _holds(dtype: np.dtype[Any], values: NDArray[Any]) -> bool:
+    """Whether a cast keeps every value. NumPy would compare a large integer as a float."""
+    if values.dtype.kind == "c" and dtype.kind != "c":
+        return False
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    if values.dtype.kind in "iu":
+        return bool(cast.tolist() == values.tolist())
+    return np.array_equal(cast, values, equal_nan=True)
+
+
 class Rows:
     """The latest rows gather in a buffer, and the earlier ones are blocks of the journal."""
 
@@ -64,14 +75,23 @@ class Rows:
         is_loose = self.may_widen or type(value) in _PYTHON_VALUES
         if is_loose and row.dtype.kind in _NUMBERS and self.dtype.kind in _NUMBERS:
             dtype = np.result_type(row.dtype, self.dtype) if self.may_widen else self.dtype
-            with np.errstate(all="ignore"):
-                cast = row.astype(dtype)
-            if np.array_equal(cast, row, equal_nan=True):
-                return cast
+            if _holds(dtype, row) and (dtype == self.dtype or _holds(dtype, self._buffered_rows)):
+                return row.astype(dtype)
         raise ShapeError(
             f"stream {self.name!r} is {self.dtype} in this clip, but this step is {row.dtype}; "
             "cast every step to one dtype"
         )
+
+    @property
+    def _buffered_rows(self) -> NDArray[Any]:
+        return self.buffer[: self.buffered]
+
+    def take_buffered(self) -> NDArray[Any]:
+        """Rows for the journal. They are a view, which the next step overwrites."""
+        rows, self.buffered = self._buffered_rows, 0
+        if self.may_widen and self.dtype.kind in "iu":
+            self.may_widen = _holds(np.dtype(float), rows)
+        return rows
 
     def grow(self) -> None:
         self.buffer = np.concatenate([self.buffer, np.empty_like(self.buffer)])

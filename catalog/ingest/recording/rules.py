@@ -176,12 +176,14 @@ def _plain(name: str, value: Any) -> Any:
         return {str(key): _plain(name, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(name, item) for item in value]
-    if hasattr(value, "tolist"):  # NumPy's values, and tensors
+    # NumPy would give a date in nanoseconds as a bare number.
+    is_numpy_time = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM"
+    if hasattr(value, "tolist") and not is_numpy_time:  # NumPy's values, and tensors
         return _plain(name, value.tolist())
     if isinstance(value, datetime) and value.tzinfo:
         return value
     remedy = "give a number, text, a boolean, or a list or dict of those"
-    if isinstance(value, date | time | timedelta):
+    if is_numpy_time or isinstance(value, date | time | timedelta):
         remedy = "give a datetime with a time zone, or text"
     raise UsageError(f"{name}: a {type(value).__name__} cannot be stored; {remedy}")
 

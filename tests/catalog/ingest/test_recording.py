@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from numpy.testing import assert_array_equal
 
 import cliplake
 from cliplake.catalog.ingest.recording import committing, journal, recorder
+from cliplake.storage.stores.locations import open_store
 from tests.catalog.sources.files.servers import s3  # noqa: F401
 from tests.sources import RECIPE, clip_arrays, write_source
 
@@ -23,6 +26,11 @@ from tests.sources import RECIPE, clip_arrays, write_source
 def path(tmp_path, monkeypatch):
     monkeypatch.setenv("CLIPLAKE_CACHE", str(tmp_path / "cache"))
     return tmp_path / "runs.lake"
+
+
+@pytest.fixture(params=["folder", "s3"])
+def location(path, request):
+    return f"s3://{request.getfixturevalue('s3').bucket}/runs" if request.param == "s3" else path
 
 
 def ids(path):
@@ -106,6 +114,7 @@ def test_long_clips_that_are_open_at_once_go_through_the_journal(path, monkeypat
         ({"extra": None}, "cannot be stored"),
         ({"is_pad": True}, "cannot be called"),
         ({"gravity": 1.0}, "is a single value"),
+        ({"a/b": 1, "a": {"b": 2}}, "'a/b' is given twice"),
     ],
 )
 def test_a_wrong_step_is_left_out_whole(path, step, message):
@@ -118,6 +127,19 @@ def test_a_wrong_step_is_left_out_whole(path, step, message):
     assert sorted(sel.streams) == ["count", "gravity", "state"]
     assert sel["count"].read().tolist() == [[0, 1]]
     assert_array_equal(sel["state"][0].read(), np.float32([[0, 0], [0.5, 2]]), strict=True)
+
+
+@pytest.mark.parametrize("buffer_bytes", [0, 1000])
+@pytest.mark.parametrize("steps", [[1, 2**63 + 1], [2**62 + 1, 1, 1, 0.5], [0.5, 2**62 + 1]])
+def test_a_stream_never_widens_at_the_cost_of_a_value(path, monkeypatch, steps, buffer_bytes):
+    monkeypatch.setattr(recorder, "_BUFFER_BYTES", buffer_bytes)
+    with cliplake.writer(path) as writer:
+        clip = writer.clip()
+        for value in steps[:-1]:
+            clip.step(seed=value)
+        with pytest.raises(cliplake.ShapeError, match="cast every step"):
+            clip.step(seed=steps[-1])
+        clip.discard()
 
 
 @pytest.mark.parametrize("is_committed", [False, True])
@@ -136,6 +158,7 @@ def test_a_wrong_clip_costs_no_other(path, is_committed):
         (good, {"n_frames": 5}, "reserved"),
         (good, {"fps": 0}, "above 0"),
         (good, {"path": Path()}, "cannot be stored"),
+        (good, {"when": np.datetime64("2024-05-01", "ns")}, "with a time zone"),
         (good, {"parts": [1, "a"]}, "unlike types"),
         (good, {"seed": 2**70}, "too large"),
         ({"state": np.zeros(5)}, {}, "has 2 axes in other clips"),
@@ -287,9 +310,10 @@ os.kill(os.getpid(), 9)
     assert not list((path / "journal").iterdir())
 
 
-def test_a_writer_that_is_never_closed_commits_at_exit(path):
-    assert run("cliplake.writer(sys.argv[1]).add(clip_arrays(0), sample_id='a')", path).wait() == 0
-    assert ids(path) == ["a"]
+def test_a_writer_that_is_never_closed_commits_at_exit(location):
+    program = "cliplake.writer(sys.argv[1]).add(clip_arrays(0), sample_id='a')"
+    assert run(program, location).wait() == 0
+    assert ids(location) == ["a"]
 
 
 def left_in_journal(path, monkeypatch, count):
@@ -328,31 +352,94 @@ def test_a_damaged_file_is_set_aside(path, monkeypatch, caplog):
     assert [file.suffix for file in (path / "journal").iterdir()] == [".refused"] * 2
 
 
-def test_an_id_that_two_writers_give_at_once_loses_neither_clip(path):
-    with cliplake.writer(path) as first, cliplake.writer(path) as second:
-        first.add(clip_arrays(0), sample_id="same")
-        second.add(clip_arrays(1), sample_id="same")
-        first.add(clip_arrays(2), sample_id="later")
+def claims_left(location):
+    store = open_store(location)
+    return [*store.sizes("journal"), *store.sizes("leases")]
+
+
+def test_an_id_that_another_writer_has_is_an_error_at_the_call(location):
+    def refused(sample_id, message):
+        with pytest.raises(cliplake.UsageError, match=message):
+            second.add(clip_arrays(9), sample_id=sample_id)
+
+    with cliplake.writer(location) as first, cliplake.writer(location) as second:
+        clip = first.clip(sample_id="open")
+        first.add(clip_arrays(0), sample_id="finished")
+        refused("open", "another writer is recording a clip 'open'")
+        refused("finished", "another writer is recording")
         first.commit()
-        with pytest.raises(cliplake.UsageError, match="already has a clip 'later'"):
-            second.add(clip_arrays(3), sample_id="later")
+        refused("finished", "already has a clip 'finished'")
+        clip.discard()
+        second.add(clip_arrays(1), sample_id="open")
+    assert ids(location) == ["finished", "open"]
+    assert cliplake.open(location).select()["rgb"][:, 0, 0, 0, 0].read().tolist() == [0, 1]
+    assert not claims_left(location)
+
+
+def test_of_writers_that_race_for_each_id_one_gets_it(path):
+    together = threading.Barrier(3, timeout=60)
+
+    def record(_):
+        won = []
+        with cliplake.writer(path) as writer:
+            for number in range(30):
+                together.wait()
+                with suppress(cliplake.UsageError):
+                    won.append(writer.add({"state": np.zeros(3)}, sample_id=number))
+        return won
+
+    with ThreadPoolExecutor(3) as pool:
+        won = [sample_id for some in pool.map(record, range(3)) for sample_id in some]
+    assert sorted(won) == sorted(ids(path)) == sorted(map(str, range(30)))
+
+
+def test_a_killed_writer_keeps_the_ids_of_its_finished_clips_only(location):
+    program = """
+writer = cliplake.writer(sys.argv[1])
+writer.add(clip_arrays(0), sample_id="finished")
+clips = [writer.clip(sample_id=name) for name in ("open", "never again")]
+os.kill(os.getpid(), 9)
+"""
+    with cliplake.writer(location) as writer:
+        assert run(program, location).wait() == -signal.SIGKILL
+        with pytest.raises(cliplake.UsageError, match="already has a clip 'finished'"):
+            writer.add(clip_arrays(1), sample_id="finished")
+        writer.add(clip_arrays(2), sample_id="open")
+    assert len(claims_left(location)) == 1
+    cliplake.writer(location).close()
+    assert ids(location) == ["finished", "open"] and not claims_left(location)
+
+
+def test_a_writer_that_was_taken_for_dead_loses_no_clip(path):
+    with cliplake.writer(path) as first, cliplake.writer(path) as second:
+        clip = first.clip(clip_arrays(0), sample_id="same")
+        for lease in (path / "leases/writers").iterdir():
+            os.utime(lease, (1, 1))
+        second.add(clip_arrays(1), sample_id="same")
+        second.commit()
+        clip.close()
         with pytest.raises(cliplake.UsageError, match="is in the lake as 'same~"):
-            second.commit()
-    assert cliplake.open(path).select()["rgb"][:, 0, 0, 0, 0].read().tolist() == [0, 2, 1]
+            first.commit()
+    assert cliplake.open(path).select()["rgb"][:, 0, 0, 0, 0].read().tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("is_remote", [False, True])
-def test_several_processes_record_into_one_lake(path, is_remote, request):
-    if is_remote:
-        path = f"s3://{request.getfixturevalue('s3').bucket}/runs"
+def test_a_clip_that_another_writer_has_committed_is_not_doubled(path):
+    with cliplake.writer(path) as writer:
+        added = writer.add(clip_arrays(0))
+        cliplake.writer(path).close()
+        assert ids(path) == [added]
+    assert ids(path) == [added]
+
+
+def test_several_processes_record_into_one_lake(location):
     program = """
 with cliplake.writer(sys.argv[1]) as writer:
     for number in range(int(sys.argv[2]), 6, 2):
         writer.add(clip_arrays(number), number=number)
         writer.commit()
 """
-    assert [process.wait() for process in [run(program, path, n) for n in (0, 1)]] == [0, 0]
-    sel = cliplake.open(path).select("from clips order by number")
+    assert [process.wait() for process in [run(program, location, n) for n in (0, 1)]] == [0, 0]
+    sel = cliplake.open(location).select("from clips order by number")
     assert_array_equal(sel["rgb"], [clip_arrays(number)["rgb"] for number in range(6)])
 
 
