@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 import polars as pl
+import pyarrow as pa
 import xxhash
 
 from cliplake.catalog.ingest.convert import Placement, Receipt
@@ -54,6 +55,8 @@ class Converted:
             name: [getattr(row, name) for row in receipt.placements]
             for name in Placement.__struct_fields__
         }
+        # Polars would make a Series of each shape.
+        columns["shape"] = pa.array(columns["shape"], pa.list_(pa.int64()))
         rows = pl.DataFrame(columns, schema={name: PLACEMENTS[name] for name in columns})
         rows = rows.with_columns(
             stream=pl.lit(None, pl.String), length=pl.col("shape").list.first()

@@ -91,5 +91,5 @@ def publish_snapshot(store: Store, snapshot: Snapshot) -> bool:
     if not store.create(snapshot_path(snapshot.number), msgspec.json.encode(envelope)):
         return False
     with suppress(OSError, LakeError):  # the commit stands without it
-        store.create(_marker_path(snapshot.number), b"")
+        store.create(_marker_path(snapshot.number), b"", durable=False)
     return True
