@@ -3,10 +3,11 @@
 It runs on any executor, so it takes and gives plain data, and uses no DuckDB or Polars.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -15,12 +16,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
-from cliplake.catalog.sources.arrays import ArrayFile, Header, open_container, video
+from cliplake.catalog.sources.arrays import ArrayFile, open_container, video
 from cliplake.catalog.sources.arrays.container import row_range
 from cliplake.catalog.sources.arrays.encoded import jpeg_packets
 from cliplake.catalog.sources.arrays.video_rows import are_uneven, frames_of_rows, read_times
 from cliplake.catalog.sources.files import Files, open_archive
 from cliplake.catalog.sources.files.diagnosis import TransferError
+from cliplake.catalog.sources.guess.array_files import may_have_time_second
+from cliplake.catalog.sources.keys import Unread, keys_taken, unread_keys
 from cliplake.errors import CliplakeError, SourceError
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.stores.store import Store
@@ -74,6 +77,7 @@ class Placement(msgspec.Struct, array_like=True):
 class Receipt(msgspec.Struct):
     placements: list[Placement]
     arrays: list[StoredArray]
+    unread: list[Unread] = []
 
 
 @dataclass(frozen=True)
@@ -94,11 +98,12 @@ class Task:
 def convert(task: Task, advance: Callable[[], object] = lambda: None) -> Receipt:
     """Run a task, unless an interrupted run has left its receipt."""
     if task.store is None:
-        return Receipt(list(_convert_assets(task, None, advance)), [])
+        return _convert_assets(task, None, advance)
     if receipt := adopt_receipt(task.store, task.receipt_path):
         return receipt
     with ArrayWriter(task.store) as writer:
-        receipt = Receipt(list(_convert_assets(task, writer, advance)), writer.close())
+        receipt = _convert_assets(task, writer, advance)
+        receipt.arrays = writer.close()
     leave_receipt(task.store, task.receipt_path, receipt)
     return receipt
 
@@ -182,25 +187,49 @@ def store_packets(writer: ArrayWriter | None, placement: Placement, packets: Pac
 
 def _convert_assets(
     task: Task, writer: ArrayWriter | None, advance: Callable[[], object]
-) -> Iterator[Placement]:
+) -> Receipt:
+    receipt = Receipt([], [])
     for _, in_archive in groupby(task.assets, lambda asset: asset.archive):
         assets = list(in_archive)
         with _files_holding(task.files, assets) as files:
-            for path, in_file in groupby(assets, lambda asset: asset.path):
-                first = next(in_file)
-                with ExitStack() as stack:
-                    with _naming(first):
-                        is_optional = task.streams[first.origin].optional
-                        if is_optional and first.archive and not files.glob(path):
-                            container = None
-                        else:
-                            if first.sha256:
-                                files.check(path, first.sha256)
-                            container = stack.enter_context(open_container(files, path))
-                    for asset in chain([first], in_file):
-                        with _naming(asset):
-                            yield from _convert_asset(task, files, asset, container, writer)
-                        advance()
+            for _, in_file in groupby(assets, lambda asset: asset.path):
+                for placements, unread in _convert_file(task, files, list(in_file), writer):
+                    receipt.placements += placements
+                    receipt.unread += unread
+                    advance()
+    return receipt
+
+
+def _convert_file(
+    task: Task, files: Files, assets: Sequence[Asset], writer: ArrayWriter | None
+) -> Iterator[tuple[list[Placement], list[Unread]]]:
+    """For each asset of one file: its arrays, and what no stream reads of its group."""
+    first = assets[0]
+    with ExitStack() as stack:
+        with _naming(first):
+            if task.streams[first.origin].optional and first.archive and not files.glob(first.path):
+                yield from (([Placement(one.key, one.id, one.origin)], []) for one in assets)
+                return
+            if first.sha256:
+                files.check(first.path, first.sha256)
+            container = stack.enter_context(open_container(files, first.path))
+        groups: dict[int, dict[str, str]] = defaultdict(dict)  # of each clip's streams
+        for asset in assets:
+            groups[asset.key][asset.origin] = _group(asset, container)
+        checked: set[str] = set()
+        for asset in assets:
+            with _naming(asset):
+                placements = list(_convert_asset(task, files, asset, container, writer))
+                own, unread = groups[asset.key], []
+                if own[asset.origin] not in checked:
+                    checked.add(own[asset.origin])
+                    unread = list(unread_keys(container, task.streams, asset.origin, own))
+            yield placements, unread
+
+
+def _group(asset: Asset, container: ArrayFile) -> str:
+    """A video has no groups, and its asset's `group` says where its rows' times are."""
+    return "" if isinstance(container.opened, video.Video) else asset.group or ""
 
 
 @contextmanager
@@ -243,23 +272,22 @@ def _naming(asset: Asset) -> Iterator[None]:
 
 
 def _convert_asset(
-    task: Task, files: Files, asset: Asset, container: ArrayFile | None, writer: ArrayWriter | None
+    task: Task, files: Files, asset: Asset, container: ArrayFile, writer: ArrayWriter | None
 ) -> Iterator[Placement]:
     streams, where = task.streams, files.describe(asset.path)
     stream = streams[asset.origin]
     is_sampled = has_draws(asset.origin, stream)
     has_plain_rows = asset.position is None and stream.time_axis == 0 and not is_sampled
-    movie = container.opened if container and has_plain_rows else None
-    group = "" if isinstance(movie, video.Video) else asset.group or ""
-    headers = container.headers(group) if container else {}
-    keys = _keys(streams, asset.origin, headers)
+    movie = container.opened if has_plain_rows else None
+    headers = container.headers(_group(asset, container))
+    keys = keys_taken(streams, asset.origin, headers)
     if not keys and not stream.optional and stream.key != EVERY_KEY:
         wanted = "no single main array" if stream.key is None else f"no array {stream.key!r}"
         raise SourceError(
             f"{where} has {wanted} (it has {', '.join(headers) or 'none'}); set the stream's "
             "`key` in the recipe, or `optional = true` if only some clips have it"
         )
-    if container is None or not keys:
+    if not keys:
         yield Placement(asset.key, asset.id, asset.origin)
         return
     if isinstance(movie, video.Video):
@@ -270,6 +298,16 @@ def _convert_asset(
         placement.source_key = key if stream.key == EVERY_KEY else ""
         full_key = "/".join(filter(None, (asset.group, key)))
         shape = headers[key].shape if asset.position is None else headers[key].shape[1:]
+        # Detection has not seen inside archives.
+        is_unstated = has_plain_rows and stream.timed is None and stream.axes is None
+        is_shown = stream.access == "student" or asset.origin == "rgb"
+        if asset.archive and is_unstated and is_shown and may_have_time_second(key, headers):
+            raise SourceError(
+                f"{where}: {key or 'the array'} has the shape {shape}, and its first axis may not "
+                "be time. In the recipe (`cliplake inspect` prints it), add to its stream:\n"
+                f"timed = true  # {shape[0]} frames of {shape[1]} views\n"
+                f"time_axis = 1  # {shape[0]} views of {shape[1]} frames"
+            )
         if has_plain_rows and len(shape) > 2 and not task.decode:
             count = len(row_range(headers[key], asset.start, asset.stop, where))
             images = container.image_files(full_key, asset.start, asset.stop)
@@ -319,33 +357,6 @@ def _time_axis(stream: Stream, shape: tuple[int, ...], where: str) -> int:
             "set the stream's `time_axis` in the recipe"
         )
     return 1 if shape[1] > shape[0] else 0
-
-
-def _keys(streams: Mapping[str, Stream], origin: str, headers: Mapping[str, Header]) -> list[str]:
-    """The arrays of a file that a stream of the recipe takes."""
-    stream = streams[origin]
-    if stream.key == EVERY_KEY:
-        claimed = {
-            key
-            for name, other in streams.items()
-            if other.key != EVERY_KEY and _file_of(name, other) == _file_of(origin, stream)
-            for key in _keys(streams, name, headers)
-        }
-        return [key for key in headers if key not in claimed]
-    for key in (stream.key or origin, stream.key or origin.rpartition("/")[2], ""):
-        if key in headers:
-            return [key]
-    if stream.key is not None or not headers:
-        return []
-    most_axes = max(len(header.shape) for header in headers.values())
-    main = [key for key, header in headers.items() if len(header.shape) == most_axes]
-    return main if len(main) == 1 else []
-
-
-def _file_of(origin: str, stream: Stream) -> tuple[str | None, ...]:
-    """Equal for streams that lie in one file. A bank's streams never share one with a clip's."""
-    bank_kind = origin.split("/")[1] if origin.startswith(FUTURES_PREFIX) else None
-    return bank_kind, stream.archive, stream.path, stream.group
 
 
 def _blocks(container: ArrayFile, key: str, asset: Asset, time_axis: int) -> Iterable[NDArray[Any]]:

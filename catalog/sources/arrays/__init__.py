@@ -94,17 +94,17 @@ class ArrayFile:
     """A container whose every error names the file and the likely cause."""
 
     def __init__(self, container: Container, files: Files, path: str) -> None:
-        self.opened, self._files, self._path = container, files, path
+        self.opened, self._files, self.path = container, files, path
         self._episodes = Episodes(container, files, path)
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
-        with explained(self._files, self._path):
+        with explained(self._files, self.path):
             return self._holding(group).headers(group)
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
     ) -> Iterator[NDArray[Any]]:
-        with explained(self._files, self._path):
+        with explained(self._files, self.path):
             yield from self._holding(key).read(key, start, stop)
 
     def attributes(self) -> Mapping[str, Any]:
@@ -113,23 +113,24 @@ class ArrayFile:
 
     def remarks(self, group: str = "") -> Mapping[str, str]:
         """The keys in a group that do not read as they are stored, or not at all, and why."""
-        if not hasattr(self.opened, "remarks"):
+        episode = GROUP.match(group)
+        if not hasattr(self.opened, "remarks") or (episode and episode["field"]):
             return {}
-        with explained(self._files, self._path):
-            return dict(self.opened.remarks("" if GROUP.match(group) else group))
+        with explained(self._files, self.path):
+            return dict(self.opened.remarks("" if episode else group))
 
     def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
         """Each row undecoded, where the rows are image files; otherwise nothing."""
         if hasattr(holder := self._holding(key), "image_files"):
-            with explained(self._files, self._path):
+            with explained(self._files, self.path):
                 yield from holder.image_files(key, start, stop) or ()
 
     def _holding(self, key: str) -> Container:
         if key.startswith(DOCUMENT):
-            return InMemory(lambda: {f"{DOCUMENT}/text": self._text()}, self._path)
+            return InMemory(lambda: {f"{DOCUMENT}/text": self._text()}, self.path)
         return self._episodes if GROUP.match(key) else self.opened
 
     def _text(self) -> NDArray[np.bytes_]:
-        text = dumps(loads(self._files.read(self._path))).encode()
+        text = dumps(loads(self._files.read(self.path))).encode()
         width = np.dtype(DOCUMENT_DTYPE).itemsize
         return np.frombuffer(text + b" " * (-len(text) % width), DOCUMENT_DTYPE)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from cliplake.catalog.sources.arrays.container import (
     BLOCK_BYTES,
     Header,
+    below,
     blocks_of,
     check_size,
     row_range,
@@ -26,6 +27,7 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_LINKS, _MAX_DEPTH = 16, 32
 _BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}
 _DEFLATE, _SHUFFLE = 1, 2
+_INNER_ATTRIBUTES = "attributes of inner groups and datasets are not read."
 _LEAST_CHUNK_BYTES = 4096  # Below this, a Python call for each chunk costs more than it frees.
 
 
@@ -76,13 +78,8 @@ class Hdf5:
         return {key[skip:]: header for key, (_, header) in self._datasets.items()}
 
     def remarks(self, group: str = "") -> Mapping[str, str]:
-        keys = [posixpath.join(group, key) for key in self.headers(group)]
-        remarks = dict(self._remarks)
-        inner = {*keys[:100], *map(posixpath.dirname, keys[:100])} - {group}
-        for key in sorted(inner):
-            for name in self.attributes(key):
-                remarks[f"{key}@{name}"] = "attributes of inner groups and datasets are not read."
-        return remarks
+        self.headers(group)
+        return below(self._remarks, group)
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
@@ -147,6 +144,9 @@ class Hdf5:
     def _walk(
         self, path: str, node: Any, key: str, above: tuple[Any, ...]
     ) -> Iterator[tuple[str, tuple[Any, Header]]]:
+        if above and self._h5py.h5a.get_num_attrs(node.id):
+            for name in node.attrs:
+                self._remarks[f"{key}@{name}"] = _INNER_ATTRIBUTES
         if isinstance(node, self._h5py.Dataset):
             if header := self._header(node, key):
                 yield key, (node, header)

@@ -1,8 +1,9 @@
 """JSON as arrays: objects nest by "/", and lists of objects are transposed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -10,16 +11,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.catalog.sources.arrays.container import (
-    Container,
-    InMemory,
-)
+from cliplake.catalog.sources.arrays.container import Container, InMemory, below
 from cliplake.catalog.sources.files import Files, limits
 from cliplake.catalog.sources.files.paths import join
 from cliplake.errors import SourceError
 
 Arrays = dict[str, NDArray[Any]]
 _MAX_AXES = 32
+
+
+class Document(InMemory):
+    """The arrays of a JSON value, which is read when one is first asked for."""
+
+    def __init__(self, read: Callable[[], Any], where: str) -> None:
+        self._read = cache(read)
+        super().__init__(lambda: arrays_of(self._read(), where), where)
+
+    def remarks(self, group: str = "") -> Mapping[str, str]:
+        arrays = self.headers()
+        unread = (key for key in _leaves([self._read()], "") if key not in arrays)
+        reason = "ragged, of mixed types or absent from some rows, so no array."
+        return below(dict.fromkeys(unread, reason), group)
+
+
+def _leaves(values: list[Any], key: str) -> Iterator[str]:
+    """The keys at or below `key` that hold a value other than null."""
+    while values and all(type(value) is list for value in values):
+        values = list(chain.from_iterable(values))
+    if not set(map(type, values)) <= {dict, NoneType}:
+        yield key
+        return
+    records = list(filter(None, values))
+    for name in dict.fromkeys(chain.from_iterable(records)):
+        yield from _leaves([one[name] for one in records if name in one], join(key, name))
 
 
 def check_length(size_bytes: int, where: str) -> None:
@@ -32,7 +56,8 @@ def embedded_arrays(text: str | bytes, key: str, where: str) -> Arrays:
     if text.lstrip()[:1] not in ("{", "[", b"{", b"["):
         return {}
     try:
-        return _arrays(text, key, where)
+        with _limited_depth(where):
+            return dict(_columns([json.loads(text)], (), key, 0, where))
     except (json.JSONDecodeError, UnicodeDecodeError):
         return {}
 
@@ -40,11 +65,6 @@ def embedded_arrays(text: str | bytes, key: str, where: str) -> Arrays:
 def arrays_of(document: Any, where: str) -> Arrays:
     with _limited_depth(where):
         return dict(_columns([document], (), "", 0, where))
-
-
-def _arrays(text: str | bytes, key: str, where: str) -> Arrays:
-    with _limited_depth(where):
-        return dict(_columns([json.loads(text)], (), key, 0, where))
 
 
 @contextmanager
@@ -107,7 +127,8 @@ def open(files: Files, path: str) -> Iterator[Container]:
         file.seek(0)
         text = file.read()
     try:
-        arrays = _arrays(text, "", where)
+        with _limited_depth(where):
+            document = json.loads(text)
     except json.JSONDecodeError as error:
         raise SourceError(f"{where}: not valid JSON ({error}); correct it there") from error
-    yield InMemory(lambda: arrays, where)
+    yield Document(lambda: document, where)

@@ -37,6 +37,10 @@ class _Npz:
     def headers(self, group: str = "") -> Mapping[str, Header]:
         return below(self._headers, group)
 
+    def remarks(self, group: str = "") -> Mapping[str, str]:
+        others = (name for name in self._zip.members if not name.endswith(".npy"))
+        return dict.fromkeys(others, "no NPY array, so not read.")
+
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
     ) -> Iterator[NDArray[Any]]:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cliplake.catalog.sources.arrays.container import Container, InMemory
-from cliplake.catalog.sources.arrays.json import arrays_of
+from cliplake.catalog.sources.arrays.container import Container
+from cliplake.catalog.sources.arrays.json import Document
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.records.documents import read_document, records_in
 from cliplake.catalog.sources.records.table import Row
@@ -13,8 +13,7 @@ from cliplake.catalog.sources.records.table import Row
 
 @contextmanager
 def open(files: Files, path: str) -> Iterator[Container]:
-    where = files.describe(path)
-    yield InMemory(lambda: arrays_of(read_document(files, path, as_arrays=True), where), where)
+    yield Document(lambda: read_document(files, path, as_arrays=True), files.describe(path))
 
 
 def records_by(files: Files, path: str, key: str, field: str) -> dict[str, list[Row]]:

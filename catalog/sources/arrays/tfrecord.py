@@ -31,6 +31,7 @@ from cliplake.catalog.sources.arrays.tfds_folder import (
 from cliplake.catalog.sources.files import Files, limits
 from cliplake.errors import SourceError
 
+STEPS = "steps/"  # of the features that RLDS has for each step
 SIZES_SUFFIX = "_sizes"  # of the array that says how much of each padded row is real
 FIRST_TEXTS = "first_texts"  # a group: the first value of each text that has one a step
 _LEAST_TEXT_WIDTH = 128
@@ -68,10 +69,18 @@ class _Shard:
         self._number = ""
         self._values: dict[str, _Values] = {}
         self._headers: dict[str, Header] = {}
+        self._stored_keys: list[str] = []
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
         inner = self._load(group)
         return below(self._headers, inner) if inner else self._headers
+
+    def remarks(self, group: str = "") -> Mapping[str, str]:
+        self._load(group)
+        # A nested or shaped feature is stored as several keys below its own.
+        described = tuple(f"{key}/" for key in self._features)
+        others = (key for key in self._stored_keys if not f"{key}/".startswith(described))
+        return dict.fromkeys(others, f"{FEATURES} does not describe it, so it is not read.")
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
@@ -119,6 +128,7 @@ class _Shard:
         key = "its content"
         try:
             example = Example(content)
+            self._stored_keys = example.keys()
             for key, feature in self._features.items():
                 if feature.is_readable and (key in example or not feature.optional):
                     values.update(_arrays(example, key, feature, f"{where}, {key}"))
@@ -155,7 +165,7 @@ def _arrays(
         rows = _padded(np.split(rows, lengths.cumsum()[:-1]), where)[: len(lengths)]
     if not feature.lengths:
         rows = rows.reshape(rows.shape[1:])
-    elif rows.dtype.kind == "U" and rows.ndim == 1:
+    elif key.startswith(STEPS) and rows.dtype.kind == "U" and rows.ndim == 1:
         first = np.array(next(filter(None, rows), ""), rows.dtype)
         yield f"{FIRST_TEXTS}/{key.rpartition('/')[2]}", first
     yield key, rows

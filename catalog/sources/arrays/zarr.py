@@ -182,7 +182,7 @@ class _Zarr:
             stored = self._files.glob(join(join(self._root, key), "**"))
             chunks = [path for path in stored if not path.endswith((*_METADATA, ".zattrs"))]
             if (array := self._array(key)) and (remark := array.remark(len(chunks))):
-                yield key or "the array", remark
+                yield key, remark
 
     def _array(self, key: str) -> _Array | None:
         if key not in self._arrays:

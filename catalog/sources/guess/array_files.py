@@ -29,6 +29,7 @@ PER_STEP = re.compile(
 _VIEWS = re.compile(r"view|multicam", re.IGNORECASE)
 # An axis up to this long may just as well count a vector's components.
 _MOST_COMPONENTS = 4
+_MOST_VIEWS = 8
 
 Shape = tuple[int, ...]
 Probes = Mapping[str, Mapping[str, Header]]  # the arrays of some files, by path and key
@@ -132,6 +133,16 @@ def axis_choices(first: int, second: int) -> str:
         f'episodes = "axis 0"  # {first} episodes of {second} frames\n'
         f'episodes = "axis 1"  # {second} episodes of {first} frames'
     )
+
+
+def may_have_time_second(key: str, headers: Mapping[str, Header]) -> bool:
+    """Whether an array is pictures behind two axes, and its file does not show time to be first."""
+    shape = headers[key].shape
+    if len(shape) != 5 or not has_picture(shape[2:]):
+        return False
+    named = (one.shape for name, one in headers.items() if PER_STEP.search(name))
+    axis = _time_axis([shape[:2]], [one for one in named if 0 < len(one) < 5])
+    return axis == 1 or (axis == "auto" and shape[1] > min(shape[0], _MOST_VIEWS))
 
 
 def _is_still(array: _Array) -> bool:

@@ -2,21 +2,23 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from posixpath import commonpath
 
 import pyarrow as pa
 
-from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
+from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Recipe, Stream
 from cliplake.catalog.sources.arrays import kind_of, open_container
 from cliplake.catalog.sources.expressions import texts_of
 from cliplake.catalog.sources.file_names import folder_of, slashed
-from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.files import Files, natural_key
 from cliplake.catalog.sources.files.paths import join, literal_prefix, pattern_regex, starting_with
-from cliplake.catalog.sources.guess.companions import companions_as_sql
+from cliplake.catalog.sources.guess.companions import companions_as_sql, stem_of
 from cliplake.catalog.sources.guess.other_formats import why_unread
 from cliplake.catalog.sources.guess.pictures import MOVIES
+from cliplake.catalog.sources.keys import Unread, unread_keys
 from cliplake.catalog.sources.parts import whole_of
 from cliplake.catalog.sources.records.documents import is_document
 from cliplake.catalog.sources.sampling import spread
@@ -31,9 +33,12 @@ _NO_DATA = re.compile(
     re.IGNORECASE,
 )
 _ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
-_PLACE = ("path", "group", "index", "start", "stop")
+_PLACE = ("path", "archive", "group", "index", "start", "stop")
 _MOST_EXPLAINED = 6
 _KEY_PROBES = 8
+
+# Of some keys, given with their shapes, those that are fields of the records.
+KeyFilter = Callable[[Mapping[str, tuple[int, ...]]], Collection[str]]
 
 
 def report(files: Files, recipe: Recipe, usage: Usage, table: pa.Table | None) -> list[str]:
@@ -42,7 +47,9 @@ def report(files: Files, recipe: Recipe, usage: Usage, table: pa.Table | None) -
     used = {*usage.paths, *(path for paths in named.values() for path in paths if path)}
     unused = _unused(files.names(), used)
     papers = [name for name in unused if _NO_DATA.search(name)]
-    patterns = by_pattern(name for name in unused if not _NO_DATA.search(name))
+    # The folders that the clips lie in, or are named after, tell no kind of file from another.
+    folders = set("/".join(map(stem_of, used)).split("/")) if unused else set()
+    patterns = by_pattern((name for name in unused if not _NO_DATA.search(name)), folders)
     ranked = sorted(
         patterns, key=lambda one: (not _is_readable(patterns[one][0]), -len(patterns[one]))
     )
@@ -53,16 +60,23 @@ def report(files: Files, recipe: Recipe, usage: Usage, table: pa.Table | None) -
     if rest := ranked[_MOST_EXPLAINED:]:
         count = sum(len(patterns[one]) for one in rest)
         lines.append(f"{count:,} more files: {first_few(rest, 8)}.")
-    if table is not None and not files.remote:
-        lines = [*dict.fromkeys(_unread_keys(files, recipe, table)), *lines]
     if papers:
         lines.append(f"{first_few(papers, 3)}: documentation and code.")
     return [*usage.notes, *lines]
 
 
-def by_pattern(names: Iterable[str]) -> dict[str, list[str]]:
+def by_pattern(names: Iterable[str], alike_folders: Collection[str] = ()) -> dict[str, list[str]]:
     """Files that differ only in their numbers, or that are of one kind in one folder."""
-    masked = {name: re.sub(r"[^/]*\d[^/]*/", "*/", name) for name in names}
+
+    @cache
+    def masked_folder(folder: str) -> str:
+        parts = folder.split("/")
+        return "/".join("*" if p in alike_folders or re.search(r"\d", p) else p for p in parts)
+
+    masked = {name: name for name in names}
+    for name in masked:
+        folder, _, own = name.rpartition("/")
+        masked[name] = join(folder and masked_folder(folder), own)
     repeats = Counter(masked.values())
     alike: dict[str, list[str]] = defaultdict(list)
     for name, mask in masked.items():
@@ -132,9 +146,7 @@ def _explained(
     paths = list(dict.fromkeys(map(whole_of, names))) if len(names) > 1 else names
     own = {path.rpartition("/")[2] for path in paths}
     words = re.findall(r"[^\W\d_]+", pattern.rpartition(".")[0])
-    name = words[-1] if words else "more"
-    while name in (*recipe.streams, *recipe.sidecars):
-        name += "_"
+    name = _free(words[-1] if words else "more", recipe)
     if main and (found := companions_as_sql(*main, paths)):
         advice, sql = "the recipe does not read them. To bring them in, add:", found[0].sql
     elif main and not recipe.parts and _place(paths[0]) in map(_place, main[1]):
@@ -159,47 +171,66 @@ def _place(path: str) -> tuple[str, str | None]:
     return re.sub(r"\d+", "", folder_of(path)), kind_of(path)
 
 
-def _unread_keys(files: Files, recipe: Recipe, table: pa.Table) -> Iterator[str]:
-    """In the files of a few clips."""
-    described = {*(one.path for one in recipe.sidecars.values()), *recipe.clips.documents.values()}
-    by_file: dict[str, dict[str, Stream]] = defaultdict(dict)
+def sample_keys(files: Files, recipe: Recipe, table: pa.Table) -> tuple[list[Unread], int]:
+    """What no stream reads in the loose, local files of a few clips; and how many were opened."""
+    if files.remote or not len(table):
+        return [], 0
+    sample = table.take(spread(range(len(table)), _KEY_PROBES))
+    texts = cache(partial(_texts, sample))
+    readers: dict[tuple[str, int], dict[str, str]] = defaultdict(dict)
     for name, stream in recipe.streams.items():
-        if stream.path not in {*described, "manifest_file"} and not stream.table:
-            by_file[stream.path][name] = stream
-    sample = table.take(spread(range(len(table)), _KEY_PROBES)) if len(table) else table
-    for sql, streams in by_file.items():
-        groups = {name: _texts(sample, one.group) for name, one in streams.items()}
-        found: dict[str, dict[str, str]] = defaultdict(dict)
-        for row, path in enumerate(map(slashed, _texts(sample, sql))):
-            own = {name: texts[row] for name, texts in groups.items() if texts[row:]}
-            has_groups = all(own.get(name) or not one.group for name, one in streams.items())
-            if path and has_groups and kind_of(path) not in (*MOVIES, "npy"):
-                with suppress(SourceError):  # it lies in an archive, or converting reports it
-                    for remark, key in _keys_of(files, path, streams, own):
-                        found[remark].setdefault(key, path)
-        like = next(iter(streams.values()))
-        where = {word: getattr(like, word) for word in _PLACE if getattr(like, word)}
-        lines = toml_lines("streams", "other_keys", **where, key=EVERY_KEY)
-        for remark, paths in found.items():
-            reason = remark or f"no stream reads them. Add:\n{lines}"
-            yield f"{first_few(list(paths))} in {min(paths.values())}: {reason}"
+        paths, groups = texts(stream.path), texts(stream.group)
+        for row, (path, group) in enumerate(zip(paths, groups, strict=False)):
+            if path and kind_of(path) not in (*MOVIES, "npy") and (group or not stream.group):
+                readers[slashed(path), row][name] = group
+    found: list[Unread] = []
+    opened = set()
+    for (path, _), own in readers.items():
+        # It may lie in an archive. Any other fault is for the conversion to report.
+        with suppress(SourceError), open_container(files, path) as container:
+            for origin in {group: name for name, group in own.items()}.values():
+                found += unread_keys(container, recipe.streams, origin, own)
+            opened.add(path)
+    return found, len(opened)
 
 
-def _keys_of(
-    files: Files, path: str, streams: Mapping[str, Stream], groups: Mapping[str, str]
-) -> Iterator[tuple[str, str]]:
-    """Each key that is passed over, after the reason; "" where a stream could take it."""
-    outer = min(groups.values(), key=len)
-    with open_container(files, path) as container:
-        headers = container.headers(outer)
-        yield from ((remark, key) for key, remark in container.remarks(outer).items())
-    left = {join(outer, key): key for key in headers}
-    for name, stream in streams.items():
-        group = groups[name]
-        if stream.key == EVERY_KEY:
-            left = {k: v for k, v in left.items() if group and not f"{k}/".startswith(f"{group}/")}
-        elif stream.key or name in headers:
-            left.pop(join(group, stream.key or name), None)
-        elif headers:
-            left.pop(join(outer, max(headers, key=lambda key: len(headers[key].shape))), None)
-    yield from (("", key) for key in left.values())
+def report_keys(
+    recipe: Recipe, streams: Mapping[str, Stream], unread: Iterable[Unread], in_records: KeyFilter
+) -> list[str]:
+    """A line for each reason and kind of file. `streams` has the banks' too."""
+    described = {*(one.path for one in recipe.sidecars.values()), *recipe.clips.documents.values()}
+    described.add("manifest_file")
+    keys: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    paths: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for one in unread:
+        # What streams leave of such a document is in the records.
+        is_layouts = kind_of(one.path) == "json" and recipe.layout not in ("manifest", "episodes")
+        if is_layouts or streams[one.origin].path in described:
+            continue
+        shapes = dict(one.shapes)
+        used = () if one.reason else in_records(shapes)
+        if own := [key or "its content" for key in shapes if key not in used]:
+            where = (one.reason, "" if one.reason else one.origin)
+            keys[where] |= dict.fromkeys(own)
+            paths[where][one.path] = None
+    lines = []
+    for where in sorted(keys):
+        (reason, origin), held = where, sorted(paths[where], key=natural_key)
+        if not reason:
+            place = {word: sql for word in _PLACE if (sql := getattr(streams[origin], word))}
+            section = "futures.streams" if origin.startswith(FUTURES_PREFIX) else "streams"
+            name = _free(f"{origin.rpartition('/')[2]}_others", recipe)
+            added = toml_lines("streams", name, **place, key=EVERY_KEY)
+            reason = f"no stream reads them. Add:\n[{section}{added.removeprefix('[streams')}"
+        more = f" and {len(held) - 1:,} more files" if len(held) > 1 else ""
+        lines.append(f"{first_few(list(keys[where]))} in {held[0]}{more}: {reason}")
+    if rest := sorted(keys)[_MOST_EXPLAINED:]:
+        others = list(dict.fromkeys(key for where in rest for key in keys[where]))
+        return [*lines[:_MOST_EXPLAINED], f"more keys, in other files: {first_few(others, 8)}."]
+    return lines
+
+
+def _free(name: str, recipe: Recipe) -> str:
+    while name in (*recipe.streams, *recipe.sidecars):
+        name += "_"
+    return name

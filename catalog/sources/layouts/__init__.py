@@ -1,20 +1,22 @@
 """The dataset layouts that cliplake recognises."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Protocol, cast
 
 import polars as pl
 from msgspec.structs import replace
 
-from cliplake.catalog.recipe import LEFT_OUT, Recipe
+from cliplake.catalog.recipe import LEFT_OUT, Recipe, Stream
 from cliplake.catalog.sources.arrays import PICKLES
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.additions import with_additions
 from cliplake.catalog.sources.guess.episode_streams import EPISODE_GROUP
-from cliplake.catalog.sources.guess.left_out import report
+from cliplake.catalog.sources.guess.left_out import report, report_keys, sample_keys
 from cliplake.catalog.sources.guess.other_formats import lerobot_v1_mark, main_unread, why_unread
 from cliplake.catalog.sources.guess.stacks import CUTS
+from cliplake.catalog.sources.keys import Unread
 from cliplake.catalog.sources.layouts import episodes, rlds
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sources.sidecars import with_sidecars
@@ -41,7 +43,10 @@ LAYOUTS = (
 
 
 class Layout(Protocol):
-    """A module of this package. It finds records; the recipe maps them, and containers decode."""
+    """A module of this package. It finds records; the recipe maps them, and containers decode.
+
+    One whose `records` reads keys of array files also has `keys_in_records`, a `KeyFilter`.
+    """
 
     def detect(self, files: Files) -> Recipe | None:
         """Draft a recipe, or give None at once where the files are not of this layout."""
@@ -76,8 +81,22 @@ def draft(files: Files) -> Recipe:
     if not recipe.streams:
         return recipe
     usage = layout_named(recipe.layout).used(files, recipe)
-    left_out = report(files, recipe, usage, usage.records() if usage.records else None)
-    return replace(recipe, left_out=tuple(left_out))
+    table = usage.records() if usage.records else None
+    unread, opened = ([], 0) if table is None else sample_keys(files, recipe, table)
+    left_out = left_out_keys(recipe, recipe.streams, unread) + report(files, recipe, usage, table)
+    sampled = (
+        f"Unread keys were looked for in {opened} of the files. Ingest and fetch report those of "
+        "every file that they convert."
+    )
+    return replace(recipe, left_out=tuple(left_out), notes=(*recipe.notes, sampled))
+
+
+def left_out_keys(
+    recipe: Recipe, streams: Mapping[str, Stream], unread: Iterable[Unread]
+) -> list[str]:
+    """The report on keys that no stream reads, less those that the layout makes fields of."""
+    in_records = getattr(layout_named(recipe.layout), "keys_in_records", lambda shapes: ())
+    return report_keys(recipe, streams, unread, in_records)
 
 
 def detect(files: Files) -> Recipe:

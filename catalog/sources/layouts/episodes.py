@@ -124,6 +124,10 @@ def used(files: Files, recipe: Recipe) -> Usage:
     return Usage([*split_lists(files), *match_parts(implied, files.names())], records=outline)
 
 
+def keys_in_records(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    return [key for key, shape in shapes.items() if not shape]
+
+
 def extended(stored: Recipe, files: Files, known: pl.DataFrame) -> Recipe:
     """Draft the recipe again, with every `known` file still in its clip and its stream."""
     old: dict[str, tuple[str, str]] = {}

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from cliplake.catalog.recipe import EVERY_KEY, Recipe, Stream
+from cliplake.catalog.recipe import EVERY_KEY, LEFT_OUT, Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, hdf5, kind_of, read_array
 from cliplake.catalog.sources.arrays.episodes import EPISODE_WORD
 from cliplake.catalog.sources.file_names import chosen_names, folder_of
@@ -35,6 +35,8 @@ _EPISODE_WORDS = rf"(?i)(?:{EPISODE_WORD}[_-]?)?"
 _EPISODE_TABLE = ("ep_len", "ep_offset")
 _MINARI = "main_data.hdf5"
 _SHARED_KEYS = ("source_type", "source_desc", "dataset_id", "algorithm_name")  # of a file's JSON
+_NO_COLUMNS = ("env_args", "total", "num_demos")  # robomimic's, which other columns give
+_LONGEST_ATTRIBUTE = 1024
 _HIDDEN = ("h5_file", "h5_group", "first_row", "end_row")
 
 
@@ -103,6 +105,7 @@ def records(files: Files, recipe: Recipe) -> Records:
     paths = _paths(chosen_names(files, recipe))
     rows: list[Row] = []
     notes: list[str] = []
+    outside: dict[str, _Outside] = {}
     folders = splits_of(list(map(folder_of, paths)))
     for path, in_folder in zip(paths, folders, strict=True):
         with hdf5.open(files, path) as h5:
@@ -110,14 +113,19 @@ def records(files: Files, recipe: Recipe) -> Records:
             if not (found := _arrangement(file)):
                 file.note("holds no episodes in a known layout, and is left out.")
                 continue
-            stem = path.rpartition(".")[0]
-            for row in (row for row in found[0](file, found[1]) if row["n_frames"]):
+            (reader, groups), stem = found, path.rpartition(".")[0]
+            outside |= _outside(file, groups, recipe) | outside
+            shared = _shared_attributes(file, groups)
+            for row in (shared | row for row in reader(file, groups) if row["n_frames"]):
                 sample_id = f"{stem}/{row['episode']}" if len(paths) > 1 else row["episode"]
                 if split := split_of(stem) or in_folder:
                     row["split"] = row.get("split") or split
                 rows.append({**row, "sample_id": sample_id, "file": path, "h5_file": path})
     if not rows:
         raise SourceError(f"{files.location}: no HDF5 file holds an episode; check the recording")
+    # `used` tells of the first file's.
+    later = {key: one for key, one in outside.items() if one.path != paths[0]}
+    notes[:0] = (LEFT_OUT + note for note in _outside_notes(later))
     origins = [files.describe(row["file"]) for row in rows]
     return finished(from_rows(rows, origins), hidden=_HIDDEN, notes=notes)
 
@@ -126,38 +134,74 @@ def used(files: Files, recipe: Recipe) -> Usage:
     paths = _paths(chosen_names(files, recipe))
     notes: list[str] = []
     rows, has_json = [], files.remote
-    for path in [] if files.remote else spread(paths, _PROBED_EPISODES):
+    for path in spread(paths, _PROBED_EPISODES)[: 1 if files.remote else None]:
         with hdf5.open(files, path) as h5:
             file = _File(files, path, h5)
-            reader, groups = _arrangement(file) or (_flat, [])
+            reader, groups = _arrangement(file) or (None, [])
             has_json |= reader is _maniskill
-            if reader is not _flat:  # whose records tell of the keys that they pass over
-                chosen = spread(groups, _PROBED_EPISODES)
-                rows += [{"h5_file": path, "h5_group": group} for group in chosen]
-                notes = notes or [*_outside(file, groups, recipe), *_unread_json(file, recipe)]
+            rows += [{"h5_file": path, "h5_group": one} for one in spread(groups, _PROBED_EPISODES)]
+            if path == paths[0] and groups:
+                notes += _outside_notes(_outside(file, groups, recipe))
+                notes += _unread_json(file, recipe)
     described = [_json_of(path) for path in paths if has_json or path.endswith(_MINARI)]
     outline = pa.Table.from_pylist(rows)
     return Usage([*paths, *described], notes, (lambda: outline) if rows else None)
 
 
-def _outside(file: _File, groups: list[str], recipe: Recipe) -> Iterator[str]:
-    """Notes on what a file holds beside its episodes."""
-    parents = dict.fromkeys(["", folder_of(groups[0])])
+def keys_in_records(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """Of a flat file, those with a value an episode."""
+    return [key for key, shape in shapes.items() if shape == shapes.get("ep_len")]
+
+
+class _Outside(NamedTuple):
+    """A key that no episode holds, or an attribute that is no column."""
+
+    path: str
+    kind: Literal["group", "dataset", "attribute"]
+
+
+def _parents(groups: list[str]) -> list[str]:
+    return list(dict.fromkeys(["", folder_of(groups[0])]))
+
+
+def _shared_attributes(file: _File, groups: list[str]) -> Row:
+    """The file's own, such as its task, which hold for each of its episodes."""
+    row: Row = {}
+    for parent in _parents(groups):
+        row |= file.h5.attributes(parent, skip=_NO_COLUMNS)
+    return {name: value for name, value in row.items() if len(str(value)) <= _LONGEST_ATTRIBUTE}
+
+
+def _outside(file: _File, groups: list[str], recipe: Recipe) -> dict[str, _Outside]:
+    parents, found = _parents(groups), {}
     taken = {*groups, *parents, "mask"}
     taken |= {(text or "").strip("'") for s in recipe.streams.values() for text in (s.key, s.group)}
     around = {join(parent, name) for parent in parents for name in file.h5.children(parent)}
-    if others := sorted(around - taken):
-        key = others[0]
-        keys = {"group": literal(key), "key": EVERY_KEY} if file.h5.children(key) else {"key": key}
-        yield (
-            f"{first_few(others)} in {file.path}: outside every episode. To give the first to "
-            f"each clip, add:\n{toml_lines('streams', key, path='h5_file', **keys)}"
-        )
-    attributes = [f"{parent}@{name}" for parent in parents for name in file.h5.attributes(parent)]
+    for key in sorted(around - taken) if groups[0] else ():  # a flat file is all one group
+        found[key] = _Outside(file.path, "group" if file.h5.children(key) else "dataset")
+    columns = _shared_attributes(file, groups)
+    for parent in parents:
+        for name in file.h5.attributes(parent):
+            if name not in columns and name not in _NO_COLUMNS:
+                found[f"{parent}@{name}"] = _Outside(file.path, "attribute")
     if "model_file" in file.h5.attributes(groups[0]):
-        attributes.append(f"{groups[0]}@model_file")
+        found["@model_file"] = _Outside(file.path, "attribute")
+    return found
+
+
+def _outside_notes(outside: Mapping[str, _Outside]) -> Iterator[str]:
+    attributes = [key for key, one in outside.items() if one.kind == "attribute"]
+    if others := [key for key in outside if key not in attributes]:
+        key, (path, kind) = others[0], outside[others[0]]
+        keys = {"group": literal(key), "key": EVERY_KEY} if kind == "group" else {"key": key}
+        lines = toml_lines("streams", key, path="h5_file", **keys, optional=True)
+        yield (
+            f"{first_few(others)} in {path}: outside every episode. To give the first to each "
+            f"clip, add:\n{lines}"
+        )
     if attributes:
-        yield f"{first_few(attributes)} in {file.path}: attributes of the whole file, or a scene."
+        path = outside[attributes[0]].path
+        yield f"{first_few(attributes)} in {path}: attributes too long for a column."
 
 
 def _unread_json(file: _File, recipe: Recipe) -> Iterator[str]:
@@ -309,8 +353,6 @@ def _flat(file: _File, groups: list[str]) -> Iterator[Row]:
     others = [key for key in headers if key not in (*step_keys, *_EPISODE_TABLE)]
     fitting = [key for key in others if headers[key].shape == lengths.shape]
     columns = {key: read_array(file.h5, key).tolist() for key in fitting}
-    if unused := [key for key in others if key not in columns]:
-        file.note(f"{first_few(unused)}: neither a row a step nor a value an episode, so left out.")
     for index, (first, length) in enumerate(zip(offsets.tolist(), lengths.tolist(), strict=True)):
         own = {key: values[index] for key, values in columns.items()}
         rows = {"first_row": first, "end_row": first + length, "n_frames": length}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from cliplake.catalog.recipe import Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import Header, open_container, read_array
@@ -64,7 +65,8 @@ def used(files: Files, recipe: Recipe) -> Usage:
     for buffer in buffers:
         where = files.describe(buffer)
         with open_container(files, buffer) as container:
-            notes += [f"{key} in {where}: {remark}" for key, remark in container.remarks().items()]
+            for key, remark in container.remarks("meta").items():
+                notes.append(f"{key} in {where}: {remark}")
             meta = container.headers("meta")
             read = {"episode_ends", *_per_episode(meta, meta["episode_ends"].shape[:1])}
             others = [
@@ -79,7 +81,7 @@ def used(files: Files, recipe: Recipe) -> Usage:
                 f"{first_few(others)} in {where}: neither a row a step nor a value an episode. To "
                 f"give the first to each clip, add:\n{lines}"
             )
-    return Usage(buffers, notes)
+    return Usage(buffers, notes, lambda: pa.table({"buffer": buffers}))
 
 
 def _per_episode(meta: Mapping[str, Header], count: tuple[int, ...]) -> list[str]:

@@ -22,18 +22,17 @@ from cliplake.catalog.sources.arrays.tfds_folder import (
     read_info,
     shards,
 )
-from cliplake.catalog.sources.arrays.tfrecord import FIRST_TEXTS, SIZES_SUFFIX
+from cliplake.catalog.sources.arrays.tfrecord import FIRST_TEXTS, SIZES_SUFFIX, STEPS
 from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join, pattern_regex
 from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.pictures import is_colour, main_first
 from cliplake.catalog.sources.records import Records
-from cliplake.catalog.sources.usage import Usage, toml_lines
+from cliplake.catalog.sources.usage import Usage
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
-_STEPS = "steps/"
 _MOST_VALUES_IN_A_COLUMN = 8
 _MOVI_KEYS = {"video", "instances/positions", "events/collisions/frame"}
 _MOVI_NOTE = (
@@ -109,7 +108,7 @@ def records(files: Files, recipe: Recipe) -> Records:
 
 
 def used(files: Files, recipe: Recipe) -> Usage:
-    folders, read = _folders(files), {stream.key for stream in recipe.streams.values()}
+    folders = _folders(files)
     paths, notes = list(_label_files(files, folders).values()), []
     for folder in folders:
         listed = shards(read_info(files, folder), folder)
@@ -118,9 +117,6 @@ def used(files: Files, recipe: Recipe) -> Usage:
         for key, feature in read_features(files, folder).items():
             if not feature.is_readable:
                 notes.append(f"{key} in each record: this kind of feature is not read")
-            elif key not in read:
-                lines = toml_lines("streams", key, path="shard", group="record", key=key)
-                notes.append(f"{key} in each record: no stream has this key. To read it:\n{lines}")
     return Usage(paths, notes)
 
 
@@ -166,13 +162,13 @@ def _episodes(dataset: str, shard: Shard, first: int, n_frames: int | None) -> p
 
 def _streams(features: dict[str, Feature]) -> dict[str, Stream]:
     is_movi = _MOVI_KEYS.issubset(features)
-    leaves = Counter(key.removeprefix(_STEPS).rpartition("/")[2] for key in features)
+    leaves = Counter(key.removeprefix(STEPS).rpartition("/")[2] for key in features)
     streams: dict[str, Stream] = {}
     for key, feature in features.items():
         if not feature.is_readable:
             continue
-        name, stream = key.removeprefix(_STEPS), _in_record(key=key, optional=feature.optional)
-        if key.startswith(_STEPS) or (feature.encoding == "image" and feature.lengths):
+        name, stream = key.removeprefix(STEPS), _in_record(key=key, optional=feature.optional)
+        if key.startswith(STEPS) or (feature.encoding == "image" and feature.lengths):
             stream = replace(stream, timed=True)
         elif _is_field(feature):
             leaf = key.rpartition("/")[2]

@@ -1,8 +1,9 @@
 """The Well's HDF5: fields of (trajectory, time, space..., components), with scalars beside them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from cliplake.catalog.recipe import Recipe, Stream
@@ -81,7 +82,12 @@ def records(files: Files, recipe: Recipe) -> Records:
 
 
 def used(files: Files, recipe: Recipe) -> Usage:
-    return Usage(_paths(chosen_names(files, recipe)))
+    paths = _paths(chosen_names(files, recipe))
+    return Usage(paths, records=lambda: pa.table({"file": paths}))
+
+
+def keys_in_records(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    return [key for key in shapes if key.startswith("scalars/") and shapes[key][1:] in ((), (1,))]
 
 
 def _paths(names: Iterable[str]) -> list[str]:

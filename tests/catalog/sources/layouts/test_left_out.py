@@ -1,5 +1,6 @@
 """Every file and key of a source is used, or reported."""
 
+import json
 import re
 
 import h5py
@@ -10,8 +11,16 @@ import zarr
 import cliplake
 from cliplake.demo import write_kubric, write_pickcube, write_toy, write_toy_v0, write_worldsim
 from cliplake.errors import SourceError
-from tests.catalog.sources.files.builders import write_tree
-from tests.catalog.sources.layouts.fixtures import column, npy_bytes, pictures, same, write_npz
+from tests.catalog.sources.files.builders import npz_bytes, write_tree
+from tests.catalog.sources.layouts.fixtures import (
+    column,
+    npy_bytes,
+    pictures,
+    same,
+    stream_of,
+    write_npz,
+    write_tar,
+)
 
 
 @pytest.fixture
@@ -50,7 +59,7 @@ def test_the_lines_for_what_a_recipe_passes_over_bring_it_in(clips, ingest, capl
         path = "'clips/' || id || '.npz'"
     """
     ingest(clips, recipe=recipe)
-    keys, files = caplog.messages
+    files, keys = caplog.messages
     assert "force in clips/ep0.npz" in keys and "more/*.npy (3 files)" in files
     caplog.clear()
     found = ingest(clips, recipe=with_its_lines(with_its_lines(recipe, keys), files)).select()
@@ -72,8 +81,8 @@ def test_keys_of_an_hdf5_file(source, ingest):
         file["episode_0/rgb"], file["calibration/K"] = pictures(8), np.eye(3)
         file["episode_0/log"] = np.zeros(8, "f4,i4")
     recipe = cliplake.inspect(source)
-    outside, compound = recipe.left_out
-    assert compound.startswith("episode_0/log in a.h5: compound")
+    compound, outside = recipe.left_out
+    assert compound.startswith("log in a.h5: compound")
     lake = ingest(source, recipe=with_its_lines(str(recipe), outside))
     same(lake.select()["K"][0].read(), np.eye(3))
 
@@ -90,12 +99,13 @@ def test_absent_chunks_of_a_replay_buffer_are_counted(source, ingest, caplog):
 @pytest.mark.parametrize(
     "write", [write_kubric, write_pickcube, write_toy, write_toy_v0, write_worldsim]
 )
-def test_a_known_layout_leaves_out_only_what_is_foreign_to_it(source, write):
+def test_a_known_layout_leaves_out_only_what_is_foreign_to_it(source, write, ingest, caplog):
     write(source, size=16)
     (source / "other.bin").write_bytes(b"")
-    assert cliplake.inspect(source).left_out == (
-        "other.bin: not a kind of file that cliplake reads.",
-    )
+    foreign = "other.bin: not a kind of file that cliplake reads."
+    assert cliplake.inspect(source).left_out == (foreign,)
+    ingest(source)
+    assert [note for note in caplog.messages if "Left out" in note] == [f"Left out: {foreign}"]
 
 
 @pytest.mark.parametrize(
@@ -112,3 +122,66 @@ def test_a_format_that_is_not_read_is_named(source, ingest, names, format_name):
     write_tree(source, dict.fromkeys(names, b"?"))
     with pytest.raises(SourceError, match=f"this is {format_name}, which cliplake does not read"):
         ingest(source)
+
+
+def test_a_fetch_reports_the_keys_of_every_file_in_an_archive(source, ingest, caplog):
+    more = {13: {"force": np.ones(8)}, 14: {"force": np.ones(8), "torque": np.ones(8)}}
+    members = {
+        f"ep{n}.npz": npz_bytes(rgb=pictures(8), action=np.ones(8), **more.get(n, {}))
+        for n in range(20)
+    }
+    write_tar(source / "a.tar", members)
+    write_tree(source, {"m.csv": "\n".join(["path", *members]).encode()})
+    where = """path = "path"\narchive = "'a.tar'"\n"""
+    recipe = f"""clips = {{ files = ["m.csv"], sample_id = "path" }}
+        [streams.rgb]\n{where}[streams.action]\n{where}"""
+    ingest(source, recipe=recipe, catalog_only=True).select().fetch(["rgb"])
+    (note,) = caplog.messages
+    assert note.startswith("Left out: force, torque in ep13.npz and 1 more files: no stream")
+    caplog.clear()
+    lake = ingest(source, recipe=with_its_lines(recipe, note))
+    same(stream_of(lake, "ep14.npz", "torque"), np.ones(8))
+    assert not caplog.text
+
+
+def test_keys_that_only_an_unsampled_file_has(source, ingest, caplog):
+    for number in range(12):
+        with h5py.File(source / f"part{number}.h5", "w") as file:
+            file["episode_0/rgb"], file.attrs["task"] = pictures(8), f"task {number}"
+            if number == 2:
+                file["calibration"], file["episode_0/log"] = np.eye(3), np.zeros(8, "f4,i4")
+    recipe = cliplake.inspect(source)
+    assert not recipe.left_out and "looked for in 4 of the files" in recipe.notes[-1]
+    assert column(ingest(source), "task")[2] == "task 2"
+    assert "calibration in part2.h5: outside" in caplog.text
+    assert "log in part2.h5: compound" in caplog.text
+
+
+def test_values_that_make_no_array(source, ingest, caplog):
+    steps = [{"x": 1.0, "keys": ["w"] * n, "note": None} for n in range(8)]
+    write_tree(source, {"m.csv": b"id\na\n", "a.json": json.dumps(steps).encode()})
+    recipe = """clips = { files = ["m.csv"], sample_id = "id" }
+        streams.steps = { path = "id || '.json'", key = "*" }"""
+    assert ingest(source, recipe=recipe).select()["x"].shape == (1, 8)
+    (note,) = caplog.messages
+    assert note.startswith("Left out: keys in a.json: ragged")
+
+
+def test_folders_named_after_clips_make_one_pattern(source):
+    for name in ("bear", "boat", "dog", "cow"):
+        write_npz(source / f"clips/{name}.npz", rgb=pictures(8))
+        write_tree(source, {f"latents/{name}/{n}.pt": b"?" for n in range(4)})
+    (note,) = cliplake.inspect(source).left_out
+    assert note.startswith("latents/*/*.pt (16 files)")
+
+
+def test_five_axes_inside_an_archive_are_not_taken_on_trust(source, ingest):
+    views = np.stack([pictures(10, 0), pictures(10, 1)])
+    write_tar(source / "a.tar", {"a.npz": npz_bytes(rgb=views, actions=np.ones((10, 2)))})
+    write_tree(source, {"m.csv": b"id\na\n"})
+    recipe = """clips = { files = ["m.csv"], sample_id = "id" }
+        [streams.rgb]\npath = "'a.npz'"\narchive = "'a.tar'"\n"""
+    with pytest.raises(SourceError, match="time_axis = 1  # 2 views of 10 frames"):
+        ingest(source, recipe=recipe)
+    lake = ingest(source, recipe=recipe + "time_axis = 1")
+    same(stream_of(lake, "a", "rgb"), views.swapaxes(0, 1))
