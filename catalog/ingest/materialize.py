@@ -1,5 +1,6 @@
 """The second half of an ingest, and all of a fetch: convert assets, in parallel tasks."""
 
+import logging
 import shutil
 import threading
 from collections.abc import Iterator
@@ -18,7 +19,9 @@ from cliplake.catalog.ingest.fetched_columns import with_fetched_columns
 from cliplake.catalog.ingest.from_lake.copying import copy_assets
 from cliplake.catalog.ingest.from_lake.opening import SourceLake
 from cliplake.catalog.ingest.worker_check import on_shared_files
+from cliplake.catalog.recipe import LEFT_OUT
 from cliplake.catalog.sources.files import Files
+from cliplake.catalog.sources.layouts import left_out_keys
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import is_from
@@ -26,6 +29,8 @@ from cliplake.catalog.tables.snapshot import Source
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import LakeError
 from cliplake.messages import progress_bar
+
+log = logging.getLogger("cliplake")
 
 _ASSETS_A_WAVE = 200_000
 _MOST_ASSETS_A_TASK = 20_000
@@ -91,12 +96,15 @@ def convert_assets(
 
         # Threads of our own report each array, and stop within a task; other workers cannot.
         run = partial(convert, advance=advance) if executor is None else guarded
-        parts, finished = [], 0
+        parts, unread, finished = [], [], 0
         with closing(run_tasks(run, tasks(), executor, on_exit=stopped.set)) as results:
             for task, receipt in results:
                 parts.append(Converted.from_receipt(receipt))
+                unread += receipt.unread
                 finished += len(task.assets)
                 bar.update(max(0, finished - bar.n))
+    for note in left_out_keys(source.recipe, streams, unread) if write else ():
+        log.warning("%s%s", LEFT_OUT, note)
     return Converted.concat(parts, receipts if write else [])
 
 
