@@ -1,7 +1,6 @@
 """Moving the channels of pictures. For colour, a compiled loop is many times quicker than NumPy."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,31 +14,31 @@ from cliplake.storage.threads import run_each
 _JOB_BYTES = 4 << 20
 
 
-def moved(
-    values: NDArray[Any], source: int, destination: int, empty: Callable[..., NDArray[Any]]
-) -> NDArray[Any]:
-    """`numpy.moveaxis`, as a contiguous array from `empty`."""
-    view = np.moveaxis(values, source, destination)
-    out = empty(view.shape, values.dtype)
+def move_channels(
+    values: NDArray[Any], source: int, destination: int, out: NDArray[Any], places: Integers
+) -> None:
+    """`out[places] = numpy.moveaxis(values, source, destination)`, for a contiguous `out`."""
     is_colour = values.shape[source] == 3 and values.dtype in (np.uint8, np.float32)
     if not (is_colour and values.size and max(source, destination) == values.ndim - 1):
-        out[...] = view
-        return out
-    count = math.prod(values.shape[: min(source, destination)])
-    before, after = values.reshape(count, -1), out.reshape(count, -1)
-    pixels, planes = (before, after) if source > destination else (after, before)
-    move = partial(_move, pixels, planes, source > destination)
-    shares = np.array_split(np.arange(count), 1 + values.nbytes // _JOB_BYTES)
-    run_each([partial(move, numbers) for numbers in shares], len(shares))
-    return out
+        out[places] = np.moveaxis(values, source, destination)
+        return
+    size = math.prod(values.shape[min(source, destination) :])
+    given, made = (array.reshape(len(array), -1, size) for array in (values, out))
+    items, to_planes = np.arange(len(values)), source > destination
+    pixels, planes = (given, made) if to_planes else (made, given)
+    pairs = np.column_stack((items, places) if to_planes else (places, items))
+    shares = np.array_split(pairs, 1 + values.nbytes // _JOB_BYTES)
+    run_each([partial(_move, pixels, planes, to_planes, share) for share in shares], len(shares))
 
 
 @compiled
-def _move(pixels: NDArray[Any], planes: NDArray[Any], to_planes: bool, numbers: Integers) -> None:
-    """Over a `range` of pictures, LLVM would take their planes to overlap, and use no vectors."""
-    size = pixels.shape[1] // 3
-    for number in numbers:
-        mixed, own = pixels[number], planes[number]
+def _move(pixels: NDArray[Any], planes: NDArray[Any], to_planes: bool, pairs: Integers) -> None:
+    """Both are (items, pictures, values), and each pair names an item of each."""
+    pictures, size = pixels.shape[1], pixels.shape[2] // 3
+    # In a plain loop over pictures, LLVM would take their planes to overlap, and use no vectors.
+    for task in range(len(pairs) * pictures):
+        pair, picture = divmod(task, pictures)
+        mixed, own = pixels[pairs[pair, 0], picture], planes[pairs[pair, 1], picture]
         red, green, blue = own[:size], own[size : 2 * size], own[2 * size :]
         if to_planes:
             for n in range(size):

@@ -3,7 +3,16 @@
 import pickle
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import (
+    Callable,
+    Container,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    Sized,
+)
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from numbers import Integral
@@ -175,7 +184,7 @@ class Dataset:
             require_same_selection(indices[0], self._fingerprint)
         return as_array(narrow(range(self._length), numbers))
 
-    def _read(self, positions: Integers, empty: Allocator, but: Sequence[str] = ()) -> Batch:
+    def _read(self, positions: Integers, empty: Allocator, but: Container[str] = ()) -> Batch:
         """The batch, without the parts named in `but`."""
         batch: Batch = {}
         for name, part in self._parts.items():

@@ -1,8 +1,7 @@
 """Several datasets as one, with batches of one shape."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,8 @@ from cliplake.query.training.orders import Chances, EachOnce
 from cliplake.query.training.parts import MASK_SUFFIX, Allocator, Batch, Field, trailing
 from cliplake.query.training.sampler import Sampler
 from cliplake.storage import buffers
-from cliplake.storage.read.zarr_reader import ZarrReader
 
 DATASET_INDEX = "dataset_index"
-# From this size on, reading an example straight into its row beats copying it there.
-_IN_PLACE_BYTES = 512 << 10
 
 
 @dataclass(frozen=True)
@@ -62,10 +58,7 @@ class Mixture(Dataset):
         self._shares = [shares.get(f"dataset {n}", 0.0) for n in range(len(lengths))]
         self._datasets, self._offsets = list(datasets), offsets_of(lengths)
         self._mixed = _mixed_keys(self._datasets)
-        self._in_place = [
-            [name for name in dataset._parts if self._read_in_place(number, name)]
-            for number, dataset in enumerate(datasets)
-        ]
+        self._in_place = [self._fields_in_place(number) for number in range(len(datasets))]
         identity = xxhash.xxh3_128_hexdigest(" ".join(d._fingerprint for d in datasets).encode())
         is_remote = any(dataset._is_remote for dataset in datasets)
         super().__init__({}, None, int(lengths.sum()), identity, is_remote=is_remote)
@@ -159,21 +152,19 @@ class Mixture(Dataset):
     def _example_bytes(self) -> int:
         return max(dataset._example_bytes() for dataset in self._datasets)
 
-    def _read_in_place(self, number: int, name: str) -> bool:
-        """Whether to read a key straight into its rows of the batch, a few rows at a time.
+    def _fields_in_place(self, number: int) -> dict[str, Field]:
+        """Those that are read straight into their rows of the batch, which saves a copy."""
+        dataset, fields = self._datasets[number], {}
+        if dataset._transform:
+            return {}
+        for name, part in dataset._parts.items():
+            if isinstance(part, Field) and not part.has_mask and part.stack == 1:
+                key = self._mixed[name]
+                if (key.shapes[number], part.array.dtype) == (key.shape, key.dtype):
+                    fields[name] = part
+        return fields
 
-        That saves a copy. But a remote lake and compressed video are quick only in large reads.
-        """
-        dataset, key = self._datasets[number], self._mixed.get(name)
-        part = dataset._parts[name]
-        if dataset._transform or dataset._is_remote or key is None or not isinstance(part, Field):
-            return False
-        is_final = (key.shapes[number], part.array.dtype) == (key.shape, key.dtype)
-        is_plain = isinstance(part.array.parts[0].index.reader, ZarrReader)
-        is_one_array = not part.has_mask and part.stack == 1
-        return is_final and is_plain and is_one_array and part.item_bytes >= _IN_PLACE_BYTES
-
-    def _read(self, positions: Integers, empty: Allocator, but: Sequence[str] = ()) -> Batch:
+    def _read(self, positions: Integers, empty: Allocator, but: Container[str] = ()) -> Batch:
         numbers = self._offsets.searchsorted(positions, "right") - 1
         batch: Batch = {}
         for name, key in self._mixed.items():
@@ -185,10 +176,8 @@ class Mixture(Dataset):
             if not len(rows := np.flatnonzero(numbers == number)):
                 continue
             own, in_place = positions[rows] - self._offsets[number], self._in_place[number]
-            for name in in_place:
-                for first, stop in _runs(rows):
-                    out = batch[name][rows[first] : rows[stop - 1] + 1]
-                    dataset._parts[name].read(name, own[first:stop], _giving(out))
+            for name, field in in_place.items():
+                field.read_to_places(own, batch[name], rows)
             self._place(batch, rows, number, dataset._read(own, buffers.empty, in_place))
         return batch | {DATASET_INDEX: numbers}
 
@@ -215,16 +204,6 @@ class Mixture(Dataset):
                 if number in key.masked:
                     mask = trailing(np.asarray(own[name + MASK_SUFFIX]), 1 + key.mask_axes)
                 batch[name + MASK_SUFFIX][at[: 1 + key.mask_axes]] = mask
-
-
-def _giving(out: NDArray[Any]) -> Allocator:
-    return lambda shape, dtype: out
-
-
-def _runs(rows: Integers) -> list[tuple[int, int]]:
-    """Where each run of consecutive numbers starts and stops in `rows`."""
-    breaks = np.flatnonzero(np.diff(rows) > 1) + 1
-    return list(pairwise([0, *breaks.tolist(), len(rows)]))
 
 
 def _mixed_keys(datasets: list[Dataset]) -> dict[str, _Key]:

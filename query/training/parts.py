@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.query.arrays.stream_array import StreamArray
+from cliplake.query.arrays.stream_array import StreamArray, read_to_places
 from cliplake.query.select.items import Integers, Items
 from cliplake.storage import buffers
 
@@ -111,17 +111,30 @@ class Field:
             values[~has_row] = np.zeros((), dtype)
             mask = is_own if mask is None else (mask.T & is_own.T).T
         if self._channel_move:
-            from cliplake.query.training.channels import moved  # numba is slow to import
-
             if mask is not None and mask.ndim > min(self._channel_move):
                 full_mask = np.broadcast_to(trailing(mask, values.ndim), values.shape)
                 mask = np.moveaxis(full_mask, *self._channel_move).copy()
-            values = moved(values, *self._channel_move, empty)
+            out = empty(np.moveaxis(values, *self._channel_move).shape, dtype)
+            self._move_channels(values, out, np.arange(len(out)))
+            values = out
         batch = {name: values} if mask is None else {name: values, name + MASK_SUFFIX: mask}
         if self.stack > 1:
             leading = (len(positions), self._shape[0] // self.stack, self.stack)
             batch = {key: part.reshape(leading + part.shape[2:]) for key, part in batch.items()}
         return batch
+
+    def read_to_places(self, positions: Integers, out: NDArray[Any], places: Integers) -> None:
+        """Into some rows of a larger batch. The field has no mask, and stacks no rows."""
+        if self._channel_move:
+            self._move_channels(self.array[positions].read(), out, places)
+        else:
+            read_to_places(self.array[positions], out, places)
+
+    def _move_channels(self, values: NDArray[Any], out: NDArray[Any], places: Integers) -> None:
+        from cliplake.query.training.channels import move_channels  # numba is slow to import
+
+        assert self._channel_move is not None
+        move_channels(values.astype(out.dtype, copy=False), *self._channel_move, out, places)
 
     @cached_property
     def _shape(self) -> tuple[int, ...]:

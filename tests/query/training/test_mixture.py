@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cliplake
 from cliplake import ShapeError, UsageError
-from cliplake.query.training import mixture as mixing
 from tests.query.training.lakes import make_lake
 
 
@@ -59,15 +58,20 @@ def test_each_example_is_its_datasets_padded_to_one_shape(datasets):
 
 
 @pytest.mark.parametrize("channels", [None, "first"])
-def test_reading_in_place_gives_the_same(episodes_lake, monkeypatch, channels):
-    parts = [
-        episodes_lake.select()[clip].windows(3).dataset(channels=channels) for clip in range(3)
-    ]
-    copied = cliplake.mix(parts)
-    monkeypatch.setattr(mixing, "_IN_PLACE_BYTES", 1)
-    in_place, order = cliplake.mix(parts), list(copied.epoch())
-    assert all(in_place._in_place) and not any(copied._in_place)
-    np.testing.assert_equal(in_place.read(order), copied.read(order))
+@pytest.mark.parametrize("size", [None, (2, 2)])
+def test_interleaved_examples_land_in_their_rows(episodes_lake, channels, size):
+    clips = episodes_lake.select()
+    options = {"channels": channels, "size": size, "labels": "mass"}
+    mixture = cliplake.mix([clips[clip].windows(3).dataset(**options) for clip in range(3)])
+    starts = [(clip, start) for clip, count in enumerate([10, 7, 13]) for start in range(count)]
+    order = list(mixture.sampler(50, levels=[]))
+    clip, start = np.array(starts)[order].T
+    expected = np.zeros((50, 3, *(size or (4, 4)), 3), np.uint8)
+    expected[..., 0] = clip[:, None, None, None]
+    expected[..., 1] = (start[:, None] + np.arange(3))[..., None, None]
+    batch = mixture.read(order)
+    assert_array_equal(batch["rgb"], np.moveaxis(expected, -1, 2) if channels else expected)
+    assert_array_equal(batch["label_mass"], clip)
 
 
 def test_probabilities_are_the_weights_times_each_samplers(coded, planar, datasets):
