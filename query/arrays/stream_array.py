@@ -334,6 +334,14 @@ def prepare_for_batches(array: StreamArray) -> None:
         array._view_reader().prepare()
 
 
+def read_to_places(array: StreamArray, out: NDArray[Any], places: Integers) -> None:
+    """`out[places] = array.read()`, for a contiguous `out` of the array's dtype."""
+    if len(array._views) == 1 and array.size:
+        array._view_reader().read_to_places(as_array(array._picked), out, places)
+    else:
+        out[places] = array.read()
+
+
 def items_by_view(array: StreamArray) -> dict[int, Integers]:
     """Where the items of each view are, among the flattened items."""
     numbers = array._view_numbers(as_array(array._picked))

@@ -4,6 +4,7 @@ The batch before has emptied the CPU's caches, so each NumPy call here costs sev
 """
 
 import math
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from cliplake.errors import DamageError
 from cliplake.query.arrays.item_rows import IS_PAD, StreamItems, View
 from cliplake.query.select.items import Integers
+from cliplake.storage.read.zarr_reader import ZarrReader
 
 _MOST_BLOCKS = 1 << 20  # at 16 bytes each, or 32 with padding, in every worker
 # Addressing this many blocks takes about as long as their addresses save in one read.
@@ -27,6 +29,19 @@ class _Addresses(NamedTuple):
     stride: int
     offsets: Integers
     edges: tuple[Integers, Integers] | None  # by block: the two rows that padding repeats
+
+    def at(self, positions: Integers) -> tuple[Integers, Integers]:
+        """The array and the rows of each of these items."""
+        ends, array, base, stride, offsets, edges = self
+        if ends is None:
+            blocks, firsts = positions, base.take(positions)
+        else:
+            blocks = ends.searchsorted(positions, "right")
+            firsts = base.take(blocks) + (positions if stride == 1 else positions * stride)
+        rows = firsts[:, None] + offsets
+        if edges is not None:
+            rows = np.minimum(np.maximum(rows, edges[0][blocks, None]), edges[1][blocks, None])
+        return array.take(blocks), rows
 
 
 class ViewReader:
@@ -56,21 +71,22 @@ class ViewReader:
         elif self._reads_to_wait == 0:
             self.prepare()
         if self._addresses is not None:
-            ends, array, base, stride, offsets, edges = self._addresses
-            if ends is None:
-                blocks, firsts = positions, base.take(positions)
-            else:
-                blocks = ends.searchsorted(positions, "right")
-                firsts = base.take(blocks) + (positions if stride == 1 else positions * stride)
-            rows = firsts[:, None] + offsets
-            if edges is not None:
-                rows = np.minimum(np.maximum(rows, edges[0][blocks, None]), edges[1][blocks, None])
             reader = self._stream.index.reader
             try:
-                return reader.read(array.take(blocks), rows, within=self._within, out=out)
+                return reader.read(*self._addresses.at(positions), within=self._within, out=out)
             except DamageError:
                 pass  # the general way names the clip
         return self._stream.read(positions, self._offsets, self._within, out)
+
+    def read_to_places(self, positions: Integers, out: NDArray[Any], places: Integers) -> None:
+        """`out[places] = read(positions)`, without that copy where the arrays are plain."""
+        out, reader = out.reshape(len(out), *self._rows_shape), self._stream.index.reader
+        if self._addresses is not None and isinstance(reader, ZarrReader):
+            array, rows = self._addresses.at(positions)
+            with suppress(DamageError):  # the general way names the clip
+                reader.read(array, rows, within=self._within, out=out, places=places)
+                return
+        out[places] = self.read(positions)
 
 
 def _is_whole(axes: tuple[object, ...], shape: tuple[int, ...]) -> bool:

@@ -21,9 +21,14 @@ THREAD_WORK = 384 << 10
 
 
 def read_batch(
-    shards: Shards, array: Integers, rows: Integers, crop: Crop, out: NDArray[Any]
+    shards: Shards,
+    array: Integers,
+    rows: Integers,
+    crop: Crop,
+    out: NDArray[Any],
+    places: NDArray[np.integer[Any]] | None = None,
 ) -> None:
-    """All the arrays are contiguous, and `out` is not empty."""
+    """All the arrays are contiguous, and `out` is not empty. Item i goes to `out[places[i]]`."""
     plan, run = compiled_calls()
     job, helpers = workspace.take_workspace(), []
     words, table, is_remote = job.words, shards.table, shards.is_remote
@@ -34,6 +39,9 @@ def read_batch(
         while status := plan(f.PLAN, job.address):
             _prepare(status, job, shards, array)
             words[: f.REQUEST_WORDS] = request
+        if places is not None:
+            targets, length = job.pieces()[:, f.TARGET], rows.shape[1]
+            targets += ((places - np.arange(len(places))) * length)[targets // length]
         fetched = _fetch(shards, job.pieces(), crop) if is_remote else None
 
         chunk_bytes, work = words[f.CHUNK_BYTES : f.WORK + 1]

@@ -37,7 +37,9 @@ class ZarrReader:
         *,
         within: tuple[AxisIndex, ...] = (),
         out: NDArray[Any] | None = None,
+        places: NDArray[np.integer[Any]] | None = None,
     ) -> NDArray[Any]:
+        """With `places`, item i goes to `out[places[i]]`, and the rest of `out` is left alone."""
         array = np.ascontiguousarray(array, np.int64)
         rows = np.ascontiguousarray(rows, np.int64)
         if rows.ndim != 2 or array.shape != rows.shape[:1] or not len(array):
@@ -52,19 +54,23 @@ class ZarrReader:
         dtype = np.dtype(first.dtype)
         crop = plan_crop(tuple(first.row_shape), dtype.itemsize, within)
         shape = rows.shape + crop.shape
+        if places is not None:
+            assert out is not None and out.flags.c_contiguous and dtype.isnative
+            assert len(places) == len(rows) and 0 <= places.min() <= places.max() < len(out)
+            shape = (len(out), *shape[1:])
         if out is not None:
             check_out(out, shape, dtype)
         values = out if out is not None and out.flags.c_contiguous else buffers.empty(shape, dtype)
         if values.size:
             try:
-                read_batch(self._shards, array, rows, crop, values)
+                read_batch(self._shards, array, rows, crop, values, places)
             except DamageError:
                 if not self.store.remote:
                     raise
                 # The cache may hold what was damaged on the way, or has been restored since.
                 afresh = copy(self._shards)
                 afresh.store = self.store.uncached()
-                read_batch(afresh, array, rows, crop, values)
+                read_batch(afresh, array, rows, crop, values, places)
         if not dtype.isnative:
             values.byteswap(inplace=True)
         if out is None or out is values:
