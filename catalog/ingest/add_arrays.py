@@ -29,6 +29,7 @@ from cliplake.catalog.tables.frames import (
 from cliplake.catalog.tables.groups import following_values
 from cliplake.catalog.tables.keys import among, distinct, outside
 from cliplake.catalog.tables.schemas import (
+    DIGEST_KEY,
     FRAME_VALUES,
     IS_CLIP,
     PLACEMENTS,
@@ -252,11 +253,10 @@ def _digests(catalog: Catalog, held: pl.DataFrame) -> pl.DataFrame:
 
 def clip_digests(placements: pl.DataFrame) -> pl.DataFrame:
     """The `key` of each clip, and the `digest` of these arrays of it."""
-    entry = pl.concat_str(
-        pl.when(pl.col("source_key") == "").then("origin").otherwise("source_key"), "digest"
-    )
+    # A copy of a lake may have both an array and the trace that it has since left in the original.
+    entries = pl.concat_str(DIGEST_KEY, "digest").drop_nulls().unique().sort()
     # A document gives columns, and a digest is of arrays.
     arrays = placements.filter(pl.col("dtype").ne_missing(DOCUMENT_DTYPE))
-    joined = arrays.group_by("key").agg(entry.drop_nulls().sort().str.join(" ").alias("all"))
-    digests = [xxhash.xxh3_128_hexdigest(entries.encode()) for entries in joined["all"]]
+    joined = arrays.group_by("key").agg(all=entries.str.join(" "))
+    digests = [xxhash.xxh3_128_hexdigest(text.encode()) for text in joined["all"]]
     return joined.select("key", digest=pl.Series(digests, dtype=pl.String))

@@ -1,5 +1,6 @@
 """What has become of a source's clips since it was last ingested: added, moved, changed or lost."""
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
@@ -13,6 +14,7 @@ from cliplake.catalog.ingest.indexing import Indexed, ListedSource, index
 from cliplake.catalog.ingest.materialize import convert_assets
 from cliplake.catalog.ingest.merging import own_clips
 from cliplake.catalog.ingest.recipe_edits import changes_streams, restated, with_arrays_handed_over
+from cliplake.catalog.ingest.stream_records import with_narrowed_records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns
 from cliplake.catalog.tables.dropping import (
@@ -24,7 +26,10 @@ from cliplake.catalog.tables.dropping import (
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
 from cliplake.catalog.tables.keys import among, distinct
 from cliplake.catalog.tables.schemas import IS_CLIP, SOURCES, Keys, has_key, is_from
+from cliplake.catalog.tables.snapshot import Source
 from cliplake.errors import SourceError
+
+log = logging.getLogger("cliplake")
 
 _READING = ("key", "time_axis", "depth_codes")
 _REMEDY = "restore it, or pass sync=True (--sync) to make the lake's clips match the source's"
@@ -55,6 +60,7 @@ def follow_source(
     indexed = index_onto(base)
     _require_same_source(base, name, listing, indexed.lost, sync=sync)
     source = indexed.catalog.snapshot.sources[name]
+    _check_columns(base.snapshot.sources[name], source, sync=sync)
 
     def hashed(assets: pl.DataFrame) -> pl.DataFrame:
         return convert_assets(
@@ -84,6 +90,8 @@ def follow_source(
         counts |= {"changed": len(changed), "dropped": len(lost), "lost": 0}
     else:
         counts["lost"] = len(lost)
+    if len(replaced_clips) or counts.get("dropped"):
+        catalog = with_narrowed_records(catalog)
     if is_edited or len(replaced_banks):  # which counts the banks' arrays again, too
         catalog = restated(catalog, name)
     elif len(indexed.changed):  # `frames` takes its times from the clips' fields
@@ -111,6 +119,20 @@ def _require_same_source(
             f"{lost_here['sample_id'][0]!r}; to add another source, give it a name "
             "(name=, or --name)"
         )
+
+
+def _check_columns(before: Source, after: Source, *, sync: bool) -> None:
+    """A field whose type has changed must leave a column that it shares with another source."""
+    for field, old in before.columns.items():
+        if (new := after.columns[field]) == old:
+            continue
+        found = f"the source's field {field!r} no longer has the type of the column {old!r}"
+        if not sync:
+            raise SourceError(
+                f"{found}, which another source shares; restore it, or pass sync=True (--sync) "
+                f"to move this source's values to a column {new!r}"
+            )
+        log.warning("%s, so its values are now in the column %r", found, new)
 
 
 def _moves(

@@ -13,6 +13,7 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import (
     cell_ids,
     holds_rows,
+    keys_with,
     stored_columns,
     stored_rows,
     stored_schema,
@@ -166,9 +167,8 @@ def live_among(catalog: Catalog, ids: pl.Series) -> list[str]:
     """Those of the ids that clips of the lake have, unless they are dropped."""
     if not (catalog.files("clips") and len(ids)):
         return []
-    stored = stored_columns(catalog, ["sample_id"]).to_series()
-    keys = stored.is_in(ids.implode()).arg_true().to_numpy().astype(np.int64)
-    return stored.gather(outside(keys, catalog.dropped()["key"].to_numpy())).to_list()
+    keys = outside(keys_with(catalog, "sample_id", ids), catalog.dropped()["key"].to_numpy())
+    return stored_columns(catalog, ["sample_id"], keys).to_series().to_list()
 
 
 def _all_rows(catalog: Catalog, listed: pa.Table, keys: Keys, *, keep_lengths: bool) -> pa.Table:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
 from cliplake.catalog.ingest.banks import streams_by_origin
 from cliplake.catalog.ingest.convert import times_key
-from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
+from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream, Words
 from cliplake.catalog.sources.guess.stream_clocks import guess_clock, guess_own_times, guess_timed
 from cliplake.catalog.sources.guess.stream_meaning import (
     describe,
@@ -19,6 +20,7 @@ from cliplake.catalog.sources.guess.stream_meaning import (
 )
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns
+from cliplake.catalog.tables.frames import derive_tables
 from cliplake.catalog.tables.schemas import IS_CLIP, is_from
 from cliplake.catalog.tables.snapshot import LAKE_LAYOUT, Snapshot, Source, source_label
 from cliplake.catalog.tables.stream_record import Feed, StreamRecord
@@ -58,7 +60,7 @@ def record_streams(
     if not keep_guesses:
         open_names |= {name for name, record in before.items() if len(record.feeds) == 1}
     records = counted_in(records, new)
-    local = {stored: name for name, stored in stored_names(snapshot, source_name).items()}
+    local = {stored: name for name, stored in snapshot.stored_names(source_name).items()}
     held = pl.concat([old.with_columns(pl.col("stream").replace(local)), new])
     decided, clock = _decided(catalog, source, records, held, open_names)
     is_retimed = _differ_in_clock(before, decided)
@@ -68,7 +70,7 @@ def record_streams(
         decided, clock = _decided(catalog, source, records, held, open_names)
         is_retimed = _differ_in_clock(before, decided)
     catalog = _entered(catalog, source_name, decided, clock)
-    names = stored_names(catalog.snapshot, source_name)
+    names = catalog.snapshot.stored_names(source_name)
     return Recorded(catalog, new.with_columns(pl.col("stream").replace(names)), is_retimed)
 
 
@@ -81,16 +83,6 @@ def with_main_streams(catalog: Catalog, source_name: str) -> Catalog:
     )
 
 
-def stored_names(snapshot: Snapshot, source_name: str) -> dict[str, str]:
-    """The name in this lake of each stream of a source."""
-    return {
-        feed.name: name
-        for name, record in snapshot.streams.items()
-        for feed in record.feeds
-        if feed.source == source_name
-    }
-
-
 def counted_in(records: Mapping[str, StreamRecord], placements: pl.DataFrame) -> _Records:
     counted = dict(records)
     by_stream = placements.drop_nulls("stream").group_by("stream")
@@ -98,6 +90,35 @@ def counted_in(records: Mapping[str, StreamRecord], placements: pl.DataFrame) ->
     for name, dtypes, shapes, count in summaries.iter_rows():
         counted[name] = records[name].counting(dtypes, shapes, count)
     return counted
+
+
+def with_narrowed_records(catalog: Catalog) -> Catalog:
+    """After clips or their arrays have gone: a stream has the dtypes and shape of those left."""
+    streams = dict(catalog.snapshot.streams)
+    mixed = [
+        name
+        for name, record in streams.items()
+        if (len(record.dtypes) > 1 or record.shape is None or None in record.shape)
+        and not name.startswith(FUTURES_PREFIX)
+    ]
+    if not mixed:
+        return catalog
+    rows = catalog.scan("placements").filter(pl.col("stream").is_in(mixed))
+    forms = rows.select("stream", "dtype", "shape").unique().group_by("stream").all().collect()
+    for name, dtypes, shapes in forms.iter_rows():
+        old = streams[name]
+        new = replace(old, count=0).counting(dtypes, shapes, old.count)
+        first_axis = int(old.timed)  # clips' lengths have no say in the guess
+        is_reshaped = (old.shape or ())[first_axis:] != (new.shape or ())[first_axis:]
+        if is_reshaped and "axes" in old.guessed:
+            said = Words(role=None if "role" in old.guessed else old.role, timed=old.timed)
+            guess = describe(name, said, new.dtypes, new.shape)
+            new = replace(new, role=guess.role, axes=guess.axes)
+        streams[name] = new
+    if streams == catalog.snapshot.streams:
+        return catalog
+    no_keys = np.empty(0, int)  # `frames` is written again if its columns change
+    return derive_tables(catalog.changed(streams=streams), no_keys, revisited=no_keys)
 
 
 def listed_lengths(catalog: Catalog, source: Source) -> pl.Series:
@@ -108,7 +129,7 @@ def listed_lengths(catalog: Catalog, source: Source) -> pl.Series:
 
 
 def _records_of(snapshot: Snapshot, source_name: str) -> _Records:
-    names = stored_names(snapshot, source_name)
+    names = snapshot.stored_names(source_name)
     local = {stored: name for name, stored in names.items()}
     return {
         name: _with_times_renamed(snapshot.streams[stored], local) for name, stored in names.items()
@@ -280,7 +301,7 @@ def _differ_in_clock(before: _Records, after: _Records) -> bool:
 def _entered(catalog: Catalog, source_name: str, records: _Records, clock: str | None) -> Catalog:
     """Put a source's records in the snapshot. A new one joins another source's, or stands apart."""
     snapshot, source = catalog.snapshot, catalog.snapshot.sources[source_name]
-    streams, names = dict(snapshot.streams), stored_names(snapshot, source_name)
+    streams, names = dict(snapshot.streams), snapshot.stored_names(source_name)
     dropped = {origin for origin, key in source.dropped_streams if not key}
     video = [name for name in main_video(source.recipe, _of_clips(records)) if name not in dropped]
     # A stream of times comes before those that name it, which need its name in this lake.
@@ -288,7 +309,7 @@ def _entered(catalog: Catalog, source_name: str, records: _Records, clock: str |
         record = _with_times_renamed(records[name], names)
         if name in names or name not in streams:
             names.setdefault(name, name)
-        elif _can_join(snapshot, name, record, _duty(name, video, clock)):
+        elif _can_join(snapshot, name, record, _duty(name, video, (clock, *source.other_clocks))):
             names[name] = name
             other = streams[name].counting(record.dtypes, [record.shape], record.count)
             record = replace(other, feeds=(*other.feeds, *record.feeds))
@@ -307,9 +328,9 @@ def _with_times_renamed(record: StreamRecord, names: Mapping[str, str]) -> Strea
     return replace(record, timestamps=names.get(record.timestamps or "", record.timestamps))
 
 
-def _duty(name: str, video: Sequence[str], clock: str | None) -> tuple[int | None, bool]:
-    """A stream's rank among its source's videos, and whether it is that source's clock."""
-    return video.index(name) if name in video else None, name == clock
+def _duty(name: str, video: Sequence[str], clocks: Sequence[str | None]) -> tuple[int | None, bool]:
+    """A stream's rank among its source's videos, and whether it is a clock of that source."""
+    return video.index(name) if name in video else None, name in clocks
 
 
 def _can_join(
@@ -318,9 +339,10 @@ def _can_join(
     other = snapshot.streams[name]
     if other.derived or other.table != record.table or record.unit not in (None, other.unit):
         return False
-    source = snapshot.sources[other.feeds[0].source]
+    its_source = other.feeds[0].source
     agree = all(getattr(other, word) == getattr(record, word) for word in _SHARED_WORDS)
-    return agree and duty == _duty(name, source.video, source.clock)
+    its_duty = _duty(name, snapshot.sources[its_source].video, snapshot.clocks_of(its_source))
+    return agree and duty == its_duty
 
 
 def _apart(name: str, source_name: str) -> str:

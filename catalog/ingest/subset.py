@@ -15,7 +15,14 @@ from cliplake.catalog.tables.dropping import count_unfetched
 from cliplake.catalog.tables.format_1 import upgraded
 from cliplake.catalog.tables.frames import lists_rows
 from cliplake.catalog.tables.groups import with_group_tables
-from cliplake.catalog.tables.schemas import BANK_FIELDS, EDIT_LAYERS, IS_CLIP, Keys, in_ranges
+from cliplake.catalog.tables.schemas import (
+    BANK_FIELDS,
+    EDIT_LAYERS,
+    IS_CLIP,
+    TRACE,
+    Keys,
+    in_ranges,
+)
 from cliplake.catalog.tables.snapshot import RECORDED, KeyRanges, Source
 from cliplake.storage.stores.store import Store
 
@@ -37,14 +44,12 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
     added = [name for name, record in catalog.snapshot.streams.items() if record.derived]
     recorded = catalog.snapshot.sources.get(RECORDED, Source())
     is_recorded = in_ranges(_renumbered(recorded.keys, keys)) & ~pl.col("origin").is_in(added)
-    placements = rows_of("placements").filter(is_copied | is_recorded)
+    is_trace = pl.col("origin") == TRACE
+    placements = rows_of("placements").filter(is_copied | is_recorded | is_trace)
     placements = placements.with_columns(pl.when(is_copied).then(pl.col("stream", "array")))
     with writing_to(store):
         converted = copy_arrays(catalog, placements.collect(), store, None)
-        sources = {
-            name: replace(source, keys=_renumbered(source.keys, keys))
-            for name, source in catalog.snapshot.sources.items()
-        }
+        sources = {name: _narrowed(one, keys) for name, one in catalog.snapshot.sources.items()}
         subset = Catalog(store, catalog.snapshot).changed(
             number=0, sources=sources, tables={}, tags={}, oldest_kept=1, given_up=()
         )
@@ -73,6 +78,15 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
         for path in converted.receipts:
             store.delete(path)
         return subset
+
+
+def _narrowed(source: Source, kept: Keys) -> Source:
+    boundaries = source.keys_by_observed_frames.items()
+    return replace(
+        source,
+        keys=_renumbered(source.keys, kept),
+        keys_by_observed_frames={one: _renumbered(ranges, kept) for one, ranges in boundaries},
+    )
 
 
 def _renumbered(ranges: KeyRanges, kept: Keys) -> KeyRanges:

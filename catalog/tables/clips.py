@@ -28,6 +28,17 @@ def live_keys(catalog: Catalog) -> Keys:
     return np.delete(np.arange(catalog.row_count("clips")), catalog.dropped()["key"].to_numpy())
 
 
+def observed_frames(catalog: Catalog) -> Keys:
+    """By key: the frame at which a clip's future starts, or -1 where its source has none."""
+    boundaries = np.full(catalog.row_count("clips"), -1)
+    for source in catalog.snapshot.sources.values():
+        usual = (source.recipe.observed_frames or -1, source.keys)
+        for boundary, ranges in (usual, *source.keys_by_observed_frames.items()):
+            for start, stop in ranges:
+                boundaries[start:stop] = boundary
+    return boundaries
+
+
 def stored_schema(catalog: Catalog) -> pl.Schema:
     return catalog.schema("clips")
 
@@ -65,6 +76,20 @@ def clip_columns(catalog: Catalog, names: Sequence[str], keys: Keys | None = Non
 
 def column_type(catalog: Catalog, name: str) -> pl.DataType:
     return clip_columns(catalog, [name], np.empty(0, int)).dtypes[0]
+
+
+def keys_with(catalog: Catalog, name: str, values: pl.Series) -> Keys:
+    """The keys, dropped ones too, at which a column has one of these values."""
+    is_wanted = pl.col(name).is_in(values.implode())
+    if name in edited_columns(catalog):
+        return clip_columns(catalog, [name]).select(is_wanted.arg_true()).to_series().to_numpy()
+    # Scanned by itself, a part is passed over where its statistics rule the values out.
+    parts, first_key = [pl.LazyFrame(schema={"key": pl.get_index_type()})], 0
+    for file in catalog.files("clips"):
+        rows = catalog.scan_stored("clips", [file]).select(name).with_row_index("key", first_key)
+        parts.append(rows.filter(is_wanted).select("key"))
+        first_key += file.rows
+    return pl.concat(parts).collect()["key"].to_numpy()
 
 
 def stored_columns(

@@ -18,6 +18,7 @@ from cliplake.catalog.tables.frames import (
 from cliplake.catalog.tables.groups import following_drop, following_values
 from cliplake.catalog.tables.keys import among, distinct, outside
 from cliplake.catalog.tables.schemas import (
+    DIGEST_KEY,
     DROPPED,
     EDIT_LAYERS,
     EDITS,
@@ -190,15 +191,13 @@ def _without_placements(catalog: Catalog, is_gone: pl.Expr) -> Catalog:
     complete = stored_columns(catalog, ["digest"]).to_series().is_not_null().arg_true()
     keys = among(complete.to_numpy(), others.select("key").collect()["key"].to_numpy())
     catalog = catalog.without("placements", (is_gone | is_trace) & ~has_key(keys))
-    # The digest knows an array by its key, or else by its origin, whose name is to be free.
-    key = pl.when(is_gone & (pl.col("source_key") == "")).then("origin").otherwise("source_key")
     return catalog.rewritten(
         "placements",
         is_gone,
         lambda rows: rows.with_columns(
             pl.when(~is_gone).then(pl.col("stream", "array")),
             origin=pl.when(is_gone).then(pl.lit(TRACE)).otherwise("origin"),
-            source_key=key,
+            source_key=pl.when(is_gone).then(DIGEST_KEY).otherwise("source_key"),
         ),
     )
 

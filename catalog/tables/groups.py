@@ -11,7 +11,14 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.sqltext import quote, scratch_cursor
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import clip_columns, column_names, edited_columns, live_keys
+from cliplake.catalog.tables.clips import (
+    clip_columns,
+    column_names,
+    edited_columns,
+    keys_with,
+    live_keys,
+)
+from cliplake.catalog.tables.keys import among
 from cliplake.catalog.tables.schemas import Keys
 
 GROUP_TABLES = ("families", "cells")
@@ -114,9 +121,9 @@ def _rechecked(catalog: Catalog, keys: Keys, names: Sequence[str]) -> Catalog:
     constant = [name for name in names if name not in known]
     if not (constant or in_doubt):
         return catalog
-    live, families = live_keys(catalog), clip_columns(catalog, ["family_id"]).to_series()
-    is_member = families.is_in(touched.unique().implode()).to_numpy()
-    found = _varying_among(catalog, live[is_member[live]], [*constant, *in_doubt])
+    live = live_keys(catalog)
+    members = among(keys_with(catalog, "family_id", touched.unique()), live)
+    found = _varying_among(catalog, members, [*constant, *in_doubt])
     found |= _varying_among(catalog, live, [name for name in in_doubt if name not in found])
     kept = {name: family for name, family in known.items() if name not in in_doubt}
     return catalog.changed(varying_columns=kept | found)

@@ -6,6 +6,7 @@ Keys are small numbers, so a table of flags does this many times faster than Num
 import numpy as np
 
 from cliplake.catalog.tables.schemas import Keys
+from cliplake.catalog.tables.snapshot import KeyRanges
 
 
 def distinct(*parts: Keys) -> Keys:
@@ -18,6 +19,15 @@ def distinct(*parts: Keys) -> Keys:
 
 def among(keys: Keys, others: Keys) -> Keys:
     return keys[np.isin(keys, others, kind="table")]
+
+
+def keys_in(ranges: KeyRanges) -> Keys:
+    return np.concatenate([np.empty(0, int), *(np.arange(*pair) for pair in ranges)])
+
+
+def as_ranges(keys: Keys) -> KeyRanges:
+    runs = np.split(keys, np.flatnonzero(np.diff(keys) > 1) + 1)
+    return tuple((int(run[0]), int(run[-1]) + 1) for run in runs if len(run))
 
 
 def outside(keys: Keys, others: Keys) -> Keys:

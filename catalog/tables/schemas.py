@@ -43,6 +43,8 @@ PLACEMENTS = pl.Schema(
 )
 # The origin of the placements that a dropped stream leaves behind, empty, for its clips' digests.
 TRACE = "(dropped)"
+# What a clip's digest knows an array by.
+DIGEST_KEY = pl.when(pl.col("source_key") == "").then("origin").otherwise("source_key")
 # In both tables, the other rows belong to future banks, which have keys of their own.
 IS_CLIP = ~pl.col("origin").str.starts_with(FUTURES_PREFIX)
 # `snapshot` is the last one that had the clip. A clip that its source has lost, unlike one that a

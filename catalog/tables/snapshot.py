@@ -52,6 +52,10 @@ class Source(_Part, frozen=True, kw_only=True):
     columns: dict[str, str] = {}  # each of its fields, and the column of `clips` that holds it
     video: tuple[str, ...] = ()  # `rgb` names the first of these streams that a clip has
     clock: str | None = None  # the stream that gives `frames.time`
+    # A lake that has merged several sources is one source, whose clips may differ in these.
+    other_clocks: tuple[str, ...] = ()  # by the source's names for them
+    keys_by_observed_frames: dict[int, KeyRanges] = {}  # where not the recipe's; -1 for none
+    aliases: dict[str, tuple[str, ...]] = {}  # what its own sources call a stream that is apart
     dropped_streams: tuple[tuple[str, str], ...] = ()  # by origin and key
 
     @property
@@ -117,10 +121,40 @@ class Snapshot(_Part, frozen=True, kw_only=True, dict=True):
         ranks = zip_longest(*(source.video for source in self.sources.values()))
         return tuple(dict.fromkeys(name for rank in ranks for name in rank if name))
 
-    @property
+    @cached_property
     def clocks(self) -> tuple[str, ...]:
         """The streams that give `frames.time`. A clip has at most one of them."""
-        return tuple(dict.fromkeys(s.clock for s in self.sources.values() if s.clock))
+        return tuple(dict.fromkeys(name for s in self.sources for name in self.clocks_of(s)))
+
+    def clocks_of(self, source_name: str) -> list[str]:
+        source, names = self.sources[source_name], self.stored_names(source_name)
+        others = [names.get(n, n) for n in source.other_clocks if n in source.kept_recipe.streams]
+        return [source.clock, *others] if source.clock else others
+
+    @cached_property
+    def namesakes(self) -> dict[str, tuple[str, ...]]:
+        """Each name that a source has for a stream kept under another name, and those streams."""
+        pairs: list[tuple[str, str]] = []
+        for source_name, source in self.sources.items():
+            stored = self.stored_names(source_name)
+            pairs += stored.items()
+            for name, aliases in source.aliases.items():
+                if name in source.kept_recipe.streams:
+                    pairs += [(alias, stored.get(name, name)) for alias in aliases]
+        found: dict[str, tuple[str, ...]] = {}
+        for name, stream in dict.fromkeys(pairs):
+            if name != stream:
+                found[name] = (*found.get(name, ()), stream)
+        return found
+
+    def stored_names(self, source_name: str) -> dict[str, str]:
+        """The name in this lake of each stream of a source."""
+        return {
+            feed.name: name
+            for name, record in self.streams.items()
+            for feed in record.feeds
+            if feed.source == source_name
+        }
 
     @property
     def awaited_origins(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Rebuilding a lake's lists of clips, banks and source files, under the keys that they had."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
@@ -13,6 +13,7 @@ from cliplake.catalog.ingest.merging import fit_columns, with_cells, with_prefix
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_rows, write_rows
 from cliplake.catalog.tables.commit import open_catalog
+from cliplake.catalog.tables.keys import keys_in
 from cliplake.catalog.tables.schemas import IS_CLIP, Keys, in_ranges
 from cliplake.catalog.tables.snapshot import RECORDED, Source
 from cliplake.catalog.tables.stacking import stacked
@@ -110,7 +111,7 @@ def _listed_rows(
         clips = fit_columns(catalog, name, with_prefix(listing.clips, name))[1]
         listed = pl.DataFrame({"id": pl.Series(clips["sample_id"])}).with_row_index("row")
         ranges = catalog.snapshot.sources[name].keys
-        keys = pl.DataFrame({"key": _keys_in(ranges)}, schema={"key": pl.Int32})
+        keys = pl.DataFrame({"key": keys_in(ranges)}, schema={"key": pl.Int32})
         found = owners.filter(in_ranges(ranges)).join(listed, on="id").select("key", "row")
         # Clips that no other table names took their keys in the order of the list.
         keys, rest = (
@@ -121,10 +122,6 @@ def _listed_rows(
             found = pl.concat([found, keys.sort("key").with_columns(rest["row"].sort())])
         found = found.filter(pl.col("key").is_in(pl.Series(lost, dtype=pl.Int32).implode()))
         yield found["key"].to_numpy(), clips.take(found["row"].to_numpy())
-
-
-def _keys_in(ranges: Sequence[tuple[int, int]]) -> Keys:
-    return np.concatenate([np.empty(0, int), *(np.arange(*pair) for pair in ranges)])
 
 
 def _earlier_rows(old: Catalog, lost: Keys) -> Iterator[tuple[Keys, pa.Table]]:

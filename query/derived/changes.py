@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from cliplake.catalog.ingest.add_arrays import with_due_digests
 from cliplake.catalog.ingest.banks import following_update, require_not_deciding
+from cliplake.catalog.ingest.stream_records import with_narrowed_records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import column_type
 from cliplake.catalog.tables.commit import commit, open_catalog, require_same_lake, writing_to
@@ -86,7 +86,7 @@ def _drop_clips(engine: Engine, selected: Selected) -> Catalog:
     require_same_lake(selected.engine.catalog)
 
     def change(latest: Catalog) -> Catalog:
-        catalog = drop_clips(latest, selected.items.key)
+        catalog = with_narrowed_records(drop_clips(latest, selected.items.key))
         count = catalog.row_count("dropped") - latest.row_count("dropped")
         return catalog.changed(counts={"dropped": count})
 

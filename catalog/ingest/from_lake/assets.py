@@ -5,6 +5,8 @@ its `owner`, a clip or a bank, and `version` changes with the content. It is NUL
 the source lake has not fetched itself.
 """
 
+from collections.abc import Mapping
+
 import polars as pl
 import pyarrow as pa
 import xxhash
@@ -15,16 +17,20 @@ from cliplake.catalog.ingest.from_lake.listing import renamed, stream_of
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sqltext import literal
 from cliplake.catalog.tables.catalog import Catalog
+from cliplake.catalog.tables.clips import observed_frames, stored_columns
+from cliplake.catalog.tables.keys import as_ranges, keys_in
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import (
     BANK_FIELDS,
+    DIGEST_KEY,
     IS_CLIP,
     SOURCES,
+    TRACE,
     in_ranges,
     is_from,
     rows_of_clips,
 )
-from cliplake.catalog.tables.snapshot import UNNAMED, id_prefix
+from cliplake.catalog.tables.snapshot import UNNAMED, KeyRanges, id_prefix
 from cliplake.storage.layout import StoredArray
 
 
@@ -62,16 +68,22 @@ def with_lake_assets(catalog: Catalog, name: str, lake: Catalog, clips: pl.DataF
         if record.derived and stream in origins and origins[stream] not in catalog.snapshot.streams
     }
     catalog = catalog.changed(streams=catalog.snapshot.streams | added)
-    return catalog.with_source(name, has_families=lake.snapshot.has_families)
+    return _with_traits(catalog, name, lake, clips, origins)
 
 
 def held_arrays(lake: Catalog) -> pl.LazyFrame:
     """The lake's placements that have an array, with their `owner`."""
-    # A clip's digest knows each array by this key, and is to be the same in both lakes.
-    key = pl.when(pl.col("source_key") == "").then("origin").otherwise("source_key")
-    source_key = pl.when(IS_CLIP & (key != pl.col("stream"))).then(key).otherwise(pl.lit(""))
+    # A clip's digest is to be the same in both lakes.
+    is_renamed = IS_CLIP & (pl.col("stream") != DIGEST_KEY)
+    source_key = pl.when(is_renamed).then(DIGEST_KEY).otherwise(pl.lit(""))
     rows = lake.scan("placements").drop_nulls("array")
     return rows.with_columns(owner="id", source_key=source_key)
+
+
+def traces(lake: Catalog) -> pl.LazyFrame:
+    """The lake's placements that have lost their array, but still count for their clip's digest."""
+    rows = lake.scan("placements").filter(IS_CLIP, pl.col("array").is_null()).drop_nulls("digest")
+    return rows.with_columns(owner="id", origin=pl.lit(TRACE), source_key=DIGEST_KEY)
 
 
 def with_versions(held: pl.DataFrame) -> pl.DataFrame:
@@ -89,6 +101,38 @@ def stored_bytes(arrays: list[StoredArray]) -> pl.Expr:
     row_bytes = {array.path: array.shard_bytes / max(array.read_rows, 1) for array in arrays}
     each = pl.col("array").replace_strict(row_bytes, return_dtype=pl.Float64)
     return (each * (pl.col("stop") - pl.col("start"))).cast(pl.Int64)
+
+
+def _with_traits(
+    catalog: Catalog, name: str, lake: Catalog, clips: pl.DataFrame, origins: Mapping[str, str]
+) -> Catalog:
+    """What the lake's own sources say of their clips, and one recipe cannot."""
+    source = catalog.snapshot.sources[name]
+    clocks = [origins[stream] for stream in lake.snapshot.clocks if stream in origins]
+    aliases: dict[str, tuple[str, ...]] = {}
+    for alias, streams_apart in lake.snapshot.namesakes.items():
+        for origin in (origins[stream] for stream in streams_apart if stream in origins):
+            aliases[origin] = (*aliases.get(origin, ()), alias)
+    return catalog.with_source(
+        name,
+        aliases=source.aliases | aliases,
+        has_families=lake.snapshot.has_families,
+        other_clocks=tuple(clock for clock in clocks if clock != source.recipe.timestamps),
+        keys_by_observed_frames=_keys_by_observed_frames(catalog, name, lake, clips),
+    )
+
+
+def _keys_by_observed_frames(
+    catalog: Catalog, name: str, lake: Catalog, clips: pl.DataFrame
+) -> dict[int, KeyRanges]:
+    source = catalog.snapshot.sources[name]
+    there = stored_columns(lake, ["sample_id"]).select(owner="sample_id")
+    listed = clips.join(there.with_columns(boundary=observed_frames(lake)), on="owner")
+    boundaries = observed_frames(catalog)
+    boundaries[listed["key"].to_numpy()] = listed["boundary"].to_numpy()
+    keys = keys_in(source.keys)
+    others = set(boundaries[keys].tolist()) - {source.recipe.observed_frames or -1}
+    return {one: as_ranges(keys[boundaries[keys] == one]) for one in sorted(others)}
 
 
 def _assets(lake: Catalog) -> pl.DataFrame:

@@ -18,12 +18,17 @@ from cliplake.catalog.ingest.convert import (
     leave_receipt,
     receipt_path,
 )
-from cliplake.catalog.ingest.from_lake.assets import held_arrays, stored_bytes, with_versions
+from cliplake.catalog.ingest.from_lake.assets import (
+    held_arrays,
+    stored_bytes,
+    traces,
+    with_versions,
+)
 from cliplake.catalog.ingest.from_lake.opening import SourceLake
 from cliplake.catalog.ingest.worker_check import on_shared_files
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.locate import stored_arrays
-from cliplake.catalog.tables.schemas import PLACEMENTS
+from cliplake.catalog.tables.schemas import IS_CLIP, PLACEMENTS
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import SourceError
 from cliplake.messages import progress_bar
@@ -79,7 +84,9 @@ def copy_assets(
             lake.location,
             lacking,
         )
-    return copy_arrays(lake.catalog, placements, target, executor)
+    clips = wanted.filter(IS_CLIP).select("key", "id", "owner").unique()
+    left = clips.join(traces(lake.catalog).collect(), on="owner").select(PLACEMENTS.names())
+    return copy_arrays(lake.catalog, pl.concat([placements, left]), target, executor)
 
 
 def copy_arrays(

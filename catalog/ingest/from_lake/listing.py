@@ -15,6 +15,7 @@ from cliplake.catalog.tables.clips import (
     column_names,
     edited_columns,
     live_keys,
+    observed_frames,
     stored_rows,
 )
 from cliplake.catalog.tables.snapshot import LAKE_LAYOUT, Snapshot, Source, source_label
@@ -37,7 +38,6 @@ def listed_clips(source: Catalog) -> pa.Table:
 def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
     """It states every stream's record, so that nothing is guessed again."""
     source = catalog.snapshot
-    observed_frames, clock = _shared_timing(catalog)
     records = {n: r for n, r in source.streams.items() if r.dtypes != (DOCUMENT_DTYPE,)}
     origins = {name: _origin(name, record, target, source_name) for name, record in records.items()}
     # A stream that the source has dropped since keeps its arrays here.
@@ -53,6 +53,9 @@ def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
             words = {word: getattr(spec, word) for word in Words.__struct_fields__}
             specs[origin] = Stream(path=literal(name), key=spec.key, **words)
 
+    boundaries = observed_frames(catalog)[live_keys(catalog)]
+    stated = boundaries[boundaries > 0]
+    clocks = [origins[name] for name in source.clocks if name in origins]
     banks = [
         Futures(files=(), bank_id="id", applies_to=old.applies_to, streams=_of_kind(specs, kind))
         for kind, old in enumerate(source.recipe.futures)
@@ -60,10 +63,10 @@ def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
     return Recipe(
         layout=LAKE_LAYOUT,
         fps=source.recipe.fps,
-        observed_frames=observed_frames,
+        observed_frames=int(stated.min()) if len(stated) else None,
         factors=source.recipe.factors,
         video=tuple(origins[name] for name in source.video if name in origins),
-        timestamps=origins.get(clock or "", source.recipe.timestamps),
+        timestamps=clocks[0] if clocks else source.recipe.timestamps,
         clips=Clips(
             objects="objects" if "objects" in source.tables else None,
             events="events" if "events" in source.tables else None,
@@ -72,26 +75,6 @@ def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
         futures=tuple(banks),
         sampler=source.recipe.sampler,
     )
-
-
-def _shared_timing(catalog: Catalog) -> tuple[int | None, str | None]:
-    """The lake becomes one source, which has one `observed_frames` and one stream of times."""
-    keys = live_keys(catalog)
-    with_clips = [
-        source
-        for source in catalog.snapshot.sources.values()
-        if any(((start <= keys) & (keys < stop)).any() for start, stop in source.keys)
-    ]
-    boundaries = {source.recipe.observed_frames for source in with_clips}
-    clocks = {source.clock for source in with_clips if source.clock}
-    for what, values in (("observed_frames", boundaries), ("streams of times", clocks)):
-        if len(values) > 1:
-            raise SourceError(
-                f"the sources of {catalog.store.location} differ in their {what} "
-                f"({', '.join(sorted(map(str, values)))}), so it cannot become one source; "
-                'export the clips of each with to="lake", and ingest those'
-            )
-    return next(iter(boundaries), None), next(iter(clocks), None)
 
 
 def stream_of(origin: str) -> str:

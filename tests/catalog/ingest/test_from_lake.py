@@ -12,7 +12,7 @@ from cliplake.storage.write.encoding import Encoder
 from tests.catalog.sources.files.servers import hub, s3, web  # noqa: F401
 from tests.catalog.sources.layouts.fixtures import write_video
 from tests.end_to_end.released import questions, steps
-from tests.sources import clip_arrays
+from tests.sources import RECIPE, clip_arrays, write_source
 
 # Where the arrays lie, and which words were guessed, differ between a lake and its copy.
 ABOUT_STORAGE = ("assets.zarr_", "assets.source", "streams.guessed")
@@ -156,6 +156,19 @@ def test_lakes_merge_under_their_names(tmp_path):
     assert_array_equal(again[2:]["b/score"], np.ones((2, 12)))
 
 
+def test_a_copy_knows_what_the_sources_of_its_source_call_a_stream(tmp_path):
+    for name, first_frame in (("a", 0), ("b", 1)):
+        streams = {"action": {"first_frame": first_frame}}
+        with cliplake.writer(tmp_path / name, streams=streams) as writer:
+            writer.add(clip_arrays(first_frame))
+        lake = cliplake.ingest(tmp_path / name, tmp_path / "both", name=name)
+    for name in ("copy", "of a copy"):
+        thin = cliplake.ingest(lake, tmp_path / name, catalog_only=True)
+        assert thin._engine.snapshot.namesakes == {"action": ("b/action",)}
+        lake = cliplake.ingest(lake, thin)
+        assert lake._engine.snapshot.namesakes == {"action": ("b/action",)}
+
+
 def test_later_ingests_add_and_only_sync_replaces(tmp_path):
     source = record(tmp_path / "source", [0, 1, 2])
     source.select().add_stream("z", np.zeros((3, 2)))
@@ -219,13 +232,51 @@ def test_what_cannot_work(whole, tmp_path):
         cliplake.ingest(whole, tmp_path / "copy", {"fps": 3})
 
 
-def test_sources_that_differ_in_observed_frames_do_not_become_one(tmp_path):
-    for name, observed_frames in (("short", 2), ("long", 3)):
-        with cliplake.writer(tmp_path / name, observed_frames=observed_frames) as writer:
-            writer.add(clip_arrays(0), sample_id="c0")
-        both = cliplake.ingest(tmp_path / name, tmp_path / "both", name=name)
-    with pytest.raises(cliplake.SourceError, match=r"differ in their observed_frames \(2, 3\)"):
-        cliplake.ingest(both, tmp_path / "copy")
+def test_a_merged_lake_is_a_source_though_its_own_differ_in_timing(tmp_path):
+    times = np.arange(12.0) ** 2
+    labs = {"none": (None, None), "short": (2, "timestamps"), "long": (3, "rgb_timestamps")}
+    for name, (observed_frames, clock) in labs.items():
+        with cliplake.writer(tmp_path / name, fps=2, observed_frames=observed_frames) as writer:
+            own_times = {clock: times + observed_frames} if clock else {}
+            writer.add(clip_arrays(0) | own_times, sample_id="c0")
+        merged = cliplake.ingest(tmp_path / name, tmp_path / "merged", name=name)
+    # Another source's stream of the same name is no clock, and must not become one.
+    with cliplake.writer(tmp_path / "other", fps=2) as writer:
+        arrays = {"timestamps": times, "rgb_timestamps": -times}
+        writer.add(clip_arrays(1) | arrays, sample_id="c1")
+    cliplake.ingest(tmp_path / "other", tmp_path / "copy", name="other")
+    copy = cliplake.ingest(merged, tmp_path / "copy", catalog_only=True)
+    sel = copy.select().fetch()
+    part = cliplake.open(sel[2:].export(tmp_path / "part", to="lake"))
 
-    both.select("from clips where source_name = 'long'").export(tmp_path / "part", to="lake")
-    assert cliplake.ingest(tmp_path / "part", tmp_path / "copy").recipe.observed_frames == 3
+    found = copy.sql("select list(time order by frame) from frames group by sample_id order by 1")
+    assert_array_equal(
+        found.to_series().to_list(), [np.arange(12) / 2, times, times + 2, times + 3]
+    )
+    for lake in (copy, part):
+        examples = lake.select("from clips where sample_id in ('short/c0', 'long/c0')")
+        lengths = [len(examples[at].dataset()[0]["rgb"]) for at in range(2)]
+        assert lengths == [2, 3]
+    assert len(sel[1].dataset(horizon=1)[0]["rgb"]) == 11
+    assert cliplake.ingest(merged, copy).snapshot == copy.snapshot
+
+
+@pytest.mark.parametrize("stream", ["rgb", "lens"])
+def test_a_copy_has_the_digests_of_clips_that_lost_a_stream(tmp_path, stream):
+    files = write_source(tmp_path / "files", [clip_arrays(number) for number in range(2)])
+    source = cliplake.ingest(files, tmp_path / "source", RECIPE)
+    digests = source.select().table["digest"].to_list()
+    early = cliplake.ingest(source, tmp_path / "early", catalog_only=True)
+    early.select().fetch(stream)
+    source.drop(streams=stream)
+    late = cliplake.ingest(source, tmp_path / "late")
+    copies = [
+        cliplake.ingest(source, early),
+        late,
+        cliplake.ingest(late, tmp_path / "of a copy"),
+        cliplake.open(source.select().export(tmp_path / "exported", to="lake")),
+    ]
+    for copy in copies:
+        assert copy.select().table["digest"].to_list() == digests
+    assert late.streams == source.streams
+    assert cliplake.ingest(source, late).snapshot == 1

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
+from polars.testing import assert_frame_equal
 
 import cliplake
 from cliplake import UsageError
@@ -297,3 +298,32 @@ def test_repeated_updates_keep_the_last_values_in_bounded_room(lake, monkeypatch
         expected = [turn if at in chosen else old for at, old in enumerate(expected)]
         assert lake.select().table["turn"].to_list() == expected
         assert lake._engine.catalog.row_count("clips:turn") < 2 * 6
+
+
+@pytest.mark.parametrize("way", ["drop", "lose", "replace"])
+def test_a_stream_is_as_in_a_fresh_lake_once_its_odd_clip_has_gone(tmp_path, way):
+    clips = [clip_arrays(number) for number in range(3)]
+    odd = clips[2] | {"speed": np.arange(12) + 2**50, "position": np.zeros(12), "lens": np.eye(4)}
+    source = write_source(tmp_path / "source", [*clips[:2], odd])
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE)
+    (source / "c2.npz").unlink()
+    write_source(source, clips if way == "replace" else clips[:2])
+    if way == "drop":
+        lake.drop(lake.select()[2])
+    else:
+        lake = cliplake.ingest(source, lake, sync=True)
+    fresh = cliplake.ingest(source, tmp_path / "fresh", RECIPE)
+    for query in ("from streams", "from frames order by sample_id, frame"):
+        assert_frame_equal(lake.sql(query), fresh.sql(query))
+    assert lake.select()["speed"].read().dtype == np.float32
+
+
+def test_a_field_leaves_a_shared_column_only_in_a_sync(lake, source, tmp_path, caplog):
+    other = shutil.copytree(source, tmp_path / "other")
+    cliplake.ingest(other, lake, RECIPE, name="two", catalog_only=True)
+    edit_manifest(other, lambda row: row | {"mass": "light"})
+    with pytest.raises(cliplake.SourceError, match=r"'mass' no longer.*sync=True.*'two_mass'"):
+        cliplake.ingest(other, lake, name="two", catalog_only=True)
+    lake = cliplake.ingest(other, lake, name="two", catalog_only=True, sync=True)
+    assert "now in the column 'two_mass'" in caplog.text
+    assert lake.sql("select mass, two_mass from clips")[5:7].rows() == [(1, None), (None, "light")]
