@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from cliplake.catalog.tables.catalog import Catalog
-from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
+from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys, observed_frames
 from cliplake.catalog.tables.groups import GROUP_TABLES
 from cliplake.catalog.tables.locate import locate
 from cliplake.catalog.tables.stream_index import StreamIndex
@@ -87,11 +87,7 @@ class Engine:
     @cached_property
     def observed_frames(self) -> Integers:
         """By clip key: the frame at which the future starts, or -1 where its source has none."""
-        boundaries = np.full(self.catalog.row_count("clips"), -1)
-        for source in self.snapshot.sources.values():
-            for start, stop in source.keys:
-                boundaries[start:stop] = source.recipe.observed_frames or -1
-        return boundaries
+        return observed_frames(self.catalog)
 
     def keys_of(self, sample_ids: pl.Series) -> Integers:
         """The key of each id; -1 where the lake has no such clip."""
