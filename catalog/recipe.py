@@ -25,7 +25,9 @@ Quantity = Literal[
     "positions", "image_positions", "camera_positions", "camera_quaternions",  # as in Kubric
     "cube", "cube_frac",  # as in PickCube
 ]  # fmt: skip
-EpisodeKind = Literal["files", "folders", "axis 0", "axis 1", "numbered keys", "flags"]
+EpisodeKind = Literal[
+    "files", "folders", "numbered steps", "axis 0", "axis 1", "numbered keys", "flags"
+]  # fmt: skip
 EVERY_KEY = "*"
 FUTURES_PREFIX = "futures/"
 LEFT_OUT = "Left out: "
@@ -105,6 +107,7 @@ class Sidecar(_Section, frozen=True, kw_only=True):
     path: Expression
     records: str | None = None  # the key of the part of a JSON document to read
     by: str | None = None  # where one file describes many clips: the field that names each
+    field: str | None = None  # the field that takes a bare value; by default, the sidecar's name
     rows: bool = False  # even a single record stays a list, in a field of the sidecar's name
 
 

@@ -314,7 +314,11 @@ def _convert_asset(
             if packets := jpeg_packets(images, (count, *shape[1:])):
                 yield store_packets(writer, placement, packets)
                 continue
-        blocks = _blocks(container, full_key, asset, _time_axis(stream, shape, where))
+        if asset.position is None:
+            stored = container.read(full_key, asset.start, asset.stop)
+        else:
+            stored = container.read_stacked(full_key, asset.position, headers[key])
+        blocks = _time_first(stored, _time_axis(stream, shape, where))
         yield store_array(writer, placement, blocks, has_draws=is_sampled)
 
 
@@ -359,13 +363,7 @@ def _time_axis(stream: Stream, shape: tuple[int, ...], where: str) -> int:
     return 1 if shape[1] > shape[0] else 0
 
 
-def _blocks(container: ArrayFile, key: str, asset: Asset, time_axis: int) -> Iterable[NDArray[Any]]:
-    blocks: Iterable[NDArray[Any]]
-    if asset.position is None:
-        blocks = container.read(key, asset.start, asset.stop)
-    else:
-        stacked = container.read(key, asset.position, asset.position + 1)
-        blocks = [next(iter(stacked))[0, ...]]
+def _time_first(blocks: Iterable[NDArray[Any]], time_axis: int) -> Iterable[NDArray[Any]]:
     if not time_axis:
         return blocks
     whole = list(blocks)

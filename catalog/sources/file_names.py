@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from cliplake.catalog.recipe import Recipe
@@ -54,7 +55,25 @@ class ClipFinder:
             if tail in self._by_tail:
                 return self._by_tail[tail]
         known = [tail for tail in tails if tail in self._whole]
-        return {self._whole[known[0]]: known[0]} if known else {}
+        if known:
+            return {self._whole[known[0]]: known[0]}
+        alike = self._by_loose_name.get(_loosely(name), {})
+        return alike if len(alike) == 1 else {}
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, dict[int, str]]:
+        found: dict[str, dict[int, str]] = defaultdict(dict)
+        for name, clip in self._whole.items():
+            # A clip that was cut from a longer video has its start and end after that one's id.
+            last = re.sub(r"(_\d+){2}$", "", name.rpartition("/")[2])
+            if re.search(r"[^\W\d_]", last):
+                found[_loosely(last)][clip] = name
+        return found
+
+
+def _loosely(name: str) -> str:
+    """`episode_03` is `episode3`."""
+    return re.sub(r"(?<=[^\W\d_])[ _-]?0*(?=\d+$)", "", name)
 
 
 def _stem(path: str) -> str:

@@ -8,8 +8,10 @@ import msgspec
 from cliplake.catalog.recipe import EVERY_KEY, FUTURES_PREFIX, Stream
 from cliplake.catalog.sources.arrays import DOCUMENT, ArrayFile, Header
 from cliplake.catalog.sources.arrays.container import below
-from cliplake.catalog.sources.arrays.episodes import GROUP
+from cliplake.catalog.sources.arrays.episodes import GROUP, STEPS
 from cliplake.catalog.sources.files.paths import join
+
+Shapes = dict[str, tuple[int, ...] | None]  # by key; None for what is not read as an array
 
 
 class Unread(msgspec.Struct, frozen=True, array_like=True):
@@ -18,7 +20,7 @@ class Unread(msgspec.Struct, frozen=True, array_like=True):
     origin: str  # a stream that reads other keys of the file
     path: str
     reason: str  # "" where one more stream could take them
-    shapes: tuple[tuple[str, tuple[int, ...]], ...]  # of each key; () where it is no array
+    shapes: Shapes
 
 
 def keys_taken(
@@ -64,14 +66,14 @@ def unread_keys(
         elif _is_inside(group, outer):
             opened.add(inner := group[len(outer) :].lstrip("/"))
             taken.update(join(inner, k) for k in keys_taken(streams, name, below(headers, inner)))
-    by_reason: dict[str, dict[str, tuple[int, ...]]] = defaultdict(dict)
+    by_reason: dict[str, Shapes] = defaultdict(dict)
     for key in headers:
         if key not in taken and key not in opened and key.partition("/")[0] not in taken:
             by_reason[""][key] = headers[key].shape
     for key, reason in container.remarks(groups[origin]).items():
-        by_reason[reason][key] = ()
+        by_reason[reason][key] = None
     for reason, shapes in by_reason.items():
-        yield Unread(origin, container.path, reason, tuple(shapes.items()))
+        yield Unread(origin, container.path, reason, shapes)
 
 
 def _with_unfetched(
@@ -100,7 +102,7 @@ def _in_same_file(streams: Mapping[str, Stream], origin: str) -> list[str]:
 
 def _plain(group: str) -> str:
     """Without the part that picks an episode, as every episode of a file has the same keys."""
-    return GROUP.sub("", group).strip("/")
+    return GROUP.sub("", group).removeprefix(STEPS).strip("/")
 
 
 def _is_inside(group: str, outer: str) -> bool:

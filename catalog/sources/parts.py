@@ -19,9 +19,10 @@ Clip = dict[str, str]  # the path of each part of a clip
 
 _SLOT = re.compile(r"\{\{|\}\}|\{(\w+)(?::0(\d\d?))?\}")
 _TOKEN = re.compile(r"[0-9]+|[^\W\d_]+|.", re.DOTALL)
-# The last number of an image's name, unless it counts cameras.
+# The last number of a file's name, unless it counts cameras. A Unix time may have a fraction.
 _FRAME = re.compile(
-    r"(.*)(?<![0-9])(?<!cam)(?<!cam_)(?<!camera)(?<!camera_)(?<!view)(?<!view_)([0-9]+)([^/]*)",
+    r"(.*)(?<![0-9])(?<![0-9]{9}\.)(?<!cam)(?<!cam_)(?<!camera)(?<!camera_)(?<!view)(?<!view_)"
+    r"([0-9]{9,}\.[0-9]+|[0-9]+)([^/]*)",
     re.IGNORECASE,
 )
 
@@ -35,8 +36,23 @@ def whole_of(name: str) -> str:
     """What a file is read as: its Zarr folder, its sequence of images (with `*`), or itself."""
     if ".zarr/" in name:
         return name[: name.index(".zarr/") + len(".zarr")]
-    frame = _FRAME.fullmatch(name) if kind_of(name) == "images" else None
+    return sequence_of(name) if kind_of(name) == "images" else name
+
+
+def sequence_of(name: str) -> str:
+    """The name with `*` for its frame's number, if it has one."""
+    frame = _FRAME.fullmatch(name)
     return f"{frame[1]}*{frame[3]}" if frame else name
+
+
+def match_files(parts: Sequence[Part], names: Iterable[str]) -> dict[str, tuple[str, Part]]:
+    """As `match_parts`, for what the files are read as. A part may make NPY files a sequence."""
+    wholes = dict.fromkeys(map(whole_of, names))
+    if stacked := [part for part in parts if "*" in part.files and part.files.endswith(".npy")]:
+        patterns = {path: sequence_of(path) for path in wholes if path.endswith(".npy")}
+        runs = match_parts(stacked, set(patterns.values()))
+        wholes = {patterns[p] if patterns.get(p) in runs else p: None for p in wholes}
+    return match_parts(parts, wholes)
 
 
 class Pattern:
@@ -107,7 +123,7 @@ def match_parts(parts: Sequence[Part], paths: Iterable[str]) -> dict[str, tuple[
 
 
 def clips_of(files: Files, parts: Sequence[Part], names: Iterable[str]) -> dict[str, Clip]:
-    matched = match_parts(parts, dict.fromkeys(map(whole_of, names)))
+    matched = match_files(parts, names)
     clips: dict[str, Clip] = {name: {} for name, part in matched.values() if not part.joins}
     for path, (sample_id, part) in matched.items():
         if sample_id in clips and clips[sample_id].setdefault(part.name, path) != path:

@@ -144,9 +144,10 @@ def _fields(value: Any, name: str, sidecar: Sidecar, taken: set[str], where: str
     is_one_record = isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict)
     if is_one_record and not sidecar.rows:
         value = value[0]
+    field = sidecar.field or name
     if not isinstance(value, dict):
-        return {} if value is None else {name: value}
-    return {name if key == "value" and sidecar.by else key: one for key, one in value.items()}
+        return {} if value is None else {field: value}
+    return {field if key == "value" and sidecar.by else key: one for key, one in value.items()}
 
 
 def _without(value: Any, key: str, taken: set[str]) -> Any:

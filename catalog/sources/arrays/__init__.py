@@ -1,18 +1,23 @@
 """Arrays by file kind. Each kind is a module with `open(files, path)`, imported on first use."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from importlib import import_module
 from json import dumps, loads
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.catalog.sources.arrays.container import Container, Header, InMemory
-from cliplake.catalog.sources.arrays.episodes import GROUP, Episodes
+from cliplake.catalog.sources.arrays.container import BLOCK_BYTES, Container, Header, InMemory
+from cliplake.catalog.sources.arrays.episodes import GROUP, STEPS, Episodes
 from cliplake.catalog.sources.files import Files, explained
 from cliplake.errors import SourceError
+
+if TYPE_CHECKING:
+    from cliplake.catalog.sources.arrays.steps import Steps
 
 __all__ = ["Container", "Header", "kind_of", "open_container", "read_array", "read_headers"]
 
@@ -42,7 +47,7 @@ def kind_of(path: str) -> str | None:
 
 @contextmanager
 def open_container(files: Files, path: str) -> Iterator["ArrayFile"]:
-    """The arrays of a file, a Zarr folder ("." is the root), or the images that `*` matches."""
+    """The arrays of a file, a Zarr folder ("." is the root), or the files that `*` matches."""
     module = import_module(f"{__name__}.{_kind(files, path)}")
     with ExitStack() as stack:
         with explained(files, path):
@@ -107,12 +112,24 @@ class ArrayFile:
         with explained(self._files, self.path):
             yield from self._holding(key).read(key, start, stop)
 
+    def read_stacked(self, key: str, position: int, header: Header) -> Iterator[NDArray[Any]]:
+        """The clip at one place on the first axis of an array with this header, in blocks."""
+        holder = self._holding(key)
+        is_large = header.dtype.itemsize * math.prod(header.shape[1:]) > BLOCK_BYTES
+        if is_large and len(header.shape) > 3 and hasattr(holder, "read_stacked"):
+            with explained(self._files, self.path):
+                yield from holder.read_stacked(key, position)
+        else:
+            yield next(self.read(key, position, position + 1))[0, ...]
+
     def attributes(self) -> Mapping[str, Any]:
         """The values that describe the whole file, if its kind has any."""
         return dict(self.opened.attributes() if hasattr(self.opened, "attributes") else {})
 
     def remarks(self, group: str = "") -> Mapping[str, str]:
         """The keys in a group that do not read as they are stored, or not at all, and why."""
+        if group == STEPS:
+            return {**self.remarks(), **self._steps.remarks()}
         episode = GROUP.match(group)
         if not hasattr(self.opened, "remarks") or (episode and episode["field"]):
             return {}
@@ -128,7 +145,15 @@ class ArrayFile:
     def _holding(self, key: str) -> Container:
         if key.startswith(DOCUMENT):
             return InMemory(lambda: {f"{DOCUMENT}/text": self._text()}, self.path)
+        if key.startswith(STEPS):
+            return self._steps
         return self._episodes if GROUP.match(key) else self.opened
+
+    @cached_property
+    def _steps(self) -> "Steps":
+        from cliplake.catalog.sources.arrays.steps import Steps  # Pillow is slow to import
+
+        return Steps(self.opened, self._files.describe(self.path))
 
     def _text(self) -> NDArray[np.bytes_]:
         text = dumps(loads(self._files.read(self.path))).encode()

@@ -33,6 +33,7 @@ GROUP = re.compile(
     r"\[(?:(?P<second>:, )?(?P<at>\d+)(?::(?P<end>\d+))? of (?P<count>\d+)"
     r"|key (?P<number>\d+)|(?P<records>[^:]*):(?P<field>[^=]+)=(?P<value>.*?))\](?:/|$)"
 )
+STEPS = "[steps]"  # the group of a file that is one episode, and whose keys number its steps
 EPISODE_WORD = r"(?:ep|episode|demo|traj|trajectory|rollout|sim|seq|run|clip)"
 _NUMBERINGS = (
     re.compile(rf"(|.*?[/_.-]){EPISODE_WORD}[_-]?(\d+)((?:[/_.-].*)?)", re.IGNORECASE),

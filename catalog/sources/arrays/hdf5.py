@@ -97,6 +97,19 @@ class Hdf5:
                 else:
                     yield _read_rows(dataset, run) if header.shape else np.asarray(dataset[()])
 
+    def read_stacked(self, key: str, position: int) -> Iterator[NDArray[Any]]:
+        """One place of the first axis, in blocks along the second, as it may not fit in memory."""
+        where = f"{self._where}: {key}"
+        with self._explained(key):
+            dataset, stack = self._datasets.get(key) or self._dataset(key)
+            row_range(stack, position, position + 1, where)
+            if len(stack.shape) > len(dataset.shape):  # one large picture
+                yield next(self.read(key, position, position + 1))[0]
+                return
+            header = Header(stack.dtype, stack.shape[1:])
+            for run in blocks_of(range(check_size(header, where).shape[0]), header):
+                yield np.asarray(dataset[position, run.start : run.stop])
+
     def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
         where = f"{self._where}: {key}"
         with self._explained(key):
@@ -129,7 +142,9 @@ class Hdf5:
         if shape is None:
             return None
         where = f"{self._where}: {key}"
-        check_size(Header(dtype, shape), where)
+        is_numbers = len(shape) > 2 and dtype.kind in "biufc"
+        if not is_numbers:  # some of it is read below
+            check_size(Header(dtype, shape), where)
         is_bytes = dtype.kind == "S" or self._h5py.check_vlen_dtype(dtype) == np.uint8
         if ((len(shape) == 1 and is_bytes) or (len(shape) == 2 and dtype == np.uint8)) and all(
             shape

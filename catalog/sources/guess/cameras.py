@@ -8,12 +8,13 @@ from functools import partial
 
 from cliplake.catalog.recipe import EpisodeKind
 from cliplake.catalog.sources.arrays import kind_of, read_headers
+from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.companions import find_companions
 from cliplake.catalog.sources.guess.names import split_of
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.part_names import EPISODE
-from cliplake.catalog.sources.guess.pictures import MOVIES
+from cliplake.catalog.sources.guess.pictures import MOVIES, frame_count
 from cliplake.catalog.sources.parts import Clip
 from cliplake.catalog.sources.sampling import spread
 from cliplake.errors import SourceError
@@ -64,6 +65,30 @@ def with_cameras_joined(
     return clips
 
 
+def with_formats_joined(files: Files, clips: dict[str, Clip], notes: Notes) -> dict[str, Clip]:
+    """Parallel folders that hold the same episodes, each in a format of its own, make one clip."""
+    folders = [folder.split("/") for folder in set(map(folder_of, clips))]
+    for level in range(min(map(len, folders), default=0)):
+        if not 2 <= len({names[level] for names in folders}) <= _MOST_CAMERAS or [""] in folders:
+            continue
+        formats: dict[str, set[str]] = defaultdict(set)
+        for name, clip in clips.items():
+            formats[name.split("/")[level]].update(p.rpartition(".")[2] for p in clip.values())
+        if set.intersection(*formats.values()):
+            continue
+        episodes = _episodes(clips, partial(_at_level, level))
+        joined = _joined(clips, episodes)
+        lengths = [
+            [frame_count(files, [path]) for path in clip.values()]
+            for clip in spread(list(joined.values()), _REMOTE_PROBES)
+        ]
+        if _may_be_cameras(episodes) and _are_alike([[n for n in own if n] for own in lengths]):
+            paths = first_few(list(next(iter(joined.values())).values()))
+            notes.append(f'{paths} are parts of one episode; episodes = "files" keeps them apart.')
+            return joined
+    return clips
+
+
 def _are_cameras(
     files: Files,
     clips: Mapping[str, Clip],
@@ -90,7 +115,9 @@ def _are_cameras(
         return False
     if is_numbered and (is_named or gain > 0 or len(set(map(max, lengths))) > 1):
         return True
-    return None if is_by_folder else False
+    # Videos that each have arrays of their own, such as actions, are episodes.
+    has_arrays = all(len(clips[name]) > 1 for name in cameras.values())
+    return None if is_by_folder and not has_arrays else False
 
 
 def are_in_step(files: Files, clips: Iterable[Clip]) -> bool:
@@ -174,4 +201,4 @@ def _lengths(files: Files, clips: Iterable[Clip]) -> list[list[int]]:
 
 def _are_alike(lengths: list[list[int]]) -> bool:
     """Cameras that start and stop by themselves differ by a frame in fifty."""
-    return bool(lengths) and all(max(own) - min(own) <= max(own) // 50 for own in lengths)
+    return bool(lengths) and all(own and max(own) - min(own) <= max(own) // 50 for own in lengths)

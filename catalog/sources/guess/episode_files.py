@@ -13,13 +13,18 @@ from cliplake.catalog.sources.arrays import kind_of, read_headers
 from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.files.paths import join
-from cliplake.catalog.sources.guess.cameras import are_in_step, with_cameras_joined
+from cliplake.catalog.sources.guess.cameras import (
+    are_in_step,
+    with_cameras_joined,
+    with_formats_joined,
+)
 from cliplake.catalog.sources.guess.companions import find_companions, stem_of
 from cliplake.catalog.sources.guess.names import is_one_clip_a_folder
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.part_names import CAMERAS, CONTENTS, SIDES, Vocabulary, label_of
 from cliplake.catalog.sources.guess.pictures import MOVIES, is_colour, video_keys
 from cliplake.catalog.sources.guess.splits import is_split_list
+from cliplake.catalog.sources.guess.step_files import with_steps_joined
 from cliplake.catalog.sources.parts import Clip, same_part, whole_of
 from cliplake.catalog.sources.records.documents import is_document
 from cliplake.errors import SourceError
@@ -37,6 +42,7 @@ _PLAIN_DOCUMENTS = {"json": "metadata", "txt": "text"}
 _DERIVED = re.compile(r"depth|segment|mask", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(r"metas?|metadata|annotations?|te?xts?", re.IGNORECASE)
 _MOST_FORMS = 32
+_LEAST_UNIX_TIME = 1e8
 
 Named = dict[str, tuple[str, str]]  # each path's clip, and its part or "" where no word gives one
 
@@ -55,7 +61,7 @@ def group_files(files: Files, names: Sequence[str], kind: EpisodeKind | None = N
     """The answer is remembered, as telling manifests from sidecars also needs it."""
     known, key = _groupings.setdefault(files, {}), (kind, *names)
     if key not in known:
-        known[key] = _grouped(files, names, kind)
+        known[key] = _grouped(files, with_steps_joined(files, names), kind)
     return known[key]
 
 
@@ -68,6 +74,8 @@ def _grouped(files: Files, names: Sequence[str], kind: EpisodeKind | None) -> Gr
     silent = _without_video(files, clips)
     others = [path for name in silent for path in clips[name].values()]
     filmed = {name: clip for name, clip in clips.items() if name not in silent}
+    if kind is None:
+        filmed = with_formats_joined(files, filmed, notes)
     if kind in (None, "folders"):
         filmed = with_cameras_joined(files, filmed, [*others, *documents], kind, notes)
     joining = _join(filmed, others)
@@ -85,29 +93,34 @@ def _grouped(files: Files, names: Sequence[str], kind: EpisodeKind | None) -> Gr
 def _stems(names: Sequence[str]) -> dict[str, str]:
     """Of each array file, Zarr folder and sequence of images."""
     stems: dict[str, str] = {}
-    numbers: dict[str, list[int]] = defaultdict(list)
+    numbers: dict[str, list[float]] = defaultdict(list)
+    steps = []
     for name in names:
         path = whole_of(name)
         kind = kind_of(path)
         if kind == "images" and path != name:
             head, _, tail = path.rpartition("*")
-            numbers[path].append(int(name[len(head) : -len(tail)]))
+            numbers[path].append(float(name[len(head) : -len(tail)]))
+            stems[path] = ""
+        elif kind == "npy" and "*" in path:
+            steps.append(path)
             stems[path] = ""
         elif kind in PLAIN_PARTS and kind != "images":
             stems[path] = stem_of(path)
-    has_arrays = len(stems) > len(numbers)
+    has_arrays = len(stems) > len(numbers) + len(steps)
     for pattern, held in numbers.items():
-        is_preview = has_arrays and 2 * len(held) <= max(held) - min(held)
+        is_sparse = 2 * len(held) <= max(held) - min(held) and min(held) < _LEAST_UNIX_TIME
+        is_preview = has_arrays and is_sparse
         if len(held) == 1 or is_preview:
             del stems[pattern]
     sharing = Counter(map(folder_of, stems))
-    for pattern in numbers.keys() & stems.keys():
+    for pattern in (*steps, *numbers.keys() & stems.keys()):
         folder, _, name = pattern.rpartition(".")[0].rpartition("/")
         name = re.sub(r"[._-]*\*", "", name).strip("._-")
         if sharing[folder] == 1 and is_colour(name):
             stems[pattern] = folder or "episode"
         else:
-            stems[pattern] = join(folder, name or "frames")
+            stems[pattern] = join(folder, name or PLAIN_PARTS[str(kind_of(pattern))])
     return stems
 
 
@@ -138,7 +151,12 @@ def _cut_words(stems: Mapping[str, str], for_arrays: Vocabulary, for_movies: Voc
         if all(word in re.split(r"[/ ._-]", stem) or f"{word}/" in stem for stem in stems.values())
     )
     named: Named = {}
+    # A file may be named after the folder that holds the rest of its episode.
+    above = {one for name in set(map(folder_of, stems)) for one in (name, folder_of(name))}
     for path, stem in stems.items():
+        if stem in above and folder_of(path) == folder_of(stem):
+            named[path] = stem, ""
+            continue
         vocabulary = for_movies if kind_of(path) in MOVIES else for_arrays
         *folders, name = stem.split("/")
         parts = [one for one in folders if one not in shared and vocabulary.names_a_part(one)]
@@ -234,6 +252,10 @@ def _strays(apart: Mapping[str, Clip], filmed: Collection[str]) -> set[str]:
 
 def _without_plots(clips: dict[str, Clip]) -> dict[str, Clip]:
     """Among array files, images that no clip of theirs has are more likely plots."""
-    mixed = (clip for clip in clips.values() if any(kind_of(p) != "images" for p in clip.values()))
+    mixed = (
+        clip
+        for clip in clips.values()
+        if any(kind_of(path) != "images" and "*" not in path for path in clip.values())
+    )
     beside = {part for clip in mixed for part in clip}
     return {name: clip for name, clip in clips.items() if not beside or beside & clip.keys()}

@@ -20,8 +20,7 @@ from cliplake.catalog.sources.guess.sidecars import (
     with_shared_sidecars,
     with_sidecar,
 )
-from cliplake.catalog.sources.guess.splits import is_split_list
-from cliplake.catalog.sources.guess.stacks import CUTS, episode_groups
+from cliplake.catalog.sources.guess.stacks import CUTS, GROUPED, episode_groups
 from cliplake.catalog.sources.parts import Clip, field_of
 from cliplake.catalog.sources.records.documents import is_document, read_document
 from cliplake.catalog.sources.sampling import spread
@@ -51,9 +50,7 @@ def with_streams(files: Files, recipe: Recipe, clips: Mapping[str, Clip], notes:
         sidecar = Sidecar(path=quote(field_of(part)))
         recipe = with_sidecar(recipe, part, sidecar, probes, holders[part][0][part])
     placed = {clip[part] for part in documents for clip in holders[part]}
-    loose = [
-        n for n in files.names() if is_document(n) and n not in placed and not is_split_list(n)
-    ]
+    loose = [name for name in files.names() if is_document(name) and name not in placed]
     if recipe.episodes in CUTS or not loose:
         return recipe
     names = [[sample_id, *clip.values()] for sample_id, clip in clips.items()]
@@ -77,7 +74,7 @@ def _array_streams(
         where = Stream(path=quote(field_of(part)))
         if part in movies:
             drafted = {part: access.movie(where, part)}
-        elif recipe.episodes in CUTS:
+        elif recipe.episodes in GROUPED:
             drafted = _draft(arrays, part, replace(where, group=EPISODE_GROUP))
         else:
             drafted = _draft(arrays, part, where)
@@ -91,13 +88,13 @@ def _array_streams(
 
 def _probes(files: Files, recipe: Recipe, part: str, clips: Sequence[Clip]) -> Probes:
     """Files from all over the dataset: folders often differ in their keys."""
-    count = _REMOTE_PROBES if files.remote or recipe.episodes in CUTS else _LOCAL_PROBES
+    count = _REMOTE_PROBES if files.remote or recipe.episodes in GROUPED else _LOCAL_PROBES
     one_a_folder = list({folder_of(clip[part]): clip for clip in clips}.values())
     chosen = {clip[part]: clip for clip in spread(clips, count) + spread(one_a_folder, count)}
     probes: dict[str, Mapping[str, Header]] = {}
     for path, clip in chosen.items():
         groups = (
-            episode_groups(files, clip, recipe.episodes) if recipe.episodes in CUTS else {0: ""}
+            episode_groups(files, clip, recipe.episodes) if recipe.episodes in GROUPED else {0: ""}
         )
         with open_container(files, path) as container:
             probes[path] = container.headers(next(iter(groups.values())))

@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from posixpath import commonpath
 
 import pyarrow as pa
 
@@ -18,9 +17,11 @@ from cliplake.catalog.sources.files.paths import join, literal_prefix, pattern_r
 from cliplake.catalog.sources.guess.companions import companions_as_sql, stem_of
 from cliplake.catalog.sources.guess.other_formats import why_unread
 from cliplake.catalog.sources.guess.pictures import MOVIES
-from cliplake.catalog.sources.keys import Unread, unread_keys
+from cliplake.catalog.sources.keys import Shapes, Unread, unread_keys
 from cliplake.catalog.sources.parts import whole_of
+from cliplake.catalog.sources.records import peek_document
 from cliplake.catalog.sources.records.documents import is_document
+from cliplake.catalog.sources.records.rows import as_object
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sources.usage import Usage, toml_lines
 from cliplake.catalog.sqltext import literal
@@ -38,7 +39,7 @@ _MOST_EXPLAINED = 6
 _KEY_PROBES = 8
 
 # Of some keys, given with their shapes, those that are fields of the records.
-KeyFilter = Callable[[Mapping[str, tuple[int, ...]]], Collection[str]]
+KeyFilter = Callable[[Shapes], Collection[str]]
 
 
 def report(files: Files, recipe: Recipe, usage: Usage, table: pa.Table | None) -> list[str]:
@@ -62,7 +63,22 @@ def report(files: Files, recipe: Recipe, usage: Usage, table: pa.Table | None) -
         lines.append(f"{count:,} more files: {first_few(rest, 8)}.")
     if papers:
         lines.append(f"{first_few(papers, 3)}: documentation and code.")
-    return [*usage.notes, *lines]
+    return [*usage.notes, *_other_parts(files, recipe, usage), *lines]
+
+
+def _other_parts(files: Files, recipe: Recipe, usage: Usage) -> Iterator[str]:
+    """Of each JSON file of which sidecars read only some keys, and the layout nothing."""
+    read: dict[str, set[str | None]] = defaultdict(set)
+    for sidecar in recipe.sidecars.values():
+        read[sidecar.path].add(sidecar.records)
+    for sql, keys in read.items():
+        path = sql.strip("'")
+        if None in keys or sql != literal(path) or path in usage.paths:
+            continue
+        parts = {part for key in keys for part in (key, str(key).partition(".")[0])}
+        if others := [key for key in as_object(peek_document(files, path)) if key not in parts]:
+            lines = toml_lines("sidecars", _free(others[0], recipe), path=sql, records=others[0])
+            yield f"{first_few(others)} in {path}: of no one clip. To read the first, add:\n{lines}"
 
 
 def by_pattern(names: Iterable[str], alike_folders: Collection[str] = ()) -> dict[str, list[str]]:
@@ -95,8 +111,12 @@ def by_pattern(names: Iterable[str], alike_folders: Collection[str] = ()) -> dic
             found |= {name: [name] for name in held}
         else:
             # The folders that they all share are written out.
-            start = commonpath(list(map(folder_of, held)))
-            found[join(start, mask.split("/", start.count("/") + 1)[-1]) if start else mask] = held
+            levels = mask.split("/")
+            folders = (folder.split("/") for folder in set(map(folder_of, held)))
+            for level, shared in enumerate(map(set, zip(*folders, strict=False))):
+                if len(shared) == 1 and level < len(levels) - 1:
+                    levels[level] = shared.pop()
+            found["/".join(levels)] = held
     return found
 
 
@@ -207,9 +227,8 @@ def report_keys(
         is_layouts = kind_of(one.path) == "json" and recipe.layout not in ("manifest", "episodes")
         if is_layouts or streams[one.origin].path in described:
             continue
-        shapes = dict(one.shapes)
-        used = () if one.reason else in_records(shapes)
-        if own := [key or "its content" for key in shapes if key not in used]:
+        used = in_records(one.shapes)
+        if own := [key or "its content" for key in one.shapes if key not in used]:
             where = (one.reason, "" if one.reason else one.origin)
             keys[where] |= dict.fromkeys(own)
             paths[where][one.path] = None

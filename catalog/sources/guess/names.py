@@ -1,5 +1,6 @@
 """What the names of a source's files and folders tell."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -14,6 +15,11 @@ def split_of(folder: str) -> str | None:
     """The outermost folder that is named like a split."""
     parts = (part.lower().removesuffix("_eps") for part in PurePosixPath(folder).parts)
     return next((part for part in parts if part in SPLITS), None)
+
+
+def split_in_name(path: str) -> str | None:
+    """For a file of many clips, such as `pushes-val-003.tar`."""
+    return split_of(re.sub(r"[-_.]", "/", path))
 
 
 def splits_of(folders: Sequence[str]) -> list[str | None]:

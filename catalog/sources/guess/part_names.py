@@ -6,10 +6,13 @@ from functools import lru_cache
 from cliplake.catalog.sources.arrays.episodes import EPISODE_WORD
 
 CONTENT = (
-    r"rgba?|(?:video|frame|image|img|depth|mask|observation|action|state|reward|normal)s?"
+    r"(?:rgba?|video|frame|image|img|depth|mask|observation|action|state|reward|normal)s?"
     r"|obs|segmentation|seg|flow|colou?r|im|proprio|qpos|qvel"
 )
-CAMERA = r"(?:camera|cam|view)s?[_-]?[0-9]*|wrist|ego|exo|exterior|overhead|agentview|frontview"
+CAMERA = (
+    r"(?:camera|cam)[_-][0-9a-f]{6,}"  # with its serial number
+    r"|(?:camera|cam|view)s?[_-]?[0-9]*|wrist|ego|exo|exterior|overhead|agentview|frontview"
+)
 # These may name a task or a class just as well.
 SIDE = r"left|right|top|front|side|back|rear|head|hand|high|low|base|main|gripper|static"
 DESCRIPTION = (

@@ -13,7 +13,7 @@ MOVIES = ("video", "images")  # the kinds of file that hold just one video
 _COLOUR = re.compile(r"rgb|image|img|pixels|frames|video|obs|cam|color", re.IGNORECASE)
 # A student may read the main video, so nothing derived or from the future may pass for it.
 _NOT_COLOUR = re.compile(
-    r"depth|flow|normal|coord|latent|feat|xyz|point|recon|pred|logit"
+    r"depth|flow|normal|coord|latent|feat|xyz|point|recon|pred|logit|annotation|occlusion"
     r"|(?<![a-z])(seg|mask|next|goal|target|future|label|uv(?![a-z]))",
     re.IGNORECASE,
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Sidecar, Stream
-from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.arrays import PICKLES, kind_of
 from cliplake.catalog.sources.arrays.json import arrays_of
 from cliplake.catalog.sources.file_names import ClipFinder
 from cliplake.catalog.sources.files import Files
@@ -19,8 +19,9 @@ from cliplake.catalog.sources.guess.array_files import PER_STEP
 from cliplake.catalog.sources.guess.names import is_prose
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.pictures import frame_count
+from cliplake.catalog.sources.guess.splits import is_split_list
 from cliplake.catalog.sources.records.documents import lists_in, read_document, records_in
-from cliplake.catalog.sources.records.rows import as_object
+from cliplake.catalog.sources.records.rows import Row, as_object
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sources.sidecars import group_field
 from cliplake.catalog.sqltext import literal, quote
@@ -36,6 +37,8 @@ _MOST_VALUES_A_CELL = 16  # a camera's matrix is still a value of a column
 _FEWEST_FRAMES_TO_TELL = 6
 _MOST_SHARED_FILES = 16
 PROBES = 8
+
+Owned = dict[int, list[Row]]  # the records of each clip
 
 
 class Probe(NamedTuple):
@@ -94,7 +97,8 @@ def guess_contents(name: str, probes: Sequence[Probe], where: Stream) -> Content
 
 
 def _names_files(array: NDArray[Any]) -> bool:
-    return array.dtype.kind == "U" and array.size > 0 and kind_of(str(array.flat[0])) is not None
+    first = str(array.flat[0]) if array.dtype.kind == "U" and array.size else ""
+    return kind_of(first) is not None or first.endswith(PICKLES)
 
 
 def _is_a_track(array: NDArray[Any], clip: Probe) -> bool:
@@ -114,6 +118,8 @@ def _is_stepped(
     fitting = [(rows, frames) for rows, frames in counts if frames and abs(rows - frames) <= 1]
     if not arrays or 2 * len(fitting) <= len(lists):
         return False
+    if len({rows for rows, _ in counts}) == 1 < len({frames for _, frames in counts}):
+        return False  # the clips differ in length, and the list does not
     # In a short clip, the three numbers of a position fit its length by chance.
     is_long = max(frames for _, frames in fitting) >= _FEWEST_FRAMES_TO_TELL
     is_named = any(PER_STEP.search(name.rpartition("/")[2]) for name in (label, *arrays))
@@ -187,41 +193,54 @@ def with_shared_sidecars(
             document = read_document(files, path)
         except SourceError:  # it is reported as left out
             continue
-        if naming := _naming_field(document, path, finder, len(clips)):
-            key, by, owned = naming
+        is_table = path.lower().endswith((".csv", ".tsv"))
+        for key, by, owned in _naming_fields(document, path, finder, len(clips)):
+            if is_table and finder().find(by, path):
+                notes.checks.append(f"{path} has no header row, so it gives no columns; add one.")
+                continue
             name = re.sub(r"\W+", "_", key or path.rpartition("/")[2].rpartition(".")[0])
             while name in recipe.sidecars:
                 name += "_"
             chosen = spread(list(owned), PROBES)
             probes = [probe(files, owned[clip], clips[clip]) for clip in chosen]
-            sidecar = Sidecar(path=literal(path), records=key, by=by)
+            # The lists of the splits fill one column between them.
+            field = "label" if is_split_list(path) else None
+            sidecar = Sidecar(path=literal(path), records=key, by=by, field=field)
             recipe = with_sidecar(recipe, name, sidecar, probes, path)
             notes.append(f"{path} describes {len(owned):,} clips, which it names by {by}.")
     return recipe
 
 
-def _naming_field(
+def _naming_fields(
     document: Any, path: str, finder: Callable[[], ClipFinder], clip_count: int
-) -> tuple[str | None, str, dict[int, list[Any]]] | None:
-    """The key of the document's records, their field that names clips, and each clip's records."""
+) -> Iterator[tuple[str | None, str, Owned]]:
+    """The key of each list of records that names clips, its field that does, and their owners."""
+    if whole := _naming_field(records_in(document), path, finder, clip_count):
+        yield None, *whole
+        return
     inner = [key for key, value in as_object(document).items() if isinstance(value, list | dict)]
-    for key in (None, *inner[:_MOST_SHARED_FILES]):
-        records = records_in(document, key)
-        if not records or len(records[0]) < 2:
+    for key in inner[:_MOST_SHARED_FILES]:
+        if naming := _naming_field(records_in(document, key), path, finder, clip_count):
+            yield key, *naming
+
+
+def _naming_field(
+    records: list[Row], path: str, finder: Callable[[], ClipFinder], clip_count: int
+) -> tuple[str, Owned] | None:
+    if not records or len(records[0]) < 2:
+        return None
+    for by in (by for by, example in records[0].items() if _may_name_a_clip(by, example)):
+        values = defaultdict(list)
+        for record in records:
+            values[str(record.get(by))].append(record)
+        if not any(finder().find(value, path) for value in spread(list(values), 16)):
             continue
-        for by in (by for by, example in records[0].items() if _may_name_a_clip(by, example)):
-            values = defaultdict(list)
-            for record in records:
-                values[str(record.get(by))].append(record)
-            if not any(finder().find(value, path) for value in spread(list(values), 16)):
-                continue
-            fitting = {value: clips for value in values if (clips := finder().find(value, path))}
-            owned = {
-                min(clips): values[value] for value, clips in fitting.items() if len(clips) == 1
-            }
-            enough = max(min(clip_count, len(values)) / 2, min(2, clip_count))
-            if len(owned) == len(fitting) >= enough:
-                return key, by, owned
+        fitting = {value: clips for value in values if (clips := finder().find(value, path))}
+        owned = {min(clips): values[value] for value, clips in fitting.items() if len(clips) == 1}
+        # A split may have only one clip.
+        least = 1 if is_split_list(path) else min(2, clip_count)
+        if len(owned) == len(fitting) >= max(min(clip_count, len(values)) / 2, least):
+            return by, owned
     return None
 
 

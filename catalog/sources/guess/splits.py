@@ -15,7 +15,9 @@ from cliplake.messages import first_few
 
 _SUFFIXES = (".txt", ".lst", ".list", ".csv", ".json")
 _NAMES_A_SPLIT = re.compile("|".join([*SPLITS, "split"]), re.IGNORECASE)
-_FILLER = re.compile(r"(list|split|set|id|file|name|path|clip|episode|video|scene)s?(?![a-z])")
+_FILLER = re.compile(
+    r"(list|split|set|id|file|name|path|clip|episode|video|scene|answer|label)s?(?![a-z])"
+)
 # A clip's caption, such as train_0001.txt, or what a training run left behind.
 _NOT_A_LIST = re.compile(r"\d{3}|log|loss|result|score|stat|config|meta|info")
 
@@ -48,17 +50,24 @@ def listed_splits(
     finder = ClipFinder(clips if entries else ())
     found: dict[int, _Entry] = {}
     unknown: dict[str, list[str]] = defaultdict(list)
-    for entry in sorted(entries, key=lambda entry: not _is_plain(entry.split)):
+    later_folds: dict[str, None] = {}
+    for entry in sorted(entries, key=lambda entry: (not _is_plain(entry.split), _fold(entry))):
         clip = _clip_of(finder, entry)
         if clip is None:
-            unknown[entry.path].append(entry.text)
+            is_header = entry.path.lower().endswith(".csv") and entry.where.endswith(":1")
+            if not is_header:
+                unknown[entry.path].append(entry.text)
             continue
         first = found.setdefault(clip, entry)
-        if first.split != entry.split and _is_plain(first.split) == _is_plain(entry.split):
+        if _fold(first) and _fold(first) != _fold(entry):
+            later_folds[entry.path] = None
+        elif first.split != entry.split and _is_plain(first.split) == _is_plain(entry.split):
             raise SourceError(
                 f"{entry.where}: puts {entry.text} in {entry.split}, but {first.where} puts it in "
                 f"{first.split}; a clip has one split, so correct one list, or move it away"
             )
+    if later_folds:
+        notes.append(f"{first_few(list(later_folds))} are later folds; the first gives the split.")
     if empty := [path for path in lists if (info := files.stat(path)) and not info.size_bytes]:
         notes.append(f"These lists of a split's clips are empty: {first_few(empty)}.")
     for path, texts in unknown.items():
@@ -69,10 +78,10 @@ def listed_splits(
 
 
 def _clip_of(finder: ClipFinder, entry: _Entry) -> int | None:
-    # A label may follow the name.
-    clips = finder.find(entry.text, entry.path) or finder.find(
-        re.split(r"[\s,;]", entry.text)[0], entry.path
-    )
+    # A label may follow the name, and in a table any cell but a plain number may be the name.
+    texts = [entry.text, re.split(r"[\s,;]", entry.text)[0]]
+    texts += (cell for cell in re.split(r"[\t,;]", entry.text)[1:] if not cell.strip().isdigit())
+    clips = next(filter(None, (finder.find(text, entry.path) for text in texts)), {})
     fitting = [at for at, name in clips.items() if split_of(folder_of(name)) == entry.split]
     if len(fitting := fitting or list(clips)) > 1:
         raise SourceError(
@@ -89,6 +98,11 @@ def _split_name(path: str) -> str | None:
         return "" if path.lower().endswith(".json") else None
     words = re.findall(r"[a-z0-9]+", _FILLER.sub(" ", stem))
     return "_".join(words) if any(map(split_of, words)) and not _NOT_A_LIST.search(stem) else None
+
+
+def _fold(entry: _Entry) -> tuple[int, ...]:
+    """The number of trainlist02.txt, which tells one way to split the clips from another."""
+    return tuple(map(int, re.findall(r"\d+", entry.split)))
 
 
 def _is_plain(split: str) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EpisodeKind
 from cliplake.catalog.sources.arrays import Header, open_container, read_array, read_headers
-from cliplake.catalog.sources.arrays.episodes import numbered_keys
+from cliplake.catalog.sources.arrays.episodes import GROUP, STEPS, numbered_keys
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.array_files import PER_STEP, axis_choices
 from cliplake.catalog.sources.guess.notes import Notes
@@ -20,13 +20,16 @@ from cliplake.catalog.sources.parts import Clip
 from cliplake.errors import SourceError
 
 CUTS = ("axis 0", "axis 1", "numbered keys", "flags")
+GROUPED = (*CUTS, "numbered steps")  # the kinds whose streams need a `group`
 _OF_AN_AGENT = re.compile(r"action|reward|done|termina|(^|/)(act|rew)s?$", re.IGNORECASE)
 _CLOCK = re.compile(r"(^|[/_])(t|ts|times?|timestamps?|t.coordinate)$", re.IGNORECASE)
 _ENDS = re.compile(r"(^|/)(dones?|terminals?|terminated|terminations|timeouts?|trunca\w+|is_last)$")
-_STARTS = re.compile(r"(^|/)(is_first|episode_starts?)$")
+_STARTS = re.compile(r"(^|/)(is_first|episode_starts?|step_type)$")
+_STEP = re.compile(r"(^|[/_])((frame|step|timestep)s?|t|time)[/_-]?\d", re.IGNORECASE)
 _NUMBERS = re.compile(r"(^|/)(episode|ep|traj)_(index|idx|ids?)$")
 _MOST_COMPONENTS, _MOST_VIEWS = 4, 8
 _STACKED_FRAMES = (6, 9, 12)  # as channels, in the observations of many agents
+_FEWEST_CELLS = 16  # of a field, where fewer may be the components of a vector
 _MOST_COMPARED_BYTES = 2**26
 
 
@@ -49,13 +52,15 @@ def guess_cut(files: Files, clips: Sequence[Clip], notes: Notes) -> EpisodeKind 
     kind = _by_numbers(held, notes) or _by_axis(files, held, notes)
     if kind is None and all(_has_sure_flags(files, arrays) for arrays in held):
         kind = "flags"
-    if kind:
+    if kind in CUTS:
         notes.append('Each file holds many episodes; episodes = "files" would keep it one clip.')
     return kind
 
 
 def episode_groups(files: Files, clip: Clip, kind: EpisodeKind) -> dict[int, str]:
     """The `group` of each episode in these files, by its number."""
+    if kind == "numbered steps":
+        return {0: STEPS}
     arrays = _arrays(files, clip)
     groups: dict[int, str] = {}
     if kind == "numbered keys":
@@ -75,6 +80,12 @@ def episode_groups(files: Files, clip: Clip, kind: EpisodeKind) -> dict[int, str
     return groups
 
 
+def step_count(group: str) -> int | None:
+    """Of an episode that lies end to end with others."""
+    rows = GROUP.match(group)
+    return int(rows["end"]) - int(rows["at"]) if rows and rows["end"] else None
+
+
 def _arrays(files: Files, clip: Clip) -> list[_Array]:
     return [
         _Array(key if key not in ("", "arr_0") else part, path, key, header)
@@ -90,15 +101,20 @@ def _largest(arrays: Sequence[_Array]) -> _Array:
 def _by_numbers(held: list[list[_Array]], notes: Notes) -> EpisodeKind | None:
     headers = {one.key: one.header for one in held[0]}
     numbered = numbered_keys(headers)
-    shared = [headers[key] for key in numbered.pop(None, {})]
+    shared = {key: headers[key] for key in numbered.pop(None, {})}
     if len(numbered) < 2 or not _are_alike(numbered, headers):
         return None
     keys = [key for own in numbered.values() for key in own.values()]
     if any(map(EPISODE.search, keys)):
         return "numbered keys"
+    if _are_steps(keys, headers):
+        return "numbered steps"
+    if any(_OF_AN_AGENT.search(key) and one.shape[1:] for key, one in shared.items()):
+        return None  # such as the layers of the policy, beside one list of actions
     lengths = {max(_length(headers[key]) for key in own.values()) for own in numbered.values()}
     # One clock or one list of actions for them all makes them cameras or objects of one episode.
-    has_own_steps = any(abs(_length(one) - min(lengths)) <= 1 for one in shared if one.shape)
+    shared_lengths = (one.shape[0] for one in shared.values() if one.shape)
+    has_own_steps = any(abs(length - min(lengths)) <= 1 for length in shared_lengths)
     is_of_cameras = any(re.search(rf"(^|[/_])({CAMERA})", key, re.IGNORECASE) for key in keys[:1])
     if (has_own_steps and len(lengths) == 1) or is_of_cameras or max(lengths) < 2:
         return None
@@ -116,9 +132,20 @@ def _by_numbers(held: list[list[_Array]], notes: Notes) -> EpisodeKind | None:
         f"{held[0][0].path} has the keys {keys[0]} to {keys[-1]}, and nothing tells what their "
         "numbers count. Choose:\n"
         f'episodes = "numbered keys"  # {len(numbered)} episodes\n'
+        f'episodes = "numbered steps"  # the {len(numbered)} steps of one episode\n'
         'episodes = "files"  # the cameras, agents or objects of one episode'
     )
     return None
+
+
+def _are_steps(keys: Sequence[str], headers: Mapping[str, Header]) -> bool:
+    """Whether the numbered keys are named like steps, or hold one picture each."""
+    if any(len(headers[key].shape) > 3 for key in keys):
+        return False
+    is_named = 2 * sum(bool(_STEP.search(key)) for key in keys) > len(keys)
+    shapes = [headers[key].shape for key in keys if headers[key].dtype == "u1"]
+    stills = [shape for shape in shapes if shape[2:] in ((3,), (4,)) and has_picture(shape)]
+    return is_named or len(stills) > _MOST_VIEWS
 
 
 def _are_alike(numbered: Mapping[Any, Mapping[str, str]], headers: Mapping[str, Header]) -> bool:
@@ -151,6 +178,18 @@ def _by_axis(files: Files, held: list[list[_Array]], notes: Notes) -> EpisodeKin
         return None  # one list of actions, so one episode
     is_large = min(first, second) > _MOST_VIEWS
     is_stack = any(_OF_AN_AGENT.search(one.label) for one in with_both)
+    clocks = {one.shape[0] for one in stepped if _CLOCK.search(one.label) and len(one.shape) == 1}
+    # A solver's clock may list one time more than it saves.
+    is_timed_second = not clocks.isdisjoint((second, second + 1)) and first not in clocks
+    if is_timed_second and main.header.dtype.kind == "f" and len(main.shape) < 5:
+        if is_stack or main.shape[2] >= _FEWEST_CELLS:
+            return "axis 0"
+        notes.questions.append(
+            f"{main.key or 'the array'} in {main.path} has the shape {main.shape}, with time on "
+            f'its second axis. Choose:\nepisodes = "axis 0"  # {first} episodes\n'
+            f'episodes = "files"  # one episode of {first} objects; give its stream time_axis = 1'
+        )
+        return None
     if not _has_pictures(main):
         is_stack &= second > _MOST_VIEWS or any(one.shape[1] != second for one in with_both)
     elif with_both and is_large:
@@ -159,7 +198,7 @@ def _by_axis(files: Files, held: list[list[_Array]], notes: Notes) -> EpisodeKin
         one.shape[:1] == (first,) != (second,) for one in stepped if one not in with_both
     ):
         return None
-    is_grey = len(main.shape) == 4 and _has_pictures(main) and _is_unlike_channels(main)
+    is_grey = len(main.shape) == 4 and _has_pictures(main) and _is_unlike_channels(files, main)
     if not (is_stack or is_grey or (is_large and len(main.shape) > 4)):
         return None
 
@@ -191,10 +230,15 @@ def _has_pictures(array: _Array) -> bool:
     return len(array.shape) > 3 and has_picture(array.shape[2:])
 
 
-def _is_unlike_channels(array: _Array) -> bool:
+def _is_unlike_channels(files: Files, array: _Array) -> bool:
+    """Of the second axis. Where its size tells nothing, it is time if frames change least on it."""
+    if not is_colour(array.label):
+        return False
     if array.header.dtype == "u1":
-        return array.shape[1] not in _STACKED_FRAMES and is_colour(array.label)
-    return min(array.shape[1:]) > 16 and is_colour(array.label)
+        is_sure = array.shape[1] not in _STACKED_FRAMES
+    else:
+        is_sure = min(array.shape[1:]) > 16
+    return is_sure or (array.shape[1] > _MOST_COMPONENTS and _smoother_axis(files, array) == 1)
 
 
 def _has_both_axes(array: _Array, first: int, second: int) -> bool:
@@ -242,6 +286,8 @@ def _bounds(files: Files, arrays: Sequence[_Array]) -> list[int]:
             with open_container(files, one.path) as container:
                 values = np.nan_to_num(read_array(container, one.key).ravel())
             flags = values[1:] != values[:-1] if pattern is _NUMBERS else values
+            if one.label.endswith("step_type"):  # dm_env's, in which 0 is the first step
+                flags = values == 0
             starts.update((np.flatnonzero(flags) + (pattern is not _STARTS)).tolist())
             length = len(values)
         if length:

@@ -21,7 +21,7 @@ _MATRICES = ((3, 3), (3, 4), (4, 4))
 _PICTURE_ROLES: dict[Role, re.Pattern[str]] = {
     "flow": re.compile(r"flow", re.I),
     "depth": re.compile(r"depth|disparity", re.I),
-    "labels": re.compile(r"seg(m|s?$|_)|mask|label|instance", re.I),
+    "labels": re.compile(r"seg(m|s?$|_)|mask|label|instance|annotation", re.I),
     "data": re.compile(r"latent|feat|embed", re.I),
 }
 _SHARED_PAST = re.compile(r"observation$|observed_")

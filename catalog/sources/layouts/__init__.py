@@ -15,7 +15,7 @@ from cliplake.catalog.sources.guess.additions import with_additions
 from cliplake.catalog.sources.guess.episode_streams import EPISODE_GROUP
 from cliplake.catalog.sources.guess.left_out import report, report_keys, sample_keys
 from cliplake.catalog.sources.guess.other_formats import lerobot_v1_mark, main_unread, why_unread
-from cliplake.catalog.sources.guess.stacks import CUTS
+from cliplake.catalog.sources.guess.stacks import GROUPED
 from cliplake.catalog.sources.keys import Unread
 from cliplake.catalog.sources.layouts import episodes, rlds
 from cliplake.catalog.sources.records import Records
@@ -107,7 +107,7 @@ def detect(files: Files) -> Recipe:
 def completed(given: Recipe, files: Files) -> Recipe:
     """A user's recipe. Where it only says what an episode is, detection drafts the rest."""
     is_cut = any(stream.group for stream in given.streams.values())
-    if not given.episodes or (given.streams and (given.episodes not in CUTS or is_cut)):
+    if not given.episodes or (given.streams and (given.episodes not in GROUPED or is_cut)):
         return given
     drafted = episodes.detect(files, replace(given, streams={}, sidecars={}, parts=()))
     if drafted is None:

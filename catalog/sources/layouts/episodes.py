@@ -17,19 +17,26 @@ from cliplake.catalog.sources.guess import dreamer
 from cliplake.catalog.sources.guess.array_files import STACK_INDEX
 from cliplake.catalog.sources.guess.episode_files import group_files
 from cliplake.catalog.sources.guess.episode_streams import EPISODE_GROUP, with_streams
-from cliplake.catalog.sources.guess.names import splits_of
+from cliplake.catalog.sources.guess.names import split_in_name, splits_of
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.pictures import MOVIES
 from cliplake.catalog.sources.guess.splits import listed_splits, split_lists
-from cliplake.catalog.sources.guess.stacks import CUTS, episode_groups, guess_cut
+from cliplake.catalog.sources.guess.stacks import (
+    CUTS,
+    GROUPED,
+    episode_groups,
+    guess_cut,
+    step_count,
+)
+from cliplake.catalog.sources.keys import Shapes
 from cliplake.catalog.sources.parts import (
     Clip,
     clips_of,
     field_of,
+    match_files,
     match_parts,
     narrow_first,
     parts_for,
-    whole_of,
 )
 from cliplake.catalog.sources.records import Records, from_rows
 from cliplake.catalog.sources.records.documents import is_document
@@ -72,17 +79,22 @@ def records(files: Files, recipe: Recipe) -> Records:
         )
     dreamer.refuse_replay_chunks(files)
     is_indexed = any(stream.index == STACK_INDEX for stream in recipe.streams.values())
-    cut: EpisodeKind | None = "axis 0" if is_indexed else recipe.episodes
-    cut = cut if cut in CUTS else None
+    kind: EpisodeKind | None = "axis 0" if is_indexed else recipe.episodes
+    kind = kind if kind in GROUPED else None
     notes: list[str] = []
     names = [(name, *clip.values()) for name, clip in clips.items()]
     listed = listed_splits(files, split_lists(files), names, notes)
-    by_folder = splits_of([name if cut else folder_of(name) for name in clips])
+    if kind in CUTS:  # a file of many episodes is named as a folder of them would be
+        by_folder = [
+            one or split_in_name(name) for name, one in zip(clips, splits_of([*clips]), strict=True)
+        ]
+    else:
+        by_folder = splits_of(list(map(folder_of, clips)))
     splits = [first or second for first, second in zip(listed, by_folder, strict=True)]
     hidden = [*dict.fromkeys(field_of(part.name) for part in parts), EPISODE_GROUP]
     has_splits = any(splits)
     has_scalars = not files.remote and (
-        cut is not None
+        kind is not None
         or any(any(_scalars(files, one, [""])) for one in spread([*clips.values()], _SCALAR_PROBES))
     )
     rows, origins = [], []
@@ -93,12 +105,15 @@ def records(files: Files, recipe: Recipe) -> Records:
         movie = next((path for path in clip.values() if kind_of(path) == "video"), None)
         if movie and recipe.fps is None and not files.remote:
             row["fps"] = video.frame_rate(files, movie)
-        groups = episode_groups(files, _array_files(clip), cut) if cut else {0: ""}
+        groups = episode_groups(files, _array_files(clip), kind) if kind else {0: ""}
         values = _scalars(files, clip if has_scalars else {}, list(groups.values()))
         for (at, group), fields in zip(groups.items(), values, strict=True):
             own = row | set_apart(fields, ("sample_id", "folder", "name", STACK_INDEX, *hidden))
-            if cut:
-                own |= {"sample_id": f"{sample_id}/{at}", STACK_INDEX: at, EPISODE_GROUP: group}
+            own[EPISODE_GROUP] = group or None
+            if kind in CUTS:
+                own |= {"sample_id": f"{sample_id}/{at}", STACK_INDEX: at}
+            if kind == "flags":
+                own["n_frames"] = step_count(group)
             rows.append(own)
             origins.append(files.describe(next(iter(clip.values()))))
     found = finished(from_rows(rows, origins), hidden=hidden, notes=notes)
@@ -112,7 +127,7 @@ def used(files: Files, recipe: Recipe) -> Usage:
     def outline() -> pa.Table:
         clips = clips_of(files, parts, chosen_names(files, recipe))
         rows = [_row(*clip) for clip in clips.items()]
-        if rows and recipe.episodes in CUTS:
+        if rows and recipe.episodes in GROUPED:
             groups = episode_groups(
                 files, _array_files(next(iter(clips.values()))), recipe.episodes
             )
@@ -124,8 +139,8 @@ def used(files: Files, recipe: Recipe) -> Usage:
     return Usage([*split_lists(files), *match_parts(implied, files.names())], records=outline)
 
 
-def keys_in_records(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    return [key for key, shape in shapes.items() if not shape]
+def keys_in_records(shapes: Shapes) -> list[str]:
+    return [key for key, shape in shapes.items() if shape == ()]
 
 
 def extended(stored: Recipe, files: Files, known: pl.DataFrame) -> Recipe:
@@ -138,7 +153,7 @@ def extended(stored: Recipe, files: Files, known: pl.DataFrame) -> Recipe:
             old[path] = own, field.removesuffix(field_of(""))
     parts = list(stored.parts) or parts_for(_as_clips(old))
     ids = {sample_id for sample_id, _ in old.values()}
-    matched = match_parts(parts, dict.fromkeys(map(whole_of, files.names())))
+    matched = match_files(parts, files.names())
     old |= {
         path: (at, part.name) for path, (at, part) in matched.items() if part.joins and at in ids
     }

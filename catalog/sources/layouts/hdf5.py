@@ -22,6 +22,7 @@ from cliplake.catalog.sources.guess.access import every_array
 from cliplake.catalog.sources.guess.names import split_of, splits_of
 from cliplake.catalog.sources.guess.part_names import SIDES
 from cliplake.catalog.sources.guess.pictures import video_keys
+from cliplake.catalog.sources.keys import Shapes
 from cliplake.catalog.sources.records import Records, from_rows, read_json
 from cliplake.catalog.sources.records.rows import Row, as_number, as_object, finished
 from cliplake.catalog.sources.sampling import spread
@@ -148,9 +149,9 @@ def used(files: Files, recipe: Recipe) -> Usage:
     return Usage([*paths, *described], notes, (lambda: outline) if rows else None)
 
 
-def keys_in_records(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+def keys_in_records(shapes: Shapes) -> list[str]:
     """Of a flat file, those with a value an episode."""
-    return [key for key, shape in shapes.items() if shape == shapes.get("ep_len")]
+    return [key for key, shape in shapes.items() if shape and shape == shapes.get("ep_len")]
 
 
 class _Outside(NamedTuple):

@@ -1,6 +1,6 @@
 """The Well's HDF5: fields of (trajectory, time, space..., components), with scalars beside them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from cliplake.catalog.sources.arrays import hdf5, kind_of, read_array
 from cliplake.catalog.sources.file_names import chosen_names, folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.names import splits_of
+from cliplake.catalog.sources.keys import Shapes
 from cliplake.catalog.sources.records import Records, from_rows
 from cliplake.catalog.sources.records.rows import Row, finished, merged
 from cliplake.catalog.sources.sampling import spread
@@ -19,6 +20,11 @@ from cliplake.errors import SourceError
 
 _FIELDS = ("t0_fields", "t1_fields", "t2_fields")  # scalar, vector and tensor fields
 _TIME = "dimensions/time"
+# With these, the specification describes each group and dataset.
+_ATTRIBUTES = {
+    *("sample_varying", "time_varying", "dim_varying", "field_names", "spatial_dims"),
+    *("symmetric", "antisymmetric", "bc_type", "associated_dims", "associated_fields"),
+}
 _PROBES = 4
 
 
@@ -86,8 +92,10 @@ def used(files: Files, recipe: Recipe) -> Usage:
     return Usage(paths, records=lambda: pa.table({"file": paths}))
 
 
-def keys_in_records(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    return [key for key in shapes if key.startswith("scalars/") and shapes[key][1:] in ((), (1,))]
+def keys_in_records(shapes: Shapes) -> list[str]:
+    single = (key for key, shape in shapes.items() if shape is not None and shape[1:] in ((), (1,)))
+    scalars = [key for key in single if key.startswith("scalars/")]
+    return scalars + [key for key in shapes if key.partition("@")[2] in _ATTRIBUTES]
 
 
 def _paths(names: Iterable[str]) -> list[str]:

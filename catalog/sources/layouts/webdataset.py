@@ -16,7 +16,7 @@ from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files, explained, limits, open_archive
 from cliplake.catalog.sources.guess import access
 from cliplake.catalog.sources.guess.array_files import ArrayFiles, Probes
-from cliplake.catalog.sources.guess.names import is_one_clip_a_folder, split_of
+from cliplake.catalog.sources.guess.names import is_one_clip_a_folder, split_in_name, split_of
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.other_formats import why_unread
 from cliplake.catalog.sources.guess.pictures import main_first
@@ -53,7 +53,7 @@ class _Scan:
                 for key, sample in group_samples(members.names()).items():
                     row = self._row(members, shard, sample)
                     self.rows.append(row | {"key": key, "shard": shard})
-                    if split := split_of(re.sub(r"[-_.]", "/", shard)) or split_of(folder_of(key)):
+                    if split := split_in_name(shard) or split_of(folder_of(key)):
                         self.rows[-1].setdefault("split", split)
         self._draft_arrays()
 

@@ -68,12 +68,11 @@ def test_the_lines_for_what_a_recipe_passes_over_bring_it_in(clips, ingest, capl
     assert not caplog.text
 
 
-def test_a_file_for_each_step_is_no_clip(source, ingest, caplog):
+def test_a_file_for_each_step_is_no_clip(source, ingest):
     for clip in ("ep0", "ep1"):
         write_npz(source / f"{clip}/rgb.npz", rgb=pictures(8))
         write_tree(source, {f"{clip}/lidar/{n}.npy": npy_bytes(np.ones(3)) for n in range(8)})
-    assert column(ingest(source), "sample_id") == ["ep0", "ep1"]
-    assert "*/lidar/*.npy (16 files)" in caplog.text
+    same(ingest(source).select()["lidar"].read(), np.ones((2, 8, 3)))
 
 
 def test_keys_of_an_hdf5_file(source, ingest):
