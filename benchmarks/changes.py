@@ -1,5 +1,7 @@
 """Small commits on a lake of 237,150 clips: their time and bytes, and what many of them leave.
 
+The 10,000 commits take about ten minutes, once: their lake is kept, and a stopped run goes on.
+
 python -m benchmarks.changes [--commits N] [--quick] [--cache FOLDER]
 """
 
@@ -9,11 +11,13 @@ import shutil
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import cliplake
+from benchmarks import printing
 from benchmarks.catalog import CACHE, COHORT, FRAMES, filled_lake
 from benchmarks.timing import compare, duration, median_seconds, seconds
 from cliplake.messages import size_text
@@ -80,18 +84,39 @@ def aged(path: Path, total: int) -> None:
         turns[number % len(turns)]()()
 
 
-def queries_after(path: Path, fresh: Path) -> Iterator[tuple[str, str]]:
-    total = _snapshots(path) - 2
-    queries = {
+def queries(path: Path, fresh: Path) -> Iterator[tuple[str, str]]:
+    opened = {at: cliplake.open(at) for at in (fresh, path)}
+    calls = {
         "open": lambda at: cliplake.open(at).sql("select count(*) from clips"),
         "open and a cohort query": lambda at: cliplake.open(at).select(COHORT),
+        "a cohort query on an open lake": lambda at: opened[at].select(COHORT),
         "open and a query on families": lambda at: cliplake.open(at).select(FAMILIES),
     }
-    for label, query in queries.items():
-        times_by = compare({at: lambda at=at, query=query: query(at) for at in (fresh, path)})
-        ratio = times_by[path] / times_by[fresh]
-        figure = f"{duration(times_by[path])}, {ratio:.2f}× as long"
-        yield f"{label}, after {total:,} commits", figure
+    for label, call in calls.items():
+        yield label, _against_fresh(call, path, fresh, repeats=9)
+
+
+def reads(path: Path, fresh: Path) -> Iterator[tuple[str, str]]:
+    """The recorded clips each had arrays of their own. As many of the fresh lake's are read."""
+    lakes = {at: cliplake.open(at) for at in (fresh, path)}
+    recorded = lakes[path].select("from clips where geometry is null")
+    selections = {
+        "all clips": {at: lake.select() for at, lake in lakes.items()},
+        "the recorded clips": {fresh: lakes[fresh].select()[: len(recorded)], path: recorded},
+    }
+    rng = np.random.default_rng(0)
+    for label, by_lake in selections.items():
+        windows = {at: sel.windows(16)["rgb"] for at, sel in by_lake.items()}
+
+        def read(at: Path, windows: dict[Path, cliplake.LazyArray] = windows) -> None:
+            windows[at][rng.integers(len(windows[at]), size=256)].read()
+
+        yield f"reading 256 windows of {label}", _against_fresh(read, path, fresh, repeats=201)
+
+
+def _against_fresh(call: Callable[[Path], object], path: Path, fresh: Path, repeats: int) -> str:
+    times = compare({at: partial(call, at) for at in (fresh, path)}, repeats=repeats)
+    return f"{duration(times[path])}, {times[path] / times[fresh]:.2f}× a fresh lake's"
 
 
 def _snapshots(path: Path) -> int:
@@ -113,15 +138,21 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=CACHE)
     options = parser.parse_args()
     fresh = filled_lake(1, options.cache)
-    print("| what | measured |\n|---|---|", flush=True)
-    with tempfile.TemporaryDirectory(dir=options.cache) as folder:
-        for label, figure in single_commits(_copy(fresh, Path(folder, "lake"))):
-            print(f"| {label} | {figure} |", flush=True)
-    # This lake is kept, so a stopped run goes on.
     total = 60 if options.quick else options.commits
-    aged(path := _copy(fresh, options.cache / f"changes-{total}"), total)
-    for label, figure in queries_after(path, fresh):
-        print(f"| {label} | {figure} |", flush=True)
+    printing.header("what", "measured")
+    with tempfile.TemporaryDirectory(dir=options.cache) as folder:
+        for row in single_commits(_copy(fresh, Path(folder, "small"))):
+            printing.row(*row)
+        time_s = seconds(lambda: cliplake.ingest(fresh, Path(folder, "copy"), catalog_only=True))
+        printing.row("merging its catalog into another lake", duration(time_s))
+
+        aged(path := _copy(fresh, options.cache / f"changes-{total}"), total)
+        for label, figure in queries(path, fresh):
+            printing.row(f"after {total:,} commits: {label}", figure)
+        collected = _copy(path, Path(folder, "collected"))
+        printing.row("`gc --keep 1`", duration(seconds(lambda: cliplake.gc(collected, keep=1))))
+        for label, figure in (*queries(collected, fresh), *reads(collected, fresh)):
+            printing.row(f"after it: {label}", figure)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""`gc`, `verify` and repair on a lake that was recorded with a commit for each clip.
+"""`gc`, `verify`, repair and merging on a lake that was recorded with a commit for each clip.
 
 python -m benchmarks.upkeep [--commits N] [--quick]
 """
 
 import argparse
+import shutil
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import cliplake
-from benchmarks.timing import compare, duration, markdown_table, seconds, verdict
+from benchmarks import printing
+from benchmarks.timing import compare, duration, seconds, verdict
 from cliplake.demo import render_clip
 from cliplake.messages import size_text
 
@@ -63,6 +65,10 @@ def _measure(folder: Path) -> Iterator[tuple[str, str, str, str]]:
     yield "a read's time after it", f"{ratio:.2f}×", "1.1×", verdict(ratio <= 1.1)
     yield "`gc --keep 1`", duration(seconds(lambda: cliplake.gc(path, keep=1))), "", ""
     yield "arrays and tables, after it", _size(path), "", ""
+    merged_s = seconds(lambda: cliplake.ingest(path, folder / "merged", name="one"))
+    copied_s = seconds(lambda: shutil.copytree(path / "arrays", folder / "copied"))
+    yield "merging it into another lake", duration(merged_s), "", ""
+    yield "copying its arrays' files, with no sync", duration(copied_s), "", ""
     lake = cliplake.open(path)
     lake.drop(lake.select()[::2])
     time_s = seconds(lambda: cliplake.gc(path, keep=1))
@@ -79,11 +85,11 @@ def main() -> None:
     parser.add_argument("--commits", type=int, default=1000)
     parser.add_argument("--quick", action="store_true", help="100 commits")
     options = parser.parse_args()
-    print(markdown_table(("what", "measured", "target", ""), []))
+    printing.header("what", "measured", "target", "")
     with tempfile.TemporaryDirectory() as scratch:
         _write(Path(scratch), 100 if options.quick else options.commits)
         for row in _measure(Path(scratch)):
-            print(f"| {' | '.join(row)} |", flush=True)
+            printing.row(*row)
 
 
 if __name__ == "__main__":

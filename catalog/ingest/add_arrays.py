@@ -88,16 +88,16 @@ def place(
     new = new.join(old, on=["key", "origin", "item"], how="anti", maintain_order="left")
     if not len(new):
         return catalog
-    is_added = _is_added(catalog)
-    added = new.filter(is_added).with_columns(stream="origin")
+    is_users = is_added(catalog)
+    added = new.filter(is_users).with_columns(stream="origin")
     if len(added):  # a later ingest may have moved a clip since it was selected
         ids = stored_columns(catalog, ["sample_id"], keys := _keys(added)).to_series()
         added = added.with_columns(id=ids.gather(keys.searchsorted(added["key"].to_numpy())))
-    catalog = _counted_as_fetched(catalog, new.filter(~is_added))
+    catalog = _counted_as_fetched(catalog, new.filter(~is_users))
     catalog = catalog.changed(streams=counted_in(catalog.snapshot.streams, added))
     by_source: dict[str, Recorded] = {}
     for name, source in catalog.snapshot.sources.items():
-        is_own = is_from(source) & ~is_added
+        is_own = is_from(source) & ~is_users
         if len(rows := new.filter(is_own)):
             recorded = record_streams(
                 catalog, name, rows, old.filter(is_own), keep_guesses=keep_guesses
@@ -116,11 +116,11 @@ def place(
 def with_due_digests(catalog: Catalog) -> Catalog:
     """After a stream was dropped: give a digest to the clips that were only waiting for that."""
     waiting = stored_columns(catalog, ["digest"]).to_series().is_null().arg_true()
-    held = catalog.scan("placements").filter(IS_CLIP, has_key(waiting), ~_is_added(catalog))
+    held = catalog.scan("placements").filter(IS_CLIP, has_key(waiting), ~is_added(catalog))
     return update_rows(catalog, _digests(catalog, held.collect()).drop_nulls())
 
 
-def _is_added(catalog: Catalog) -> pl.Expr:
+def is_added(catalog: Catalog) -> pl.Expr:
     """Whether a placement is of a stream that a user has added."""
     records = catalog.snapshot.streams.items()
     return pl.col("origin").is_in([name for name, record in records if record.derived])
@@ -159,7 +159,7 @@ def _with_what_follows(
             has_rows = distinct(has_rows, outside(_keys(held), own_keys))
         else:
             held = pl.concat([old.filter(has_key(own_keys)), recorded.placements])
-        catalog = _with_clip_facts(catalog, source, held.filter(IS_CLIP, ~_is_added(catalog)))
+        catalog = _with_clip_facts(catalog, source, held.filter(IS_CLIP, ~is_added(catalog)))
         to_write.append(_keys(held))
     keys, before = distinct(*to_write), catalog
     catalog = derive_tables(catalog, keys, revisited=among(keys, has_rows))
@@ -246,7 +246,7 @@ def _digests(catalog: Catalog, held: pl.DataFrame) -> pl.DataFrame:
     digests = clip_digests(held)
     if not catalog.snapshot.unfetched:
         return digests
-    is_sourced = IS_CLIP & has_key(digests["key"]) & ~_is_added(catalog)
+    is_sourced = IS_CLIP & has_key(digests["key"]) & ~is_added(catalog)
     waiting = catalog.unfetched(is_sourced).select("key").collect()["key"]
     return digests.with_columns(pl.when(~has_key(waiting)).then("digest"))
 

@@ -169,8 +169,7 @@ def _commit_converted(
 
     with writing_to(store):
         catalog = commit(store, with_groups, action)
-        for path in set(receipts):
-            store.delete(path)
+        store.delete(*set(receipts))
     return catalog
 
 

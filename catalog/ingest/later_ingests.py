@@ -8,13 +8,14 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cliplake.catalog.ingest.add_arrays import clip_digests
+from cliplake.catalog.ingest.add_arrays import clip_digests, is_added
 from cliplake.catalog.ingest.banks import streams_by_origin
 from cliplake.catalog.ingest.indexing import Indexed, ListedSource, index
 from cliplake.catalog.ingest.materialize import convert_assets
 from cliplake.catalog.ingest.merging import own_clips
 from cliplake.catalog.ingest.recipe_edits import changes_streams, restated, with_arrays_handed_over
 from cliplake.catalog.ingest.stream_records import with_narrowed_records
+from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import stored_columns
 from cliplake.catalog.tables.dropping import (
@@ -28,6 +29,7 @@ from cliplake.catalog.tables.keys import among, distinct
 from cliplake.catalog.tables.schemas import IS_CLIP, SOURCES, Keys, has_key, is_from
 from cliplake.catalog.tables.snapshot import Source
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 log = logging.getLogger("cliplake")
 
@@ -53,7 +55,8 @@ def follow_source(
         catalog = index_onto(base).catalog
         return catalog.changed(counts={"added": catalog.row_count("clips") - size})
 
-    is_edited = changes_streams(base.snapshot.sources[name].recipe, listing.recipe)
+    recipe_before = base.snapshot.sources[name].recipe
+    is_edited = changes_streams(recipe_before, listing.recipe)
     if is_edited:
         base = with_arrays_handed_over(base, name, listing.recipe)
     # Each finding below is put right in `base`, and the listing is then laid over that again.
@@ -73,35 +76,60 @@ def follow_source(
         indexed = index_onto(base)
 
     fields = indexed.changed.join(moves, on="key", how="anti")
+    if _record_parts(recipe_before) != _record_parts(listing.recipe):
+        fields = fields.remove("is_gone")
     arrays = _changed_arrays(base, name, indexed, hashed, sync=sync)
     if not sync:
         _require_unchanged(base, fields, arrays)
-    replaced_clips, replaced_banks = _keys(arrays.filter(IS_CLIP)), _keys(arrays.filter(~IS_CLIP))
+    # A bank's array, or one that was added to a source lake, changes without its clip.
+    stands_alone = ~IS_CLIP | is_added(base)
+    replaced_clips, replaced_alone = _keys(arrays.remove(stands_alone)), arrays.filter(stands_alone)
     if len(arrays):
+        _report_added_streams(base, name, replaced_clips)
         base = forget_arrays(base, replaced_clips)
-        base = base.without("placements", ~IS_CLIP & has_key(replaced_banks))
+        pairs = replaced_alone.select("key", "origin").to_struct().implode()
+        base = base.without("placements", pl.struct("key", "origin").is_in(pairs))
         indexed = index_onto(base)
 
     catalog, lost = indexed.catalog, _keys(indexed.lost.remove("is_dropped"))
     counts = {"added": catalog.row_count("clips") - size, "moved": len(moves)}
     if sync:
         catalog = drop_clips(catalog, lost, is_lost=True)
-        changed = distinct(_keys(fields), replaced_clips)
+        changed = distinct(_keys(fields), _keys(arrays.filter(IS_CLIP)))
         counts |= {"changed": len(changed), "dropped": len(lost), "lost": 0}
     else:
         counts["lost"] = len(lost)
-    if len(replaced_clips) or counts.get("dropped"):
-        catalog = with_narrowed_records(catalog)
-    if is_edited or len(replaced_banks):  # which counts the banks' arrays again, too
+    if is_edited or len(replaced_alone):  # which counts the arrays again, too
         catalog = restated(catalog, name)
-    elif len(indexed.changed):  # `frames` takes its times from the clips' fields
-        keys = among(_keys(indexed.changed), placed_keys(catalog))
-        catalog = derive_tables(catalog, keys, revisited=keys)
+    else:
+        if len(replaced_clips) or counts.get("dropped"):
+            catalog = with_narrowed_records(catalog)
+        if len(indexed.changed):  # `frames` takes its times from the clips' fields
+            keys = among(_keys(indexed.changed), placed_keys(catalog))
+            catalog = derive_tables(catalog, keys, revisited=keys)
     return count_unfetched(catalog).changed(counts=counts)
 
 
 def _keys(rows: pl.DataFrame) -> Keys:
     return distinct(rows["key"].to_numpy())
+
+
+def _record_parts(recipe: Recipe) -> tuple[object, ...]:
+    """The parts of a recipe that decide which fields its clips have."""
+    return recipe.layout, recipe.clips, recipe.sidecars, recipe.parts
+
+
+def _report_added_streams(base: Catalog, name: str, replaced: Keys) -> None:
+    """What was worked out from a clip's old arrays goes with them."""
+    is_users = ~pl.col("origin").is_in(list(base.snapshot.sources[name].recipe.streams))
+    rows = base.scan("placements").filter(has_key(replaced), is_added(base), is_users).collect()
+    if len(rows):
+        log.warning(
+            "the replaced clips %s lose the added streams %s; snapshot %d still has those",
+            first_few(rows["id"].unique().sort().to_list()),
+            first_few(rows["origin"].unique().sort().to_list()),
+            base.snapshot.number,
+        )
 
 
 def _require_same_source(
@@ -199,7 +227,7 @@ def _changed_arrays(
     both = pl.concat([hashed(suspects), then]).select(content)
     changed = [both.filter(pl.struct(content).is_unique())]
     if sync:  # an array whose file is gone, of a clip that is still there
-        is_expected = pl.col("origin").is_in(list(source.kept_recipe.streams))
+        is_expected = pl.col("origin").is_in(list(source.kept_recipe.streams)) & ~is_added(base)
         stored = placements.filter(is_expected, ~has_key(indexed.lost["key"])).drop_nulls("array")
         gone = stored.join(listed, on=["key", "origin"], how="anti")
         changed.append(gone.select(content).collect())
@@ -228,7 +256,7 @@ def _suspects(base: Catalog, catalog: Catalog, name: str, listed: pl.LazyFrame) 
 
 def _require_unchanged(base: Catalog, fields: pl.DataFrame, arrays: pl.DataFrame) -> None:
     if len(fields):
-        key, column = fields.row(0)
+        key, column = fields.select("key", "column").row(0)
         clip = stored_columns(base, ["sample_id"], np.array([key])).item()
         what = f"its {column!r} differs; {fields['key'].n_unique()} clips in all"
     elif len(arrays):

@@ -12,6 +12,8 @@ from cliplake.catalog.sqltext import free_name, scratch_cursor
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import (
     cell_ids,
+    column_names,
+    edited_columns,
     holds_rows,
     keys_with,
     stored_columns,
@@ -35,7 +37,8 @@ _FROM_ARRAYS = ("n_frames", "digest")
 class Merged:
     catalog: Catalog
     keys: pl.Series  # of each listed clip; NULL for one that a user has dropped
-    changed: pl.DataFrame  # the `key` of each clip whose fields differ, and the `column`
+    # The `key` of each clip whose fields differ, the `column`, and whether that field `is_gone`.
+    changed: pl.DataFrame
 
 
 def own_clips(catalog: Catalog, source_name: str) -> pl.DataFrame:
@@ -135,14 +138,22 @@ def merge_clips(
     is_alone = len(catalog.snapshot.sources) == 1 and len(clips) == len(listed)
     if not is_alone or catalog.snapshot.dropped_columns:
         clips = with_cells(catalog, clips)
-    changed = pl.DataFrame(schema={"key": pl.Int32, "column": pl.String})
+    changed = pl.DataFrame(schema={"key": pl.Int32, "column": pl.String, "is_gone": pl.Boolean})
     if holds_rows(catalog, clips):
         return Merged(catalog, keys, changed)
-    passed_over = {"cell_id", *_FROM_ARRAYS, *may_differ}
-    compared = [name for name in listed.column_names if name not in passed_over]
-    differing = _differing(catalog, clips, np.sort(held[held < size]), compared)
-    catalog = with_inherited(write_rows(catalog, clips), new_keys)
-    return Merged(with_group_tables(catalog, clips), keys, pl.concat([changed, *differing]))
+    passed_over, old_keys = {"cell_id", *_FROM_ARRAYS, *may_differ}, np.sort(held[held < size])
+    compared = [name for name in source.columns.values() if name not in passed_over]
+    for rows in _differing(catalog, clips, old_keys, compared):
+        is_gone = ~pl.col("column").is_in(listed.column_names)
+        changed = pl.concat([changed, rows.with_columns(is_gone=is_gone)])
+    catalog = with_inherited(_with_edits_kept(write_rows(catalog, clips)), new_keys)
+    return Merged(with_group_tables(catalog, clips), keys, changed)
+
+
+def _with_edits_kept(catalog: Catalog) -> Catalog:
+    """A column that no source has any longer stays, as an added one, if a user has set it."""
+    left = [name for name in edited_columns(catalog) if name not in column_names(catalog)]
+    return catalog.changed(added_columns=(*catalog.snapshot.added_columns, *left))
 
 
 def _keys_of(catalog: Catalog, source_name: str, ids: pl.Series) -> tuple[Catalog, pl.Series]:
@@ -198,7 +209,8 @@ def _differing(
     old, found = stored_rows(catalog, keys), []
     stored = set(old.column_names)
     for name in (name for name in names if name in stored):
-        now = clips[name].take(keys)
+        is_there = name in clips.column_names
+        now = clips[name].take(keys) if is_there else pa.chunked_array([pa.nulls(len(keys))])
         if now.equals(old[name]):
             continue
         both = stacked_columns([old[name], now])

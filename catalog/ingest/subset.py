@@ -75,8 +75,7 @@ def write_subset(catalog: Catalog, keys: Keys, origins: Collection[str], store: 
                 subset = subset.replaced(table, catalog.scan(table).filter(is_listed))
         subset = place(count_unfetched(subset), converted, keep_guesses=True)
         subset = commit(store, lambda _: with_group_tables(upgraded(subset)), "export")
-        for path in converted.receipts:
-            store.delete(path)
+        store.delete(*converted.receipts)
         return subset
 
 

@@ -144,9 +144,9 @@ class Catalog:
     def drop_unused(self) -> None:
         """Delete the files written on the way to this snapshot that it does not name."""
         used = {file.path for files in self.snapshot.tables.values() for file in files}
-        while self.written:
-            if (name := self.written.pop()) not in used:
-                self.store.delete(name)
+        unused = [name for name in self.written if name not in used]
+        self.written.clear()
+        self.store.delete(*unused)
 
     def with_files(self, table: str, files: Iterable[TableFile]) -> "Catalog":
         tables = self.snapshot.tables | {table: tuple(files)}

@@ -8,6 +8,7 @@ from cliplake.catalog.ingest.add_arrays import with_arrays
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.dropping import purge_clips
 from cliplake.catalog.tables.format_1 import upgraded
+from cliplake.catalog.tables.groups import with_group_tables
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import PLACEMENTS, is_from
 from cliplake.catalog.tables.snapshot import RECORDED
@@ -58,6 +59,8 @@ def small_and_alike(catalog: Catalog, spared: Collection[str]) -> list[StoredArr
 def compacted(catalog: Catalog, arrays: Sequence[StoredArray]) -> Catalog:
     """The same content, with what is used of these arrays in new ones, and dropped rows gone."""
     catalog = purge_clips(upgraded(catalog))
+    if not catalog.files("cells"):
+        catalog = with_group_tables(catalog)
     if not arrays:
         return catalog
     paths = pl.Series([array.path for array in arrays]).implode()

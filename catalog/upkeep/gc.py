@@ -2,7 +2,8 @@
 
 import errno
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import groupby
 from numbers import Integral
 
 import polars as pl
@@ -143,6 +144,7 @@ def _publish(after: Catalog) -> None:
         raise LakeError(f"{after.store.location} was committed to during gc; run it again")
 
 
-def _delete(store: Store, files: Iterable[tuple[str, int]]) -> None:
-    for name, _ in files:
-        store.delete(name)
+def _delete(store: Store, files: Files) -> None:
+    """One folder after another, in the order given."""
+    for _, names in groupby((name for name, _ in files), lambda name: name.partition("/")[0]):
+        store.delete(*names)

@@ -77,8 +77,7 @@ def _repair(kept: KeptFiles, damaged: set[str], executor: Executor | None) -> No
     mended = numbered(catalog.changed(given_up=given_up), kept.last_number + 1, "repair")
     if not publish_snapshot(store, mended.snapshot):
         raise LakeError(f"{store.location} was committed to during the repair; run it again")
-    for path in receipts:
-        store.delete(path)
+    store.delete(*receipts)
     for number in range(old.snapshot.number + 1, kept.last_number + 1):
         log.warning("what snapshot %d added is lost with it; run that command again", number)
 

@@ -9,6 +9,7 @@ import polars as pl
 import xxhash
 
 from cliplake.catalog.ingest.worker_check import WorkerCheck
+from cliplake.catalog.tables.clips import live_keys, stored_columns
 from cliplake.catalog.tables.commit import reporting_faults
 from cliplake.catalog.tables.schemas import IS_CLIP
 from cliplake.catalog.tables.snapshot import TableFile
@@ -113,5 +114,5 @@ def _clips_affected(kept: KeptFiles, path: str) -> list[str]:
         first_key += file.rows
     current = [file.path for files in catalog.snapshot.tables.values() for file in files]
     if path in (snapshot_path(kept.last_number), *current):
-        return catalog.scan("clips").select("sample_id").collect()["sample_id"].to_list()
+        return stored_columns(catalog, ["sample_id"], live_keys(catalog)).to_series().to_list()
     return []

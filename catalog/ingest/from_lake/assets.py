@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 from msgspec.structs import replace
 
-from cliplake.catalog.ingest.banks import key_banks, streams_by_origin
+from cliplake.catalog.ingest.banks import key_banks, link_banks, streams_by_origin
 from cliplake.catalog.ingest.from_lake.listing import renamed, stream_of
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sqltext import literal
@@ -152,7 +152,7 @@ def _assets(lake: Catalog) -> pl.DataFrame:
 def _with_banks(
     catalog: Catalog, name: str, lake: Catalog, clips: pl.DataFrame, assets: pl.DataFrame
 ) -> tuple[Catalog, list[pl.DataFrame]]:
-    """Key the banks and link them as the lake has. Also gives their assets, with `key` and `id`."""
+    """Key the banks, and link them to their clips. Also gives their assets, with `key` and `id`."""
     if not lake.files("futures"):
         return catalog.without("futures", in_ranges(catalog.snapshot.sources[name].keys)), []
     banks = lake.scan("banks").with_row_index("key_there").cast({"key_there": pl.Int32}).collect()
@@ -172,6 +172,8 @@ def _with_banks(
             table = f"{BANK_FIELDS}{name}/{kind}"
             catalog = catalog.replaced(table, fields.drop("key_there").sort("__key"))
 
+    if all(catalog.files(f"{BANK_FIELDS}{name}/{kind}") for kind in range(len(parts))):
+        return link_banks(catalog, name), parts  # which follows the updates that were made here
     held = pl.concat(parts).select(
         "key_there", "origin_there", "origin", bank_key="key", bank_id="id", stream=_short_name()
     )

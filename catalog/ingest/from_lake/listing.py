@@ -1,5 +1,6 @@
 """What a lake lists as a source: its clips, and a recipe whose `path` is each stream's name."""
 
+import logging
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -21,12 +22,23 @@ from cliplake.catalog.tables.clips import (
 from cliplake.catalog.tables.snapshot import LAKE_LAYOUT, Snapshot, Source, source_label
 from cliplake.catalog.tables.stream_record import StreamRecord
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
+
+log = logging.getLogger("cliplake")
 
 
 def listed_clips(source: Catalog) -> pa.Table:
     """`clips` as the source's users see it. A digest comes with a clip's last array."""
     if not len(keys := live_keys(source)):
         raise SourceError(f"{source.store.location} has no clips; name an earlier snapshot")
+    fetched = list(filter(None, source.snapshot.fetched_columns.values()))
+    if fetched and source.snapshot.awaited_origins:
+        log.warning(
+            "%s has not fetched the columns %s for all its clips, which get NULL here; fetch "
+            "them there, and ingest it again",
+            source.store.location,
+            first_few(fetched),
+        )
     stored = stored_rows(source, keys)
     columns = dict(zip(stored.column_names, stored.columns, strict=True))
     edited = clip_columns(source, edited_columns(source), keys)

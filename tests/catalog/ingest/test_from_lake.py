@@ -66,6 +66,7 @@ def test_a_copy_answers_as_its_source_does(whole, tmp_path):
     copy.select()[0].add_stream("latent", [[7, 7]], overwrite=True)
     copy.select("from clips where sample_id = 'c2'").update(family_id="f2")
     assert len(copy.select().having("futures/position")) == 4
+    assert len(cliplake.ingest(whole, copy).select().having("futures/position")) == 4
 
 
 @pytest.mark.parametrize("server", ["web", "s3", "hub"])
@@ -191,6 +192,24 @@ def test_later_ingests_add_and_only_sync_replaces(tmp_path):
     sel = cliplake.ingest(source, lake, sync=True).select()
     assert sel.table["sample_id"].to_list() == ["c1", "c2", "c3"]
     assert sel[:2]["z"].read().tolist() == [[1, 1], [0, 0]]
+
+
+def test_a_sync_of_an_added_stream_leaves_the_others_alone(tmp_path, caplog):
+    source = record(tmp_path / "source", [0, 1])
+    source.select()[0].add_stream("z", np.zeros((1, 12)))
+    lake = cliplake.ingest(source, tmp_path / "copy")
+    lake.select().add_stream("mine", np.ones((2, 2)))[1].add_stream("z", np.full((1, 12), 2.0))
+    source.select()[0].add_stream("z", np.ones((1, 12)), overwrite=True)
+    lake = cliplake.ingest(source, lake, sync=True)
+    assert_array_equal(lake.select()["mine"], np.ones((2, 2)))
+    firsts = lake.sql("select z from frames where frame = 0 order by sample_id")
+    assert firsts["z"].to_list() == [1, 2]
+    assert lake.sql("select count from streams where stream = 'z'").item() == 2
+    assert "added streams" not in caplog.text
+
+    lake = cliplake.ingest(source.drop(streams="lens"), lake, sync=True)
+    assert "lose the added streams mine" in caplog.text.replace("'", "")
+    assert lake.select().table["digest"].equals(source.select().table["digest"])
 
 
 def test_a_snapshot_or_a_tag_can_be_the_source(tmp_path):

@@ -327,3 +327,16 @@ def test_a_field_leaves_a_shared_column_only_in_a_sync(lake, source, tmp_path, c
     lake = cliplake.ingest(other, lake, name="two", catalog_only=True, sync=True)
     assert "now in the column 'two_mass'" in caplog.text
     assert lake.sql("select mass, two_mass from clips")[5:7].rows() == [(1, None), (None, "light")]
+
+
+def test_a_field_leaves_only_in_a_sync_and_its_updates_stay(source, tmp_path):
+    rows = read_lines(source / "manifest.jsonl")
+    edit_manifest(source, lambda row: row | {"note": "theirs", "bad": True})
+    lake = cliplake.ingest(source, tmp_path / "lake", RECIPE, catalog_only=True)
+    lake.select()[0].update(note="mine")
+    write_manifest(source, rows)
+    with pytest.raises(cliplake.SourceError, match="its 'note' differs"):
+        cliplake.ingest(source, lake, catalog_only=True)
+    lake = cliplake.ingest(source, lake, catalog_only=True, sync=True)
+    assert column(lake, "note") == ["mine", *[None] * 5]
+    assert "bad" not in lake.select().table
