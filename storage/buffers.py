@@ -4,6 +4,8 @@ Faulting in the pages of a fresh batch costs as much as decoding into it.
 """
 
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,8 +38,9 @@ class _Lease:
             "data": (address, False),
         }
 
-    def __del__(self) -> None:
-        if len(self._buffer) > IDLE_BYTES:
+    # An argument, because this module's names may be gone when Python shuts down.
+    def __del__(self, is_ending: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_ending() or len(self._buffer) > IDLE_BYTES:
             return
         _idle[self._address] = self._buffer
         buffers = _idle.copy()

@@ -43,7 +43,7 @@ def link(library: str, name: str) -> str:
 
 
 def load(module: str, function: str) -> int:
-    """The address of a C function `int64 (int64, int64)`, made from one of `native.internal`'s."""
+    """The address of a C function `int64 (int64, int64)`, made from a `native.part`."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     cpu, features = llvm.get_host_cpu_name(), ""
@@ -75,7 +75,13 @@ def _compile(module: str, function: str, machine: llvm.TargetMachine) -> bytes:
     compiled = import_module("cliplake.storage.native").c_function(
         getattr(import_module(module), function)
     )
-    code = llvm.parse_assembly(compiled.inspect_llvm())
+    # The parts come marked as not to be optimised, and LLVM allows no empty list of marks.
+    code = llvm.parse_assembly(compiled.inspect_llvm().replace("noinline optnone", "nounwind"))
+    for defined in code.functions:
+        if not defined.is_declaration and defined.name != compiled.native_name:
+            defined.linkage = "internal"
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(code, passes)
     called = []
     for value in (*code.functions, *code.global_variables):
         if value.is_declaration and not value.name.startswith("llvm."):

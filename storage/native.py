@@ -40,13 +40,22 @@ def internal(function: _Function) -> _Function:
     return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_LEAN))
 
 
+def part(function: _Function) -> _Function:
+    """Compile a part of a program for `machine_code.load`, which optimises the whole once.
+
+    numba would optimise each part again for every caller above it.
+    """
+    return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_LEAN, **_AS_PART))
+
+
+_AS_PART = {"_dbg_optnone": True, "no_rewrites": True}
 # Nothing here allocates, so there is nothing to count references to.
 _LEAN: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def c_function(function: Any) -> Any:
-    """An `internal` function of two integers, compiled to be called as C functions are."""
-    options = {"error_model": "numpy", "_nrt": False}
+    """A `part` that takes two integers, compiled to be called as C functions are."""
+    options = {"error_model": "numpy", "_nrt": False, **_AS_PART}
     return numba.cfunc(_word(_word, _word), **options)(function.py_func)
 
 

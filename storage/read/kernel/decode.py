@@ -2,13 +2,13 @@
 
 from cliplake.storage import native
 from cliplake.storage.layout import BLOSC_HEADER_BYTES, CRC_BYTES, FRAME_BYTES
-from cliplake.storage.native import internal, load8, load32, load64, store64
+from cliplake.storage.native import load8, load32, load64, part, store64
 from cliplake.storage.read.kernel import fields as f
 from cliplake.storage.read.kernel.fetch import strips_kept
 from cliplake.storage.read.kernel.flat_lz4 import decode_flat
 
 
-@internal
+@part
 def can_decode_just(array: int, low: int, high: int) -> bool:
     """Whether the codec can give these whole rows without writing before or after them."""
     codec, row_bytes = load64(array, f.CODEC), load64(array, f.ROW_BYTES)
@@ -21,7 +21,7 @@ def can_decode_just(array: int, low: int, high: int) -> bool:
     )
 
 
-@internal
+@part
 def decode_block(
     own: int,
     array: int,
@@ -67,7 +67,7 @@ def decode_block(
     return target, made
 
 
-@internal
+@part
 def decode_strips(
     array: int,
     chunk: int,
@@ -76,11 +76,11 @@ def decode_strips(
     stop: int,
     crop: int,
     target: int,
-    part: int,
+    scratch: int,
 ) -> int:
     """Put rows `first:stop` together at `target`, from those strips that the crop needs.
 
-    Gives the number of bytes decoded, or -1. Each strip passes through `part`.
+    Gives the number of bytes decoded, or -1. Each strip passes through `scratch`.
     """
     strips, row_bytes = load64(array, f.STRIPS), load64(array, f.ROW_BYTES)
     strip_bytes, decoded = row_bytes // strips, 0
@@ -91,9 +91,9 @@ def decode_strips(
         start, end = load64(bounds, strip), load64(bounds, strip + 1) - CRC_BYTES
         rows, size = _blosc_block(source + start - load64(bounds, low), end - start, 0)
         if size != block_bytes:
-            if _unlz4(rows, size, part, stop * strip_bytes, block_bytes) < stop * strip_bytes:
+            if _unlz4(rows, size, scratch, stop * strip_bytes, block_bytes) < stop * strip_bytes:
                 return -1
-            rows = part
+            rows = scratch
         for row in range(first, stop):
             place = target + (row - first) * row_bytes + strip * strip_bytes
             native.memcpy(place, rows + row * strip_bytes, strip_bytes)
@@ -101,7 +101,7 @@ def decode_strips(
     return decoded
 
 
-@internal
+@part
 def _unlz4(source: int, size: int, target: int, needed: int, block_bytes: int) -> int:
     if needed == block_bytes:
         # The partial decoder would copy a final run byte by byte.
@@ -109,7 +109,7 @@ def _unlz4(source: int, size: int, target: int, needed: int, block_bytes: int) -
     return native.lz4_start(source, target, size, needed, needed)
 
 
-@internal
+@part
 def _blosc_block(source: int, size: int, number: int) -> tuple[int, int]:
     """The address and size of a block in a Blosc frame; the size is 0 if it is not inside."""
     entry = BLOSC_HEADER_BYTES + 4 * number
@@ -119,7 +119,7 @@ def _blosc_block(source: int, size: int, number: int) -> tuple[int, int]:
     return source + start, load32(source + start, -1)
 
 
-@internal
+@part
 def unzstd(
     own: int, source: int, size: int, before: int, low: int, target: int, high: int, room: int
 ) -> int:
@@ -153,7 +153,7 @@ def unzstd(
     return made
 
 
-@internal
+@part
 def _unshuffle(planes: int, size: int, width: int, low: int, high: int, target: int) -> None:
     """Bytes `low:high` of a block that holds all first bytes, then all second bytes, and so on."""
     step = size // width

@@ -4,7 +4,7 @@ A helper never leaves compiled code, so waking it takes no GIL. None is at work 
 """
 
 from cliplake.storage import native
-from cliplake.storage.native import exchange, fetch_add, internal, least, load64, store64
+from cliplake.storage.native import exchange, fetch_add, least, load64, part, store64
 from cliplake.storage.read.kernel import fields as f
 from cliplake.storage.read.kernel.fetch import announce
 from cliplake.storage.read.kernel.loop import work
@@ -18,7 +18,7 @@ _LOOKS = 256
 _NAP_US = 50
 
 
-@internal
+@part
 def enter(step: int, own: int) -> int:
     """Plan a job, run one turn of it, or serve others' jobs for good."""
     if step == f.PLAN:
@@ -31,7 +31,7 @@ def enter(step: int, own: int) -> int:
         fetch_add(job, f.FINISHED, 1)
 
 
-@internal
+@part
 def _begin_turn(job: int) -> int:
     count, helpers = load64(job, f.PIECE_COUNT), load64(job, f.HELPER_COUNT)
     grains = _GRAINS * (helpers + 1) if helpers else 1
@@ -54,7 +54,7 @@ def _begin_turn(job: int) -> int:
     return job
 
 
-@internal
+@part
 def _end_turn(job: int) -> int:
     # A helper that has not woken yet finds the job withdrawn.
     working = looks = 0
@@ -74,7 +74,7 @@ def _end_turn(job: int) -> int:
     return f.DONE if load64(job, f.NEXT_PIECE) >= count * f.PIECE_BYTES else f.UNFINISHED
 
 
-@internal
+@part
 def _await_job(own: int) -> int:
     job = looks = 0
     while not job and looks < _LOOKS:

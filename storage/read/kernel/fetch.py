@@ -4,20 +4,20 @@ import os
 
 from cliplake.storage import native
 from cliplake.storage.layout import CRC_BYTES
-from cliplake.storage.native import internal, load32, load64, store64
+from cliplake.storage.native import load32, load64, part, store64
 from cliplake.storage.read.kernel import fields as f
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 
 
-@internal
+@part
 def strips_kept(array: int, crop: int) -> tuple[int, int]:
     """The first of a chunk's strips that a crop touches, and the end of them."""
     strip_bytes = load64(array, f.ROW_BYTES) // load64(array, f.STRIPS)
     return load64(crop, f.START) // strip_bytes, (load64(crop, f.STOP) - 1) // strip_bytes + 1
 
 
-@internal
+@part
 def checked_chunk(own: int, array: int, crop: int, piece: int, limit: int) -> tuple[int, int]:
     """The address and size of what a crop needs of a piece's chunk, as stored; or a fault.
 
@@ -55,7 +55,7 @@ def checked_chunk(own: int, array: int, crop: int, piece: int, limit: int) -> tu
     return source, stop - start - CRC_BYTES
 
 
-@internal
+@part
 def scatter(own: int, array: int, out: int, piece: int, limit: int) -> int:
     """Read adjacent raw chunks straight to their places, in one system call; says how many.
 
@@ -91,7 +91,7 @@ def scatter(own: int, array: int, out: int, piece: int, limit: int) -> int:
     return count
 
 
-@internal
+@part
 def use_file(own: int, path: int) -> None:
     """Have this file open, and no other. Path 0 closes the last."""
     if path == load64(own, f.FILE):
@@ -104,7 +104,7 @@ def use_file(own: int, path: int) -> None:
         store64(own, f.DESCRIPTOR, native.open_file(path, _OPEN_FLAGS))
 
 
-@internal
+@part
 def announce(job: int) -> None:
     """Tell the system of all the job's ranges, so that a disk can work on many at once."""
     piece = load64(job, f.PIECES)

@@ -6,7 +6,7 @@ matches are short, the library is faster.
 """
 
 from cliplake.storage import native
-from cliplake.storage.native import STRIDE_BYTES, VECTOR_BYTES, internal, least, load8
+from cliplake.storage.native import STRIDE_BYTES, VECTOR_BYTES, least, load8, part
 
 _SHORTEST_MATCH = 4
 _copy_16, _copy_vector, _copy_stride = map(native.copier, (16, VECTOR_BYTES, STRIDE_BYTES))
@@ -14,7 +14,7 @@ _copy_16, _copy_vector, _copy_stride = map(native.copier, (16, VECTOR_BYTES, STR
 _repeat_1, _repeat_3, _repeat_4, _repeat_12 = map(native.repeater, (1, 3, 4, 12))
 
 
-@internal
+@part
 def decode_flat(source: int, size: int, target: int, needed: int) -> int:
     """Decode a block's first `needed` bytes, and write no others. Says how many, or -1."""
     at, end, source_end = target, target + needed, source + size
@@ -55,7 +55,7 @@ def decode_flat(source: int, size: int, target: int, needed: int) -> int:
     return at - target
 
 
-@internal
+@part
 def _copy_match(at: int, stop: int, offset: int) -> None:
     """It may write up to STRIDE_BYTES past `stop`."""
     pixel = at - offset

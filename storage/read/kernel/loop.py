@@ -5,7 +5,7 @@ and nothing is decoded twice.
 """
 
 from cliplake.storage import native
-from cliplake.storage.native import fetch_add, internal, least, load64
+from cliplake.storage.native import fetch_add, least, load64, part
 from cliplake.storage.read.kernel import fields as f
 from cliplake.storage.read.kernel.decode import can_decode_just, decode_block, decode_strips, unzstd
 from cliplake.storage.read.kernel.fetch import checked_chunk, scatter, use_file
@@ -14,7 +14,7 @@ from cliplake.storage.read.kernel.fetch import checked_chunk, scatter, use_file
 _TURN_BYTES = 128 << 20
 
 
-@internal
+@part
 def work(job: int, own: int) -> None:
     """Take a grain of the job's pieces at a time, until none is left or the turn is over."""
     pieces, grain = load64(job, f.PIECES), load64(job, f.GRAIN) * f.PIECE_BYTES
@@ -35,12 +35,12 @@ def work(job: int, own: int) -> None:
     use_file(own, 0)
 
 
-@internal
+@part
 def _shares_chunk(piece: int) -> bool:
     return load64(piece, f.CHUNK) == load64(piece - f.PIECE_BYTES, f.CHUNK)
 
 
-@internal
+@part
 def _read_pieces(job: int, own: int, piece: int, limit: int) -> int:
     """Says how many bytes were decoded or placed. A fault halts the job."""
     crop, out, part_bytes = load64(job, f.CROP), load64(job, f.OUT), load64(own, f.PART_BYTES)
@@ -115,7 +115,7 @@ def _read_pieces(job: int, own: int, piece: int, limit: int) -> int:
     return decoded + placed
 
 
-@internal
+@part
 def _gather(row: int, target: int, crop: int) -> None:
     """Copy the runs of one row that a crop keeps."""
     run, inner_start = load64(crop, f.RUN_BYTES), f.CROP_WORDS + load64(crop, f.OUTER_COUNT)

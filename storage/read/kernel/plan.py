@@ -1,13 +1,13 @@
 """Compiled: cuts the rows of a read into pieces, and sorts them. Arithmetic only."""
 
-from cliplake.storage.native import array_data, internal, least, load64, memcpy, store64
+from cliplake.storage.native import array_data, least, load64, memcpy, part, store64
 from cliplake.storage.read.kernel import fields as f
 
 # Fetching and checking a chunk costs about as much as decoding this many bytes.
 _CHUNK_WORK = 8 << 10
 
 
-@internal
+@part
 def plan(job: int) -> int:
     for field in range(f.TABLE, f.OUT + 1):
         store64(job, field, array_data(load64(job, field)))
@@ -68,7 +68,7 @@ def plan(job: int) -> int:
     return f.DONE
 
 
-@internal
+@part
 def _sorted(pieces: int, size: int) -> int:
     """Merge-sort by block, to and fro between the pieces and as much memory after them."""
     spare, width = pieces + size, f.PIECE_BYTES
