@@ -50,7 +50,7 @@ def load(module: str, function: str) -> int:
     with suppress(RuntimeError):  # not every system tells
         features = llvm.get_host_cpu_features().flatten()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu, features, opt=3, jit=True
+        cpu, features, opt=2, jit=True
     )
     key = " ".join([module, sources_hash(), sys.version, llvmlite.__version__, cpu, features])
     name = f"{function}-{xxhash.xxh3_64_hexdigest(key.encode())}.code"
@@ -80,7 +80,9 @@ def _compile(module: str, function: str, machine: llvm.TargetMachine) -> bytes:
     for defined in code.functions:
         if not defined.is_declaration and defined.name != compiled.native_name:
             defined.linkage = "internal"
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False  # it takes long, and gains these loops nothing
+    passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(code, passes)
     called = []
     for value in (*code.functions, *code.global_variables):
