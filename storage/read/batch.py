@@ -40,8 +40,7 @@ def read_batch(
             _prepare(status, job, shards, array)
             words[: f.REQUEST_WORDS] = request
         if places is not None:
-            targets, length = job.pieces()[:, f.TARGET], rows.shape[1]
-            targets += ((places - np.arange(len(places))) * length)[targets // length]
+            _redirect(job.pieces(), np.arange(len(out))[places], rows.shape[1])
         fetched = _fetch(shards, job.pieces(), crop) if is_remote else None
 
         chunk_bytes, work = words[f.CHUNK_BYTES : f.WORK + 1]
@@ -85,6 +84,11 @@ def _prepare(status: int, job: Workspace, shards: Shards, array: Integers) -> No
         f"{first.path} holds {first.dtype} {first.row_shape} and {other.path} holds "
         f"{other.dtype} {other.row_shape}; read them separately"
     )
+
+
+def _redirect(pieces: Integers, places: Integers, item_rows: int) -> None:
+    items, rows = np.divmod(pieces[:, f.TARGET], item_rows)
+    pieces[:, f.TARGET] = places[items] * item_rows + rows
 
 
 def _fetch(shards: Shards, pieces: Integers, crop: Crop) -> list[NDArray[np.uint8]]:

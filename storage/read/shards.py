@@ -24,6 +24,7 @@ _CODECS = {
     "shuffle-lz4": f.LZ4,
     "shuffle-zstd": f.BLOSC_ZSTD,
 }
+_FLAT_RATIO = 10
 
 
 class Shards:
@@ -76,7 +77,7 @@ class Shards:
                 array.strips,
                 _CODECS[array.codec],
                 array.row_type.shuffle_width if shuffled else 1,
-                array.codec in ("lz4", "lz4+zstd") and array.level == layout.FLAT_LEVEL,
+                _has_long_matches(array),
                 0 if self.store.remote else parts[0].ctypes.data,
                 parts[1].ctypes.data,
                 parts[2].ctypes.data,
@@ -86,6 +87,13 @@ class Shards:
 
     def _path(self, array: StoredArray) -> bytes:
         return b"" if self.store.remote else os.fsencode(self.store.local_path(array.shard_file))
+
+
+def _has_long_matches(array: StoredArray) -> bool:
+    """Whether LZ4's decoder for flat images is the faster one. Both decode any block."""
+    if array.codec == "shuffle-lz4":
+        return array.shard_bytes * _FLAT_RATIO < array.rows * array.row_bytes
+    return array.codec in ("lz4", "lz4+zstd") and array.level == layout.FLAT_LEVEL
 
 
 def read_ranges(

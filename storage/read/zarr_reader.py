@@ -54,26 +54,25 @@ class ZarrReader:
         dtype = np.dtype(first.dtype)
         crop = plan_crop(tuple(first.row_shape), dtype.itemsize, within)
         shape = rows.shape + crop.shape
-        if places is not None:
-            assert out is not None and out.flags.c_contiguous and dtype.isnative
-            assert len(places) == len(rows) and 0 <= places.min() <= places.max() < len(out)
-            shape = (len(out), *shape[1:])
         if out is not None:
-            check_out(out, shape, dtype)
-        values = out if out is not None and out.flags.c_contiguous else buffers.empty(shape, dtype)
+            check_out(out, shape if places is None else (len(out), *shape[1:]), dtype)
+        if out is not None and out.flags.c_contiguous and dtype.isnative:
+            values, targets = out, places
+        else:
+            values, targets = buffers.empty(shape, dtype), None
         if values.size:
             try:
-                read_batch(self._shards, array, rows, crop, values, places)
+                read_batch(self._shards, array, rows, crop, values, targets)
             except DamageError:
                 if not self.store.remote:
                     raise
                 # The cache may hold what was damaged on the way, or has been restored since.
                 afresh = copy(self._shards)
                 afresh.store = self.store.uncached()
-                read_batch(afresh, array, rows, crop, values, places)
+                read_batch(afresh, array, rows, crop, values, targets)
         if not dtype.isnative:
             values.byteswap(inplace=True)
         if out is None or out is values:
             return values
-        out[...] = values
+        out[... if places is None else places] = values
         return out

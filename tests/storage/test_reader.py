@@ -221,3 +221,16 @@ def test_the_index_cache_is_bounded(tmp_path, monkeypatch):
     for _ in range(2):
         assert_same(written.clip(0, reader=remote), video(0))
     assert len(store.calls) == 4
+
+
+def test_items_go_to_their_places_and_leave_the_rest_alone(lakes):
+    array, rows, places = np.array([3, 0]), np.array([[4, 5, 6], [9, 2, 2]]), np.array([2, 0])
+    for readers, values in lakes:
+        for one in readers:
+            out = np.full((4, 3, *values.shape[2:]), 7, values.dtype)
+            expected = out.copy()
+            expected[places] = values[array[:, None], rows]
+            one.read(array, rows, out=out, places=places)
+            assert_same(out, expected)
+            with pytest.raises(IndexError):
+                one.read(array, rows, out=out, places=np.array([4, 0]))
