@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
 
 import polars as pl
+import pyarrow as pa
 import xxhash
 
 from cliplake.catalog.recipe import AssetIndex, Stream
 from cliplake.catalog.sources.asset_index import open_index
 from cliplake.catalog.sources.expressions import (
     SLICE_ROWS,
-    cast,
-    evaluate,
+    field_column,
     path_column,
     spans_records,
 )
@@ -19,6 +19,8 @@ from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.tables.schemas import SOURCES
 from cliplake.errors import SourceError
+
+_PLACE = {"group": pa.string(), "index": pa.int64(), "start": pa.int64(), "stop": pa.int64()}
 
 
 class AssetFinder:
@@ -36,18 +38,19 @@ class AssetFinder:
     ) -> Iterator[pl.DataFrame]:
         """`owners` has the `key` and `id` of each record; a dropped clip's key is NULL."""
         section = f"streams.{origin}"
-        expressions = {n: cast(getattr(stream, n), "bigint") for n in ("index", "start", "stop")}
-        expressions["group"] = cast(stream.group)
-        is_whole = spans_records(stream.path, stream.archive or "", *expressions.values())
-        step = len(owners) + 1 if is_whole else SLICE_ROWS
+        expressions = (stream.path, stream.archive, *(getattr(stream, name) for name in _PLACE))
+        step = len(owners) + 1 if spans_records(*filter(None, expressions)) else SLICE_ROWS
         for first in range(0, max(len(owners), 1), step):
             part = records.table.slice(first, step)
-            located = pl.DataFrame(evaluate(section, part, expressions)).with_columns(
-                path=path_column(section, part, stream.path),
-                archive=path_column(section, part, stream.archive),
-            )
-            rows = owners.slice(first, step).hstack(located).with_row_index("record", first)
-            rows = self._with_stamps(self._through_index(rows.drop_nulls(["key", "path"])), stream)
+            located = {
+                "path": path_column(section, part, stream.path),
+                "archive": path_column(section, part, stream.archive),
+            }
+            for name, kind in _PLACE.items():
+                located[name] = field_column(section, part, getattr(stream, name), kind)
+            rows = owners.slice(first, step).hstack(pl.DataFrame(located))
+            rows = rows.with_row_index("record", first).drop_nulls(["key", "path"])
+            rows = self._with_stamps(self._through_index(rows), stream)
             if self._require_files and not stream.optional:
                 self._require_present(rows, records, origin)
             is_missing = pl.col("missing") & stream.optional
@@ -72,8 +75,10 @@ class AssetFinder:
             unknown = ("sha256", "archive_sha256", "size_bytes")
             return rows.with_columns(pl.lit(None, SOURCES[name]).alias(name) for name in unknown)
         listed = self._preferring_extracted(self._index.rows(rows["path"]))
-        return rows.join(listed, on="path", how="left", maintain_order="left").with_columns(
-            archive=pl.coalesce("archive_right", "archive"), path=pl.coalesce("member", "path")
+        return listed.with_columns(
+            rows.drop("path", "archive").get_columns(),
+            archive=pl.coalesce("archive", rows["archive"]),
+            path=pl.coalesce("member", rows["path"]),
         )
 
     def _preferring_extracted(self, wanted: pl.DataFrame) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """Banks of reference futures, and the renders to which each applies."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +9,18 @@ import polars as pl
 import pyarrow as pa
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, Futures, Recipe, Stream
-from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql, require_unique
+from cliplake.catalog.sources.expressions import (
+    SLICE_ROWS,
+    cast,
+    evaluate,
+    recipe_sql,
+    require_unique,
+)
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.records import Records, read_records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
-from cliplake.catalog.tables.schemas import BANK_FIELDS, ID_COLUMNS, in_ranges
+from cliplake.catalog.tables.schemas import BANK_FIELDS, ID_COLUMNS, Keys, in_ranges
 from cliplake.catalog.tables.snapshot import Source, extended, id_prefix
 from cliplake.errors import RecipeError, UsageError
 
@@ -83,7 +89,7 @@ def link_banks(catalog: Catalog, source_name: str) -> Catalog:
     kinds = range(len(source.recipe.futures))
     if not kinds:
         return catalog.without("futures", in_ranges(source.keys))
-    links = pl.concat(_links(catalog, source_name, kind) for kind in kinds)
+    links = pl.concat(part for kind in kinds for part in _links(catalog, source_name, kind))
     _require_one_bank(links := links.sort("key", "stream", "bank_key"))
     return catalog.with_own_file("futures", [links.to_arrow()], in_ranges(source.keys))
 
@@ -119,14 +125,28 @@ def _deciding_fields(source: Source, names: Sequence[str]) -> list[str]:
     return [field for futures in source.recipe.futures for field in _mentioned(fields, futures)]
 
 
-def _links(catalog: Catalog, source_name: str, kind: int) -> pl.DataFrame:
+def _links(catalog: Catalog, source_name: str, kind: int) -> Iterator[pl.DataFrame]:
     source = catalog.snapshot.sources[source_name]
-    futures, known = source.recipe.futures[kind], set(column_names(catalog))
-    live = pl.DataFrame({"key": live_keys(catalog)})
-    keys = live.filter(in_ranges(source.keys))["key"].to_numpy()
-    # `applies_to` knows the source's own names and ids.
-    fields = {source.columns[field]: field for field in _mentioned(source.columns, futures)}
-    fields = {name: field for name, field in fields.items() if name in known}
+    rule = source.recipe.futures[kind].applies_to
+    keys = pl.DataFrame({"key": live_keys(catalog)}).filter(in_ranges(source.keys))["key"]
+    banks = catalog.read(_fields_table(source_name, kind))
+    # A subquery may look at all the clips.
+    step = len(keys) + 1 if re.search(r"\bfrom\b", rule, re.IGNORECASE) else SLICE_ROWS
+    for first in range(0, len(keys) or 1, step):
+        clips = _as_in_source(catalog, source_name, kind, keys.slice(first, step).to_numpy())
+        with recipe_sql("futures", bank=banks, clip=clips) as connection:
+            pairs = connection.table("clip").join(connection.table("bank"), rule)
+            columns = """clip.__key as key, clip.__id as sample_id, bank.__key as bank_key,
+                bank.__id as bank_id, unnest(bank.__streams) as stream"""
+            links = pl.DataFrame(pairs.project(columns).to_arrow_table())
+        yield links.with_columns(origin=bank_origin(kind, "") + pl.col("stream"))
+
+
+def _as_in_source(catalog: Catalog, source_name: str, kind: int, keys: Keys) -> pa.Table:
+    """What `applies_to` uses of these clips. It knows the source's own names and ids."""
+    source, known = catalog.snapshot.sources[source_name], set(column_names(catalog))
+    mentioned = _mentioned(source.columns, source.recipe.futures[kind])
+    fields = {source.columns[field]: field for field in mentioned if source.columns[field] in known}
     rows = clip_columns(catalog, list({"sample_id", *fields}), keys)
     clips = pl.DataFrame(
         [
@@ -136,14 +156,7 @@ def _links(catalog: Catalog, source_name: str, kind: int) -> pl.DataFrame:
         ]
     )
     ids = pl.selectors.by_name(ID_COLUMNS, require_all=False)
-    clips = clips.with_columns(ids.str.strip_prefix(id_prefix(source_name)))
-    banks = catalog.read(_fields_table(source_name, kind))
-    with recipe_sql("futures", bank=banks, clip=clips.to_arrow()) as connection:
-        pairs = connection.table("clip").join(connection.table("bank"), futures.applies_to)
-        columns = """clip.__key as key, clip.__id as sample_id, bank.__key as bank_key,
-            bank.__id as bank_id, unnest(bank.__streams) as stream"""
-        links = pl.DataFrame(pairs.project(columns).to_arrow_table())
-    return links.with_columns(origin=bank_origin(kind, "") + pl.col("stream"))
+    return clips.with_columns(ids.str.strip_prefix(id_prefix(source_name))).to_arrow()
 
 
 def _fields_table(source_name: str, kind: int) -> str:

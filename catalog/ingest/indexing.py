@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 import pyarrow as pa
@@ -21,7 +22,7 @@ from cliplake.catalog.ingest.from_lake.opening import SourceLake
 from cliplake.catalog.ingest.merging import merge_clips, own_clips, with_prefix
 from cliplake.catalog.ingest.recipe_edits import changes_streams
 from cliplake.catalog.ingest.stream_records import with_main_streams
-from cliplake.catalog.recipe import FUTURES_PREFIX, Recipe, Stream
+from cliplake.catalog.recipe import FUTURES_PREFIX, Recipe
 from cliplake.catalog.sources.expressions import core_expression, map_clips, map_listed_rows
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.layouts import read_source
@@ -31,6 +32,7 @@ from cliplake.catalog.tables.dropping import count_unfetched
 from cliplake.catalog.tables.frames import without_clips
 from cliplake.catalog.tables.schemas import CORE_COLUMNS, SOURCES, has_key, is_from, rows_of_clips
 from cliplake.catalog.tables.snapshot import Source
+from cliplake.catalog.tasks import ahead
 from cliplake.errors import RecipeError
 
 
@@ -142,7 +144,11 @@ def _with_assets(
         bank_owners = bank_owners.with_columns(streams=pl.concat_list(held).list.drop_nulls())
         catalog = with_bank_fields(catalog, name, kind, banks, bank_owners)
     catalog, source = link_banks(catalog, name), catalog.snapshot.sources[name]
-    return catalog.with_own_file("sources", _source_rows(finder, wanted), is_from(source))
+    rows: Iterator[pl.DataFrame] = (part for one in wanted for part in finder.find(*one))
+    if recipe.asset_index:  # looking paths up then takes about as long as writing them
+        rows = ahead(rows)
+    parts = (part.to_arrow() for part in chain([pl.DataFrame(schema=SOURCES)], rows))
+    return catalog.with_own_file("sources", parts, is_from(source))
 
 
 def _may_differ(before: Recipe, after: Recipe) -> set[str]:
@@ -151,11 +157,3 @@ def _may_differ(before: Recipe, after: Recipe) -> set[str]:
     if (before.clips, before.fps) != (after.clips, after.fps):
         names |= {*CORE_COLUMNS, *before.clips.columns, *after.clips.columns} - {"n_frames"}
     return names
-
-
-def _source_rows(
-    finder: AssetFinder, wanted: list[tuple[Records, pl.DataFrame, str, Stream]]
-) -> Iterator[pa.Table]:
-    yield pl.DataFrame(schema=SOURCES).to_arrow()
-    for arguments in wanted:
-        yield from (rows.to_arrow() for rows in finder.find(*arguments))

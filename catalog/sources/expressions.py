@@ -1,7 +1,7 @@
 """Evaluating a recipe's expressions over a source's records."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import duckdb
@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import Recipe
 from cliplake.catalog.sources.records import Records
-from cliplake.catalog.sources.records.spill import release_pages
+from cliplake.catalog.sources.records.spill import spilled
 from cliplake.catalog.sqltext import free_name, literal, quote, scratch_cursor
 from cliplake.catalog.tables.clips import cell_ids
 from cliplake.catalog.tables.schemas import CORE_COLUMNS, RESERVED_COLUMNS
@@ -22,7 +23,7 @@ SLICE_ROWS = 122_880  # of a large table, mapped at once
 _SLICE_BYTES = 16 << 20
 _ROW = "__cliplake_row"
 _NAME = re.compile(r'"[^"]+"|(?!(null|true|false)$)[a-z_]\w*', re.IGNORECASE)
-_TEXT_TYPES = (pa.string(), pa.dictionary(pa.int32(), pa.string()))
+_SQL_TYPES = {pa.string(): "varchar", pa.int64(): "bigint"}
 
 
 @contextmanager
@@ -33,7 +34,6 @@ def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConn
             for name, table in tables.items():
                 connection.register(name, table)
             yield connection
-        release_pages()
     except duckdb.Error as error:
         reason = str(error).split("\n\nLINE")[0]
         names = next(iter(tables.values())).column_names
@@ -45,6 +45,8 @@ def recipe_sql(section: str, **tables: pa.Table) -> Iterator[duckdb.DuckDBPyConn
 
 def evaluate(section: str, table: pa.Table, expressions: Mapping[str, str]) -> pa.Table:
     """One column an expression, and one row a record, in order."""
+    if len(table) > SLICE_ROWS and not spans_records(*expressions.values()):
+        return by_slices(table, lambda part: evaluate(section, part, expressions))
     numbers = np.arange(len(table))
     with recipe_sql(section, records=table.append_column(_ROW, pa.array(numbers))) as connection:
         columns = ", ".join(f"{sql} as {quote(name)}" for name, sql in expressions.items())
@@ -57,25 +59,40 @@ def evaluate(section: str, table: pa.Table, expressions: Mapping[str, str]) -> p
     return result if np.array_equal(rows, numbers) else result.take(np.argsort(rows))
 
 
-def text_column(section: str, table: pa.Table, sql: str | None) -> pl.Series:
-    """The value of one of the recipe's expressions for each record, as text."""
+def slices(table: pa.Table) -> Iterator[pa.Table]:
+    """At least one, so that even an empty table has its expressions checked."""
+    return (table.slice(first, SLICE_ROWS) for first in range(0, len(table) or 1, SLICE_ROWS))
+
+
+def field_column(
+    section: str, table: pa.Table, sql: str | None, kind: pa.DataType
+) -> pa.ChunkedArray:
+    """The value of one of the recipe's expressions for each record, as text or as an integer."""
     if sql is None:
-        return pl.repeat(None, len(table), dtype=pl.String, eager=True)
+        return pa.chunked_array([pa.nulls(len(table), kind)])
     # Most just name a field, and a copy through DuckDB would cost more than all that follows.
     name = sql.strip('"')
-    if _NAME.fullmatch(sql) and name in table.column_names and table[name].type in _TEXT_TYPES:
-        return pl.Series(table[name].cast(pa.string()))
-    return pl.Series(evaluate(section, table, {"text": cast(sql)})[0])
+    is_field = _NAME.fullmatch(sql) and name in table.column_names
+    if is_field and table[name].type in (kind, pa.dictionary(pa.int32(), kind)):
+        return table[name].cast(kind)
+    return evaluate(section, table, {"value": cast(sql, _SQL_TYPES[kind])})[0]
 
 
-def path_column(section: str, table: pa.Table, sql: str | None) -> pl.Series:
+def path_column(section: str, table: pa.Table, sql: str | None) -> pa.Array:
     """With forward slashes and no leading `./`; NULL where it is empty."""
-    slashed = text_column(section, table, sql).str.replace_all("\\", "/", literal=True)
-    return slashed.str.strip_prefix("./").replace("", None)
+    texts = field_column(section, table, sql, pa.string()).combine_chunks()
+    # Looking costs a tenth of replacing, and few sources need either.
+    if ord("\\") in np.frombuffer(texts.buffers()[2] or b"", np.uint8):
+        texts = pc.replace_substring(texts, "\\", "/")
+    if pc.starts_with(texts, "./").true_count:
+        texts = pc.replace_substring_regex(texts, r"^\./", "")
+    if (is_empty := pc.equal(texts, "")).true_count:
+        texts = pc.if_else(is_empty, None, texts)
+    return texts
 
 
 def texts_of(table: pa.Table, section: str, sql: str) -> list[str | None]:
-    return text_column(section, table, sql).to_list()
+    return list(field_column(section, table, sql, pa.string()).to_pylist())
 
 
 def spans_records(*expressions: str) -> bool:
@@ -132,10 +149,27 @@ def map_clips(records: Records, recipe: Recipe) -> pa.Table:
     return clips.append_column("digest", pa.nulls(len(clips), pa.string()))
 
 
+def row_hashes(*columns: pa.ChunkedArray) -> NDArray[np.uint64]:
+    """Counting these takes a tenth of the memory of a set of the values."""
+    table = pa.table({str(at): column for at, column in enumerate(columns)})
+    return np.concatenate([pl.DataFrame(part).hash_rows().to_numpy() for part in slices(table)])
+
+
+def distinct_count(hashes: NDArray[np.uint64]) -> int:
+    ordered = np.sort(hashes)
+    return len(ordered) - int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+
+
+def may_repeat(ids: pa.ChunkedArray) -> bool:
+    return distinct_count(row_hashes(ids)) < len(ids)
+
+
 def require_unique(ids: pa.ChunkedArray, records: Records, name: str, first_row: int = 0) -> None:
     blank = pc.index(pc.equal(pc.fill_null(ids, ""), ""), True).as_py()
     if blank >= 0:
         raise SourceError(f"{records.locate(first_row + blank)}: {name} is empty; give it a value")
+    if not may_repeat(ids):
+        return
     first_seen = pc.index_in(ids, ids.combine_chunks()).to_numpy()
     if len(repeats := np.flatnonzero(first_seen != np.arange(len(ids)))):
         row = int(repeats[0])
@@ -179,4 +213,12 @@ def _with_cells(clips: pa.Table, factors: tuple[str, ...]) -> pa.Table:
     for factor in factors:
         if factor.lower() not in map(str.lower, clips.column_names):
             clips = clips.append_column(factor, evaluate("factors", clips, {"f": f"({factor})"})[0])
-    return clips.add_column(4, "cell_id", cell_ids(clips, factors))
+    cells = by_slices(clips, lambda part: pa.table({"id": cell_ids(part, factors)}))
+    return clips.add_column(4, "cell_id", cells[0])
+
+
+def by_slices(table: pa.Table, function: Callable[[pa.Table], pa.Table]) -> pa.Table:
+    """For a function that takes each row by itself. A large result stays out of memory."""
+    results = map(function, slices(table))
+    parts = (dict(zip(one.column_names, one.columns, strict=True)) for one in results)
+    return pa.concat_tables(map(pa.table, spilled(parts, "the source's records")))

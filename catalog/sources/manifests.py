@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import Clips
-from cliplake.catalog.sources.expressions import cast, evaluate, require_unique, texts_of
+from cliplake.catalog.sources.expressions import (
+    SLICE_ROWS,
+    cast,
+    evaluate,
+    may_repeat,
+    require_unique,
+    texts_of,
+)
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.records import Records, from_rows, read_json
 from cliplake.catalog.sqltext import quote
@@ -25,10 +32,16 @@ def with_file_names(records: Records) -> Records:
     table = records.table.rename_columns(names)
     if not len(table):
         return records
-    paths, counts = zip(*records.counts, strict=True)
-    file = pa.array(paths).take(np.repeat(np.arange(len(paths)), counts))
-    lists = pa.ListArray.from_arrays(np.arange(len(file) + 1, dtype=np.int32), file)
-    table = table.append_column(_HIDDEN[0], file).append_column(_HIDDEN[1], lists)
+    # The chunks of a long manifest are all views of one array.
+    files, lists = [], []
+    for path, count in records.counts:
+        own = pa.repeat(path, min(count, SLICE_ROWS))
+        listed = pa.ListArray.from_arrays(np.arange(len(own) + 1, dtype=np.int32), own)
+        for first in range(0, count, SLICE_ROWS):
+            files.append(own[: count - first])
+            lists.append(listed[: count - first])
+    for name, chunks in zip(_HIDDEN, (files, lists), strict=True):
+        table = table.append_column(name, pa.chunked_array(chunks))
     return replace(records, table=table, hidden=_HIDDEN)
 
 
@@ -38,9 +51,9 @@ def merge_repeats(records: Records, clips: Clips) -> Records:
     if len(records.counts) < 2 or not len(table):
         return records
     ids = evaluate("clips", table, {"id": cast(clips.sample_id)})[0]
-    encoded = pc.dictionary_encode(ids.combine_chunks())
-    if len(encoded.dictionary) == len(ids):
+    if not may_repeat(ids):
         return records
+    encoded = pc.dictionary_encode(ids.combine_chunks())
     start = 0
     for _, count in records.counts:
         require_unique(ids.slice(start, count), records, "sample_id", first_row=start)

@@ -12,7 +12,13 @@ import pyarrow as pa
 from cliplake.catalog.recipe import EVERY_KEY, AssetIndex, Recipe
 from cliplake.catalog.sources.arrays import kind_of, video
 from cliplake.catalog.sources.asset_index import open_index
-from cliplake.catalog.sources.expressions import core_expression, path_column, texts_of
+from cliplake.catalog.sources.expressions import (
+    core_expression,
+    path_column,
+    slices,
+    spans_records,
+    texts_of,
+)
 from cliplake.catalog.sources.files import Files, limits
 from cliplake.catalog.sources.guess.left_out import by_pattern
 from cliplake.catalog.sources.guess.manifest.clip_fields import LISTED_SPLIT
@@ -24,6 +30,7 @@ from cliplake.catalog.sources.records import Records, peek_document, read_record
 from cliplake.catalog.sources.records.rows import as_object
 from cliplake.catalog.sources.usage import Usage, toml_lines
 from cliplake.catalog.sqltext import literal
+from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import RecipeError
 from cliplake.messages import first_few
 
@@ -99,25 +106,26 @@ def _patterns(files: Files, recipe: Recipe) -> tuple[str, ...]:
 
 
 def _paths(named: Iterable[tuple[pa.Table, str]]) -> Iterator[pl.Series]:
-    """Those of one expression at a time, as there may be many millions in all."""
+    """A slice of one expression at a time, as there may be many millions in all."""
     for table, sql in named:
         with suppress(RecipeError):  # the ingest reports it
-            yield path_column("streams", table, sql)
+            for part in [table] if spans_records(sql) else slices(table):
+                yield pl.Series(path_column("streams", part, sql)).drop_nulls()
 
 
 def _in_index(
     files: Files, index: AssetIndex, named: Iterable[pl.Series]
 ) -> tuple[list[str], list[str]]:
     """The source's files that hold what the recipe names, and a note on the other members."""
-    lookup, loose = open_index(files, index, keep=True), pl.Series(files.names(), dtype=pl.String)
+    lookup, loose = open_index(files, index), pl.Series(files.names(), dtype=pl.String)
     held, is_unread = list(lookup.archives()), np.ones(lookup.size, bool)
-    for paths in named:
+    for paths, (_, listed) in run_tasks(lookup.matches, named, None):
         held += paths.filter(paths.is_in(loose.implode())).to_list()
-        is_unread[lookup.numbers(paths)] = False
+        is_unread[listed] = False
     numbers = np.flatnonzero(is_unread)
     if not len(numbers):
         return held, []
-    unread = lookup.paths(numbers[:_MOST_UNREAD_SEEN]).fill_null("").to_list()
+    unread = lookup.paths(numbers[:_MOST_UNREAD_SEEN]).fill_null("").to_pylist()
     patterns = first_few(list(by_pattern(unread)), 3)
     lines = toml_lines("streams", "more", path=literal(unread[0]), key=EVERY_KEY, optional=True)
     return held, [

@@ -45,7 +45,7 @@ def detect(files: Files) -> Recipe | None:
 
 def _numbers(found: Examined) -> dict[str, int]:
     """Other datasets borrow its cohorts, so only the whole release is taken to have its length."""
-    if len(found.main.distinct) == _CLIP_COUNT:
+    if found.main.level_count == _CLIP_COUNT:
         return _NUMBERS | {"n_frames": _FRAME_COUNT}
     loose = [path for path in found.main.texts[:1] if found.places.is_loose(path)]
     if frame_count(found.places.files, loose) not in (None, _FRAME_COUNT):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,7 @@ from cliplake.errors import SourceError
 _FIRST_PIECE_BYTES = 2**17
 _PIECE_BYTES = 2**22
 _THREAD_BYTES = 2**19
+_COUNTED_BYTES = 2**17
 
 
 class SeveralDocumentsError(SourceError):
@@ -100,10 +101,14 @@ class LineReader:
         where, line = self._files.describe(path), 1
         with _open_utf8(self._files, path) as file:
             size_bytes = _FIRST_PIECE_BYTES
-            while piece := file.read(size_bytes):
-                piece += file.readline(MAX_LINE_BYTES + 1)
+            # One buffer serves every piece, as fresh memory costs more than the read itself.
+            buffer = memoryview(pa.allocate_buffer(_PIECE_BYTES + MAX_LINE_BYTES + 1)).cast("B")
+            while end := cast(io.BufferedReader, file).readinto(buffer[:size_bytes]):
+                rest = file.readline(MAX_LINE_BYTES + 1)
+                piece = buffer[: end + len(rest)]
+                piece[end:] = rest
                 line_count = _count_lines(piece)
-                if len(piece) - piece.rfind(b"\n", 0, -1) > MAX_LINE_BYTES + 2:
+                if len(piece) > MAX_LINE_BYTES and _last_line_bytes(piece) > MAX_LINE_BYTES + 1:
                     raise too_long(f"{where}:{line + line_count - 1}")
                 offset = file.tell() - len(piece)
                 reread = partial(_reread, self._files, path, offset, len(piece))
@@ -113,7 +118,7 @@ class LineReader:
                     yield replace(block_of_table(table, locate), rows=reread)
                     size_bytes = min(2 * size_bytes, _PIECE_BYTES)
                 else:
-                    lines, rows = _parse_lines(piece, where, line)
+                    lines, rows = _parse_lines(bytes(piece), where, line)
                     block = block_of_rows(rows, at_lines(where, lines), reread)
                     self._learn(block)
                     yield block
@@ -125,10 +130,10 @@ class LineReader:
             kind = common_type(self._types.get(name, pa.null()), column.type)
             self._types[name] = pa.string() if kind is None else kind
 
-    def _parse_as_before(self, piece: bytes) -> pa.Table | None:
+    def _parse_as_before(self, piece: memoryview) -> pa.Table | None:
         schema = pa.schema(self._types)
         # Arrow would take quoted digits for a decimal, and needs a record to start the piece.
-        if not self._types or "decimal128" in str(pa.struct(schema)) or piece[:1] != b"{":
+        if not self._types or "decimal128" in str(pa.struct(schema)) or piece[0] != ord("{"):
             return None
         try:
             table = pyarrow.json.read_json(
@@ -146,9 +151,15 @@ class LineReader:
         return table
 
 
-def _count_lines(piece: bytes) -> int:
-    """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(piece, np.uint8)[:-1] == ord("\n"))) + 1
+def _count_lines(piece: memoryview) -> int:
+    """Several times as fast as `bytes.count`. Small steps stay in the CPU's cache."""
+    data = np.frombuffer(piece, np.uint8)[:-1]
+    steps = (data[at : at + _COUNTED_BYTES] for at in range(0, len(data), _COUNTED_BYTES))
+    return 1 + sum(int(np.count_nonzero(step == ord("\n"))) for step in steps)
+
+
+def _last_line_bytes(piece: memoryview) -> int:
+    return len(piece) - 1 - bytes(piece).rfind(b"\n", 0, -1)
 
 
 def at_lines(where: str, lines: Sequence[int]) -> Callable[[int], str]:

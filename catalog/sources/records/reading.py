@@ -1,18 +1,16 @@
 """Records from files of any of the manifest formats."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cliplake.catalog.sources.files import Files
-from cliplake.catalog.sources.files.diagnosis import needing_room
 from cliplake.catalog.sources.records.cells import Sheet, type_sheets
 from cliplake.catalog.sources.records.csv_files import read_sheet
 from cliplake.catalog.sources.records.json_files import (
@@ -21,7 +19,7 @@ from cliplake.catalog.sources.records.json_files import (
     document_block,
     read_json,
 )
-from cliplake.catalog.sources.records.spill import Part, spilled
+from cliplake.catalog.sources.records.spill import Columns, spilled
 from cliplake.catalog.sources.records.table import (
     Block,
     Records,
@@ -44,7 +42,7 @@ FORMATS = {
 _PEEK_ROWS = 500
 _PARQUET_ROWS = 65_536
 
-_kept: WeakKeyDictionary[Files, dict[Any, Any]] = WeakKeyDictionary()
+Part = tuple[str, Block | Sheet]  # of the file at a path
 
 
 def read_records(
@@ -66,18 +64,10 @@ def read_records(
     if idle := [files.describe(pattern) for pattern, found in matched.items() if not found]:
         raise SourceError(f"{idle[0]}: no such file; check the name, or `files` in the recipe")
     paths = dict.fromkeys(chain.from_iterable(matched.values()))
-    key = (records, *paths)
-    parts = _kept.get(files, {}).pop(key, None)
-    if parts is None:
-        lines = LineReader(files)
-        with needing_room(files.location):
-            parts = spilled(
-                (path, compacted(part) if compact and isinstance(part, Block) else part)
-                for path in paths
-                for part in _parts(files, path, records, lines)
-            )
+    key = ("records", records, *paths)
+    parts = files.kept.pop(key, None) or _all_parts(files, paths, records, compact=compact)
     if keep:
-        _kept.setdefault(files, {})[key] = parts
+        files.kept[key] = parts
     return _joined(parts, labels)
 
 
@@ -94,7 +84,7 @@ def peek_document(files: Files, path: str) -> Any:
         document = read_json(files, path)
     except SeveralDocumentsError:
         return None
-    _kept.setdefault(files, {})[path] = document
+    files.kept["document", path] = document
     return document
 
 
@@ -106,6 +96,27 @@ def from_rows(rows: Sequence[dict[str, Any]], origins: Sequence[str]) -> Records
 def format_by_name(path: str) -> str | None:
     name = path.lower().removesuffix(".gz")
     return FORMATS.get(name[name.rfind(".") :])
+
+
+def _all_parts(
+    files: Files, paths: Iterable[str], records: str | None, *, compact: bool
+) -> list[Part]:
+    lines, parts = LineReader(files), list[Part]()
+
+    def take_columns() -> Iterator[Columns]:
+        for path in paths:
+            for part in _parts(files, path, records, lines):
+                if isinstance(part, Block):
+                    parts.append((path, replace(part, columns={})))
+                    yield (compacted(part) if compact else part).columns
+                else:
+                    parts.append((path, part))
+
+    columns = iter(spilled(take_columns(), files.location))
+    return [
+        (path, replace(part, columns=next(columns)) if isinstance(part, Block) else part)
+        for path, part in parts
+    ]
 
 
 def _joined(parts: list[Part], labels: Collection[str]) -> Records:
@@ -129,11 +140,11 @@ def _parts(
     elif kind == "lines":
         yield from lines.blocks(path)
     else:
-        kept = _kept.get(files, {})
+        key = ("document", path)
         try:
-            document = kept[path] if path in kept else read_json(files, path)
+            document = files.kept[key] if key in files.kept else read_json(files, path)
             if max_rows is None:
-                kept.pop(path, None)
+                files.kept.pop(key, None)
             yield document_block(document, records, files.describe(path), max_rows)
         except SeveralDocumentsError:
             yield from lines.blocks(path)

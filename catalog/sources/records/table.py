@@ -127,13 +127,13 @@ def _typed(
 
 
 def _cast_together(blocks: Sequence[Block], name: str) -> pa.ChunkedArray | None:
-    parts = [
-        block.columns[name] if name in block.columns else pa.nulls(block.size) for block in blocks
-    ]
-    kinds = dict.fromkeys(part.type for part in parts)
+    kinds = dict.fromkeys(block.columns[name].type for block in blocks if name in block.columns)
     kind = reduce(lambda a, b: None if a is None else common_type(a, b), kinds)
     if kind is None:
         return None
+    # The blocks that lack the field all take a view of one array.
+    nulls = pa.nulls(max((one.size for one in blocks if name not in one.columns), default=0), kind)
+    parts = [block.columns.get(name, nulls[: block.size]) for block in blocks]
     try:
         parts = [part if part.type == kind else part.cast(kind) for part in parts]
     except pa.ArrowException:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql
+from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql, slices
 from cliplake.catalog.sources.guess.manifest.clip_fields import (
     FAMILY_WORDS,
     TRAJECTORY_WORDS,
@@ -64,10 +65,12 @@ def joining_rule(
         return None, "nothing says which render of a trajectory they show"
     rule = " and ".join(terms)
     bank = banks.append_column("__row", pa.array(range(len(banks)), pa.int64()))
-    with recipe_sql("futures", bank=bank, clip=clips.table) as connection:
-        pairs = connection.sql(
-            f"select bank.__row, clip.sample_id, clip.trajectory_id from clip join bank on {rule}"
-        ).pl()
+    query = f"select bank.__row, clip.sample_id, clip.trajectory_id from clip join bank on {rule}"
+    parts = []
+    for part in slices(clips.table):
+        with recipe_sql("futures", bank=bank, clip=part) as connection:
+            parts.append(connection.sql(query).pl())
+    pairs = pl.concat(parts)
     owner = "sample_id" if is_rendered else "trajectory_id"
     if not len(pairs):
         return None, f"no clip has {rule}"
@@ -90,7 +93,7 @@ def _id_fields(fields: Sequence[Field], clips: DraftedClips) -> dict[str, Field]
     ):
         if role is None:
             continue
-        ids = clips.table[column].combine_chunks()
+        ids = clips.table[column]
         candidates = [
             field
             for field in fields
@@ -136,7 +139,7 @@ def _is_plain_text(field: Field) -> bool:
     return field.is_text and not is_digits and not field.words & other_parts
 
 
-def _holds(field: Field, ids: pa.Array) -> bool:
+def _holds(field: Field, ids: pa.ChunkedArray) -> bool:
     """Whether some of a field's values are among the ids; a manifest may list only some clips."""
     if field.values.type == pa.list_(pa.string()):
         values = pc.list_flatten(field.values)

@@ -56,7 +56,7 @@ def draft_banks(
         notes.checks.append(f"{first_few(patterns)} seems to list banks, but names no arrays.")
         return
     labels = [field for field in fields if field.is_label]
-    unique = [f for f in named(labels, *BANK_IDS) if len(f.distinct) == len(table)]
+    unique = [f for f in named(labels, *BANK_IDS) if f.level_count == len(table)]
     bank_id = unique[0].sql if unique else max(locations, key=lambda one: one.field.count).sql
     seen = [one.field for one in locations if _is_rendered(one)]
     rendered = " or ".join(dict.fromkeys(f"{field.sql} is not null" for field in seen)) or "false"
@@ -94,11 +94,11 @@ def draft_own_banks(
         rule: str | None = same_id("sample_id", sample_id)
         reason = "the clips that name them"
         canonical = clips.canonical
-        if _is_rendered(one) and (canonical or len(one.field.distinct) < one.field.count):
+        if _is_rendered(one) and (canonical or one.field.level_count < one.field.count):
             rule = canonical and f"{rule} and {canonical}"
             reason = f"the clips that name them, if {canonical}"
         is_plain = clips.chosen.sql["sample_id"] == sample_id.sql and "manifest_" not in one.sql
-        if not is_plain or "(" in sample_id.sql or len(sample_id.distinct) < sample_id.count:
+        if not is_plain or "(" in sample_id.sql or sample_id.level_count < sample_id.count:
             notes.checks.append(f"{one.label} seems to hold futures; add a [[futures]] for it.")
             continue
         notes.checks.append(

@@ -114,9 +114,7 @@ def _unnamed_files(
 def _named_texts(locator: Locator, files: Files, fields: Sequence[Field]) -> list[Location]:
     """The text files and tables that records name."""
     naming = [f for f in fields if f.texts and not f.names_files and all(map(is_document, f.texts))]
-    found = locator.files(
-        [field for field in naming if len(field.distinct) > 1 or field.count == 1]
-    )
+    found = locator.files([field for field in naming if field.level_count > 1 or field.count == 1])
     return [one for one in found if one.examples[0] in files.names()]
 
 
@@ -176,7 +174,7 @@ class Describer:
         where, key = Stream(path="manifest_file"), recipe.clips.records or ""
         if len(manifests) < len(self._table) or not manifests[0].endswith(".json"):
             sizes = [info.size_bytes for path in manifests if (info := self._files.stat(path))]
-            is_plain = len(sample_id.keys) == 1 and len(sample_id.distinct) == len(self._table)
+            is_plain = len(sample_id.keys) == 1 and sample_id.level_count == len(self._table)
             is_plain &= (
                 re.search(r"[:=|]", key + str(sample_id)) is None and "(" not in sample_id.sql
             )

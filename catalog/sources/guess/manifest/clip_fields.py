@@ -89,7 +89,7 @@ def draft_clip_fields(
     cohorts = _cohorts(fields, weighted)
     names = {PurePosixPath(path).stem for path in file.distinct.to_pylist()}
     # Numbered manifests are parts of one list, unless they overlap.
-    is_parts = re.search(r"\d", "".join(names)) and len(sample_id.distinct) == sample_id.count
+    is_parts = re.search(r"\d", "".join(names)) and sample_id.level_count == sample_id.count
     if cohorts:
         names, sql["cohorts"] = _cohort_names(cohorts), _cohorts_sql(cohorts)
         notes.append(f"The cohorts are {cohorts}.")
@@ -114,11 +114,11 @@ def _sample_id(
         """Several manifests may repeat a clip, as long as they name the same file."""
         if field.values.null_count or count_distinct(field, file, *within) < field.count:
             return False
-        return bool(within) or len(field.distinct) == field.count or determines(field, main)
+        return bool(within) or field.level_count == field.count or determines(field, main)
 
     def restarts_in_each_split(field: Field) -> bool:
         if split is None:
-            return bool(split_sql) and is_unique(field, file) and len(file.distinct) > 1
+            return bool(split_sql) and is_unique(field, file) and file.level_count > 1
         return is_unique(field, split) and count_distinct(field, split) == field.count
 
     plain = completed([field for field in named(labels, *CLIP_IDS) if len(field.keys) == 1])
@@ -147,7 +147,7 @@ def _family(
     labels: Sequence[Field], split: Field | None, sample_id: Field, notes: Notes
 ) -> Field | None:
     def groups_clips(field: Field) -> bool:
-        if not split or not len(split.distinct) < len(field.distinct) < field.count:
+        if not split or not split.level_count < field.level_count < field.count:
             return False
         return determines(field, split)
 
@@ -170,7 +170,7 @@ def _family(
         )
     else:
         kind = notes if family.sql.lower() == "family_id" else notes.checks
-        kind.append(f"The family is {family}, by its name: {len(family.distinct):,} values.")
+        kind.append(f"The family is {family}, by its name: {family.level_count:,} values.")
     return family
 
 
@@ -178,7 +178,7 @@ def _filmed_episode(labels: Sequence[Field]) -> Field | None:
     """The field of episodes, where the records are each one camera's view of an episode."""
     episodes = named(labels, "episode", "episode_id", "episode_index")
     cameras = named(labels, "camera", "cam", "view", "camera_id", "camera_name", "view_id")
-    if not (episodes and cameras) or len(episodes[0].distinct) == episodes[0].count:
+    if not (episodes and cameras) or episodes[0].level_count == episodes[0].count:
         return None
     return episodes[0] if count_distinct(episodes[0], cameras[0]) == episodes[0].count else None
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace as replace_keys
 
 from cliplake.catalog.recipe import Clips, Futures, Recipe, Stream
 from cliplake.catalog.sources.arrays import DOCUMENT, kind_of
+from cliplake.catalog.sources.asset_index import open_index
 from cliplake.catalog.sources.expressions import cast, evaluate
 from cliplake.catalog.sources.files import Files, open_files
 from cliplake.catalog.sources.guess.manifest.bank_rules import drafted_clips
@@ -74,7 +75,7 @@ def examine(files: Files) -> Examined | None:
     found = survey(files, files.names())
     if not found.clips or are_sidecars(files, found.clips):
         return None
-    places = Places(files, cache(lambda: _listing(files)), pa.chunked_array([], pa.string()))
+    places = Places(files, cache(lambda: _listing(files)))
     paths = [path for one in found.clips for field in one.path_fields for path in field.texts]
     if files.only and not any(map(places.is_loose, paths)):
         found = survey(files, places.listing())
@@ -91,8 +92,8 @@ def examine(files: Files) -> Examined | None:
 
     index, archive = None, next((field for field in fields if field.names_archives), None)
     if found.index:
-        index, indexed = draft_index(places, found.index, paths, notes)
-        places, archive = replace(places, indexed=indexed), None
+        index = draft_index(places, found.index, paths, notes)
+        places, archive = replace(places, index=open_index(files, index)), None
     locator = Locator(places, table, fields, notes)
     if archive:  # its members cannot be seen
         located = [Location(f, f.sql, tuple(f.texts), f.name) for f in fields if f.names_files]
@@ -224,8 +225,8 @@ def _lists_steps(files: Files, found: Findings, main: Field) -> bool:
     if files.only or len(paths) > 1 or "manifest" in paths[0].lower():
         return False
     fields = found.clips[0].fields
-    has_id = any(len(one.distinct) == len(one.values) for one in named(fields, *CLIP_IDS))
-    return 2 * len(main.distinct) <= main.count and not has_id
+    has_id = any(one.level_count == len(one.values) for one in named(fields, *CLIP_IDS))
+    return 2 * main.level_count <= main.count and not has_id
 
 
 def _listed_rows(fields: Sequence[Field], name: str) -> str | None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.expressions import distinct_count, row_hashes
 from cliplake.catalog.sources.guess.names import is_prose
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import quote, scratch_cursor
@@ -80,6 +81,10 @@ class Field:
         return pc.unique(self.values).drop_null()
 
     @cached_property
+    def level_count(self) -> int:
+        return count_distinct(self)
+
+    @cached_property
     def present(self) -> np.ndarray:
         return np.asarray(self.values.is_valid())
 
@@ -147,14 +152,16 @@ def completed(fields: Sequence[Field]) -> Field | None:
 
 def count_distinct(*fields: Field) -> int:
     """Of the fields' combinations, in the rows that have them all."""
-    table = pa.table({str(at): field.values for at, field in enumerate(fields)}).drop_null()
-    return len(table.group_by(table.column_names).aggregate([]))
+    return _count_where(np.logical_and.reduce([field.present for field in fields]), *fields)
 
 
 def determines(first: Field, second: Field) -> bool:
     """Whether rows that agree in the first field agree in the second."""
-    both = pa.array(first.present & second.present)
-    return count_distinct(first, second) == len(pc.unique(first.values.filter(both)))
+    return count_distinct(first, second) == _count_where(first.present & second.present, first)
+
+
+def _count_where(is_counted: np.ndarray, *fields: Field) -> int:
+    return distinct_count(row_hashes(*(field.values for field in fields))[is_counted])
 
 
 def _readable(name: str) -> str:

@@ -22,8 +22,8 @@ _RUN_ROWS, _RUNS = 200, 20
 
 def draft_index(
     loose: Places, lists: Sequence[RecordList], wanted: Sequence[str], notes: Notes
-) -> tuple[AssetIndex, pa.ChunkedArray]:
-    """The index's mapping and its paths. `wanted` is some of the paths that manifests give."""
+) -> AssetIndex:
+    """`wanted` is some of the paths that manifests give."""
     patterns, key = patterns_of(lists), lists[0].records
     table = read_records(loose.files, patterns, records=key, compact=True, keep=True).table
     # Runs of neighbours show what one archive's rows share.
@@ -42,8 +42,8 @@ def draft_index(
     archive = next((field for field in fields if field.names_archives), None)
 
     def of_archive(field: Field) -> bool:
-        if archive is not None and len(archive.distinct) < archive.count:
-            return determines(archive, field) and len(field.distinct) < field.count
+        if archive is not None and archive.level_count < archive.count:
+            return determines(archive, field) and field.level_count < field.count
         return bool(field.words & _ARCHIVE_WORDS)
 
     hashes = [field for field in fields if field.is_sha256]
@@ -65,8 +65,4 @@ def draft_index(
         if role not in found:
             notes.append(f"The asset index gives no {role}, so that hash is not checked.")
     archive_sql = Locator(loose, sample, fields, notes).archives(archive) if archive else "null"
-    index = AssetIndex(files=patterns, records=key, path=path.sql, archive=archive_sql, **found)
-    indexed = whole[path.keys].cast(pa.string())
-    if any("\\" in text or text.startswith("./") for text in path.texts):
-        indexed = pc.replace_substring_regex(pc.replace_substring(indexed, "\\", "/"), r"^\./", "")
-    return index, indexed
+    return AssetIndex(files=patterns, records=key, path=path.sql, archive=archive_sql, **found)

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
+from os.path import commonprefix
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cliplake.catalog.sources.arrays import kind_of
+from cliplake.catalog.sources.asset_index import IndexLookup
 from cliplake.catalog.sources.expressions import cast, evaluate, recipe_sql
 from cliplake.catalog.sources.file_names import folder_of, slashed
 from cliplake.catalog.sources.files import Files
@@ -61,16 +63,20 @@ class Location:
 class Places:
     files: Files
     listing: Callable[[], Sequence[str]]
-    indexed: pa.ChunkedArray
+    index: IndexLookup | None = None
+
+    def known(self, test: Callable[[pa.Array], pa.Array]) -> pa.Table:
+        """Each `path`, loose or in the index, that passes the test."""
+        found = [self._loose.filter(test(self._loose["path"]))]
+        return pa.concat_tables([self.index.paths_where(test), *found] if self.index else found)
 
     @cached_property
-    def known(self) -> pa.ChunkedArray:
-        loose = pa.array(self.listing(), pa.string())
-        return pa.chunked_array([*self.indexed.chunks, loose], pa.string())
+    def _loose(self) -> pa.Table:
+        return pa.table({"path": pa.array(self.listing(), pa.string())})
 
     def in_index(self, paths: Sequence[str]) -> set[str]:
-        wanted = pa.array(paths, pa.string())
-        return set(self.indexed.filter(pc.is_in(self.indexed, wanted)).to_pylist())
+        positions = self.index.matches(pa.array(paths, pa.string()))[0] if self.index else ()
+        return {paths[at] for at in positions}
 
     def is_loose(self, path: str) -> bool:
         return normal_form(path) is not None and self.files.stat(path) is not None
@@ -120,7 +126,10 @@ class Locator:
             f"select path, regexp_extract(path, '^(?:[^/]*/){{{depth}}}[^/]*') as head from known"
             for depth in depths
         )
-        known = pa.table({"path": self._places.known})
+        # The few banks of a large release lie in a folder of their own.
+        ends = [end.as_py() or "" for end in pc.min_max(owners["base"]).values()]
+        start = commonprefix(ends)  # noqa: RUF071
+        known = self._places.known(lambda paths: pc.starts_with(paths, start))
         with recipe_sql("streams", owners=owners, known=known) as connection:
             tails = connection.sql(_TAILS.format(heads=heads, own_name=_OWN_NAME)).fetchall()
         tails = [row for row in tails if kind_of(row[0])]
@@ -178,9 +187,11 @@ class Locator:
             row: re.escape(tail).replace(r"\*", "[^/]*") for row, tail in tails.items() if tail
         }
         end = r"(?:$|/|\.\w+$)"
-        known = self._places.known
-        is_hit = pc.match_substring_regex(known, f"(?:^|/)(?:{'|'.join(patterns.values())}){end}")
-        hits = known.filter(is_hit).to_pylist() if patterns else []
+        if not patterns:
+            return []
+        any_tail = f"(?:^|/)(?:{'|'.join(patterns.values())}){end}"
+        known = self._places.known(lambda paths: pc.match_substring_regex(paths, any_tail))
+        hits = known["path"].to_pylist()
         explained: dict[tuple[str, ...], set[tuple[int, str]]] = defaultdict(set)
         for row, pattern in patterns.items():
             matches = map(re.compile(f"(|.*?/){pattern}{end}").match, hits)

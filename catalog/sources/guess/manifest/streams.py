@@ -40,8 +40,8 @@ def find_locations(locator: Locator, fields: Sequence[Field], has_index: bool) -
         folder = rf"regexp_replace({found[0].sql}, '[/\\][^/\\]*$', '')"
         beside = locator.below(found[0].field, folder, folder_of(found[0].examples[0]))
         found += locator.other_than(found, beside)
-    for field in sorted(filter(may_name_clips, fields), key=lambda field: -len(field.distinct)):
-        if not found and 2 * len(field.distinct) > field.count / 4:
+    for field in sorted(filter(may_name_clips, fields), key=lambda field: -field.level_count):
+        if not found and 2 * field.level_count > field.count / 4:
             found = locator.folders(field)
     return found
 

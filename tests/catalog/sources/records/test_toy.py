@@ -1,5 +1,6 @@
 """Toy v2.1 with no recipe, in the generator's words and in others."""
 
+import gc
 import json
 import shutil
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 import cliplake
+from cliplake.catalog.sources import asset_index
+from cliplake.catalog.sources.records import spill
 from cliplake.demo import write_toy
 from cliplake.errors import CliplakeError, NotFetchedError
 from tests.catalog.sources.records.writing import write_jsonl
@@ -308,6 +311,30 @@ def test_other_clips_with_the_same_cohorts_keep_their_own_length(tmp_path):
     lake = cliplake.ingest(tmp_path / "source", tmp_path / "lake")
     assert lake.sql("select distinct n_frames, fps from clips").rows() == [(8, None)]
     assert lake.select().dataset()[0]["rgb"].shape == (8, 16, 16, 3)
+
+
+def test_paths_that_share_a_hash_keep_their_own_rows(source, tmp_path, monkeypatch):
+    def stored(name):
+        lake = cliplake.ingest(source, tmp_path / name, recipe, catalog_only=True)
+        return lake._engine.catalog.scan("sources").collect()
+
+    recipe = cliplake.inspect(source)
+    expected, hashed = stored("a"), asset_index._hashed
+    monkeypatch.setattr(asset_index, "_hashed", lambda paths: hashed(paths) % np.uint64(16))
+    assert stored("b").equals(expected)
+    index = {row["path"]: row for row in read_jsonl(source / "asset_index.jsonl")}
+    for path, *found in expected.select("path", "archive", "sha256").rows():
+        assert found == [index[path]["archive"], index[path]["sha256"]]
+
+
+def test_inspect_lets_go_of_the_records_and_their_temporary_files(source, monkeypatch):
+    maps = []
+    monkeypatch.setattr(spill, "_MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(spill, "_release_pages", maps.append)
+    cliplake.inspect(source)
+    gc.collect()
+    assert maps
+    assert not any(reference() for reference in maps)
 
 
 def test_the_printed_recipe_gives_the_same_lake(source, tmp_path):
