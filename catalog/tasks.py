@@ -22,6 +22,15 @@ _MOST_THREADS = 12  # each holds about 60 MB, and ingest stays under 1.5 GB
 _MOST_TASKS_IN_FLIGHT = 256
 
 
+def ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """The same items, none of them None. A thread makes the next while the caller uses one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = pool.submit(lambda: next(items, None))
+            yield item
+
+
 def run_tasks(
     function: Callable[[Work], Result],
     tasks: Iterable[Work],

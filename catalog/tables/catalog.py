@@ -37,6 +37,13 @@ _MOST_DOWNLOADS = 32
 _SMALL_FILE_BYTES = 48 << 10
 
 _EMPTY = {"sources": SOURCES, "placements": PLACEMENTS, "dropped": DROPPED}
+# Most columns of `sources` never repeat a value, and no query skips row groups by them.
+_ENCODINGS = {
+    "sources": {
+        "use_dictionary": ["origin", "archive", "archive_sha256"],
+        "write_statistics": ["key", "origin", "missing"],
+    }
+}
 
 
 @dataclass(frozen=True)
@@ -135,7 +142,7 @@ class Catalog:
             if isinstance(content, pl.LazyFrame):
                 _sink(content, path)
             else:
-                _write_parts(path, iter(content))
+                _write_parts(path, iter(content), _ENCODINGS.get(table, {}))
             rows = pq.read_metadata(path).num_rows
             new = TableFile(name, rows, path.stat().st_size, hash_file(path))
         self.written.append(name)
@@ -251,10 +258,10 @@ def _remembered_hash(path: Path, inode: int, changed_ns: int) -> str:
     return hash_file(path)
 
 
-def _write_parts(path: Path, parts: Iterator[pa.Table]) -> None:
+def _write_parts(path: Path, parts: Iterator[pa.Table], encoding: dict[str, Any]) -> None:
     part = next(parts)
     try:
-        writer = pq.ParquetWriter(path, part.schema, compression="zstd")
+        writer = pq.ParquetWriter(path, part.schema, compression="zstd", **encoding)
     except pa.ArrowNotImplementedError as error:
         raise RecipeError(
             f"recipe [clips]: an expression has a type that Parquet cannot hold ({error}); "

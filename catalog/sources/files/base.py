@@ -40,10 +40,11 @@ class Files(ABC):
         self.location = location
         self.only = only
         self.scratch = scratch or Scratch()
+        self.kept: dict[Hashable, Any] = {}  # what detection has parsed, for the ingest to use
         self._listing: tuple[Sequence[str], Sequence[str]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_listing": None}
+        return {**self.__dict__, "kept": {}, "_listing": None}
 
     def __repr__(self) -> str:
         return f"<Files {self.location}>"
@@ -52,6 +53,7 @@ class Files(ABC):
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.kept.clear()
         self.scratch.clear()
 
     @abstractmethod

@@ -243,7 +243,7 @@ def test_names_that_polars_takes_for_patterns_are_renamed(source, path):
 
 def test_records_on_disk_and_in_slices_give_the_same_lake(monkeypatch, toy_source, toy_lake, path):
     monkeypatch.setattr("cliplake.catalog.sources.records.spill._MOST_HELD_BYTES", 0)
-    for module in ("ingest.asset_finder", "sources.asset_index"):
+    for module in ("ingest.asset_finder", "ingest.banks", "sources.expressions"):
         monkeypatch.setattr(f"cliplake.catalog.{module}.SLICE_ROWS", 50)
     sliced = cliplake.ingest(toy_source, path, catalog_only=True)
     clips = sliced.sql("select * exclude (digest) from clips")
