@@ -238,7 +238,8 @@ def _remembered_schema(paths: tuple[Path, ...]) -> pl.Schema:
     return pl.concat([pl.LazyFrame(), *tables], how="diagonal_relaxed").collect_schema()
 
 
-def _distinct_schemas(paths: Sequence[Path]) -> list[pl.Schema]:
+@lru_cache(maxsize=64)
+def _distinct_schemas(paths: tuple[Path, ...]) -> list[pl.Schema]:
     schemas = [_file_schema(path) for path in paths]
     return [schema for at, schema in enumerate(schemas) if schema not in schemas[:at]]
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from cliplake.catalog.sqltext import literal, quote, scratch_cursor
 from cliplake.catalog.tables.catalog import Catalog, split_tail
-from cliplake.catalog.tables.schemas import EDIT_LAYERS, EDITS, Keys
+from cliplake.catalog.tables.schemas import EDIT_LAYERS, EDITS, Keys, has_key
 from cliplake.catalog.tables.snapshot import TableFile
 from cliplake.catalog.tables.stacking import stacked
 from cliplake.errors import SourceError
@@ -69,7 +69,7 @@ def clip_columns(catalog: Catalog, names: Sequence[str], keys: Keys | None = Non
         if name == "cell_id" and name in edited:
             values = _edited_cells(catalog, keys)
         elif name in edited:
-            values = _with_edits(catalog, values, np.arange(size) if keys is None else keys)
+            values = _with_edits(catalog, values, keys)
         columns.append(values)
     return pl.DataFrame(columns)
 
@@ -161,8 +161,7 @@ def append_edits(catalog: Catalog, table: str, keys: Keys, values: pl.Series) ->
     kept, tail = split_tail(catalog.files(table), len(edits), ratio=2)
     if tail:
         edits = pl.concat([catalog.scan(table, tail).collect(), edits], how="vertical_relaxed")
-        last = _last_edits(edits["key"].to_numpy(), catalog.row_count("clips"))
-        edits = edits[last[last >= 0]]
+        edits = edits.unique("key", keep="last").sort("key")
     return catalog.with_files(table, [*kept, catalog.write(table, [edits.to_arrow()])])
 
 
@@ -214,12 +213,12 @@ def _edited_cells(catalog: Catalog, keys: Keys | None) -> pl.Series:
     return pl.Series("cell_id", cell_ids(clip_columns(catalog, names, keys).to_arrow(), factors))
 
 
-def _with_edits(catalog: Catalog, values: pl.Series, keys: Keys) -> pl.Series:
+def _with_edits(catalog: Catalog, values: pl.Series, keys: Keys | None) -> pl.Series:
     if isinstance(values.dtype, pl.Categorical | pl.Enum):  # an edit may be of no known category
         values = values.cast(pl.String)
     tables = [layer + values.name for layer in EDIT_LAYERS if catalog.files(layer + values.name)]
-    is_near = pl.col("key").is_between(int(keys[0]), int(keys[-1])) if len(keys) else pl.lit(False)
-    layers = [catalog.scan_stored(table).filter(is_near).collect() for table in tables]
+    is_wanted = True if keys is None else has_key(keys)
+    layers = [catalog.scan_stored(table).filter(is_wanted).collect() for table in tables]
     parts = [values.to_frame("value"), *(layer.select("value") for layer in layers)]
     try:
         candidates = pl.concat(parts, how="vertical_relaxed", rechunk=True).to_series()
@@ -229,13 +228,8 @@ def _with_edits(catalog: Catalog, values: pl.Series, keys: Keys) -> pl.Series:
             "and the source's are now of another; restore their type, or drop the column"
         ) from None
     edited_keys = np.concatenate([layer["key"].to_numpy() for layer in layers])
-    last = _last_edits(edited_keys, catalog.row_count("clips"))[keys]
-    chosen = np.where(last < 0, np.arange(len(keys)), len(keys) + last)
+    rows = edited_keys if keys is None else keys.searchsorted(edited_keys)
+    # Each row takes the last of its candidates.
+    chosen = np.arange(len(values), dtype=np.uint32)
+    np.maximum.at(chosen, rows, np.arange(len(values), len(candidates), dtype=np.uint32))
     return candidates.gather(chosen).alias(values.name)
-
-
-def _last_edits(edited_keys: Keys, clip_count: int) -> Keys:
-    """By key: the position of the clip's last edit, or -1."""
-    last = np.full(clip_count, -1)
-    np.maximum.at(last, edited_keys, np.arange(len(edited_keys)))
-    return last

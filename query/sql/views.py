@@ -14,7 +14,6 @@ from cliplake.catalog.tables.clips import (
     clip_columns,
     column_names,
     edited_columns,
-    live_keys,
 )
 from cliplake.catalog.tables.groups import GROUP_TABLES, group_sql
 from cliplake.catalog.tables.schemas import FRAME_VALUES, SAVED
@@ -107,8 +106,8 @@ class Views:
         edited = edited_columns(catalog)
         if not (edited or catalog.files("dropped")):
             return f"from {stored}"
-        is_live = np.zeros(catalog.row_count("clips"), bool)
-        is_live[live_keys(catalog)] = True
+        is_live = np.ones(catalog.row_count("clips"), bool)
+        is_live[catalog.dropped()["key"].to_numpy()] = False
         flag = pl.Series(free_name("is_live", column_names(catalog)), is_live)
         overlaid = clip_columns(catalog, [name for name in edited if name != "cell_id"])
         edits = self._lent("edits", pl.DataFrame([flag, *overlaid]))
