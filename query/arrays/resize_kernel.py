@@ -14,12 +14,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from cliplake.storage.native import compiled
+from cliplake.storage.native import compiled, internal
 
 # The fast loop blends this many vectors at once, so that each weight is loaded once for them all.
 _VECTORS = 4
-_LINE_LANES, _PIXEL_LANES = 16, 4
-_BLOCK = _VECTORS * _LINE_LANES
+_LANES = 16
+_BLOCK = _VECTORS * _LANES
+# A pixel alone would fill little of a vector, so the values of this many lines alternate in one.
+_WOVEN = 4
 _ONE = 2**16 - 1
 # Each product loses up to 1/256 of a level, so a sum of more than this is not exact enough.
 _MOST_FAST_TAPS = 64
@@ -52,15 +54,15 @@ def resample(pictures: NDArray[Any], out: NDArray[Any]) -> None:
     _, height, width, channels = pictures.shape
     down, across = taps(height, out.shape[1]), taps(width, out.shape[2])
     line, new_line = width * channels, out.shape[2] * channels
-    is_fast = (
-        pictures.dtype == out.dtype == np.uint8 and channels <= _PIXEL_LANES and line >= _BLOCK
-    )
+    fits_vectors = _WOVEN * channels <= _LANES and line >= _BLOCK
+    is_fast = pictures.dtype == out.dtype == np.uint8 and fits_vectors
     if is_fast and max(down.fixed.shape[1], across.fixed.shape[1]) <= _MOST_FAST_TAPS:
         # The lines at work. A vector reaches past a line's last pixel, so they have a margin.
-        blended = np.zeros((_VECTORS, line + _PIXEL_LANES), np.uint16)
-        finished = np.empty((_VECTORS, new_line + _PIXEL_LANES), np.uint8)
+        blended = np.empty((_WOVEN, line), np.uint16)
+        woven = np.empty((_VECTORS, _WOVEN * line + _LANES), np.uint16)
+        finished = np.empty((_VECTORS, new_line + _LANES), "<u4")  # a byte for each woven line
         source = pictures.ctypes.data, height, line, channels
-        _resample_bytes(source, down, across, blended, finished, out.reshape(-1, new_line))
+        _resample_bytes(source, down, across, (blended, woven, finished), out.reshape(-1, new_line))
         return
     # One compiled loop serves every other dtype, a picture at a time.
     blended_line, resized = np.empty(line), np.empty(out.shape[1:])
@@ -70,7 +72,7 @@ def resample(pictures: NDArray[Any], out: NDArray[Any]) -> None:
         target[...] = resized if out.dtype.kind == "f" else np.rint(resized)
 
 
-def _blender(lanes: int, source_bits: int, target_bits: int) -> Any:
+def _blender(source_bits: int, target_bits: int) -> Any:
     """A weighted sum of vectors, which the compiler does not find by itself. Sums are 8.8 bits.
 
     For j below _VECTORS, it stores at `target + j * target_pitch` the sum over k below `count` of
@@ -78,7 +80,7 @@ def _blender(lanes: int, source_bits: int, target_bits: int) -> Any:
     """
 
     def vector(bits: int) -> Any:
-        return ir.VectorType(ir.IntType(bits), lanes)
+        return ir.VectorType(ir.IntType(bits), _LANES)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, source_pitch, step, weights, count, target, target_pitch = arguments
@@ -106,14 +108,14 @@ def _blender(lanes: int, source_bits: int, target_bits: int) -> Any:
             for j, total in enumerate(sums):
                 values = builder.load(at(vector(source_bits), tap, j, source_pitch), align=1)
                 if source_bits == 8:
-                    values = builder.shl(builder.zext(values, vector(16)), vector(16)([8] * lanes))
+                    values = builder.shl(builder.zext(values, vector(16)), vector(16)([8] * _LANES))
                 product = builder.mul(builder.zext(values, vector(32)), weight)
-                high = builder.trunc(builder.lshr(product, vector(32)([16] * lanes)), vector(16))
+                high = builder.trunc(builder.lshr(product, vector(32)([16] * _LANES)), vector(16))
                 builder.store(builder.add(builder.load(total), high), total)
         for j, total in enumerate(sums):
             values = builder.load(total)
             if target_bits == 8:
-                values = builder.trunc(builder.lshr(values, vector(16)([8] * lanes)), vector(8))
+                values = builder.trunc(builder.lshr(values, vector(16)([8] * _LANES)), vector(8))
             builder.store(values, at(vector(target_bits), target, j, target_pitch), align=1)
         return context.get_dummy_value()
 
@@ -123,8 +125,8 @@ def _blender(lanes: int, source_bits: int, target_bits: int) -> Any:
     return intrinsic(blend)
 
 
-_blend_lines = _blender(_LINE_LANES, 8, 16)
-_blend_pixels = _blender(_PIXEL_LANES, 16, 8)
+_blend_lines = _blender(8, 16)
+_blend_pixels = _blender(16, 8)
 
 
 @compiled
@@ -132,32 +134,43 @@ def _resample_bytes(
     source: tuple[int, int, int, int],
     down: Taps,
     across: Taps,
-    blended: Any,
-    finished: Any,
+    buffers: tuple[Any, Any, Any],
     out: Any,
 ) -> None:
     address, height, line, channels = source
+    blended, woven, finished = buffers
     taps_y, taps_x = down.fixed.shape[1], across.fixed.shape[1]
-    for top in range(0, len(out), _VECTORS):
-        count = min(_VECTORS, len(out) - top)
+    for top in range(0, len(out), _VECTORS * _WOVEN):
+        count = min(_VECTORS * _WOVEN, len(out) - top)
         for j in range(count):
             picture, y = divmod(top + j, len(down.first))
             start = address + (picture * height + down.first[y]) * line
-            weights, target = down.fixed[y].ctypes.data, blended[j].ctypes.data
+            weights, target = down.fixed[y].ctypes.data, blended[j % _WOVEN].ctypes.data
             for block in range(0, line, _BLOCK):
                 at = min(block, line - _BLOCK)
-                pitch = _LINE_LANES
-                _blend_lines(start + at, pitch, line, weights, taps_y, target + 2 * at, 2 * pitch)
-        pitch, new_pitch = blended.strides[0], finished.strides[0]
+                _blend_lines(start + at, _LANES, line, weights, taps_y, target + 2 * at, 2 * _LANES)
+            if j % _WOVEN == _WOVEN - 1 or j == count - 1:
+                _weave(blended, woven[j // _WOVEN])
+        pitch, new_pitch, pixel = woven.strides[0], finished.strides[0], _WOVEN * channels
         for x in range(len(across.first)):
-            start = blended.ctypes.data + 2 * channels * across.first[x]
+            start = woven.ctypes.data + 2 * pixel * across.first[x]
             weights = across.fixed.ctypes.data + 2 * taps_x * x
-            target = finished.ctypes.data + channels * x
-            _blend_pixels(start, pitch, 2 * channels, weights, taps_x, target, new_pitch)
+            target = finished.ctypes.data + pixel * x
+            _blend_pixels(start, pitch, 2 * pixel, weights, taps_x, target, new_pitch)
         for j in range(count):
-            done, out_line = finished[j], out[top + j]
+            words, shift, out_line = finished[j // _WOVEN], 8 * (j % _WOVEN), out[top + j]
             for at in range(len(out_line)):
-                out_line[at] = done[at]
+                out_line[at] = words[at] >> shift
+
+
+@internal
+def _weave(lines: Any, woven: Any) -> None:
+    first, second, third, fourth = lines[0], lines[1], lines[2], lines[3]
+    for at in range(len(first)):
+        woven[4 * at] = first[at]
+        woven[4 * at + 1] = second[at]
+        woven[4 * at + 2] = third[at]
+        woven[4 * at + 3] = fourth[at]
 
 
 @compiled

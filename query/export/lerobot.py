@@ -28,7 +28,7 @@ from cliplake.query.export.lerobot_stats import Statistics
 from cliplake.query.select.items import Integers
 from cliplake.query.select.selected import Selected
 from cliplake.storage.video import mp4
-from cliplake.storage.video.packets import JPEG, DepthCodes, Packets, Track
+from cliplake.storage.video.packets import JPEG, Track
 
 log = logging.getLogger("cliplake")
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
@@ -37,7 +37,9 @@ _FILES_A_CHUNK, _DATA_FILE_MB, _VIDEO_FILE_MB = 1000, 100, 200
 _MOST_OPEN_VIDEOS = 8  # of a camera. Clips share a file only if they are coded alike.
 # As in LeRobot, the statistics of pictures come from a sample of their frames and pixels.
 _SAMPLED_FRAMES, _MOST_SAMPLED_AN_EPISODE, _SAMPLED_SIDE = 2048, 100, 48
+_PICTURE_AXES = ("height", "width", "channels")
 _OWN_COLUMNS = ("sample_id", "trajectory_id", "cell_id", "n_frames", "fps", "length", "task")
+_VideoFile = tuple[mp4.Mp4Writer, dict[str, int]]  # with its numbers in _VIDEO_PATH
 
 
 def write_lerobot(selected: Selected, folder: Path, streams: Sequence[str] | None) -> None:
@@ -88,9 +90,10 @@ class _Tasks:
         self.numbers: dict[str, int] = {}
         self._table, self._by_frame = table, None
         engine, items = selected.engine, selected.items.explicit()
+        has_lists = {"tasks", "task_indices"} <= set(table.columns)
         if "task" not in table.columns:
             log.warning("the tasks are empty; to name them, select some column `as task`")
-        elif "task_indices" in table.columns and holds_stream(engine, items, "task_index").all():
+        elif has_lists and holds_stream(engine, items, "task_index").all():
             self._by_frame = whole_clips(engine, items, "task_index")
 
     def of(self, episode: int, frames: Integers) -> list[str]:
@@ -121,9 +124,7 @@ class _Writer:
         self._table: pq.ParquetWriter | None = None
         self._table_bytes = 0
         self._file_counts: Counter[str] = Counter()
-        self._videos: dict[str, dict[Track, tuple[mp4.Mp4Writer, dict[str, int]]]] = defaultdict(
-            dict
-        )
+        self._videos: dict[str, dict[Track, _VideoFile]] = defaultdict(dict)
         self._tracks: dict[str, Track] = {}  # of each camera's first episode
         self._in_videos = {f.key for n, f in enumerate(features) if self._is_video(f, n)}
 
@@ -198,17 +199,17 @@ class _Writer:
         """JPEG frames go into the table as they are, and so does depth that cannot be copied."""
         if feature.kind == "values":
             return False
-        packets = (feature.packets(at, rows[number]) for at, rows in enumerate(self._rows))
         if feature.kind == "colour":
-            return not all(one and one.track.codec == JPEG for one in packets)
-        codes: set[DepthCodes | None] = {
-            one.track.depth if one and mp4.copied(one) else None for one in packets
-        }
+            packets = (feature.packets(at, rows[number]) for at, rows in enumerate(self._rows))
+            tracks = (one and (one.track.codec, one.track.pixels) for one in packets)
+            return any(track != (JPEG, "rgb24") for track in tracks)
+        clips = (_copied(feature, at, rows[number]) for at, rows in enumerate(self._rows))
+        codes = {clip.track.depth if clip else None for clip in clips}
         return len(codes) == 1 and None not in codes
 
     def _add_video(self, feature: Feature, episode: int, rows: Integers) -> dict[str, Any]:
-        key, packets = feature.key, feature.packets(episode, rows)
-        if not (clip := packets and mp4.copied(packets)):
+        key = feature.key
+        if not (clip := _copied(feature, episode, rows)):
             clip = mp4.encoded(feature.batches(episode, rows), self._fps)
             self.encoded[key] += 1
         self._tracks.setdefault(key, clip.track)
@@ -253,14 +254,11 @@ class _Writer:
         count = min(max(_SAMPLED_FRAMES // len(self._rows), 1), _MOST_SAMPLED_AN_EPISODE, len(rows))
         sample = rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
         height, width, channels = feature.shape
-        step = math.ceil(max(height, width) / _SAMPLED_SIDE)
-        parts = [
-            batch[:, step // 2 :: step, step // 2 :: step].copy()
-            for batch in feature.batches(episode, sample)
-        ]
-        pixels = np.concatenate(parts).reshape(-1, channels) / (
-            255 if feature.kind == "colour" else 1
-        )
+        steps = (math.ceil(side / _SAMPLED_SIDE) for side in (height, width))
+        y, x = (slice(step // 2, None, step) for step in steps)
+        parts = [batch[:, y, x].copy() for batch in feature.batches(episode, sample)]
+        scale = 255 if feature.kind == "colour" else 1
+        pixels = np.concatenate(parts).reshape(-1, channels) / scale
         return self._count_in(feature.key, pixels, (channels, 1, 1), count)
 
     def _count_in(
@@ -285,24 +283,23 @@ class _Writer:
         if feature.kind == "depth" and record.unit in ("m", "mm"):
             info["depth_unit"] = record.unit
         if track := self._tracks.get(feature.key):
-            video: dict[str, Any] = dict(zip(("height", "width", "channels"), shape, strict=True))
-            video_info = video | {"codec": track.codec, "pix_fmt": track.coded_pixels}
-            video_info["fps"] = _number(self._fps)
+            video: dict[str, Any] = dict(zip(_PICTURE_AXES, shape, strict=True))
+            video.update(codec=track.codec, pix_fmt=track.coded_pixels, fps=_number(self._fps))
             if depth := track.depth:
-                video_info |= {"depth_min": depth.near, "depth_max": depth.far}
-                video_info |= {
-                    "shift": depth.log_shift or 0.0,
-                    "use_log": depth.log_shift is not None,
-                }
-            info |= {f"video.{name}": value for name, value in video_info.items()}
+                video.update(depth_min=depth.near, depth_max=depth.far)
+                video.update(shift=depth.log_shift or 0.0, use_log=depth.log_shift is not None)
+            info |= {f"video.{name}": value for name, value in video.items()}
             info["has_audio"] = False
-        names = ["height", "width", "channels"]
-        return {
-            "dtype": "video" if track else "image",
-            "shape": shape,
-            "names": names,
-            "info": info,
-        }
+        kind = "video" if track else "image"
+        return {"dtype": kind, "shape": shape, "names": _PICTURE_AXES, "info": info}
+
+
+def _copied(feature: Feature, episode: int, rows: Integers) -> mp4.Clip | None:
+    packets = feature.packets(episode, rows)
+    if not packets or not (clip := mp4.copied(packets)):
+        return None
+    again = feature.packets(episode, rows)  # Each can be gone through only once.
+    return None if again and mp4.changes_coding(again) else clip
 
 
 def _column(values: NDArray[Any]) -> pa.Array:
@@ -316,16 +313,15 @@ def _column(values: NDArray[Any]) -> pa.Array:
 
 def _images(feature: Feature, episode: int, rows: Integers) -> pa.Array:
     """JPEG files as they came, or depth as TIFF files."""
-    packets: Packets | None = feature.packets(episode, rows)
+    packets = feature.packets(episode, rows)
     if packets and packets.track.codec == JPEG:
         files = list(map(bytes, packets.data))
     else:
         files = []
         for batch in feature.batches(episode, rows):
             for depth in batch[..., 0].astype(batch.dtype.newbyteorder("=")):
-                Image.fromarray(depth).save(
-                    file := io.BytesIO(), "TIFF", compression="tiff_adobe_deflate"
-                )
+                file = io.BytesIO()
+                Image.fromarray(depth).save(file, "TIFF", compression="tiff_adobe_deflate")
                 files.append(file.getvalue())
     fields = [pa.array(files, pa.binary()), pa.nulls(len(files), pa.string())]
     return pa.StructArray.from_arrays(fields, ["bytes", "path"])

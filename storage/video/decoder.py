@@ -1,7 +1,7 @@
 """Decodes chosen frames from a keyframe on, with decoders that are kept from read to read."""
 
 import io
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.errors import import_extra
-from cliplake.storage.video.headers import parameter_sets
+from cliplake.storage.video.headers import extradata_byte, parameter_sets
 from cliplake.storage.video.packets import JPEG, Bytes, Track
 from cliplake.storage.video.pixels import PixelConverter
 
@@ -37,7 +37,7 @@ class Run(NamedTuple):
 
     key: int
     stop: int
-    wanted: Collection[int]
+    wanted: Sequence[int]  # in the order in which they are shown
     packet: Callable[[int], Bytes]
     # Set where a later run is likely to go on from this one: the name of the video they are in.
     resumable: str | None = None
@@ -48,11 +48,13 @@ def decode(track: Track, run: Run) -> Iterator[tuple[int, NDArray[Any]]]:
     if track.codec == JPEG:
         yield from ((number, _decode_jpeg(track, run.packet(number))) for number in run.wanted)
         return
-    decoder = _take_idle(track, run) or _Decoder(track)
     try:
+        decoder = _take_idle(track, run) or _Decoder(track)
         yield from decoder.decode(run)
     except import_extra("av", extra="video").FFmpegError as error:
         raise UndecodableError(error.strerror) from error
+    except (ValueError, OverflowError) as error:  # PyAV's own checks of a track
+        raise UndecodableError(str(error)) from error
     _idle[id(decoder)] = decoder
     for name in list(_idle)[:-_IDLE_DECODERS]:
         _idle.pop(name, None)
@@ -69,11 +71,13 @@ def _decode_jpeg(track: Track, content: Bytes) -> NDArray[Any]:
     from PIL import Image  # slow to import
 
     try:
-        pixels = np.asarray(Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "TIFF")))
-    except (OSError, SyntaxError, ValueError) as error:
+        image = Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "TIFF"))
+        # A damaged header may state any size, so nothing is decoded before that is checked.
+        pixels = np.asarray(image) if image.size == (track.width, track.height) else None
+    except Exception as error:  # parsers of damaged files raise errors of every type
         raise UndecodableError(str(error)) from error
-    if pixels.shape != track.frame_shape:
-        raise UndecodableError(f"it has the shape {pixels.shape}, not {track.frame_shape}")
+    if pixels is None or (pixels.dtype, pixels.shape) != (track.dtype, track.frame_shape):
+        raise UndecodableError(f"it is not {track.dtype} {track.frame_shape} as the others are")
     return pixels
 
 
@@ -82,9 +86,8 @@ class _Decoder:
 
     def __init__(self, track: Track) -> None:
         self.track = track
-        self.stopped_in: tuple[str, int] | None = (
-            None  # the video and keyframe of an unfinished run
-        )
+        # The video and the keyframe of a run that a later one can go on with.
+        self.stopped_in: tuple[str, int] | None = None
         self._av = import_extra("av", extra="video")
         self._converter = PixelConverter(track)
         self._context = self._new_context()
@@ -99,7 +102,7 @@ class _Decoder:
     def decode(self, run: Run) -> Iterator[tuple[int, NDArray[Any]]]:
         if not self.can_resume(run):
             self._restart(run)
-        missing = set(run.wanted)
+        missing, given = set(run.wanted), []
         earlier, self._ahead = self._ahead, []
         for frame in chain(earlier, self._feed(run, missing)):
             number = frame.pts if frame.pts is not None else -1
@@ -115,11 +118,14 @@ class _Decoder:
             self._passed.add(number)
             if number in missing:
                 missing.remove(number)
+                given.append(number)
                 yield number, self._pixels(frame)
         if run.key not in self._passed:
             raise FalseKeyframeError("its keyframe gave no picture")
         if missing:
             raise UndecodableError("the decoder gave no picture")
+        if given != list(run.wanted):
+            raise UndecodableError("the file's times put its frames in the wrong order")
 
     def _restart(self, run: Run) -> None:
         if not self._has_own_sets and not parameter_sets(self.track, run.packet(run.key)):
@@ -152,6 +158,8 @@ class _Decoder:
                 f"the picture changes size, from {track.width}×{track.height} "
                 f"to {frame.width}×{frame.height}"
             )
+        if track.depth and frame.format.name != track.coded_pixels:
+            raise UndecodableError(f"it is {frame.format.name}, which holds no codes of depth")
         return self._converter.convert(frame)
 
     def _new_context(self) -> Any:
@@ -177,5 +185,5 @@ class _Decoder:
 def _can_skip(track: Track) -> bool:
     """Whether a frame that is marked as no reference really is none."""
     if track.codec == "hevc":  # The mark holds only within a temporal layer, so count the layers.
-        return track.extradata[:1] == b"\1" and track.extradata[21] >> 3 & 7 == 1
+        return track.extradata[:1] == b"\1" and extradata_byte(track, 21) >> 3 & 7 == 1
     return track.codec in ("h264", "mpeg4")

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.storage.video.packets import Bytes, Track
+from cliplake.storage.layout import Video
+from cliplake.storage.video.packets import CODECS, JPEG, Bytes, Track
 
 # The array's rows, which are the unit of a read.
 PAGE_BYTES = 512
@@ -47,13 +48,33 @@ class PacketIndex:
         return file.getvalue()
 
     @staticmethod
-    def unpack(content: Bytes) -> "PacketIndex":
-        with np.load(io.BytesIO(content)) as parts:
-            return PacketIndex(
-                track=msgspec.json.decode(parts["track"].tobytes(), type=Track),
-                offsets=np.append(0, parts["sizes"].cumsum(dtype=np.int64)),
-                shown=parts["shown_steps"].cumsum(dtype=np.int64),
-                keys=parts["key_steps"].cumsum(dtype=np.int64),
-                delays=parts["delays"].astype(np.int64),
-                cuts=parts["cuts"].astype(np.int64),
-            )
+    def unpack(content: Bytes, video: Video) -> "PacketIndex | None":
+        """None unless these bytes are a sound index of that video."""
+        try:
+            with np.load(io.BytesIO(content)) as parts:
+                index = PacketIndex(
+                    track=msgspec.json.decode(parts["track"].tobytes(), type=Track),
+                    offsets=np.append(0, parts["sizes"].cumsum(dtype=np.int64)),
+                    shown=parts["shown_steps"].cumsum(dtype=np.int64),
+                    keys=parts["key_steps"].cumsum(dtype=np.int64),
+                    delays=parts["delays"].astype(np.int64).ravel(),
+                    cuts=parts["cuts"].astype(np.int64).ravel(),
+                )
+            return index if index._describes(video) else None
+        except Exception:  # zipfile, zlib and NumPy raise errors of every type
+            return None
+
+    def _describes(self, video: Video) -> bool:
+        track, count = self.track, len(self.offsets) - 1
+        frames = track.codec, track.dtype.str, track.frame_shape
+        return bool(
+            frames == (video.codec, video.dtype, video.frame_shape)
+            and track.codec in (*CODECS, JPEG)
+            and len(self.shown) == len(self.keys) == video.frames
+            and len(self.delays) == count
+            and self.offsets[-1] == video.index_start
+            and (np.diff(self.offsets) > 0).all()
+            and ((self.keys >= 0) & (self.keys <= self.shown) & (self.shown < count)).all()
+            and self.cuts[0] == 0
+            and (np.diff(self.cuts, append=count) > 0).all()
+        )

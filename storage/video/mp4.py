@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.errors import import_extra
+from cliplake.storage.video.headers import has_other_sets
 from cliplake.storage.video.packets import Bytes, Orientation, Packets, Track
 
 _IVF = b"DKIF\0\0\x20\0%b" + struct.pack("<HHII8x", 2, 2, 1, 1)
@@ -53,6 +54,16 @@ def copied(packets: Packets) -> Clip | None:
         return None
     samples = map(Sample, packets.data, places.tolist(), np.isin(numbers, keys).tolist())
     return Clip(track, samples, int(places[packets.shown[0]]))
+
+
+def changes_coding(packets: Packets) -> bool:
+    """Whether packets bring parameter sets other than their track's, as joined videos do.
+
+    A reader that seeks would decode the frames before them, and other clips, by those.
+    """
+    track = packets.track
+    has_sets = track.codec in ("h264", "hevc")
+    return has_sets and any(has_other_sets(track, content) for content in packets.data)
 
 
 def encoded(batches: Iterator[NDArray[np.uint8]], fps: Fraction) -> Clip:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from cliplake.errors import SourceError
 
 Bytes = bytes | memoryview
-JPEG = "jpeg"  # whole JPEG files, which Pillow decodes; other codecs have FFmpeg's names
+CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4", "mjpeg")  # FFmpeg's names of those that are kept
+JPEG = "jpeg"  # whole JPEG files, which Pillow decodes
 
 
 class Orientation(NamedTuple):

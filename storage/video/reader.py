@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.errors import DamageError, IndexingError
+from cliplake.storage.layout import damage
 from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.reader import report_decoded
 from cliplake.storage.threads import run_each
@@ -125,8 +126,9 @@ class VideoReader:
             return content[bounds[number - group.key] : bounds[number - group.key + 1]]
 
         resumable = array.path if group.is_resumable else None
+        wanted = sorted(group.slots, key=lambda number: number + index.delays.item(number))
         try:
-            run = Run(group.key, group.stop, group.slots, packet, resumable)
+            run = Run(group.key, group.stop, wanted, packet, resumable)
             for number, pixels in decode(index.track, run):
                 use(group.slots[number], pixels)
         except UndecodableError as error:
@@ -144,16 +146,19 @@ class VideoReader:
             self._indices, self._index_bytes = {}, 0
         indices, arrays = self._indices, self._pages.arrays
         videos = {n: video for n in numbers if n not in indices and (video := arrays[n].as_video)}
+        if not videos:
+            return indices
         ranges = [(n, video.index_start, video.index_stop) for n, video in videos.items()]
-        for number, content in zip(videos, self._read_bytes(ranges), strict=True):
-            indices[number] = PacketIndex.unpack(content)
-            self._index_bytes += indices[number].size_bytes
+        for (number, video), content in zip(videos.items(), self._read_bytes(ranges), strict=True):
+            if not (index := PacketIndex.unpack(content, video)):
+                location, path = self._pages.store.location, arrays[number].path
+                raise damage(location, path, "has an index that does not describe its packets")
+            indices[number] = index
+            self._index_bytes += index.size_bytes
         return indices
 
     def _read_bytes(self, ranges: Sequence[tuple[int, int, int]]) -> list[memoryview]:
         """Each (array, start, stop), in one read, so that a remote store fetches them together."""
-        if not ranges:
-            return []
         pages, bounds, count = [], [], 0
         for _, start, stop in ranges:
             pages.append(np.arange(start // PAGE_BYTES, -(-stop // PAGE_BYTES)))

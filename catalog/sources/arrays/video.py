@@ -20,17 +20,13 @@ from cliplake.catalog.sources.arrays.container import (
     row_range,
 )
 from cliplake.catalog.sources.arrays.video_file import VideoFile
-from cliplake.catalog.sources.arrays.video_scan import (
-    Integers,
-    Scan,
-    require_size,
-    scan,
-)
+from cliplake.catalog.sources.arrays.video_scan import Integers, Scan, require_size, scan
 from cliplake.catalog.sources.files import Files
 from cliplake.errors import SourceError
 from cliplake.storage.video.decoder import Run, UndecodableError, decode
+from cliplake.storage.video.frame_sizes import may_resize
 from cliplake.storage.video.headers import keyframe_headers, parameter_sets
-from cliplake.storage.video.packets import Bytes, DepthCodes, Packets, Track
+from cliplake.storage.video.packets import DepthCodes, Packets, Track
 from cliplake.storage.video.pixels import PixelConverter
 
 _SCANS_KEPT = 64
@@ -56,7 +52,6 @@ class Video:
         # Only an MP4 can be read at any packet. Other files are read from their start.
         self._cursor: Generator[Any, None, None] | None = None
         self._next = 0  # the number of what the cursor gives next
-        self._known_headers = {b""}
 
     @cached_property
     def scan(self) -> Scan:
@@ -72,6 +67,15 @@ class Video:
 
     def headers(self, group: str = "") -> Mapping[str, Header]:
         return below({"": self._header(self.scan.track, len(self.scan.shown))}, group)
+
+    def remarks(self, group: str = "") -> Mapping[str, str]:
+        remarks = dict.fromkeys(self.scan.other_tracks, "only a file's first video track is read.")
+        if self.file.may_be_cut:
+            remarks["the end"] = (
+                "its recorder never closed the file, so it may lack its last frames. All that it "
+                "has are read."
+            )
+        return remarks
 
     def read(
         self, key: str, start: int | None = None, stop: int | None = None
@@ -108,50 +112,64 @@ class Video:
     def packets(self, frames: Integers, track: Track) -> Packets:
         """What these frames are decoded from, in a file that `is_kept`."""
         shown, keys = self.scan.shown[frames], self.scan.keys[frames]
-        first, stop, distinct = int(keys.min()), int(shown.max()) + 1, set(keys.tolist())
-        group_bytes = int(self.scan.sizes[first:stop].sum()) // len(distinct)
-        data = self._standing_alone(range(first, stop), distinct)
+        first, stop = int(keys.min()), int(shown.max()) + 1
+        group_bytes = int(self.scan.sizes[first:stop].sum()) // len(np.unique(keys))
+        data = self._of_one_size(frames, track)
         delays, origin = self.scan.delays[first:stop], (self._name, first)
         return Packets(track, data, shown - first, keys - first, delays, group_bytes, origin)
 
     def _header(self, track: Track, count: int) -> Header:
         return Header(track.dtype, (count, *track.frame_shape))
 
-    def _standing_alone(self, numbers: range, keys: set[int]) -> Iterator[bytes]:
-        """Packets whose keyframes can each begin a read, and give pictures of the track's size."""
-        track, sets = self.scan.track, b""
+    def _of_one_size(self, frames: Integers, track: Track) -> Iterator[bytes]:
+        """The frames' packets. Where their headers leave the size in doubt, decoding settles it."""
+        headers, checked, is_in_doubt = b"", self.scan.checked_headers, False
+        for number, content, is_key in self._standing_alone(frames):
+            if is_key:
+                headers = keyframe_headers(track, content)
+                if number and headers not in checked:  # The scan decoded packet 0.
+                    run = Run(number, number + 1, [number], {number: content}.__getitem__)
+                    list(self._decode(track, run))
+                checked.add(headers)
+            is_in_doubt = is_in_doubt or may_resize(track, headers, content)
+            yield content
+        if is_in_doubt:
+            for _ in self._from_packets(frames, track):
+                pass
+
+    def _standing_alone(self, frames: Integers) -> Iterator[tuple[int, bytes, bool]]:
+        """Each packet's number, its content, and whether it is a keyframe that can begin a read."""
+        keys, sets = set(self.scan.keys[frames].tolist()), b""
         with self.file.explained():
-            for number in numbers:
+            for number in range(min(keys), int(self.scan.shown[frames].max()) + 1):
                 content = self._packet(number)
                 if number in keys:
-                    own_sets = parameter_sets(track, content)
+                    own_sets = parameter_sets(self.scan.track, content)
                     content, sets = (content, own_sets) if own_sets else (sets + content, sets)
-                    headers = keyframe_headers(track, content)
-                    if number and headers not in self._known_headers:  # The scan decoded packet 0.
-                        list(self._decode(track, Run(0, 1, [0], [content].__getitem__), number))
-                    self._known_headers.add(headers)
-                yield content
+                yield number, content, number in keys
 
     def _from_packets(self, frames: Integers, track: Track) -> Iterator[NDArray[Any]]:
-        packets = self.packets(frames, track)
-        data, held = enumerate(packets.data), dict[int, Bytes]()
-        starts = np.flatnonzero(np.diff(packets.keys, prepend=-1)).tolist()
+        keys, shown = self.scan.keys[frames], self.scan.shown[frames]
+        packets, held = self._standing_alone(frames), dict[int, bytes]()
+        starts = np.flatnonzero(np.diff(keys, prepend=-1)).tolist()
         for start, end in zip(starts, [*starts[1:], len(frames)], strict=True):
-            key, wanted = packets.keys.item(start), packets.shown[start:end].tolist()
-            held = {number: content for number, content in held.items() if number >= key}
-            while max(wanted) not in held:
-                held.update([next(data)])
-            run = Run(key, max(wanted) + 1, set(wanted), held.__getitem__)
-            yield from self._decode(track, run, self.scan.keys.item(frames[start]))
+            key, wanted = keys.item(start), shown[start:end].tolist()
+            held, last = {n: content for n, content in held.items() if n >= key}, max(wanted)
+            while last not in held:
+                number, content, _ = next(packets)
+                held[number] = content
+            yield from self._decode(track, Run(key, last + 1, wanted, held.__getitem__))
 
-    def _decode(self, track: Track, run: Run, key: int) -> Iterator[NDArray[Any]]:
-        """`key` is the number of the run's keyframe in the file."""
+    def _decode(self, track: Track, run: Run) -> Iterator[NDArray[Any]]:
+        missing = set(run.wanted)
         try:
-            yield from (pixels for _, pixels in decode(track, run))
+            for number, pixels in decode(track, run):
+                missing.remove(number)
+                yield pixels
         except UndecodableError as error:
-            frame = int(np.argmax(self.scan.keys == key))
+            frame = np.argmax(np.isin(self.scan.shown, list(missing or run.wanted)))
             raise SourceError(
-                f"{self.file.where}: does not decode from frame {frame} on ({error}); "
+                f"{self.file.where}: frame {frame} does not decode ({error}); "
                 "fetch the video again, or re-encode it"
             ) from error
 

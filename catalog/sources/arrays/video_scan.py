@@ -2,7 +2,7 @@
 
 import re
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from cliplake.catalog.sources.arrays.video_file import VideoFile
 from cliplake.errors import SourceError
 from cliplake.storage.video.decoder import Run, UndecodableError, decode
-from cliplake.storage.video.packets import Orientation, Track
+from cliplake.storage.video.packets import CODECS, Orientation, Track
 from cliplake.storage.video.pixels import MATRICES, PixelConverter
 
 if TYPE_CHECKING:
     from av.video.frame import VideoFrame
 
 Integers = NDArray[np.int64]
-_KEPT_CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4", "mjpeg")
 _DEEP_GREY = {f"gray{bits}{end}": f"gray{bits}le" for bits in (10, 12, 16) for end in ("le", "be")}
 _OTHER_COLOURS = {8: "YCgCo", 10: "BT.2020 with constant luminance", 14: "ICtCp"}
+_HEAD_PACKETS = 8
 _NO_TIME = np.iinfo(np.int64).min
 _PACKET = np.dtype(
     [(name, "i8") for name in ("pts", "dts", "duration", "position", "size")]
@@ -39,6 +39,9 @@ class Scan:
     shown: Integers  # each frame's packet
     keys: Integers  # the packet from which to decode each frame
     delays: Integers  # as in `Packets`
+    other_tracks: list[str]
+    # Headers of keyframes that are known to give the track's size. Readers of the file add them.
+    checked_headers: set[bytes] = field(default_factory=set)
 
 
 def scan(file: VideoFile) -> Scan:
@@ -48,7 +51,9 @@ def scan(file: VideoFile) -> Scan:
         assert first
         track, tick_s = _track(file, stream, first), float(stream.time_base or 0)
         period_s = 1 / float(stream.average_rate or stream.guessed_rate or 1)
-        has_order = _times_give_order(stream, packets, track)
+        others = (one for one in stream.container.streams if one.index != stream.index)
+        other_tracks = [f"{one.type} track {one.index}" for one in others]
+        has_order = _times_give_order(stream, packets, track, head)
     if has_order:
         # An edit list hides the frames before a trim, and a cut leaves some that do not decode.
         (shown,) = np.nonzero(~packets["is_hidden"] & (packets["pts"] >= (first.pts or 0)))
@@ -76,6 +81,7 @@ def scan(file: VideoFile) -> Scan:
         shown=shown,
         keys=keys,
         delays=np.argsort(np.argsort(order, kind="stable")) - np.arange(len(order)),
+        other_tracks=other_tracks,
     )
 
 
@@ -90,13 +96,14 @@ def require_size(file: VideoFile, track: Track, frame: "VideoFrame", number: int
 def _list_packets(
     file: VideoFile, stream: Any
 ) -> "tuple[NDArray[Any], VideoFrame | None, list[bytes]]":
-    """A row for each packet; the first frame; and the packets that it took to get that."""
+    """A row for each packet; the first frame; and the first packets, at least up to that frame."""
     rows, first, head = [], None, []
     for packet in stream.container.demux(stream):
-        if first is None:
+        if first is None or len(head) < _HEAD_PACKETS:
             head.append(bytes(packet) if packet.size else b"")
-            first = next(iter(packet.decode()), None)
-            file.skips_packets = file.is_mp4 and first is not None
+            first = first or next(iter(packet.decode()), None)
+        else:
+            file.skips_packets = file.is_mp4
         if size := packet.size:
             pts, dts = packet.pts, packet.dts
             times = _NO_TIME if pts is None else pts, _NO_TIME if dts is None else dts
@@ -107,8 +114,8 @@ def _list_packets(
 
 def _require_whole(file: VideoFile, stream: Any, packets: NDArray[Any], *, has_frame: bool) -> None:
     is_cut = file.ends_early or not has_frame or bool(packets["is_short"].any())
-    if file.is_fragmented and not is_cut:
-        # Only a stated length shows a cut between two fragments.
+    # Only a stated length shows a cut between two fragments, or a table that breaks off.
+    if not is_cut and (file.is_fragmented or (file.is_mp4 and len(packets) < stream.frames)):
         step = max(int(packets["duration"].max()), int(np.diff(packets["dts"]).max(initial=1)))
         end = packets["pts"].max() - min(0, packets["dts"].min()) + 1.5 * step
         tick_s, longest_s = float(stream.time_base or 0), (stream.container.duration or 0) / 1e6
@@ -154,18 +161,35 @@ def _orientation(frame: "VideoFrame") -> Orientation:
     return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
 
 
-def _times_give_order(stream: Any, packets: NDArray[Any], track: Track) -> bool:
+def _times_give_order(stream: Any, packets: NDArray[Any], track: Track, head: list[bytes]) -> bool:
     """Whether the file's own times and marks of keyframes can be believed."""
-    pts = packets["pts"][~packets["is_hidden"]]
+    visible = packets[~packets["is_hidden"]]
+    pts = visible["pts"]
     # AVI keeps no times of showing, and VP8 has packets that show nothing.
     if stream.container.format.name == "avi" or track.codec == "vp8":
         return False
     if (pts == _NO_TIME).any() or len(np.unique(pts)) < len(pts):
         return False
+    # A clock may have been set back, as where recordings were joined. No codec would show a frame
+    # after a later keyframe, and some never reorder at all.
+    is_early = pts < np.maximum.accumulate(pts)
+    if (is_early & (visible["is_key"] | (track.codec in ("av1", "vp9")))).any():
+        return False
     # A file that was made of a bare stream may lack its order, or mark every frame as a keyframe.
-    lacks_order = stream.codec_context.has_b_frames and (packets["pts"] == packets["dts"]).all()
-    lacks_keys = track.codec in _KEPT_CODECS and track.codec != "mjpeg" and packets["is_key"].all()
+    may_lack_order = stream.codec_context.has_b_frames and not is_early.any()
+    is_untimed = (packets["pts"] == packets["dts"]).all()
+    lacks_order = may_lack_order and (is_untimed or not _start_in_order(track, head))
+    lacks_keys = track.codec in CODECS and track.codec != "mjpeg" and packets["is_key"].all()
     return not (lacks_order or lacks_keys)
+
+
+def _start_in_order(track: Track, head: list[bytes]) -> bool:
+    """Whether the first packets are shown in their order. Many streams never use their B-frames."""
+    try:
+        list(decode(track, Run(0, len(head), range(len(head)), head.__getitem__)))
+    except UndecodableError:
+        return False
+    return True
 
 
 def _decode_for_order(
@@ -191,7 +215,7 @@ def _keyframes(shown: Integers, order: Integers, is_key: NDArray[np.bool_]) -> I
 
 def _decodes_alone(track: Track, run: Run, first: "VideoFrame") -> bool:
     """Whether the lake's decoder, which has only `track` to go by, gives the first frame too."""
-    if track.codec not in _KEPT_CODECS:
+    if track.codec not in CODECS:
         return False
     # Old x264 coded 4:4:4 wrongly. FFmpeg allows for that only if it has seen the first packet.
     encoder = re.search(rb"x264 - core (\d+)", run.packet(0))

@@ -19,6 +19,7 @@ from tests.catalog.sources.layouts.fixtures import (
     write_lerobot_v3,
 )
 from tests.catalog.sources.layouts.test_lerobot import write_depth_video
+from tests.catalog.sources.layouts.test_video_ingest import FILES
 from tests.storage.video.videos import encoded, panning
 
 
@@ -123,6 +124,27 @@ def test_each_codec_is_copied_but_for_open_groups(tmp_path, caplog, monkeypatch)
     assert "had to encode 1 of 7" in caplog.text
     (key,) = (key for key in out.info["features"] if key.startswith("observation.images."))
     same([out.video(number, key) for number in range(7)], clips["rgb"].read())
+
+
+def test_a_joined_video_does_not_change_how_its_neighbours_decode(tmp_path, caplog):
+    (tmp_path / "source").mkdir()
+    for number, file in enumerate(["joined.mp4", "h264.mov", "h264.avi", "mpeg4.avi"]):
+        (tmp_path / f"source/v{number}{file[-4:]}").write_bytes(FILES[file]())
+    clips = cliplake.ingest(tmp_path / "source", tmp_path / "lake").select()
+    out = export(clips, tmp_path)
+    (key,) = (key for key in out.info["features"] if key.startswith("observation.images."))
+    for number, clip in enumerate(clips["rgb"]):
+        same(out.video(number, key), clip.read())
+
+
+def test_grey_jpeg_frames_get_three_channels_however_thin(tmp_path):
+    (tmp_path / "source/ep0").mkdir(parents=True)
+    for number, frame in enumerate(panning(3, size=(8, 1600))):
+        (tmp_path / f"source/ep0/{number}.jpg").write_bytes(encode_image(frame[..., 0], "JPEG"))
+    lake = cliplake.ingest(tmp_path / "source", tmp_path / "lake")
+    out = export(lake.select("select sample_id, 30 as fps from clips"), tmp_path)
+    (key,) = (key for key, one in out.info["features"].items() if one["dtype"] == "video")
+    same(out.video(0, key), lake.select()["rgb"][0].read()[..., None].repeat(3, 3))
 
 
 def test_plain_arrays_and_an_action_fewer_than_frames(lake, clips, tmp_path, caplog):

@@ -63,17 +63,18 @@ def records(files: Files, recipe: Recipe) -> Records:
     if not episodes:
         raise SourceError(f"{files.location}: this LeRobot dataset has no episodes; record some")
     ordered = [episodes[index] for index in sorted(episodes)]
+    headers = _first_headers(dataset)
+    with_times = set(dataset.data_files) if _TIME in headers else ()
+    for episode in ordered:
+        path, start, stop = episode.spans[ROWS]
+        episode.times = times_address(path, _TIME, start, stop) if path in with_times else ""
     for camera in dataset.cameras:
         find_frames(dataset, camera, ordered)
-    headers = _first_headers(dataset)
     _check_features(dataset, headers)
     _check_totals(dataset, ordered)
     splits = _splits(dataset, ordered)
     tasks = _tasks(dataset)
     rows = [_row(dataset, episode, splits, tasks) for episode in ordered]
-    with_rows = set(dataset.data_files) if _TIME in headers else ()
-    for row, (path, start, stop) in zip(rows, (one.spans[ROWS] for one in ordered), strict=True):
-        row[_TIMES_FIELD] = times_address(path, _TIME, start, stop) if path in with_rows else ""
     if any(len(row["tasks"]) > 1 for row in rows):  # Then `task_index` tells each frame's task.
         numbers = {text: number for number, text in tasks.items()}
         for row in rows:
@@ -113,10 +114,8 @@ def _stream(dataset: Dataset, part: str) -> Stream:
 
 
 def _camera(dataset: Dataset, key: str) -> Stream:
-    stream, info = (
-        replace(_stream(dataset, key), group=quote(_TIMES_FIELD)),
-        dataset.picture_info(key),
-    )
+    stream = replace(_stream(dataset, key), group=quote(_TIMES_FIELD))
+    info = dataset.picture_info(key)
     if not dataset.is_depth(key):
         return movie(stream, key)
     # Before LeRobot coded depth in 12 bits, the mark was also put on plain pictures of it.
@@ -244,7 +243,7 @@ def _row(
     for part, span in episode.spans.items():
         fields = Span._fields if dataset.shares_files else ("path",)
         row |= {f"{part}:{field}": getattr(span, field) for field in fields}
-    return row
+    return row | {_TIMES_FIELD: episode.times}
 
 
 def _tasks_of_rows(dataset: Dataset, span: Span) -> list[int]:

@@ -35,6 +35,7 @@ class Episode:
     fields: dict[str, Any]
     length: int | None = None
     spans: dict[str, Span] = field(default_factory=dict)  # of its rows, and of each camera
+    times: str = ""  # the address of its rows' times, if it has any
 
 
 class Dataset:
@@ -71,9 +72,8 @@ class Dataset:
         return as_object(self.features.get(key))
 
     def picture_info(self, key: str) -> dict[str, Any]:
-        return as_object(self.feature(key).get("video_info")) | as_object(
-            self.feature(key).get("info")
-        )
+        feature = self.feature(key)
+        return as_object(feature.get("video_info")) | as_object(feature.get("info"))
 
     def is_depth(self, key: str) -> bool:
         info = self.picture_info(key)

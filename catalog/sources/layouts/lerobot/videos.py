@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from cliplake.catalog.sources.arrays import video
+from cliplake.catalog.sources.arrays.video_rows import read_times
 from cliplake.catalog.sources.layouts.lerobot.dataset import INFO, Dataset, Episode, Span
 from cliplake.catalog.sources.records.rows import as_number
 from cliplake.errors import SourceError
@@ -32,10 +33,8 @@ def find_frames(dataset: Dataset, camera: str, episodes: list[Episode]) -> None:
 
 
 def _check_description(dataset: Dataset, camera: str, path: str) -> None:
-    declared, found = (
-        dataset.picture_info(camera).get("video.codec"),
-        video.describe(dataset.files, path),
-    )
+    declared = dataset.picture_info(camera).get("video.codec")
+    found = video.describe(dataset.files, path)
     dataset.check_shape(camera, (*found.size, 1 if dataset.is_depth(camera) else 3))
     if declared and declared not in (found.codec, *_ENCODERS.get(found.codec, ())):
         dataset.notes.append(f"{INFO} says {camera} is {declared}; it is {found.codec}.")
@@ -110,12 +109,18 @@ def _cuts(
             "add that column"
         )
     period = float(np.median(np.diff(times))) if len(times) > 1 else 1 / (dataset.fps or 1)
-    starts = np.searchsorted(times + period / 2, np.array(starts_s, float)).tolist()
+    ends = times + period / 2  # A frame is the nearest up to this time.
+    starts = np.searchsorted(ends, np.array(starts_s, float)).tolist()
     cuts = []
     for episode, start, following in zip(episodes, starts, [*starts[1:], len(times)], strict=True):
         stop = start + (episode.length or 0)
         if _spare_frames(dataset, episode, camera) is not None and not is_inclusive:
-            stop = int(np.searchsorted(times + period / 2, _time_s(episode, camera, "to") or 0))
+            stop = int(np.searchsorted(ends, _time_s(episode, camera, "to") or 0))
+        if stop - start == episode.length and stop < following and episode.times:
+            # Such an end may only have been counted from the rows. LeRobot goes by their times.
+            last_s = times[start] + read_times(dataset.files, episode.times)[-1]
+            last = int(np.searchsorted(ends, last_s))
+            stop = last + 1 if stop <= last < following else stop
         # The next episode's frames must never pass for this one's.
         cuts.append(range(start, min(stop, following)))
     return cuts

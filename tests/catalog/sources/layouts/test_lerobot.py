@@ -178,7 +178,7 @@ def test_a_dataset_further_down_is_pointed_to(source, ingest):
         ingest(source)
 
 
-def write_timed(root, version, times, frame_counts, **video):
+def write_timed(root, version, times, frame_counts, *, ends_by_rows=False, **video):
     """Episodes with rows at these times, and with so many frames at 30 a second. Gives those."""
     lengths, bounds = list(map(len, times)), np.cumsum([0, *frame_counts])
     tables = [
@@ -197,9 +197,17 @@ def write_timed(root, version, times, frame_counts, **video):
     listing = root / "meta/episodes/chunk-000/file-000.parquet"
     rows = pq.read_table(listing).to_pylist()
     for row, start, stop in zip(rows, bounds / 30, bounds[1:] / 30, strict=False):
+        stop = start + row["length"] / 30 if ends_by_rows else stop
         row |= {f"videos/{FRONT}/from_timestamp": start, f"videos/{FRONT}/to_timestamp": stop}
     write_table(listing, pa.Table.from_pylist(rows))
     return np.split(decode_video(path), bounds[1:-1])
+
+
+def test_an_end_that_was_counted_from_the_rows_does_not_pair_them_by_position(source, ingest):
+    times = [range(1, 11), range(0, 20, 2), range(5, 15)]
+    videos = write_timed(source, "v3", times, [20, 20, 20], ends_by_rows=True)
+    for clip, video, own in zip(ingest(source).select()["rgb"], videos, times, strict=True):
+        same(clip.read(), video[list(own)])
 
 
 @pytest.mark.parametrize("version", ["v2", "v3"])

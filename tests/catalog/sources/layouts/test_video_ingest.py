@@ -6,6 +6,7 @@ import multiprocessing
 import operator
 import struct
 from fractions import Fraction
+from itertools import islice
 
 import av
 import h5py
@@ -67,6 +68,10 @@ def without_order(_, packet):
     packet.pts = packet.dts = packet.dts + 2 * packet.duration
 
 
+def in_order_of_decoding(_, packet):
+    packet.pts = packet.dts + 2 * packet.duration
+
+
 def all_keys(_, packet):
     packet.is_keyframe = True
 
@@ -96,6 +101,7 @@ FILES = {
     "fragments.mp4": lambda: remuxed(encoded("h264"), movflags=FRAGMENTS),
     "cut-in-open-group.mp4": lambda: remuxed(encoded("hevc-open"), keep=slice(7, None)),
     "no-order.mp4": lambda: remuxed(encoded("h264"), change=without_order),
+    "wrong-order.mp4": lambda: remuxed(encoded("h264"), change=in_order_of_decoding),
     "all-keys.mp4": lambda: remuxed(encoded("h264"), change=all_keys),
     "joined.mp4": lambda: remuxed(encoded("h264", 20), with_headers(20, (64, 80), cabac=0)),
 }
@@ -286,6 +292,45 @@ def test_a_change_of_size_is_refused(source, ingest, coding, decode):
         ingest(source, decode=decode)
 
 
+def shrinking_vp9():
+    """Frame 3 is no keyframe. Its header, from the specification, gives it a size of its own."""
+    fields = ["10 00 0 1 1 0", "00 00000001", "0000 0000 0000", "000", f"{39:016b} {31:016b} 0"]
+    fields += ["0 1 0 1 00", "000000 000 0", "00100000 000", "0 0", f"{64:016b}"]
+    bits = "".join(fields).replace(" ", "")
+    header = int(bits.ljust(128, "0"), 2).to_bytes(16)
+    file, content = io.BytesIO(), encoded("vp9")
+    with av.open(file, "w", format="mp4") as target, av.open(io.BytesIO(content)) as source:
+        stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
+        for number, given in enumerate(islice(source.demux(video=0), 4)):
+            packet = av.Packet(header + bytes(200)) if number == 3 else given
+            packet.pts = packet.dts = number
+            packet.stream, packet.time_base, packet.duration = stream, Fraction(1, 30), 1
+            target.mux(packet)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("decode", [False, True])
+def test_a_change_of_size_between_keyframes_is_refused(source, ingest, decode):
+    (source / "a.mp4").write_bytes(shrinking_vp9())
+    with pytest.raises(SourceError, match=r"frame 3.*changes size, from 80×64 to 40×32"):
+        ingest(source, decode=decode)
+    options = {"preset": "12", "svtav1-params": "resize-mode=1:resize-denom=16:resize-kf-denom=8"}
+    for name in ("a.mp4", "a.mkv"):
+        (source / "a.mp4").unlink()
+        write_video(source / name, panning(9, size=(128, 160)), "libsvtav1", options=options)
+        with pytest.raises(SourceError, match=r"frame 1.*changes size, from 160×128 to 80×64"):
+            ingest(source, decode=decode)
+
+
+@pytest.mark.parametrize("coding", ["av1", "vp9"])
+def test_video_of_one_size_is_not_decoded_to_learn_that(source, ingest, monkeypatch, coding):
+    (source / "a.mp4").write_bytes(encoded(coding))
+    sizes, make = [], av.Packet
+    monkeypatch.setattr(av, "Packet", lambda size: sizes.append(size) or make(size))
+    ingest(source)
+    assert len(sizes) == 1
+
+
 def test_a_codec_that_pyav_lacks_is_refused(source, ingest):
     (source / "a.mkv").write_bytes(encoded("vp9", container="webm").replace(b"V_VP9", b"V_XYZ"))
     with pytest.raises(SourceError, match="codec that this PyAV"):
@@ -309,6 +354,49 @@ def test_a_cut_between_fragments_is_refused_where_the_file_states_its_length(
         ingest(source)
     (source / "a.mp4").write_bytes(content)
     assert ingest(source).select()["rgb"].shape[1] == 30
+
+
+def test_a_cut_between_fragments_is_refused_where_the_dataset_states_its_length(
+    source, ingest, tmp_path, caplog
+):
+    content = write_video(source / "a.mp4", panning(30), muxer={"movflags": FRAGMENTS}).read_bytes()
+    (source / "a.mp4").write_bytes(content[: content.rindex(b"moof") - 4])
+    assert cliplake.ingest(source, tmp_path / "unlisted").select()["rgb"].shape[1] < 30
+    assert "never closed" in caplog.text
+    (source / "clips.jsonl").write_text('{"sample_id": "a", "video": "a.mp4", "n_frames": 30}')
+    with pytest.raises(SourceError, match="30"):
+        ingest(source)
+
+
+def test_a_table_of_packets_that_breaks_off_is_refused(source, ingest):
+    content = bytearray(encoded("h264"))
+    at = content.index(b"stsz") + 16 + 4 * 20
+    content[at : at + 4] = b"\x7f\xff\xff\xff"
+    (source / "a.mp4").write_bytes(content)
+    with pytest.raises(SourceError, match="ends after 20 frames"):
+        ingest(source)
+
+
+def test_a_clock_that_is_set_back_leaves_the_frames_in_their_order(source, ingest):
+    content = bytearray(FILES["fragments.mp4"]())
+    at = content.rindex(b"tfdt") + 8
+    content[at : at + 8] = (100).to_bytes(8)
+    (source / "a.mp4").write_bytes(content)
+    same(ingest(source).select()["rgb"][0].read(), decoded(bytes(content)))
+
+
+def test_times_that_swap_two_frames_are_damage(source, ingest):
+    content = encoded("h264")
+    with av.open(io.BytesIO(content)) as media:
+        times = sorted(packet.pts for packet in media.demux(video=0) if packet.size)
+
+    def swap(_, packet):
+        packet.dts -= 9 * packet.duration
+        packet.pts = {times[4]: times[5], times[5]: times[4]}.get(packet.pts, packet.pts)
+
+    (source / "a.mp4").write_bytes(remuxed(content, change=swap))
+    with pytest.raises(DamageError, match="wrong order"):
+        ingest(source).select()["rgb"].read()
 
 
 def test_damage_names_its_clip_and_a_repair_mends_it(source, ingest, tmp_path):
