@@ -1,4 +1,4 @@
-"""Ingesting RLDS, against a bare read of its records.
+"""Ingesting RLDS, against a bare read of its records, and against a copy of them.
 
 python -m benchmarks.rlds [--quick] [FOLDER ...]
 """
@@ -6,6 +6,7 @@ python -m benchmarks.rlds [--quick] [FOLDER ...]
 import io
 import json
 import multiprocessing
+import os
 import struct
 import sys
 import tempfile
@@ -19,11 +20,12 @@ from PIL import Image
 
 import cliplake
 from benchmarks.printing import header, peak_memory_bytes, row
-from benchmarks.timing import compare, verdict
+from benchmarks.timing import compare, seconds, verdict
 from cliplake.catalog.sources.arrays.tf_example import Example, RecordFile
 from cliplake.demo import render_clip
 
 STEPS, SHARDS, CAMERAS = 96, 4, ("image", "wrist_image")
+SIZES_BYTES = {"JPEG": 1_000_000_000, "PNG": 300_000_000}  # PNG frames are decoded
 
 
 def field(number: int, content: bytes) -> bytes:
@@ -80,14 +82,26 @@ def write_dataset(folder: Path, kind: str, size_bytes: int) -> None:
             file.writelines(episode() for _ in range(count))
 
 
-def read_records(folder: Path, use: Callable[[bytes], object]) -> None:
+def shard_paths(folder: Path) -> list[Path]:
+    return sorted(folder.rglob("*.tfrecord*"))
+
+
+def read_records(paths: list[Path], use: Callable[[bytes], object]) -> None:
     """On one thread, with both CRCs checked."""
-    for path in folder.rglob("*.tfrecord*"):
+    for path in paths:
         with path.open("rb") as file:
             records, number = RecordFile(file, path.stat().st_size, str(path)), 0
             while not number or not records.is_last(number - 1):
                 use(records.read(number))
                 number += 1
+
+
+def copy_records(paths: list[Path]) -> None:
+    """The least that any ingest does: it also writes the bytes, and waits for the disk."""
+    with tempfile.TemporaryFile() as file:
+        read_records(paths, file.write)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def decode(content: bytes) -> None:
@@ -104,30 +118,40 @@ def ingest(folder: Path) -> int:
     return peak_memory_bytes()
 
 
+def megabytes(paths: list[Path]) -> float:
+    return sum(path.stat().st_size for path in paths) / 1e6
+
+
 def measure(name: str, folder: Path, repeats: int) -> None:
     with multiprocessing.get_context("forkserver").Pool(1) as pool:
         peak = pool.apply(ingest, (folder,))
+    paths = shard_paths(folder)
     calls = {
         "ingest": partial(ingest, folder),
-        "read": partial(read_records, folder, len),
-        "decode": partial(read_records, folder, decode),
+        "read": partial(read_records, paths, len),
+        "copy": partial(copy_records, paths),
     }
-    times = compare(calls, repeats=repeats)
-    megabytes = sum(path.stat().st_size for path in folder.rglob("*.tfrecord*")) / 1e6
-    rates = {call: megabytes / time_s for call, time_s in times.items()}
-    shares = [rates["ingest"] / rates[call] for call in ("read", "decode")]
-    cells = (f"{share:.0%}, {verdict(share >= 0.7)}" for share in shares)
-    row(name, f"{megabytes:.0f}", f"{rates['ingest']:.0f}", *cells, f"{peak / 1e6:.0f} MB")
+    rates = {call: megabytes(paths) / s for call, s in compare(calls, repeats=repeats).items()}
+    # Decoding is slow, so one shard stands for all.
+    rates["decode"] = megabytes(paths[:1]) / seconds(partial(read_records, paths[:1], decode))
+    ours = rates.pop("ingest")
+    cells = [f"{ours / rate:.0%} of {rate:,.0f}" for rate in rates.values()]
+    cells[0] += f", {verdict(ours >= 0.7 * rates['read'])}"
+    row(name, f"{megabytes(paths):.0f}", f"{ours:.0f}", *cells, f"{peak / 1e6:.0f} MB")
 
 
 def main(arguments: list[str]) -> None:
     is_quick = "--quick" in arguments
-    header("frames", "MB", "MB/s", "of a bare read", "of a read that decodes", "peak memory")
-    for folder in (folders := [name for name in arguments if name != "--quick"]):
-        measure(Path(folder).name, Path(folder), 1)
-    for kind in () if folders else ("JPEG", "PNG"):
+    floors = ("a bare read", "a read and a write", "a read that decodes")
+    header("frames", "MB", "MB/s", *floors, "peak memory")
+    folders = [Path(name) for name in arguments if name != "--quick"]
+    for folder in folders:
+        measure(folder.name, folder, 3)
+    if folders:
+        return
+    for kind, size_bytes in SIZES_BYTES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            write_dataset(Path(scratch), kind, 100_000_000 if is_quick else 1_000_000_000)
+            write_dataset(Path(scratch), kind, size_bytes // 5 if is_quick else size_bytes)
             measure(kind, Path(scratch), 1 if is_quick else 3)
 
 

@@ -214,7 +214,7 @@ def load_recipe(recipe: RecipeLike) -> Recipe:
     """A recipe from a TOML file, TOML text, or the same keys in a dict."""
     if isinstance(recipe, Recipe):
         return recipe
-    is_file = not isinstance(recipe, dict) and not re.search(r'\n|^\w+ *= *"', str(recipe))
+    is_file = not isinstance(recipe, dict) and not re.search(r'\n|^\w+( = | *= *")', str(recipe))
     where = recipe if is_file else "recipe"
     try:
         if not isinstance(recipe, dict):

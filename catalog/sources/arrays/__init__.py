@@ -124,7 +124,8 @@ class ArrayFile:
 
     def attributes(self) -> Mapping[str, Any]:
         """The values that describe the whole file, if its kind has any."""
-        return dict(self.opened.attributes() if hasattr(self.opened, "attributes") else {})
+        with explained(self._files, self.path):
+            return dict(self.opened.attributes() if hasattr(self.opened, "attributes") else {})
 
     def remarks(self, group: str = "") -> Mapping[str, str]:
         """The keys in a group that do not read as they are stored, or not at all, and why."""
@@ -136,7 +137,9 @@ class ArrayFile:
         with explained(self._files, self.path):
             return dict(self.opened.remarks("" if episode else group))
 
-    def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
+    def image_files(
+        self, key: str, start: int | None, stop: int | None
+    ) -> Iterator[bytes | memoryview]:
         """Each row undecoded, where the rows are image files; otherwise nothing."""
         if hasattr(holder := self._holding(key), "image_files"):
             with explained(self._files, self.path):

@@ -14,6 +14,7 @@ from cliplake.messages import first_few
 
 T = TypeVar("T")
 BLOCK_BYTES = 2**25
+ATTRIBUTES = "these attributes are not read."  # a remark on keys such as `depth@unit`
 
 
 class Header(NamedTuple):

@@ -12,6 +12,7 @@ from isal import igzip_lib
 from numpy.typing import NDArray
 
 from cliplake.catalog.sources.arrays.container import (
+    ATTRIBUTES,
     BLOCK_BYTES,
     Header,
     below,
@@ -27,7 +28,6 @@ _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_LINKS, _MAX_DEPTH = 16, 32
 _BUILT_IN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}
 _DEFLATE, _SHUFFLE = 1, 2
-_INNER_ATTRIBUTES = "attributes of inner groups and datasets are not read."
 _LEAST_CHUNK_BYTES = 4096  # Below this, a Python call for each chunk costs more than it frees.
 
 
@@ -159,9 +159,10 @@ class Hdf5:
     def _walk(
         self, path: str, node: Any, key: str, above: tuple[Any, ...]
     ) -> Iterator[tuple[str, tuple[Any, Header]]]:
-        if above and self._h5py.h5a.get_num_attrs(node.id):
-            for name in node.attrs:
-                self._remarks[f"{key}@{name}"] = _INNER_ATTRIBUTES
+        if self._h5py.h5a.get_num_attrs(node.id):
+            # Those of the group that is walked become "@name" below it.
+            owner = key if above else posixpath.join(key, "")
+            self._remarks |= {f"{owner}@{name}": ATTRIBUTES for name in node.attrs}
         if isinstance(node, self._h5py.Dataset):
             if header := self._header(node, key):
                 yield key, (node, header)

@@ -100,7 +100,7 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     """The number and the bytes of each field of a protobuf message."""
     stop, size = 0, len(message)
     while stop < size:
-        tag, start = _varint(message, stop)
+        tag, start = message[stop], stop + 1  # an Example has no field numbered past 15
         if tag & 7 == _SIZED:
             length, start = _varint(message, start)
             stop = start + length

@@ -30,6 +30,7 @@ from cliplake.catalog.sources.arrays.tfds_folder import (
 )
 from cliplake.catalog.sources.files import Files, limits
 from cliplake.errors import SourceError
+from cliplake.storage.video.packets import Bytes
 
 STEPS = "steps/"  # of the features that RLDS has for each step
 SIZES_SUFFIX = "_sizes"  # of the array that says how much of each padded row is real
@@ -52,7 +53,7 @@ class _Pictures:
             self.header = Header(stored.dtype, (*stored.shape, 1))
 
     def decode(self, run: range) -> NDArray[Any]:
-        block = decode_images([bytes(self.rows[row]) for row in run], self.stored, self.where)
+        block = decode_images(self.rows[run.start : run.stop], self.stored, self.where)
         return block.view(self.header.dtype).reshape(len(run), *self.header.shape[1:])
 
 
@@ -92,12 +93,12 @@ class _Shard:
         rows = row_range(values.header, start, stop, self._where)
         return map(values.decode, blocks_of(rows, values.header))
 
-    def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
+    def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[Bytes]:
         key = self._load(key)
         values = look_up(self._values, key, self._where)
         if isinstance(values, _Pictures):
             rows = row_range(values.header, start, stop, self._where)
-            files = map(bytes, values.rows[rows.start : rows.stop])
+            files = values.rows[rows.start : rows.stop]
             yield from checked_files(files, values.stored, values.where)
 
     def _load(self, key: str) -> str:

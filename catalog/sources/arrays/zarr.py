@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from zarr.storage import StorePath
 
 from cliplake.catalog.sources.arrays.container import (
+    ATTRIBUTES,
     Container,
     Header,
     blocks_of,
@@ -183,6 +184,16 @@ class _Zarr:
             chunks = [path for path in stored if not path.endswith((*_METADATA, ".zattrs"))]
             if (array := self._array(key)) and (remark := array.remark(len(chunks))):
                 yield key, remark
+        for key in dict.fromkeys(["", group, *(join(group, name) for name in self.headers(group))]):
+            yield from ((f"{key}@{name}", ATTRIBUTES) for name in self.attributes(key))
+
+    def attributes(self, key: str = "") -> dict[str, Any]:
+        for name in (".zattrs", "zarr.json"):
+            if info := self._files.stat(path := join(join(self._root, key), name)):
+                check_length(info.size_bytes, self._files.describe(path))
+                document = json.loads(self._files.read(path))
+                return dict(document if name == ".zattrs" else document.get("attributes") or {})
+        return {}
 
     def _array(self, key: str) -> _Array | None:
         if key not in self._arrays:

@@ -95,6 +95,7 @@ def records(files: Files, recipe: Recipe) -> Records:
     has_splits = any(splits)
     has_scalars = not files.remote and (
         kind is not None
+        or any(kind_of(part.files) in ("hdf5", "zarr") for part in parts)
         or any(any(_scalars(files, one, [""])) for one in spread([*clips.values()], _SCALAR_PROBES))
     )
     rows, origins = [], []
@@ -136,11 +137,14 @@ def used(files: Files, recipe: Recipe) -> Usage:
         return pa.Table.from_pylist(rows, schema)
 
     implied = () if recipe.parts else [part for part in parts if part.files.endswith(".json")]
-    return Usage([*split_lists(files), *match_parts(implied, files.names())], records=outline)
+    notes = []
+    if files.remote and any(kind_of(part.files) in ("hdf5", "zarr") for part in parts):
+        notes.append("any attributes of the array files: only those of a local source are read.")
+    return Usage([*split_lists(files), *match_parts(implied, files.names())], notes, outline)
 
 
 def keys_in_records(shapes: Shapes) -> list[str]:
-    return [key for key, shape in shapes.items() if shape == ()]
+    return [key for key, shape in shapes.items() if shape == () or key.startswith("@")]
 
 
 def extended(stored: Recipe, files: Files, known: pl.DataFrame) -> Recipe:
@@ -239,10 +243,10 @@ def _array_files(clip: Clip) -> Clip:
 
 
 def _scalars(files: Files, clip: Clip, groups: list[str]) -> list[Row]:
-    """For each group: its single numbers and short texts, such as a mass, and HDF5's attributes."""
+    """For each group: its single numbers and short texts, such as a mass, and attributes."""
     rows: list[Row] = [{} for _ in groups]
     for part, path in clip.items():
-        if kind_of(path) in ("npz", "hdf5") or (kind_of(path) in ("npy", "zarr") and groups[0]):
+        if kind_of(path) in ("npz", "hdf5", "zarr") or (kind_of(path) == "npy" and groups[0]):
             with open_container(files, path) as container:
                 shared = container.attributes()
                 rows = [

@@ -150,8 +150,9 @@ def used(files: Files, recipe: Recipe) -> Usage:
 
 
 def keys_in_records(shapes: Shapes) -> list[str]:
-    """Of a flat file, those with a value an episode."""
-    return [key for key, shape in shapes.items() if shape and shape == shapes.get("ep_len")]
+    """An episode's attributes, and the arrays of a flat file that have a value an episode."""
+    single = [key for key, shape in shapes.items() if shape and shape == shapes.get("ep_len")]
+    return single + [key for key in shapes if key.startswith("@")]
 
 
 class _Outside(NamedTuple):

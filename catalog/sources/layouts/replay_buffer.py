@@ -66,7 +66,8 @@ def used(files: Files, recipe: Recipe) -> Usage:
         where = files.describe(buffer)
         with open_container(files, buffer) as container:
             for key, remark in container.remarks("meta").items():
-                notes.append(f"{key} in {where}: {remark}")
+                if key.startswith("meta"):  # the others are reported with the arrays of `data`
+                    notes.append(f"{key} in {where}: {remark}")
             meta = container.headers("meta")
             read = {"episode_ends", *_per_episode(meta, meta["episode_ends"].shape[:1])}
             others = [

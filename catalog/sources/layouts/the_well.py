@@ -95,7 +95,8 @@ def used(files: Files, recipe: Recipe) -> Usage:
 def keys_in_records(shapes: Shapes) -> list[str]:
     single = (key for key, shape in shapes.items() if shape is not None and shape[1:] in ((), (1,)))
     scalars = [key for key in single if key.startswith("scalars/")]
-    return scalars + [key for key in shapes if key.partition("@")[2] in _ATTRIBUTES]
+    described = [key for key in shapes if key.partition("@")[2] in _ATTRIBUTES]
+    return scalars + described + [key for key in shapes if key.startswith("@")]
 
 
 def _paths(names: Iterable[str]) -> list[str]:

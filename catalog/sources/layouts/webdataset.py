@@ -25,6 +25,7 @@ from cliplake.catalog.sources.records.rows import Row, finished, set_apart
 from cliplake.catalog.sources.usage import Usage, toml_lines
 from cliplake.catalog.sqltext import quote
 from cliplake.errors import SourceError
+from cliplake.messages import first_few
 
 _SHARDS = (".tar", ".tar.gz", ".tgz")
 _PICKLES = {suffix[1:] for suffix in PICKLES}
@@ -46,10 +47,12 @@ class _Scan:
         self.streams: dict[str, Stream] = {}
         self.pickles: dict[str, str] = {}  # one member of each pickled field
         self.unread: set[str] = set()
+        self.bare: list[str] = []  # the members that have no suffix
         self.notes = Notes()
         self._probes: dict[str, Probes] = {}  # the first member of each field of arrays
         for shard in _shards(files):
             with open_archive(files, shard) as members:
+                self.bare += (n for n in members.names() if "." not in n.rpartition("/")[2])
                 for key, sample in group_samples(members.names()).items():
                     row = self._row(members, shard, sample)
                     self.rows.append(row | {"key": key, "shard": shard})
@@ -147,6 +150,8 @@ def used(files: Files, recipe: Recipe) -> Usage:
         f"the field {field} of the shards: {why_unread(f'.{field}') or 'of no known kind'}."
         for field in sorted(scan.unread)
     ]
+    if scan.bare:
+        notes.append(f"{first_few(scan.bare)} in the shards: no suffix tells what they hold.")
     read = {stream.path for stream in recipe.streams.values()}
     for field, one in scan.streams.items():
         if one.path not in read and one.path.strip('"') not in scan.pickles:

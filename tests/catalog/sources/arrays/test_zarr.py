@@ -194,3 +194,21 @@ def test_an_absent_blosc_chunk_is_the_fill_value(tmp_path):
     )
     assert not (tmp_path / "0").exists()
     assert_same(read(tmp_path, "."), values)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in the Zarr version 3")
+@pytest.mark.parametrize("form", [2, 3])
+@pytest.mark.parametrize("name", ["pcodec", "zfpy"])
+def test_a_chunk_of_numbers_decodes_to_its_size_and_no_further(tmp_path, form, name):
+    pytest.importorskip(name)
+    codec = {"compressors": {"id": name}}
+    if form == 3:
+        serializer = {"name": f"numcodecs.{name}", "configuration": {}}
+        codec = {"serializer": serializer, "compressors": None}
+    values = np.random.default_rng(0).random((20, 30))
+    stored = zarr.create_array(tmp_path, data=values, chunks=(20, 30), zarr_format=form, **codec)
+    assert_same(read(tmp_path, "."), stored[:])
+    large = numcodecs.get_codec({"id": name}).encode(np.zeros((2000, 300)))
+    (tmp_path / ("0.0" if form == 2 else "c/0/0")).write_bytes(large)
+    with pytest.raises(SourceError, match="inflates far past"):
+        read(tmp_path, ".")

@@ -184,3 +184,23 @@ def test_five_axes_inside_an_archive_are_not_taken_on_trust(source, ingest):
         ingest(source, recipe=recipe)
     lake = ingest(source, recipe=recipe + "time_axis = 1")
     same(stream_of(lake, "a", "rgb"), views.swapaxes(0, 1))
+
+
+def test_attributes_are_columns_in_a_folder_and_reported_under_a_manifest(source, ingest, caplog):
+    for name in "ab":
+        group = zarr.open_group(source / f"{name}.zarr", mode="w", attributes={"task": name})
+        group.create_array("rgb", data=pictures(8), attributes={"camera": "top"})
+    assert column(ingest(source), "task") == ["a", "b"]
+    (note,) = caplog.messages
+    assert note.startswith("Left out: rgb@camera in a.zarr and 1 more files: these attributes")
+    with h5py.File(source / "c.h5", "w") as file:
+        file["rgb"], file.attrs["task"] = pictures(8), "c"
+    write_tree(source, {"m.csv": b"sample_id,path\nc,c.h5\n"})
+    ingest(source, name="listed", recipe="clips.files = ['m.csv']\nstreams.rgb.path = 'path'")
+    assert "@task in c.h5: these attributes" in caplog.text
+
+
+def test_members_of_a_shard_that_have_no_suffix(source, ingest, caplog):
+    write_tar(source / "a.tar", {"0.npy": npy_bytes(pictures(8)), "labels": b"0 push"})
+    ingest(source)
+    assert "labels in the shards: no suffix" in caplog.text
