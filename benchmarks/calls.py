@@ -67,6 +67,7 @@ def calls(path: Path, scratch: Path) -> dict[str, Callable[[], object]]:
         "the three set operators on clips": lambda: combine(every[::2], every[::3]),
         "the three set operators on frames": lambda: combine(frames[::2], frames[::3]),
         "a set operator, `-`, on windows": lambda: len(windows - every[::3].windows(8)),
+        "`-` on windows of another stride": lambda: len(windows - every.windows(8, stride=40)),
         "`runs`": frames.runs,
         "`around`": lambda: frames.around(4, 3),
         "`sample`": lambda: every.sample(3),
@@ -121,6 +122,7 @@ def calls(path: Path, scratch: Path) -> dict[str, Callable[[], object]]:
         "`select` of each saved one": lambda: [
             lake.select(f"from saved.{name}") for name in lake.saved
         ],
+        "`save` of every window": lambda: windows.save("windows"),
         "`tag`, `tags` and `untag`": lambda: (lake.tag("a"), lake.tags, lake.untag("a")),
         "`sources` and `streams`": lambda: (lake.sources, lake.streams),
         "`update` of every clip": lambda: lake.select().update(split="val"),

@@ -129,14 +129,8 @@ class Lake:
             A query whose result has `sample_id`, with `start` and `stop` (and `step`) for ranges,
             or with `frame` for single frames. A result with only `trajectory_id`, `family_id` or
             `cell_id` gives those groups' clips. Without a query, every clip is selected.
-        params
-            Values to bind: a list for `?`, or a dict for `$name`. NumPy values, Series and sets
-            work too.
-        tables
-            DataFrames, Arrow tables or selections that the query may use, by name.
-        partial
-            Let the query read `frames`, or a column that comes with a fetch, although some clips
-            are not fetched.
+        params, tables, partial
+            As for `sql`.
         duplicates
             Whether an item that is named twice is an `"error"`, or something to `"keep"`.
 

@@ -126,12 +126,8 @@ class Selection:
         ----------
         condition
             SQL over the columns of `table`. Single frames also see their row of `frames`.
-        params
-            Values to bind: a list for `?`, or a dict for `$name`. NumPy values, Series and sets
-            work too.
-        partial
-            Let the query read `frames`, or a column that comes with a fetch, although some clips
-            are not fetched.
+        params, partial
+            As for `Lake.sql`.
 
         Returns
         -------
@@ -339,12 +335,8 @@ class Selection:
 
         Parameters
         ----------
-        streams
-            The streams wanted. With neither these nor a mode, all are.
-        mode
-            Also the streams that a dataset of this mode may read.
-        references
-            Also the clips' banks of reference futures.
+        streams, mode, references
+            As for `fetch`.
 
         Returns
         -------

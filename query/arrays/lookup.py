@@ -160,7 +160,8 @@ def _is_covered(engine: Engine, items: Items, stream: str) -> NDArray[np.bool_]:
     """For each block: whether the stream has every row that its items would read."""
     is_covered = np.ones(len(items.key), bool)
     for name, blocks in blocks_by_stream(engine, items, stream):
-        index, part = engine.stored_index((name,)), items.take_blocks(blocks)
+        index = engine.stored_index((name,))
+        part = items if len(blocks) == len(items.key) else items.take_blocks(blocks)
         if index.record.timestamps and items.kind == "ranges":
             continue
         over = _of_clips(engine, part, stream, index)

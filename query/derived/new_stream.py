@@ -127,6 +127,11 @@ class NewStream:
     def _require_fit(self, latest: Catalog, record: StreamRecord, rows: pl.DataFrame) -> None:
         """A stream may have a row after its item's last frame, and a forecast any number."""
         length = pl.col("shape").list.get(record.time_axis or 0, null_on_oob=True)
+        if record.time_axis == 1 and len(clips := rows.filter(length=0)["id"]):
+            raise ShapeError(
+                f"stream {self.name!r}, clip {clips[0]!r}: the array has no draws; leave such "
+                "items out of the selection"
+            )
         misfits, against = length.is_null(), "{frames} frames"
         if record.timestamps not in (None, self.name):
             times = latest.scan("placements").filter(stream=record.timestamps, item="")

@@ -108,13 +108,9 @@ class Engine:
         """
         if stream == "rgb" and self.snapshot.video:
             return self.snapshot.video
-        if len(self.snapshot.sources) < 2:
-            return (stream,)
-        records = self.snapshot.streams.items()
-        namesakes = [name for name, r in records if any(feed.name == stream for feed in r.feeds)]
-        if stream in self.snapshot.streams:
-            namesakes.insert(0, stream)
-        return tuple(dict.fromkeys(namesakes)) or (stream,)
+        namesakes = self.snapshot.namesakes.get(stream, ())
+        is_own = stream in self.snapshot.streams or stream in self.snapshot.recipe.streams
+        return (stream, *namesakes) if is_own or not namesakes else namesakes
 
     def index(self, stream: str) -> StreamIndex:
         return self.stored_index(self.stored_streams(stream))

@@ -17,7 +17,7 @@ class IdTable:
     def __init__(self, sample_ids: pl.Series) -> None:
         for self._seed in count():
             hashes = _hashes(sample_ids, self._seed)
-            self._keys = pl.Series(hashes).arg_sort().cast(pl.Int32).to_numpy()
+            self._keys = hashes.argsort().astype(np.int32)
             self._hashes = hashes[self._keys]
             if np.diff(self._hashes).all():
                 break

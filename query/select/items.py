@@ -102,6 +102,8 @@ class Items:
 
     def take_blocks(self, blocks: Integers | NDArray[np.bool_]) -> "Items":
         """Whole blocks, by number or mask. Windows stay implicit."""
+        if blocks.dtype == bool and blocks.all():
+            return self
         numbers = np.flatnonzero(blocks) if blocks.dtype == bool else blocks
         names = [field.name for field in fields(self) if field.name not in ("kind", "offsets")]
         taken: dict[str, Any] = {}

@@ -1,6 +1,6 @@
 """Keeping some of the windows of each block, without ever listing all of them at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -36,12 +36,12 @@ def thinned(
     return replace(taken, start=start, offsets=offsets_of(sizes[order]))
 
 
-def _whole_clips(keys: Integers, sizes: Integers, blocks: Integers) -> Iterator[Integers]:
+def _whole_clips(keys: Integers, sizes: Integers, blocks: Integers) -> list[Integers]:
     """The blocks in parts of a bounded size, none of which divides a clip."""
     blocks = blocks[keys[blocks].argsort(kind="stable")]
     firsts = np.flatnonzero(np.diff(keys[blocks], prepend=-1))
     part = offsets_of(sizes[blocks])[firsts] // _ITEMS_A_TEST
-    yield from np.split(blocks, firsts[np.flatnonzero(np.diff(part)) + 1])
+    return np.split(blocks, firsts[np.flatnonzero(np.diff(part)) + 1])
 
 
 def _runs(blocks: Integers, sizes: Integers, passes: NDArray[np.bool_]) -> Integers:

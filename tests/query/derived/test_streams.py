@@ -179,3 +179,8 @@ def test_a_fetch_does_not_carry_a_dropped_clip_onto_the_new_snapshot(lake):
     lake.drop(sel[0])
     with pytest.raises(cliplake.UsageError, match="'f0_static' has been dropped"):
         sel.fetch()
+
+
+def test_a_forecast_needs_a_draw(lake):
+    with pytest.raises(cliplake.ShapeError, match="no draws"):
+        lake.select()[0].add_stream("pred", [np.zeros((0, 4))], axes=("draw", "time"))

@@ -80,8 +80,9 @@ class State(RuleBasedStateMachine):
         return self.content.clips
 
     def can_write(self):
-        """Whether the selection has items, and has seen every commit."""
-        return self.chosen.items and self.chosen.clips is self.clips
+        """Whether the selection has items, whose clips are still as it saw them."""
+        pairs = [(self.chosen.clips[i.clip], self.clips.get(i.clip)) for i in self.chosen.items]
+        return pairs and all(a.is_version(b) and a.is_fetched == b.is_fetched for a, b in pairs)
 
     def changed(self, change):
         """The clips, with those of the selection changed."""
@@ -95,6 +96,7 @@ class State(RuleBasedStateMachine):
 
     def followed(self, sel, clips, **changes):
         """After a call of the selection has made a commit, and has given `sel`."""
+        self.lake = sel.lake
         self.committed(clips, **changes)
         self.selected(sel, self.chosen.items, clips=self.clips)
 
@@ -107,6 +109,8 @@ class State(RuleBasedStateMachine):
             # Every stream after every call would take too long, so they take turns.
             for _ in range(3):
                 self.check_stream(self.chosen, next(self.turns))
+        elif kind == "clips":
+            assert len(sel.having(["rgb", "imu"])) == len(items)
 
     def check_stream(self, chosen, stream):
         """`having` keeps just the items that can read it, and these read the right values."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import precondition, rule
 from numpy.testing import assert_array_equal
@@ -131,6 +132,18 @@ class Writing(Selecting):
     def update(self, columns):
         sel = self.chosen.sel.update(**columns)
         self.followed(sel, self.changed(lambda _, clip: clip.with_columns(columns)))
+
+    @precondition(lambda self: any(item.clip not in self.clips for item in self.chosen.items))
+    @rule(call=st.sampled_from(["update", "save", "add_stream"]))
+    def write_for_a_clip_that_is_gone(self, call):
+        sel = self.chosen.sel
+        calls = {
+            "update": lambda: sel.update(mass=0.0),
+            "save": lambda: sel.save("kept", overwrite=True),
+            "add_stream": lambda: sel.add_stream("never", np.zeros(len(sel))),
+        }
+        with pytest.raises(cliplake.UsageError, match=r"select again|twice"):
+            calls[call]()
 
     @precondition(lambda self: len(self.clips) > 1)
     @rule(number=numbers)
