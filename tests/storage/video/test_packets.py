@@ -10,7 +10,8 @@ import zarr
 from PIL import Image
 
 from cliplake.errors import DamageError, IndexingError, ShapeError
-from cliplake.storage.any_array import copy_rows, open_reader
+from cliplake.storage.any_array import open_reader
+from cliplake.storage.copying import copy_rows
 from cliplake.storage.read.verify import check_array
 from cliplake.storage.stores.local import LocalStore
 from cliplake.storage.video.packets import JPEG, Packets, Track
