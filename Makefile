@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTEST_FLAGS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-oldest lint docs bench check-rlds test-video bench-video
+.PHONY: demo test test-oldest lint docs bench check-rlds test-video bench-video video-peers
 
 demo: $(VENV)/has-core
 	$(BIN)/cliplake demo
@@ -41,16 +41,23 @@ check-rlds:
 	.venv-tfds/bin/pip install --quiet tensorflow tensorflow-datasets==4.9.10 importlib_resources
 	.venv-tfds/bin/python -m tests.end_to_end.rlds.against_tfds $(FOLDERS)
 
-# LeRobot and torchcodec need Python 3.12, FFmpeg's libraries and several GB, so they stay apart.
-test-video: .venv-video/has-peers
+# LeRobot and torchcodec need Python 3.12, FFmpeg's libraries and 7 GB, so they stay apart.
+test-video: video-peers
 	.venv-video/bin/pytest tests/query/export/test_lerobot_loader.py tests/storage/video
 
-bench-video: .venv-video/has-peers
+bench-video: video-peers
 	.venv-video/bin/python -m benchmarks.video
+
+video-peers: .venv-video/has-peers
+	@.venv-video/bin/python -c "import torchcodec; exit(not torchcodec.ffmpeg_major_version)" || { \
+		echo "torchcodec needs the shared libraries of FFmpeg. Install ffmpeg with apt, brew or" \
+		"conda, or put their folder on LD_LIBRARY_PATH."; false; }
 
 .venv-video/has-peers: pyproject.toml
 	python3.12 -m venv .venv-video
-	.venv-video/bin/pip install --quiet --editable ".[all]" "lerobot[dataset]" boto3 pytest pytest-timeout
+	.venv-video/bin/pip install --quiet uv
+	.venv-video/bin/uv pip install --quiet --python .venv-video --editable ".[all]" \
+		"lerobot[dataset]" boto3 pytest pytest-timeout
 	touch $@
 
 $(BIN)/pip:

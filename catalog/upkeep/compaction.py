@@ -13,7 +13,7 @@ from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import PLACEMENTS, is_from
 from cliplake.catalog.tables.snapshot import RECORDED
 from cliplake.messages import progress_bar
-from cliplake.storage.any_array import copy_rows
+from cliplake.storage.copying import copy_rows
 from cliplake.storage.layout import FRAME_BYTES, StoredArray
 from cliplake.storage.stores.store import Store
 from cliplake.storage.write.writer import SHARD_CHUNKS, ArrayWriter

@@ -32,7 +32,7 @@ from cliplake.catalog.tables.schemas import IS_CLIP, PLACEMENTS
 from cliplake.catalog.tasks import run_tasks
 from cliplake.errors import SourceError
 from cliplake.messages import progress_bar
-from cliplake.storage.any_array import copy_rows
+from cliplake.storage.copying import copy_rows
 from cliplake.storage.layout import StoredArray
 from cliplake.storage.stores.store import Store
 from cliplake.storage.write.writer import ArrayWriter
