@@ -16,7 +16,7 @@ from benchmarks.timing import duration, median_seconds, verdict
 from cliplake.demo import render_clip
 from cliplake.demo.camera import room_camera
 from cliplake.query.analysis.audit.cameras import reprojection_check
-from cliplake.query.analysis.audit.leaks import split_checks
+from cliplake.query.analysis.audit.leaks import leak_checks
 from cliplake.query.analysis.audit.physics import futures_check, physics_check
 from cliplake.query.analysis.audit.values import finite_check, video_checks
 from cliplake.query.select.engine import Engine
@@ -72,7 +72,7 @@ def array_checks(path: Path) -> None:
     audit = cliplake.open(path).audit()
     assert set(audit.checks["status"]) == {"passed"}, audit
     cases: dict[str, Callable[[Engine], object]] = {
-        "leaks, with identical histories": lambda e: list(split_checks(e, read_arrays=True)),
+        "leaks and duplicates, with identical histories": partial(leak_checks, read_arrays=True),
         "blank and frozen videos": partial(video_checks, read_arrays=True),
         "NaN and infinity": partial(finite_check, read_arrays=True),
         "matched physics": physics_check,

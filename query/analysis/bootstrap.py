@@ -13,6 +13,8 @@ from cliplake.query.arguments import whole_number
 _MOST_DRAWS = 1_000_000
 _PICKS_AT_ONCE = 1 << 17
 _MEANS_AT_ONCE = 1 << 22
+# From this many groups on, one product with the counts of picks beats picking from each.
+_LEAST_SHARING_GROUPS = 4
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,17 @@ class Bootstrap:
         """From (groups, size) to (groups, draws)."""
         size, means = values.shape[1], np.empty((len(values), self.draws))
         random, at_once = np.random.default_rng(self.seed), max(1, _PICKS_AT_ONCE // size)
-        is_finite = np.isfinite(values).all(axis=1)
-        finite, others = values[is_finite], values[~is_finite]
+        # An infinity that was not picked would still spoil the product.
+        in_product = np.isfinite(values).all(axis=1) & (len(values) >= _LEAST_SHARING_GROUPS)
+        shared, others = values[in_product], np.flatnonzero(~in_product)
         for first in range(0, self.draws, at_once):
             part = means[:, first : first + at_once]
             picks = random.integers(size, size=(part.shape[1], size))
-            slots = picks + size * np.arange(len(picks))[:, None]
-            counts = np.bincount(slots.ravel(), minlength=picks.size).reshape(picks.shape)
-            part[is_finite] = finite @ counts.T.astype(float) / size
-            # An infinity that was not picked would still spoil that product.
+            if len(shared):
+                slots = picks + size * np.arange(len(picks))[:, None]
+                counts = np.bincount(slots.ravel(), minlength=picks.size).reshape(picks.shape)
+                part[in_product] = shared @ counts.T.astype(float) / size
             with np.errstate(invalid="ignore"):
-                for row, group in zip(np.flatnonzero(~is_finite), others, strict=True):
-                    part[row] = group[picks].mean(axis=1)
+                for row in others:
+                    part[row] = values[row].take(picks).mean(axis=1)
         return means

@@ -38,7 +38,11 @@ def groups_of(*traits: Integers) -> list[Integers]:
 
 def number_rows(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:
     """Each row's place among the sorted distinct rows, and those rows. NULL is a value."""
-    numbers = table.to_struct().rank("dense").to_numpy().astype(np.int64) - 1
+    # One column of text ranks many times faster by itself. Its NULL has no rank, and goes first.
+    rows = table.to_series() if table.dtypes == [pl.String] else table.to_struct()
+    numbers = rows.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    if not rows.has_nulls():
+        numbers -= 1
     return numbers, table[first_rows(numbers)]
 
 

@@ -10,7 +10,7 @@ from cliplake.query.analysis.audit import report
 from cliplake.query.analysis.audit.cameras import reprojection_check
 from cliplake.query.analysis.audit.checks import Check, Results
 from cliplake.query.analysis.audit.conditions import holdout_check, invariant_check
-from cliplake.query.analysis.audit.leaks import duplicates_check, split_checks
+from cliplake.query.analysis.audit.leaks import leak_checks
 from cliplake.query.analysis.audit.physics import futures_check, physics_check
 from cliplake.query.analysis.audit.values import finite_check, video_checks
 from cliplake.query.arguments import Location, Names, as_names, local_path
@@ -101,8 +101,7 @@ def audit(
     own += [invariant_check(engine, sql) for sql in as_names(invariants)]
     cameras, errors = reprojection_check(engine, read_arrays=reads("reprojection"))
     checks = [
-        *split_checks(engine, read_arrays=reads("history")),
-        duplicates_check(engine),
+        *leak_checks(engine, read_arrays=reads("history")),
         *video_checks(engine, read_arrays=reads("blank", "frozen")),
         finite_check(engine, read_arrays=reads("finite")),
         physics_check(engine),

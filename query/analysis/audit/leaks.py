@@ -29,8 +29,14 @@ _SIDES = ("clips", "other_clips")
 _ITEMS_AT_ONCE = 1 << 20
 
 
-def split_checks(engine: Engine, *, read_arrays: bool) -> Iterator[Check]:
+def leak_checks(engine: Engine, *, read_arrays: bool) -> list[Check]:
+    """What splits share, and the duplicates within each."""
     clips = keyed_clips(engine, "family_id", "trajectory_id", "split").rename({"split": "side"})
+    clips = _with_content(engine, clips)
+    return [*_split_checks(engine, clips, read_arrays=read_arrays), _duplicates_check(clips)]
+
+
+def _split_checks(engine: Engine, clips: pl.DataFrame, *, read_arrays: bool) -> Iterator[Check]:
     sides = clips.drop_nulls("side")
     if sides["side"].n_unique() < 2:
         yield from (Check(name, "the lake has fewer than two splits") for name in _LEAKS)
@@ -45,12 +51,11 @@ def split_checks(engine: Engine, *, read_arrays: bool) -> Iterator[Check]:
         yield Check(check.name, detail, check.n_checked, check.n_unchecked + unsplit, findings)
 
 
-def duplicates_check(engine: Engine) -> Check:
+def _duplicates_check(clips: pl.DataFrame) -> Check:
     """Within a family, rerenders and futures of zero strength coincide by design."""
-    clips = keyed_clips(engine, "family_id", "split")
-    check, rows = _content(engine, clips, "no two families of one split have an identical video")
-    rows = rows.drop_nulls("value").filter(pl.col("value").is_duplicated())
-    groups = rows.group_by("value", "split", maintain_order=True).agg(
+    check = _content_check(clips, "no two families of one split have an identical video")
+    rows = clips.drop_nulls("content").filter(pl.col("content").is_duplicated())
+    groups = rows.group_by("content", "side", maintain_order=True).agg(
         subject=pl.first("sample_id"), clips="sample_id", families=pl.n_unique("family_id")
     )
     groups = groups.filter(pl.col("clips").list.len() > 1)
@@ -69,7 +74,7 @@ def overlap(first: Selected, second: Selected, *, read_arrays: bool) -> pl.DataF
     parts = [pl.DataFrame(schema=_OVERLAP)]
     if not (len(first) and len(second)):
         return parts[0]
-    for check, shared in _leaks(engine, sides, read_arrays=read_arrays):
+    for check, shared in _leaks(engine, _with_content(engine, sides), read_arrays=read_arrays):
         rows = shared.explode("sample_id", "side").group_by("subject", maintain_order=True)
         named = (
             pl.col("sample_id").filter(side=side).unique(maintain_order=True).alias(side)
@@ -95,22 +100,22 @@ def _leaks(
 ) -> Iterator[tuple[Check, pl.DataFrame]]:
     """Each kind of leak, with a row for each value that clips of several `side`s share."""
     count = sides["key"].n_unique()
+    sides = sides.with_columns(side_number=pl.col("side").rank("dense"))
     detail = "no family is shared"
     if not engine.snapshot.has_families:
         detail += "; the source names no families, so each trajectory is its own"
     yield Check("family", detail, count), _by_id(sides, "family_id")
     yield Check("trajectory", "no trajectory is shared", count), _by_id(sides, "trajectory_id")
-    content, rows = _content(engine, sides, "no identical video is shared")
-    yield content, _by_digest(rows)
+    content = _content_check(sides, "no identical video is shared")
+    yield content, _by_digest(sides.with_columns(value="content"))
     yield _history(engine, sides, read_arrays=read_arrays)
 
 
 def _crossing(rows: pl.DataFrame, *also_differing: str) -> pl.DataFrame:
     """The rows whose `value` occurs on more than one side."""
-    numbers = [pl.col("side").rank("dense").alias("side"), *map(pl.col, also_differing)]
-    groups = rows.select("value", *numbers).drop_nulls("value").group_by("value")
-    spans = groups.agg(pl.col(n).min() < pl.col(n).max() for n in ("side", *also_differing))
-    crossing = spans.filter("side", *also_differing)
+    differing = ("side_number", *also_differing)
+    groups = rows.select("value", *differing).drop_nulls("value").group_by("value")
+    crossing = groups.agg(pl.col(n).min() < pl.col(n).max() for n in differing).filter(*differing)
     return rows.join(crossing, on="value", how="semi", maintain_order="left")
 
 
@@ -125,33 +130,37 @@ def _by_digest(rows: pl.DataFrame) -> pl.DataFrame:
     return groups.select(pl.col("sample_id").list.first().alias("subject"), "sample_id", "side")
 
 
-def _content(engine: Engine, sides: pl.DataFrame, detail: str) -> tuple[Check, pl.DataFrame]:
-    """The sides, each with a `value` for its main video or, without one, for all its arrays."""
+def _with_content(engine: Engine, clips: pl.DataFrame) -> pl.DataFrame:
+    """Adds `content`: a hash of each clip's main video or, without one, of all its arrays."""
     catalog, names = engine.catalog, list(engine.stored_streams("rgb"))
     placed = catalog.scan("placements").filter(pl.col("stream").is_in(names))
     placed = placed.sort(pl.col("stream").cast(pl.Enum(names)), maintain_order=True)
-    videos = placed.select("key", value="digest").unique("key", keep="first").collect()
-    rows = sides.join(videos, on="key", how="left", maintain_order="left")
-    rows = rows.with_columns(pl.col("value").fill_null(engine.clips(["digest"])[rows["key"]][:, 0]))
-    waiting = rows.filter(pl.col("value").is_null())["key"].n_unique()
-    hashed = 0
-    if waiting:
-        # Equal files are equal content, so the asset index can show a leak before any fetch.
-        place = pl.concat_str("origin", "group", "index", "start", separator="/", ignore_nulls=True)
-        files = (
-            catalog.scan("sources")
-            .filter(pl.col("origin").is_in(list(origins_of(engine, "rgb") & set(names))))
-            .select("key", file=pl.col("sha256") + place)
-            .unique("key", keep="first")
-        )
-        rows = rows.join(files.collect(), on="key", how="left", maintain_order="left")
-        hashed = rows.filter(pl.col("value").is_null()).drop_nulls("file")["key"].n_unique()
-        twin = pl.when(pl.col("file").is_not_null()).then(pl.col("value").max().over("file"))
-        rows = rows.with_columns(value=pl.coalesce("value", twin, "file"))
-        by_file = f", {hashed:,} of them compared by their files' SHA256 alone" if hashed else ""
-        detail += gap(waiting, f"whose arrays are not in the lake{by_file}; {FETCH_IT}")
-    count = rows["key"].n_unique() - waiting + hashed
-    return Check("content", detail, count, waiting), rows
+    videos = placed.select("key", content="digest").unique("key", keep="first").collect()
+    rows = clips.join(videos, on="key", how="left", maintain_order="left")
+    content = rows["content"].fill_null(engine.clips(["digest"]).to_series().gather(rows["key"]))
+    rows = rows.with_columns(content, is_waiting=content.is_null())
+    if not content.has_nulls():
+        return rows
+    # Equal files are equal content, so the asset index can show a leak before any fetch.
+    place = pl.concat_str("origin", "group", "index", "start", separator="/", ignore_nulls=True)
+    files = (
+        catalog.scan("sources")
+        .filter(pl.col("origin").is_in(list(origins_of(engine, "rgb") & set(names))))
+        .select("key", file=pl.col("sha256") + place)
+        .unique("key", keep="first")
+    )
+    rows = rows.join(files.collect(), on="key", how="left", maintain_order="left")
+    twins = rows.select("file", twin="content").drop_nulls().unique("file")
+    rows = rows.join(twins, on="file", how="left", maintain_order="left")
+    return rows.with_columns(content=pl.coalesce("content", "twin", "file")).drop("file", "twin")
+
+
+def _content_check(clips: pl.DataFrame, detail: str) -> Check:
+    waiting = clips.select("key", "content").filter(clips["is_waiting"])
+    unchecked, hashed = waiting["key"].n_unique(), waiting.drop_nulls()["key"].n_unique()
+    by_file = f", {hashed:,} of them compared by their files' SHA256 alone" if hashed else ""
+    detail += gap(unchecked, f"whose arrays are not in the lake{by_file}; {FETCH_IT}")
+    return Check("content", detail, clips["key"].n_unique() - unchecked + hashed, unchecked)
 
 
 def _history(

@@ -33,10 +33,10 @@ _JITTER = 0.01  # a simulated body at rest moves by less than this
 
 
 def video_checks(engine: Engine, *, read_arrays: bool) -> list[Check]:
-    index, keys = engine.index("rgb"), holders(engine, "rgb")
-    keys = keys[index.rows[keys] > 0]
     if not read_arrays:
         return [Check(name, READS_ARRAYS) for name in ("blank", "frozen")]
+    index, keys = engine.index("rgb"), holders(engine, "rgb")
+    keys = keys[index.rows[keys] > 0]
     if not (len(keys) and index.record.is_picture and index.timed):
         detail = f"the lake has no video{unfetched_note(engine)}"
         return [Check(name, detail) for name in ("blank", "frozen")]
