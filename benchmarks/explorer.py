@@ -1,9 +1,12 @@
 """The explorer in headless Chromium, on 237,150 clips of which the first 96 have pictures.
 
-python -m benchmarks.explorer [--quick] [--build] [--cache FOLDER]
+With --requests there is no browser, and each kind of request is timed by itself.
+
+python -m benchmarks.explorer [--requests] [--quick] [--build] [--cache FOLDER]
 """
 
 import argparse
+import json
 import shutil
 import statistics
 import subprocess
@@ -12,6 +15,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import psutil
@@ -19,6 +24,7 @@ from playwright.sync_api import Page, sync_playwright
 
 import cliplake
 from benchmarks.catalog import CACHE, big_source
+from benchmarks.printing import header, row
 from benchmarks.timing import duration, verdict
 from cliplake.demo import render_clip, write_toy
 from cliplake.messages import size_text
@@ -159,9 +165,47 @@ def measure(lake: Path) -> Iterator[Row]:
                 server.terminate()
 
 
+def requests(lake: Path) -> None:
+    """Once each, in the order in which a visit makes them. The edits go to a copy."""
+    opener = build_opener(ProxyHandler({}))
+
+    def ask(what: str, path: str, **body: object) -> bytes:
+        began = time.perf_counter()
+        data = json.dumps(body).encode() if body else None
+        with opener.open(explorer.address + path, data) as response:
+            answer = response.read()
+        row(what, duration(time.perf_counter() - began))
+        return answer
+
+    with tempfile.TemporaryDirectory() as folder:
+        opened = cliplake.open(shutil.copytree(lake, Path(folder, "lake")))
+        with opened.explore(edit=True) as explorer:
+            header(f"request, {len(opened.select()):,} clips", "measured")
+            every = json.loads(ask("the lake", "api/lake"))["start"]
+            labels = json.loads(ask("the first counts", "api/search", sql=every))["labels"]
+            cards = {"sql": every, "first": 0, "count": 24, "stream": "rgb", "labels": labels}
+            card = json.loads(ask("24 cards", "api/cards", **cards))[0]
+            ask("a page of pictures", card["reel"]["address"] + "0")
+            pixel = card["reel"]["address"].replace("pictures", "pixel") + "0&tile=0&x=0&y=0"
+            ask("a pixel", pixel)
+            ask("the tables' columns", "api/schema")
+            ask("a filter", "api/search", sql=every, filters=[{"facet": "camera", "codes": [0]}])
+            ask("an order", "api/search", sql=every, order={"column": "family_id"})
+            ask("a map", "api/map", sql=every, x="split", y="camera")
+            ask("a clip", "api/clip", item=card["item"], stream="rgb")
+            ask("export of every clip", f"api/selection.jsonl?{urlencode({'sql': every})}")
+            ask("the size of a fetch", "api/fetch-size", sql=every, snapshot=opened.snapshot)
+            for action in ("save", "set", "drop"):
+                edit = {"action": action, "name": "seen", "value": "true", "items": [card["item"]]}
+                ask(f"{action} one clip", "api/edit", sql=every, snapshot=opened.snapshot, **edit)
+                ask("the counts after it", "api/search", sql=every)
+            ask("undo", "api/undo", last=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="use the demo's 76 small clips")
+    parser.add_argument("--requests", action="store_true", help="time the server alone")
     parser.add_argument("--build", action="store_true", help="only build the lake")
     parser.add_argument("--cache", type=Path, default=CACHE)
     options = parser.parse_args()
@@ -170,7 +214,9 @@ def main() -> None:
             cliplake.ingest(write_toy(Path(folder, "source")), lake := Path(folder, "lake"))
         else:
             lake = pictured_lake(options.cache)
-        if not options.build:
+        if options.requests:
+            requests(lake)
+        elif not options.build:
             print("| what | measured | target | |\n| --- | --- | --- | --- |")
             for what, measured, target, is_met in measure(lake):
                 print(f"| {what} | {measured} | {target} | {verdict(is_met)} |", flush=True)

@@ -166,15 +166,15 @@ def mixing(options: argparse.Namespace) -> Iterator[Row]:
     """The same examples, mixed, and as batches of each dataset in turn."""
     clips = _clips(options)
     halves = [clips[::2], clips[1::2]]
-    for length, batch_size, formats in [
-        (16, 16, {}),
-        (16, 16, {"channels": "first"}),
-        (4, 64, {"size": (64, 64), "channels": "first"}),
-        (1, 64, {}),
+    for length, batch_size, batches, formats in [
+        (16, 16, 48, {}),
+        (16, 16, 24, {"channels": "first"}),
+        (4, 64, 24, {"size": (64, 64), "channels": "first"}),
+        (1, 64, 128, {}),
     ]:
         parts = [half.windows(length).dataset(**formats) for half in halves]
         mixture = cliplake.mix(parts)
-        draws = np.array(list(mixture.sampler(24 * batch_size, levels=[])))
+        draws = np.array(list(mixture.sampler(batches * batch_size, levels=[])))
         own = [draws[draws < len(parts[0])], draws[draws >= len(parts[0])] - len(parts[0])]
         times = compare(
             {

@@ -40,7 +40,7 @@ def audit(
     metadata_only: bool,
     html: str | None,
     lists_clips: bool,
-    snapshot: int | None,
+    snapshot: int | str | None,
 ) -> None:
     """Check for leaks between splits, and for other faults of the data.
 

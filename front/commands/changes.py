@@ -7,9 +7,7 @@ from typing import Any
 import click
 
 import cliplake
-from cliplake.commands.options import SNAPSHOT, format_option, print_table
-
-_SELECTION_HELP = "SELECTION is a query, or a selection.jsonl."
+from cliplake.commands.options import SELECTION_HELP, SNAPSHOT, format_option, print_table, selected
 
 
 @click.command()
@@ -53,7 +51,7 @@ def tag(lake: str, name: str, snapshot: int | str | None, delete: bool) -> None:
         click.echo(f"{name} names snapshot {opened.tag(name).tags[name]}")
 
 
-@click.command(epilog=_SELECTION_HELP)
+@click.command(epilog=SELECTION_HELP)
 @click.argument("lake")
 @click.argument("selection", required=False)
 @click.option("--stream", "streams", multiple=True, help="A stream to drop; may be repeated.")
@@ -64,13 +62,13 @@ def drop(
 ) -> None:
     """Drop the selected clips, or else streams, columns or saved selections."""
     opened = cliplake.open(lake)
-    clips = None if selection is None else _selected(opened, selection)
+    clips = None if selection is None else selected(opened, selection)
     opened.drop(clips, streams=streams, columns=columns, saved=saved)
     what = ", ".join((*streams, *columns, *saved)) if clips is None else f"{len(clips):,} clips"
     click.echo(f"dropped {what}; the lake is at snapshot {opened.snapshot}")
 
 
-@click.command(epilog=f"{_SELECTION_HELP} A VALUE is read as JSON, unless its column holds text.")
+@click.command(epilog=f"{SELECTION_HELP} A VALUE is read as JSON, unless its column holds text.")
 @click.argument("lake")
 @click.argument("selection")
 @click.argument("settings", metavar="COLUMN=VALUE...", nargs=-1, required=True)
@@ -88,13 +86,7 @@ def update(lake: str, selection: str, settings: list[str]) -> None:
         if name.lower() not in texts or text == "null":
             with suppress(ValueError):
                 values[name] = json.loads(text)
-    chosen = _selected(opened, selection)
+    chosen = selected(opened, selection)
     # One value an item, or a list would be taken for that.
     updated = chosen.update(**{name: [value] * len(chosen) for name, value in values.items()})
     click.echo(f"updated {len(chosen):,} {chosen.kind} as snapshot {updated.snapshot}")
-
-
-def _selected(lake: "cliplake.Lake", selection: str) -> "cliplake.Selection":
-    if selection.endswith(".jsonl"):
-        return lake.load_selection(selection)
-    return lake.select(selection)

@@ -9,14 +9,18 @@ import click
 
 import cliplake
 from cliplake.commands.options import (
+    SELECTION_HELP,
     executor_at,
     format_option,
+    is_selection_file,
     partial_option,
     print_table,
     revision_option,
     scheduler_option,
+    selected,
     snapshot_option,
 )
+from cliplake.messages import size_text
 
 if TYPE_CHECKING:
     from cliplake.catalog.recipe import Access
@@ -113,15 +117,12 @@ def select(
     selection = cliplake.open(lake, snapshot).select(
         query, partial=partial, duplicates="keep" if keep_duplicates else "error"
     )
-    groups = (
-        f"{selection._selected.provenance.groups} → "
-        if selection._selected.provenance.groups
-        else ""
-    )
-    click.echo(f"{groups}{len(selection):,} {selection.kind} in {selection.export(output)}")
+    groups = selection._selected.provenance.groups
+    named = f"{groups} → " if groups else ""
+    click.echo(f"{named}{len(selection):,} {selection.kind} in {selection.export(output)}")
 
 
-@click.command()
+@click.command(epilog=SELECTION_HELP)
 @click.argument("lake")
 @click.argument("selection")
 @click.option("--mode", type=click.Choice(["student", "teacher", "oracle"]))
@@ -139,9 +140,7 @@ def fetch(
     scheduler: str | None,
 ) -> None:
     """Convert the selected clips' arrays into the lake: all, or those of a mode."""
-    from cliplake.messages import size_text
-
-    wanted = cliplake.open(lake).load_selection(selection)
+    wanted = selected(cliplake.open(lake), selection)
     if dry_run:
         size = wanted.fetch_size(streams or None, mode=mode, references=references)
         click.echo(
@@ -154,8 +153,8 @@ def fetch(
     if fetched.snapshot == wanted.snapshot:
         click.echo("nothing to fetch")
         return
-    # Digests that were unknown before the fetch can be checked now.
-    fetched.lake.load_selection(selection)
+    if is_selection_file(selection):  # its digests that were unknown can be checked now
+        fetched.lake.load_selection(selection)
     click.echo(f"fetched {len(fetched):,} {fetched.kind} as snapshot {fetched.snapshot}")
 
 

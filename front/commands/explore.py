@@ -1,7 +1,8 @@
 """The `explore` command."""
 
-import webbrowser
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 
 import click
 
@@ -24,7 +25,7 @@ def explore(
     no_browser: bool,
     host: str,
     proxy: str | None,
-    snapshot: int | None,
+    snapshot: int | str | None,
 ) -> None:
     """Choose a cohort by eye, in a browser."""
     from cliplake.explorer.server import Explorer
@@ -35,6 +36,22 @@ def explore(
     with explorer, suppress(KeyboardInterrupt):
         click.echo(explorer.address)
         click.echo("Ctrl-C stops the explorer.", err=True)
-        if not no_browser:
-            webbrowser.open(explorer.address)
-        explorer.wait()
+        with nullcontext() if no_browser else _shown_in_browser(explorer.address):
+            explorer.wait()
+
+
+@contextmanager
+def _shown_in_browser(address: str) -> Iterator[None]:
+    """Every user of a machine can read a command line, so the token goes in a private file."""
+    import webbrowser
+    from html import escape
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(prefix="cliplake-") as folder:
+        page = Path(folder, "explorer.html")
+        page.write_text(
+            f'<!doctype html><meta http-equiv="refresh" content="0; url={escape(address)}">',
+            encoding="utf-8",
+        )
+        webbrowser.open(page.as_uri())
+        yield

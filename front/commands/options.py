@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -10,6 +11,10 @@ import click
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from cliplake import Lake, Selection
+
+SELECTION_HELP = "SELECTION is a query, or a file that `cliplake select` wrote."
 
 
 def _number_or_tag(text: str) -> int | str:
@@ -35,6 +40,16 @@ partial_option = click.option(
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run the work on this Dask scheduler."
 )
+
+
+def is_selection_file(selection: str) -> bool:
+    return selection.endswith(".jsonl") or os.path.exists(selection)
+
+
+def selected(lake: "Lake", selection: str, *, partial: bool = False) -> "Selection":
+    if is_selection_file(selection):
+        return lake.load_selection(selection)
+    return lake.select(selection, partial=partial)
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 import cliplake
-from cliplake.commands.options import partial_option, snapshot_option
+from cliplake.commands.options import SELECTION_HELP, partial_option, selected, snapshot_option
 
 
-@click.command()
+@click.command(epilog=SELECTION_HELP)
 @click.argument("lake")
-@click.argument("query")
+@click.argument("selection")
 @click.option(
     "-o",
     "--output",
@@ -40,22 +40,22 @@ from cliplake.commands.options import partial_option, snapshot_option
 @snapshot_option
 def show(
     lake: str,
-    query: str,
+    selection: str,
     output: Path,
     streams: tuple[str, ...],
     same: tuple[str, ...],
     vary: tuple[str, ...],
     partial: bool,
-    snapshot: int | None,
+    snapshot: int | str | None,
     **options: Any,
 ) -> None:
-    """Draw the items that a query names."""
+    """Draw the first items of a selection."""
     from cliplake.query.display.figure import suffix_of
 
     suffix_of(output)
     if vary and not same:
         raise click.UsageError("--vary needs --same, as in --same trajectory_id --vary camera")
-    selection = cliplake.open(lake, snapshot).select(query, partial=partial)
-    shown = selection.matched(same, vary or None) if same else selection
+    chosen = selected(cliplake.open(lake, snapshot), selection, partial=partial)
+    shown = chosen.matched(same, vary or None) if same else chosen
     figure = shown.show(streams, **{k: v for k, v in options.items() if v not in (None, ())})
     click.echo(f"{figure.save(output)}: {figure.scene.caption}")

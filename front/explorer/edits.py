@@ -88,7 +88,10 @@ def _change(browser: Browser, selection: Selection, edit: Edit) -> str:
         selection.save(name, overwrite=True)
         return f"Added {items} to {name}"
     if edit.action == "set":
-        selection.update(**{name: _value(edit.value, browser.sample.schema.get(name))})
+        dtypes = {column.lower(): dtype for column, dtype in browser.sample.schema.items()}
+        value = _value(edit.value, dtypes.get(name.lower()))
+        # A bare list would be taken for one value an item.
+        selection.update(**{name: [value] * len(selection) if isinstance(value, list) else value})
         return f"Set {name} to {edit.value or 'null'} for {clips}"
     if edit.action == "drop":
         lake.drop(selection)

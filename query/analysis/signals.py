@@ -63,9 +63,8 @@ def _of_clips(videos: StreamArray) -> _Signals:
     for first in range(0, length, max(step, 1)):
         before = max(first - 1, 0)
         frames = videos[:, before : first + step].read()
-        signals[:, first : first + step] = _measured(frames, videos.record.axes)[
-            :, first - before :
-        ]
+        measured = _measured(frames, videos.record.axes)
+        signals[:, first : first + step] = measured[:, first - before :]
     # The first frame has none before it. With the second's motion, it stays in a run of either.
     signals[:, :1, -1] = signals[:, 1:2, -1] if length > 1 else 0
     return signals

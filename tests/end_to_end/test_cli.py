@@ -38,6 +38,19 @@ def test_query_first_and_fetch_later(run, tmp_path):
     assert "rgb" in run("info", "lake")
 
 
+def test_commands_take_a_query_or_a_file_of_any_name(run, tmp_path):
+    run("ingest", "source", "lake", "--recipe", "recipe.toml", "--catalog-only")
+    query = "from clips where family_id = 'f1'" + " " * 300  # too long for a file's name
+    assert "fetched 2 clips" in run("fetch", "lake", query)
+    run("select", "lake", query, "-o", "chosen.txt")
+    run("drop", "lake", "from clips where sample_id = 'c3'")
+    for folder, selection in [("by query", query), ("by file", "chosen.txt")]:
+        run("export", "lake", selection, "--to", "npz", "-o", folder, "--snapshot", "2")
+        assert sorted(file.stem[-2:] for file in (tmp_path / folder).glob("*.npz")) == ["c2", "c3"]
+        assert "2 clips" in run("show", "lake", selection, "--snapshot", "2")
+    assert "absent.jsonl" in run("show", "lake", "absent.jsonl", status=2)
+
+
 def test_a_drafted_recipe_can_be_passed_back(run, tmp_path):
     (tmp_path / "draft.toml").write_text(run("inspect", "source"))
     run("ingest", "source", "lake", "--recipe", "draft.toml")

@@ -107,9 +107,8 @@ def clip_array(engine: Engine, keys: Integers, stream: str) -> StreamArray:
 def observed_rows(engine: Engine, keys: Integers, stream: str) -> Integers:
     """How many of each clip's rows of a stream lie before its future."""
     record = engine.index(stream).record
-    return np.asarray(-((record.first_frame - engine.observed_frames[keys]) // record.every)).clip(
-        0
-    )
+    frames = engine.observed_frames[keys] - record.first_frame
+    return np.maximum(-(-frames // record.every), 0)
 
 
 def history_digests(engine: Engine, keys: Integers, stream: str, *, first: int = 0) -> pl.Series:

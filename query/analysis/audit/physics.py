@@ -65,7 +65,7 @@ def futures_check(engine: Engine, *, read_arrays: bool) -> Check:
     snapshot = engine.snapshot
     if not engine.row_count("futures"):
         return Check("futures", "the lake has no future banks")
-    if snapshot.recipe.observed_frames is None:
+    if not (engine.observed_frames > 0).any():
         return Check("futures", "the recipe sets no observed_frames")
     if not read_arrays:
         return Check("futures", READS_ARRAYS)
@@ -92,7 +92,8 @@ def _bank_findings(
     bank = engine.index(name)
     stream, has_draws = bank.record.continues or "", "draw" in bank.record.axes
     index = engine.index(stream)
-    users = users.filter(np.isin(users["key"].to_numpy(), holders(engine, stream)))
+    keys = holders(engine, stream)
+    users = users.filter(np.isin(users["key"].to_numpy(), keys[engine.observed_frames[keys] > 0]))
     if not len(users) or not index.timed or not bank.record.timed:
         return
     keys = users["key"].to_numpy()

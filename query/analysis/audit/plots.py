@@ -16,7 +16,7 @@ _BAR_PX = 220
 
 def bars(labels: Sequence[object], counts: Sequence[int], faulty: Sequence[bool] = ()) -> str:
     marks: list[str] = []
-    longest = max(*counts, 1)
+    longest = max([1, *counts])
     for row, (label, count) in enumerate(zip(labels, counts, strict=True)):
         y, width = row * _ROW_PX, _BAR_PX * count / longest
         colour = "bad" if faulty and faulty[row] else "ink"

@@ -35,6 +35,13 @@ def test_each_edit_is_a_snapshot_and_can_be_undone(editing, own_lake):
     assert "no edit to undo" in editing.refusal("undo", {})
 
 
+def test_each_clip_gets_the_whole_of_a_list(editing, own_lake):
+    edit(editing, "set", HEAVY, name="corner", value="[1, 2, 3]")
+    edit(editing, "set", HEAVY, name="Camera", value="7")
+    rows = own_lake.sql("select corner, camera from clips where mass > 2.95").rows()
+    assert rows == [([1, 2, 3], "7")] * 3
+
+
 def test_spans_gather_in_a_saved_selection(editing, own_lake):
     for start in (2, 9, 2):
         span = {"sample_id": "clip04", "start": start, "stop": start + 3, "step": 1}

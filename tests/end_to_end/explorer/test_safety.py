@@ -4,9 +4,13 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import pytest
 
+from cliplake.cli import main
 from cliplake.errors import UsageError
 from cliplake.explorer import limits
 from cliplake.explorer.browsing import Browser
@@ -79,6 +83,22 @@ def test_a_taken_port_is_explained(varied):
     taken = socket.create_server(("127.0.0.1", 0))
     with taken, pytest.raises(UsageError, match="cannot listen"):
         varied.explore(port=taken.getsockname()[1])
+
+
+def test_the_browser_gets_the_token_in_a_private_file(varied, monkeypatch, capsys):
+    opened = []
+
+    def look(uri):
+        page = Path(url2pathname(urlsplit(uri).path))
+        opened.extend([uri, page, page.read_text(), page.parent.stat().st_mode & 0o777])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("webbrowser.open", look)
+    with pytest.raises(SystemExit, match="0"):
+        main(["explore", varied.location])
+    address, (uri, page, html, mode) = capsys.readouterr().out.strip(), opened
+    assert address.split("/")[-2] not in uri and f'url={address}"' in html
+    assert mode == 0o700 and not page.exists()
 
 
 def test_the_command_prints_its_address_first_and_ends_on_ctrl_c(varied):
