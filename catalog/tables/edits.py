@@ -167,7 +167,7 @@ def _fitted(catalog: Catalog, keys: Keys, values: pl.Series) -> pl.Series:
     if dtype in (values.dtype, pl.Null):
         return values
     are_numbers = dtype.is_numeric() and values.dtype.is_numeric()
-    if are_numbers or not values.count() or dtype.base_type() == values.dtype.base_type():
+    if are_numbers or not values.count() or _kind(dtype) == _kind(values.dtype):
         cast = exactly(values, dtype)
         if cast is not None:
             return cast
@@ -187,6 +187,11 @@ def _fitted(catalog: Catalog, keys: Keys, values: pl.Series) -> pl.Series:
     for numbers in (values, others):
         widened(numbers.drop_nulls().to_numpy(), np.dtype(float), name)
     return values
+
+
+def _kind(dtype: pl.DataType) -> tuple[object, bool]:
+    """A time without a zone is another kind of value than one with."""
+    return dtype.base_type(), isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
 
 
 def exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:

@@ -7,7 +7,6 @@ vary within families, and leaves the grouping to the query.
 from collections.abc import Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cliplake.catalog.sqltext import quote, scratch_cursor
 from cliplake.catalog.tables.catalog import Catalog
@@ -57,6 +56,8 @@ def with_group_tables(catalog: Catalog, stored: pa.Table | None = None) -> Catal
             connection.sql(group_sql(catalog, table, with_shared=False)).to_arrow_table()
             for table in GROUP_TABLES
         )
+    import pyarrow.compute as pc  # slow to import, and no query needs it
+
     # These stay in Arrow, since some types do not come back from DuckDB as they went in.
     first_clips = pc.index_in(families["family_id"], clips["family_id"].combine_chunks())
     for name in _shared_columns(catalog):

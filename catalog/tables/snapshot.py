@@ -54,7 +54,7 @@ class Source(_Part, frozen=True, kw_only=True):
     clock: str | None = None  # the stream that gives `frames.time`
     # A lake that has merged several sources is one source, whose clips may differ in these.
     other_clocks: tuple[str, ...] = ()  # by the source's names for them
-    keys_by_observed_frames: dict[int, KeyRanges] = {}  # where not the recipe's; -1 for none
+    keys_by_observed_frames: dict[int, KeyRanges] = {}  # in place of the recipe's; -1: none
     aliases: dict[str, tuple[str, ...]] = {}  # what its own sources call a stream that is apart
     dropped_streams: tuple[tuple[str, str], ...] = ()  # by origin and key
 

@@ -115,8 +115,7 @@ def _by_clip(selected: Selected, keys: Integers, name: str, value: Any) -> pl.Se
     """A value for each key, from a constant or from one value an item."""
     engine = selected.engine
     if _is_constant(value):
-        plain = value.item() if getattr(value, "ndim", None) == 0 else value
-        return _typed(name, [plain]).new_from_index(0, len(keys))
+        return _typed(name, _as_one_value(value)).new_from_index(0, len(keys))
     values = _typed(name, value)
     # For a column of lists, a flat list is one value. So is an empty one, but not one of Nones.
     is_flat = not isinstance(values.dtype, pl.List | pl.Array)
@@ -142,6 +141,14 @@ def _is_constant(value: Any) -> bool:
     if isinstance(value, str | bytes | Mapping):
         return True
     return not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+
+
+def _as_one_value(constant: Any) -> Any:
+    if getattr(constant, "ndim", None) != 0:
+        return [constant]
+    # Python has no nanoseconds, so `item` would give such a time as a number.
+    is_nanoseconds = str(getattr(constant, "dtype", "")).endswith("64[ns]")
+    return constant.reshape(1) if is_nanoseconds else [constant.item()]
 
 
 def _typed(name: str, given: Any) -> pl.Series:

@@ -7,6 +7,7 @@ the source lake has not fetched itself.
 
 from collections.abc import Mapping
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import xxhash
@@ -125,14 +126,14 @@ def _with_traits(
 def _keys_by_observed_frames(
     catalog: Catalog, name: str, lake: Catalog, clips: pl.DataFrame
 ) -> dict[int, KeyRanges]:
-    source = catalog.snapshot.sources[name]
+    """Clips that the lake no longer lists keep theirs."""
     there = stored_columns(lake, ["sample_id"]).select(owner="sample_id")
     listed = clips.join(there.with_columns(boundary=observed_frames(lake)), on="owner")
     boundaries = observed_frames(catalog)
     boundaries[listed["key"].to_numpy()] = listed["boundary"].to_numpy()
-    keys = keys_in(source.keys)
-    others = set(boundaries[keys].tolist()) - {source.recipe.observed_frames or -1}
-    return {one: as_ranges(keys[boundaries[keys] == one]) for one in sorted(others)}
+    keys = keys_in(catalog.snapshot.sources[name].keys)
+    own = boundaries[keys]
+    return {int(boundary): as_ranges(keys[own == boundary]) for boundary in np.unique(own)}
 
 
 def _assets(lake: Catalog) -> pl.DataFrame:

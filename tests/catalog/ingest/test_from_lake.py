@@ -278,6 +278,8 @@ def test_a_merged_lake_is_a_source_though_its_own_differ_in_timing(tmp_path):
         assert lengths == [2, 3]
     assert len(sel[1].dataset(horizon=1)[0]["rgb"]) == 11
     assert cliplake.ingest(merged, copy).snapshot == copy.snapshot
+    copy = cliplake.ingest(merged.drop(merged.select()[1]), copy)
+    assert len(copy.select()[2].dataset()[0]["rgb"]) == 2
 
 
 @pytest.mark.parametrize("stream", ["rgb", "lens"])

@@ -81,6 +81,14 @@ def test_updates_take_any_name_and_type(source, tmp_path):
         lake.select()[:2].update(odd=[[1], "a"])
 
 
+def test_times_stay_times_and_keep_their_zone(lake):
+    instant = np.datetime64("2020-01-01T00:00:00.000000001")
+    table = lake.select().update(at=instant, zoned=datetime.datetime.now(datetime.UTC)).table
+    assert table["at"].to_numpy()[0] == instant
+    with pytest.raises(UsageError, match="time_zone=None"):
+        lake.select()[0].update(zoned=datetime.datetime(2020, 1, 1))
+
+
 def test_null_empties_a_column_of_lists(lake):
     lake.select().update(tags=[["x"]] * 6)
     run_command(["update", lake.location, "from clips where split = 'test'", "tags=null"])
