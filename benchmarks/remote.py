@@ -9,7 +9,8 @@ with only the shard indices. The readers take turns on the same batches, and eve
 against the source.
 
 Sustained, cliplake runs `dataset.batches()`, and a peer reads as many batches ahead on threads.
-Caches are kept from serving chunks. Server, proxy and reader share this machine's cores.
+cliplake's cache holds a fiftieth of the lake, as in a long training run; it is also timed while it
+fills a cache that has room. Server, proxy and reader share this machine's cores.
 """
 
 import argparse
@@ -27,7 +28,9 @@ from typing import Any
 
 import lance
 import numpy as np
+import psutil
 import tensorstore
+from numpy.typing import NDArray
 
 import cliplake
 from benchmarks import peers, peers_data
@@ -40,7 +43,12 @@ from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage import layout
 from cliplake.storage.stores.clients import connect
 from cliplake.storage.stores.overlap import at_once
-from cliplake.storage.stores.range_cache import FOLDER_VARIABLE, cache_folder, finish_storing
+from cliplake.storage.stores.range_cache import (
+    FOLDER_VARIABLE,
+    SIZE_VARIABLE,
+    cache_folder,
+    finish_storing,
+)
 from cliplake.storage.threads import usable_cores
 
 CONTENTS = ("flat-moving-256", "textured-moving-128", "noisy-static-64")
@@ -60,14 +68,19 @@ def _key(peer: Peer, path: Path) -> str:
 
 
 class Cliplake(peers.Cliplake):
-    def __init__(self, folder: Path, setup: str) -> None:
-        super().__init__(folder, setup)
-        self.url = f"s3://{BUCKET}/{folder.name}/{OURS}/lake"
+    def __init__(self, folder: Path, cache_lakes: float = 200, url: str = "") -> None:
+        """`cache_lakes` is the size of the cache, in sizes of the lake."""
+        super().__init__(folder, "")
+        self.url = url or f"s3://{BUCKET}/{folder.name}/{OURS}/lake"
+        self._has_room = cache_lakes > 1
+        lake_gb = peers_data.size_bytes(folder / OURS / "lake") / 1e9
+        os.environ[SIZE_VARIABLE] = str(cache_lakes * lake_gb)
         clips = cliplake.open(self.url).select()
         self._dataset = clips.windows(LENGTH).dataset("oracle", streams=STREAM)
         self._windows = cache(lambda length, step: clips.windows(length, step=step)[STREAM])
         self._windows(LENGTH, 1)[:: FRAMES - LENGTH + 1, 0].read()  # every index
         finish_storing()
+        del os.environ[SIZE_VARIABLE]
 
     def prepare(self) -> None:
         (cache_folder() / "ranges").unlink(missing_ok=True)
@@ -75,7 +88,8 @@ class Cliplake(peers.Cliplake):
     def batches(self, requests: list[Request]) -> Iterator[Any]:
         items = np.concatenate([r.clips * (FRAMES - LENGTH + 1) + r.starts for r in requests])
         for batch in self._dataset.batches(WINDOWS, items.tolist()):
-            self.prepare()
+            if self._has_room:
+                self.prepare()
             yield batch[STREAM]
 
     def needed_bytes(self, request: Request) -> int:
@@ -134,6 +148,11 @@ def _upload(folder: Path) -> None:
         bucket.request("PUT", file.relative_to(folder).as_posix(), _AS_IS, file.read_bytes())
 
     at_once(put, files)
+    cliplake.ingest(folder / OURS / "lake", _written_url(folder))
+
+
+def _written_url(folder: Path) -> str:
+    return f"s3://{BUCKET}/{folder.name}/written"
 
 
 def _request(peer: Peer, seed: int) -> Request:
@@ -168,25 +187,40 @@ def _read_ahead(peer: Peer, requests: list[Request]) -> Iterator[Any]:
             yield pending.popleft().result()
 
 
-def _sustained(peer: Any, dials: Dials) -> tuple[float, float]:
-    """The wall time and this process's CPU time, for each batch of a long run."""
+def _servers_cpu_s() -> float:
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+
+
+def _sustained(peer: Any, dials: Dials) -> NDArray[np.float64]:
+    """For each batch of a long run: wall time, this process's CPU time, and the servers'."""
     requests, dials.delay_s = [_request(peer, seed) for seed in range(SUSTAINED_BATCHES)], 0
     if isinstance(peer, TensorStore):
         peer.prepare(_INDICES_BYTES)
+    else:
+        peer.prepare()
     dials.delay_s = DELAY_S
-    start, cpu_start = time.perf_counter(), time.process_time()
+    clocks = (time.perf_counter, time.process_time, _servers_cpu_s)
+    start = np.array([clock() for clock in clocks])
     (last,) = deque(_read_ahead(peer, requests), maxlen=1)
     finish_storing()
-    wall_s, cpu_s = time.perf_counter() - start, time.process_time() - cpu_start
+    spent = [clock() for clock in clocks] - start
     assert np.array_equal(last, peer.source[requests[-1].clips[:, None], requests[-1].frames])
-    return wall_s / len(requests), cpu_s / len(requests)
+    return spent / len(requests)
 
 
-def _compare_sustained(ours: Peer, rivals: list[Peer], dials: Dials) -> Iterator[Row]:
-    runs = [[_sustained(peer, dials) for peer in (ours, *rivals)] for _ in range(3)]
-    (wall_s, cpu_s), *theirs = np.median(runs, axis=0)
+def _compare_sustained(filling: Peer, rivals: list[Peer], dials: Dials) -> Iterator[Row]:
+    ours = Cliplake(filling.folder, cache_lakes=0.02)
+    runs = [[_sustained(peer, dials) for peer in (ours, filling, *rivals)] for _ in range(3)]
+    (wall_s, cpu_s, servers_s), (filling_s, filling_cpu_s, _), *theirs = np.median(runs, axis=0)
     yield "sustained, a batch", f"{duration(wall_s)}, {duration(cpu_s)} of CPU", "", ""
-    for peer, (their_wall_s, their_cpu_s) in zip(rivals, theirs, strict=True):
+    yield (
+        "while the cache fills",
+        f"{duration(filling_s)}, {duration(filling_cpu_s)} of CPU",
+        "",
+        "",
+    )
+    yield "CPU time of the server and the proxy", duration(servers_s), "", ""
+    for peer, (their_wall_s, their_cpu_s, _) in zip(rivals, theirs, strict=True):
         name, speed, cpu = type(peer).__name__, their_wall_s / wall_s, cpu_s / their_cpu_s
         yield f"sustained, against {name}", f"{speed:.2f}×", "1.5×", verdict(speed >= 1.5)
         yield f"CPU time, against {name}", f"{cpu:.2f}×", "0.5×", verdict(cpu <= 0.5)
@@ -194,7 +228,7 @@ def _compare_sustained(ours: Peer, rivals: list[Peer], dials: Dials) -> Iterator
 
 def _measure(folder: Path, dials: Dials) -> Iterator[Row]:
     dials.delay_s = 0
-    ours = Cliplake(folder, "")
+    ours = Cliplake(folder)
     rivals = [kind(folder, setup) for kind in (TensorStore, Lance) for setup in (OURS, *USUAL)]
     times: dict[Peer, list[float]] = {peer: [] for peer in (ours, *rivals)}
     transferred = []
@@ -221,6 +255,9 @@ def _measure(folder: Path, dials: Dials) -> Iterator[Row]:
     dials.delay_s = DELAY_S
     yield "the same batch, cached", duration(seconds(lambda: ours.read(_request(ours, 0)))), "", ""
     yield "open", duration(seconds(lambda: cliplake.open(ours.url))), "", ""
+    written = Cliplake(folder, url=_written_url(folder))
+    written_s = statistics.median(_batch_s(written, seed, dials) for seed in range(3))
+    yield "a batch of a lake that was ingested into the bucket", duration(written_s), "", ""
     dials.fault_rate, dials.faults = FAULT_RATE, 0
     faulty_s = statistics.median(_batch_s(ours, seed, dials) for seed in range(2 * ROUNDS))
     dials.fault_rate = 0

@@ -7,6 +7,9 @@ content, so no entry goes stale.
 
 A bucket of the table has its newest entries first. Neighbouring ranges share a bucket, so that a
 window of frames costs a few system calls, and not a few for each frame.
+
+A reader that has filled the ring by itself has more data than fits. Storing on would gain it no
+hits and wear the disk, so from then on it stores only the ranges that it misses twice in a while.
 """
 
 import math
@@ -24,6 +27,8 @@ import xxhash
 from cliplake.errors import UsageError
 from cliplake.storage.stores.range_merging import Range
 
+Contents = Mapping[Range, bytes | memoryview]
+
 FOLDER_VARIABLE, SIZE_VARIABLE = "CLIPLAKE_CACHE", "CLIPLAKE_CACHE_GB"
 _DEFAULT_GB = "4"
 TABLES_SHARE = 0.25  # of the size; ranges have the rest
@@ -35,6 +40,7 @@ _BUCKET_BYTES = 32 * _ENTRY.size
 _FILE_BYTES_A_BUCKET = 64 << 10
 # Less than this is stored before another thread has woken.
 _BACKGROUND_BYTES = 256 << 10
+_MOST_REMEMBERED_MISSES = 1 << 17
 
 
 @cache
@@ -73,6 +79,10 @@ class RangeCache:
         self._buckets = self._size_bytes // _FILE_BYTES_A_BUCKET
         self._ring_start = _COUNT_BYTES + self._buckets * _BUCKET_BYTES
         self._ring_bytes = self._size_bytes - self._ring_start
+        # Threads update these without a lock, as an error only stores a little more or less.
+        self._room_bytes = self._ring_bytes
+        self._missed: set[int] = set()
+        self._missed_bytes = 0
 
     def get(self, ranges: Iterable[Range]) -> dict[Range, bytes | memoryview]:
         found: dict[Range, bytes | memoryview] = {}
@@ -87,17 +97,23 @@ class RangeCache:
                             found[part] = content
         return found
 
-    def put_soon(self, contents: Mapping[Range, bytes | memoryview]) -> None:
+    def put_soon(self, contents: Contents) -> None:
         """A large batch is stored while it is decoded, and while the next is on its way."""
-        if sum(map(len, contents.values())) < _BACKGROUND_BYTES:
+        if self._room_bytes <= 0:
+            contents = self._missed_before(contents)
+        size_bytes = sum(map(len, contents.values()))
+        self._room_bytes -= size_bytes
+        if size_bytes < _BACKGROUND_BYTES:
             self.put(contents)
         else:
             finish_storing()  # a slow disk must not let batches pile up in memory
             _writer().submit(self.put, contents)
 
-    def put(self, contents: Mapping[Range, bytes | memoryview]) -> None:
+    def put(self, contents: Contents) -> None:
         most_bytes = self._ring_bytes // 4
         whole = [p for p, content in contents.items() if len(content) == p[2] - p[1] <= most_bytes]
+        if not whole:
+            return
         with suppress(OSError), self._opened() as file:
             count = int.from_bytes(os.pread(file, _COUNT_BYTES, 0), "little") % (1 << 62)
             laps: dict[int, list[bytes | memoryview]] = {count: []}  # by the count at their start
@@ -131,6 +147,15 @@ class RangeCache:
                 for key, _ in keyed:
                     bucket = bucket.replace(key, bytes(len(key)))
                 os.pwrite(file, bucket, offset)
+
+    def _missed_before(self, contents: Contents) -> Contents:
+        """Misses are remembered for as long as the ring would have kept them."""
+        if self._missed_bytes > self._ring_bytes or len(self._missed) > _MOST_REMEMBERED_MISSES:
+            self._missed, self._missed_bytes = set(), 0
+        again = {part: content for part, content in contents.items() if hash(part) in self._missed}
+        self._missed.update(map(hash, contents))
+        self._missed_bytes += sum(map(len, contents.values()))
+        return again
 
     @contextmanager
     def _opened(self) -> Iterator[int]:

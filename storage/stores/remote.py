@@ -48,7 +48,7 @@ class RemoteStore(Store):
         return connect(self.location).request("GET", self._checked(name))
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes | memoryview]:
-        connection, cache = connect(self.location), RangeCache(self.location)
+        connection, cache = connect(self.location), self._ranges
         wanted = [part for part in ranges if part[1] < part[2]]
         found = cache.get(wanted) if self._is_cached else {}
         requests = merge_ranges(part for part in wanted if part not in found)
@@ -125,6 +125,10 @@ class RemoteStore(Store):
 
     def lease_files(self, folder: str) -> "_LeaseObjects":
         return _LeaseObjects(self.location, self._bucket(), folder)
+
+    @cached_property
+    def _ranges(self) -> RangeCache:
+        return RangeCache(self.location)
 
     @cached_property
     def _tables(self) -> TableCache:

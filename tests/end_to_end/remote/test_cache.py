@@ -94,6 +94,21 @@ def test_processes_share_a_bounded_cache(cache, monkeypatch):
     assert (cache / "ranges").stat().st_size <= 375_000
 
 
+def test_a_reader_of_more_than_fits_stores_only_what_it_reads_twice(monkeypatch):
+    monkeypatch.setenv("CLIPLAKE_CACHE_GB", "0.001")
+    cache, parts = RangeCache("lake"), [("file", n * 9000, n * 9000 + 9000) for n in range(500)]
+
+    def is_hit(part):
+        if not (found := cache.get([part])):
+            cache.put_soon({part: content_of(part)})
+        return bool(found)
+
+    assert not any(map(is_hit, parts))
+    kept = cache.get(parts)
+    assert len(kept) > 70 and max(kept) < parts[100]
+    assert [is_hit(("file", 1, 100)) for _ in range(3)] == [False, False, True]
+
+
 def test_tables_are_evicted_only_from_closed_lakes(web, folder, tmp_path, cache, monkeypatch):
     monkeypatch.setenv("CLIPLAKE_CACHE_GB", "0")
     first, second = (web.publish(shutil.copytree(folder, tmp_path / name)) for name in "ab")

@@ -4,11 +4,8 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +13,12 @@ import numpy as np
 import pytest
 
 import cliplake
+from benchmarks.cluster import dask_cluster
 from cliplake import ClusterError, cluster
 from cliplake.cli import main
 from cliplake.cluster import dask_executor
 from tests.end_to_end.remote.lakes import flip, shards, videos, write_source
 
-# Dask serves HTTP even without a dashboard, and by default on every interface.
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 UNCLOSED_SOCKETS = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore:coroutine .* was never awaited"
 )
@@ -69,36 +65,13 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
-@contextmanager
-def dask_cluster(distributed, folder, workers):
-    """The address of a real scheduler, its process, and its workers' processes."""
-    file = folder / "scheduler.json"
-    with ExitStack() as stack:
-
-        def start(*arguments):
-            command = [sys.executable, "-m", "dask", *arguments, "--scheduler-file", file]
-            settings = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(folder)}
-            process = stack.enter_context(subprocess.Popen([*command, *LOOPBACK], env=settings))
-            stack.callback(process.kill)
-            return process
-
-        scheduler = start("scheduler", "--port", "0")
-        options = ["--no-nanny", "--nthreads", "1", "--memory-limit", "0", "--preload", DIE_ONCE]
-        processes = [start("worker", *options) for _ in range(workers)]
-        wait_until(file.exists)
-        with distributed.Client(scheduler_file=file, timeout=120, set_as_default=False) as client:
-            client.wait_for_workers(workers)
-            address = client.scheduler.address
-        yield address, scheduler, processes
-
-
 @pytest.mark.slow
 @UNCLOSED_SOCKETS
 def test_a_cluster_that_loses_a_worker_makes_the_same_lake(distributed, tmp_path, run):
     source, lake = write_source(tmp_path / "source", clips=64), tmp_path / "lake"
     local = cliplake.ingest(source, tmp_path / "local")
     local.select().map(peak, "peak", batch_size=8)
-    with dask_cluster(distributed, tmp_path, 2) as (address, scheduler, workers):
+    with dask_cluster(tmp_path, 2, ["--preload", DIE_ONCE]) as (address, scheduler, workers):
         assert run("ingest", source, lake, "--scheduler", address)[0] == 0
         assert any(name.startswith("arrays/") for name in cliplake.gc(lake)["file"])
 

@@ -67,6 +67,24 @@ def test_a_batch_is_one_round_of_requests_for_little_more_than_its_chunks(web, f
     assert sum(web.sent) <= 1.2 * videos()[:, 8:16].nbytes
 
 
+def test_a_crop_from_s3_fetches_only_its_strips(s3, tmp_path):
+    clip = np.random.default_rng(0).integers(256, size=(1, 256, 256, 3), dtype="u1").repeat(16, 0)
+    with cliplake.writer(tmp_path / "lake") as writer:
+        writer.add({"rgb": clip})
+    rgb = cliplake.open(s3.publish(tmp_path / "lake")).select()["rgb"]
+    app, asked = s3._server.app, []
+
+    def counting(environ, start_response):
+        if "/arrays/" in environ["PATH_INFO"]:
+            first, last = environ["HTTP_RANGE"].removeprefix("bytes=").split("-")
+            asked.append(int(last) + 1 - int(first))
+        return app(environ, start_response)
+
+    s3._server.app = counting
+    np.testing.assert_array_equal(rgb[0, :, 64:128, 64:128].read(), clip[:, 64:128, 64:128])
+    assert 0 < sum(asked) < 0.4 * shards(tmp_path / "lake")[0].stat().st_size
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_merged_requests_cover_the_ranges_and_waste_little(seed):
     draw = random.Random(seed)
