@@ -26,6 +26,7 @@ from benchmarks.timing import duration, seconds, verdict
 
 Clips = Sequence[NDArray[Any]]
 QUICK_CONTENTS = ("flat-moving-64", "noisy-static-64", "states")
+MOST_CLIPS = 5000
 STEP_COUNTS = {
     "states": 20_000,
     "noisy-static-64": 5000,
@@ -69,10 +70,14 @@ def timed_write(write: Callable[[Clips, Path], None], clips: Clips) -> tuple[flo
 def whole_clips(name: str, size_bytes: int, repeats: int) -> None:
     source = CONTENTS[name].clips()
     clips = [np.ascontiguousarray(next(source))]
-    clips += map(np.ascontiguousarray, islice(source, size_bytes // clips[0].nbytes))
+    more = min(size_bytes // clips[0].nbytes, MOST_CLIPS)
+    clips += map(np.ascontiguousarray, islice(source, more))
     writes = (record, save_npz, save_hdf5)
     timed_write(record, clips[:1])  # loads the compiled loops
-    rounds = [[timed_write(write, clips) for write in writes] for _ in range(repeats)]
+    rounds: list[list[tuple[float, int]]] = []
+    deadline = time.monotonic() + 3  # a slow peer's time varies little
+    while len(rounds) < repeats and time.monotonic() < deadline:
+        rounds.append([timed_write(write, clips) for write in writes])
     ours, npz, hdf5 = (statistics.median(one[at][0] for one in rounds) for at in range(3))
     megabytes = sum(clip.nbytes for clip in clips) / 1e6
     sizes = ", ".join(f"{size / 1e6:.3g}" for _, size in rounds[0])
@@ -97,6 +102,17 @@ def step_times(content: str, count: int) -> tuple[float, float, float]:
             times.append(time.perf_counter() - start)
         clip.discard()
     return statistics.median(times), statistics.mean(times), copy_s / count
+
+
+def add_s(count: int, *, gives_ids: bool) -> float:
+    """The mean time of adding a tiny clip, with its share of the commit."""
+
+    def record_all() -> None:
+        with tempfile.TemporaryDirectory() as folder, cliplake.writer(folder) as writer:
+            for number in range(count):
+                writer.add({"values": np.ones((4, 2))}, sample_id=number if gives_ids else None)
+
+    return seconds(record_all) / count
 
 
 def peak_of_long_clip(size_bytes: int) -> int:
@@ -126,6 +142,11 @@ def main(arguments: list[str]) -> None:
         for name, count in STEP_COUNTS.items():
             median, mean, copy = step_times(name, count)
             row(name, *map(duration, (median, mean, copy)), verdict(mean - copy < 20e-6))
+
+        header("a tiny clip, with its id", "time")
+        add_s(1, gives_ids=True)
+        for kind in ("made up", "given, and so claimed"):
+            row(kind, duration(add_s(2000, gives_ids=kind != "made up")))
 
     header("content", "MB", "MB/s", "× NPZ", "× HDF5", "stored MB: ours, NPZ, HDF5", "3× and 1×")
     for name in chosen or (QUICK_CONTENTS if is_quick else CONTENTS):

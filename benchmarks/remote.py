@@ -42,7 +42,6 @@ from benchmarks.timing import duration, markdown_table, seconds, verdict
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.storage import layout
 from cliplake.storage.stores.clients import connect
-from cliplake.storage.stores.overlap import at_once
 from cliplake.storage.stores.range_cache import (
     FOLDER_VARIABLE,
     SIZE_VARIABLE,
@@ -58,8 +57,6 @@ SUSTAINED_BATCHES, AHEAD = 40, 8
 _INDICES_BYTES = 4 << 20
 # With this delay, all but the round trips is small.
 _LONG_DELAY_S = 1.0
-# SeaweedFS would gzip some files, and inflate them for every range that any reader asks for.
-_AS_IS = {"Content-Type": "application/zstd"}
 Row = tuple[str, str, str, str]
 
 
@@ -68,10 +65,10 @@ def _key(peer: Peer, path: Path) -> str:
 
 
 class Cliplake(peers.Cliplake):
-    def __init__(self, folder: Path, cache_lakes: float = 200, url: str = "") -> None:
+    def __init__(self, folder: Path, cache_lakes: float = 200) -> None:
         """`cache_lakes` is the size of the cache, in sizes of the lake."""
         super().__init__(folder, "")
-        self.url = url or f"s3://{BUCKET}/{folder.name}/{OURS}/lake"
+        self.url = f"s3://{BUCKET}/{folder.name}/{OURS}/lake"
         self._has_room = cache_lakes > 1
         lake_gb = peers_data.size_bytes(folder / OURS / "lake") / 1e9
         os.environ[SIZE_VARIABLE] = str(cache_lakes * lake_gb)
@@ -143,16 +140,7 @@ def _upload(folder: Path) -> None:
         folder / setup / part for setup in (OURS, *USUAL) for part in ("lake", "zarr", "lance")
     ]
     files = [file for place in places if place.exists() for file in peers_data.files(place)]
-
-    def put(file: Path) -> None:
-        bucket.request("PUT", file.relative_to(folder).as_posix(), _AS_IS, file.read_bytes())
-
-    at_once(put, files)
-    cliplake.ingest(folder / OURS / "lake", _written_url(folder))
-
-
-def _written_url(folder: Path) -> str:
-    return f"s3://{BUCKET}/{folder.name}/written"
+    bucket.upload({file.relative_to(folder).as_posix(): file for file in files})
 
 
 def _request(peer: Peer, seed: int) -> Request:
@@ -213,12 +201,7 @@ def _compare_sustained(filling: Peer, rivals: list[Peer], dials: Dials) -> Itera
     runs = [[_sustained(peer, dials) for peer in (ours, filling, *rivals)] for _ in range(3)]
     (wall_s, cpu_s, servers_s), (filling_s, filling_cpu_s, _), *theirs = np.median(runs, axis=0)
     yield "sustained, a batch", f"{duration(wall_s)}, {duration(cpu_s)} of CPU", "", ""
-    yield (
-        "while the cache fills",
-        f"{duration(filling_s)}, {duration(filling_cpu_s)} of CPU",
-        "",
-        "",
-    )
+    yield "filling the cache", f"{duration(filling_s)}, {duration(filling_cpu_s)} of CPU", "", ""
     yield "CPU time of the server and the proxy", duration(servers_s), "", ""
     for peer, (their_wall_s, their_cpu_s, _) in zip(rivals, theirs, strict=True):
         name, speed, cpu = type(peer).__name__, their_wall_s / wall_s, cpu_s / their_cpu_s
@@ -255,9 +238,6 @@ def _measure(folder: Path, dials: Dials) -> Iterator[Row]:
     dials.delay_s = DELAY_S
     yield "the same batch, cached", duration(seconds(lambda: ours.read(_request(ours, 0)))), "", ""
     yield "open", duration(seconds(lambda: cliplake.open(ours.url))), "", ""
-    written = Cliplake(folder, url=_written_url(folder))
-    written_s = statistics.median(_batch_s(written, seed, dials) for seed in range(3))
-    yield "a batch of a lake that was ingested into the bucket", duration(written_s), "", ""
     dials.fault_rate, dials.faults = FAULT_RATE, 0
     faulty_s = statistics.median(_batch_s(ours, seed, dials) for seed in range(2 * ROUNDS))
     dials.fault_rate = 0

@@ -21,13 +21,19 @@ def dask_executor(address: str) -> Iterator[Executor]:
 
     Parameters
     ----------
-    address
+    address : str
         The scheduler's, such as "tcp://node1:8786".
 
     Returns
     -------
     concurrent.futures.Executor
         What `ingest`, `fetch`, `map` and `verify` take as `executor`.
+
+    Examples
+    --------
+    >>> from cliplake.cluster import dask_executor
+    >>> with dask_executor("tcp://node1:8786") as executor:  # doctest: +SKIP
+    ...     cliplake.verify(lake, executor=executor)
     """
     distributed = import_extra("distributed", extra="dask")
     if not address:  # Dask would start a cluster of its own

@@ -39,6 +39,8 @@ _TIMEOUTS = {"timeout": timedelta(hours=24), "read_timeout": timedelta(seconds=6
 _PART_BYTES, _MOST_PARTS, _PARTS_AT_ONCE = 16 << 20, 10_000, 4
 _RANGES_A_CALL = 10  # obstore asks for so many at once
 _PAGE = 1000
+# SeaweedFS may gzip a file of no stated type, and then inflates it for each range that is read.
+_AS_IS = {"Content-Type": "application/x-cliplake"}
 _REMEDY = (
     "check the connection, the bucket's name, AWS_REGION, AWS_ENDPOINT_URL, and the AWS keys and "
     "their rights; a public bucket needs AWS_SKIP_SIGNATURE=true"
@@ -101,7 +103,7 @@ class BucketConnection(Connection):
     def upload(self, files: Mapping[str, Path]) -> None:
         """Each file under its name."""
         small = [name for name, path in files.items() if path.stat().st_size <= _PART_BYTES]
-        at_once(lambda name: self.request("PUT", name, body=files[name].read_bytes()), small)
+        at_once(lambda name: self.request("PUT", name, _AS_IS, files[name].read_bytes()), small)
         for name in files.keys() - small:
             self._upload_in_parts(name, files[name])
 
@@ -117,7 +119,7 @@ class BucketConnection(Connection):
             with path.open("rb") as file:
                 file.seek((number - 1) * part_bytes)
                 content = file.read(part_bytes)
-            with self.reply("PUT", f"{url}&partNumber={number}", body=content) as reply:
+            with self.reply("PUT", f"{url}&partNumber={number}", _AS_IS, content) as reply:
                 tag = escape(reply.headers.get("ETag", ""))
             return f"<Part><PartNumber>{number}</PartNumber><ETag>{tag}</ETag></Part>"
 

@@ -13,6 +13,11 @@ _TEXT, _NUMBERS = "SU", "biufc"
 
 
 def as_array(name: str, value: object) -> NDArray[Any]:
+    if np.ma.is_masked(value):
+        raise UsageError(
+            f"stream {name!r}: a mask would be lost; fill the masked values, and record the mask "
+            "as another stream"
+        )
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

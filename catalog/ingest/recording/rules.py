@@ -88,6 +88,7 @@ class Rules:
             value = _plain(name, given)
             if name in (*_IDS, "cohorts", "fps"):
                 checked[name] = _core_value(name, value)
+                _dtype_of(name, checked[name])  # refuses text that is not valid Unicode
                 continue
             spelling, dtypes = self._columns.get(name.lower()) or (None, set())
             if spelling != name:
@@ -216,7 +217,7 @@ def _dtype_of(name: str, value: Any) -> pl.DataType:
     if problems:
         raise UsageError(
             f"the column {name!r} cannot hold {value!r:.80}: its parts are of unlike types, or "
-            "it is too large; give it as text"
+            "it is too large or not valid Unicode; give it as plain text"
         )
     return dtype
 

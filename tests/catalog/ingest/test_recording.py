@@ -156,6 +156,8 @@ def test_a_wrong_clip_costs_no_other(path, is_committed):
         (good, {"physics": {"gravity": "moon"}}, "holds Struct"),
         (good, {"Mass": 1}, "only in case"),
         (good, {"n_frames": 5}, "reserved"),
+        (good, {"sample_id": "\udc80"}, "not valid Unicode"),
+        ({"state": np.ma.masked_equal(np.eye(2), 0)}, {}, "mask would be lost"),
         (good, {"fps": 0}, "above 0"),
         (good, {"path": Path()}, "cannot be stored"),
         (good, {"when": np.datetime64("2024-05-01", "ns")}, "with a time zone"),

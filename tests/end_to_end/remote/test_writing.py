@@ -1,3 +1,5 @@
+import multiprocessing
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -176,6 +178,24 @@ def test_an_upload_that_the_server_no_longer_knows(upload, between, is_done):
     between(meddle)
     with nullcontext() if is_done else pytest.raises(LakeError, match="dropped the upload"):
         assert upload()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_forked_worker_uploads_a_large_file(upload, url):
+    open_store(url).create("file", b"content")
+    open_store(url).read_ranges([("file", 0, 3)])  # starts the client that a fork would break
+    worker = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not upload()))
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
+
+
+def test_an_upload_states_its_type_so_that_no_server_gzips_it(upload, url, between):
+    types = []
+    between(lambda environ, forward: types.append(environ.get("CONTENT_TYPE")))
+    leave_orphan(url)
+    upload()
+    assert types.count("application/x-cliplake") == 3
 
 
 def test_a_refused_upload_leaves_no_parts(s3, upload):
