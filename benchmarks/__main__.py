@@ -20,6 +20,7 @@ NAMES = (
     "commands",
     "upkeep",
     "remote",
+    "cluster",
     "scaling",
 )
 
