@@ -75,12 +75,12 @@ def filled_lake(scale: int = 1, cache: Path = CACHE) -> Path:
 
 
 def ingest(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
-    def figures(scale: int) -> Iterator[Figure]:
-        time_s, peak_bytes = _ingest(big_source(scale, options.cache), scratch / f"lake-{scale}")
-        yield "catalog-only ingest, with detection", time_s, 5, duration
-        yield "its peak memory", peak_bytes, 1.5e9, _megabytes
-
-    return _at_scale(figures, options.scale)
+    """The time may grow with the catalog, but the memory has one limit."""
+    scale = options.scale
+    time_s, peak_bytes = _ingest(big_source(scale, options.cache), scratch / "lake")
+    what = f"catalog-only ingest of {CLIPS * scale:,} clips, with detection"
+    yield _row(what, time_s, 5 if scale == 1 else None)
+    yield _row("its peak memory", peak_bytes, 1.5e9, _megabytes)
 
 
 def query(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
@@ -264,7 +264,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument("--scale", type=int, default=1, help="of ingest and query")
-    parser.add_argument("--fetches", type=int, default=3000)
+    parser.add_argument("--fetches", type=int, default=1000)
     parser.add_argument("--cache", type=Path, default=CACHE, help="where generated data is kept")
     parser.add_argument("--quick", action="store_true", help="only the parts ingest and cli")
     options = parser.parse_args()

@@ -86,7 +86,9 @@ def index(base: Catalog, name: str, listing: ListedSource, *, require_files: boo
     catalog = with_main_streams(merged.catalog, name)
     owners = pl.DataFrame({"key": merged.keys, "id": pl.Series(clips["sample_id"])})
     kept = owners.drop_nulls().rename({"id": "sample_id"})
-    lost = own_clips(base, name).join(owners, left_on="sample_id", right_on="id", how="anti")
+    lost = own_clips(base, name)
+    if len(lost):  # a first ingest is spared a hash table of all its ids
+        lost = lost.join(owners, left_on="sample_id", right_on="id", how="anti")
     if isinstance(listing.files, SourceLake):
         catalog = with_lake_assets(catalog, name, listing.files.catalog, kept)
     else:

@@ -68,7 +68,9 @@ def used(files: Files, recipe: Recipe) -> Usage:
         found = read_records(files, patterns, records=clips.records, keep=True)
         return with_file_names(found).table
 
-    paths = [*patterns, *split_lists(files)]
+    paths = list(patterns)
+    if LISTED_SPLIT in (clips.split or ""):
+        paths += split_lists(files)
     if recipe.fps or recipe.observed_frames or recipe.sampler.weights or clips.n_frames:
         paths += settings_files(files.names())
     named, notes = [], list(_unread_keys(files, recipe))

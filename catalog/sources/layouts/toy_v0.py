@@ -8,12 +8,13 @@ from typing import TypedDict
 
 import xxhash
 
-from cliplake.catalog.recipe import EVERY_KEY, Clips, Recipe, Stream
+from cliplake.catalog.recipe import EVERY_KEY, LEFT_OUT, Clips, Recipe, Stream
 from cliplake.catalog.sources.arrays import open_container, read_array
 from cliplake.catalog.sources.file_names import chosen_names, folder_name, folder_of
 from cliplake.catalog.sources.files import Files, open_archive
 from cliplake.catalog.sources.files.paths import join
 from cliplake.catalog.sources.guess import access
+from cliplake.catalog.sources.guess.left_out import by_pattern
 from cliplake.catalog.sources.guess.names import has_manifest
 from cliplake.catalog.sources.records import Records, from_rows, peek_document, read_json
 from cliplake.catalog.sources.records.rows import Row, finished, merged, read_object
@@ -58,7 +59,8 @@ def detect(files: Files) -> Recipe | None:
 def records(files: Files, recipe: Recipe) -> Records:
     names = chosen_names(files, recipe)
     episodes: dict[str, tuple[Row, str]] = {}
-    for row, where in _episodes(files, names):
+    notes: list[str] = []
+    for row, where in _episodes(files, names, notes):
         first, first_where = episodes.setdefault(row["sample_id"], (row, where))
         # An archive that was unpacked beside itself holds the same episodes twice.
         if any(first.get(field) != row.get(field) for field in ("states_digest", *_SIDECARS)):
@@ -68,7 +70,6 @@ def records(files: Files, recipe: Recipe) -> Records:
             )
     splits = {row["split"] for row, _ in episodes.values()}
     entries: dict[str, Row] = {}
-    notes = []
     for split, path in _by_split(files, _SPLIT_LIST).items():
         if split not in splits:
             notes.append(f"{path} lists a split whose episodes are not here; it is left out")
@@ -91,11 +92,8 @@ def records(files: Files, recipe: Recipe) -> Records:
 
 def used(files: Files, recipe: Recipe) -> Usage:
     names = chosen_names(files, recipe)
-    own = [*(f"{part}.npz" for part in _PARTS), *(f"{name}.json" for name in _SIDECARS)]
-    loose = [join(folder, name) for folder in _episode_folders(names) for name in own]
-    return Usage(
-        [*loose, *filter(_ARCHIVE.fullmatch, names), *_by_split(files, _SPLIT_LIST).values()]
-    )
+    archives, lists = filter(_ARCHIVE.fullmatch, names), _by_split(files, _SPLIT_LIST).values()
+    return Usage([*_episode_files(names), *archives, *lists])
 
 
 def _is_toy_v0(files: Files) -> bool:
@@ -128,10 +126,16 @@ def _by_split(files: Files, pattern: re.Pattern[str]) -> dict[str, str]:
     return {found[1]: name for name in files.names() if (found := pattern.fullmatch(name))}
 
 
-def _episodes(files: Files, names: list[str]) -> Iterator[tuple[Row, str]]:
+def _episodes(files: Files, names: list[str], notes: list[str]) -> Iterator[tuple[Row, str]]:
     for archive in filter(None, map(_ARCHIVE.fullmatch, names)):
         with open_archive(files, archive[0]) as members:
-            for folder in _episode_folders(list(members.names())):
+            held = list(members.names())
+            if others := sorted(set(held).difference(_episode_files(held))):
+                notes.append(
+                    f"{LEFT_OUT}{first_few(list(by_pattern(others)), 3)} in {archive[0]}: no part "
+                    "of this layout. Unpack the archive, and `inspect` gives the lines to add."
+                )
+            for folder in _episode_folders(held):
                 row = _episode(members, folder, default_split=archive[1])
                 yield {"archive_file": archive[0]} | row, members.describe(folder)
     for folder in _episode_folders(names):
@@ -142,6 +146,11 @@ def _episodes(files: Files, names: list[str]) -> Iterator[tuple[Row, str]]:
 def _episode_folders(names: list[str]) -> list[str]:
     marks = (name for name in names if name.rpartition("/")[2] in ("rgb.npz", "states.npz"))
     return list(dict.fromkeys(map(folder_of, marks)))
+
+
+def _episode_files(names: list[str]) -> list[str]:
+    own = [*(f"{part}.npz" for part in _PARTS), *(f"{name}.json" for name in _SIDECARS)]
+    return [join(folder, name) for folder in _episode_folders(names) for name in own]
 
 
 def _episode(files: Files, folder: str, *, default_split: str) -> Row:

@@ -21,6 +21,13 @@ from cliplake.errors import SourceError
 _DELIMITERS = "\t;,|"
 _FILE = re.compile(r".+\.(np[yz]|mp4|h5|png|jpg)", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_UNIT = (
+    r"([kmcu\u00b5]?([smgnjwva]|hz|pa|rad)|n[sm]|deg|px|min|h|k|rpm|%|\u00b0[cf]?"
+    r"|((kilo|centi|milli)?(sec|second|meter|metre|gram)|degree|radian|pixel|frame|step)s?)"
+    r"(\^?-?[\d\u00b2\u00b3])?"
+)
+_UNITS = re.compile(rf"(?!n/a)(1/)?{_UNIT}([*/. \u00b7]{_UNIT})*", re.IGNORECASE)
+_LEADING_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d")
 _HEAD_LINES = 60
 _BATCH_ROWS = 2000
 
@@ -51,7 +58,20 @@ def read_sheet(files: Files, path: str, *, max_rows: int | None = None) -> Sheet
         column = pa.chunked_array([batch[at] for batch in batches], pa.string())
         if name or column.null_count < len(column):
             columns[name or f"column_{at + 1}"] = column
-    return Sheet(_without_total(pa.table(columns)), at_lines(where, numbers), delimiter)
+    table = _without_total(pa.table(columns))
+    first = int(_starts_with_units(table))
+    return Sheet(table[first:], at_lines(where, numbers[first:]), delimiter)
+
+
+def _starts_with_units(cells: pa.Table) -> bool:
+    """Whether the first row holds only units, such as `kg` and `m/s`, each above a number."""
+    if len(cells) < 2:
+        return False
+    first, second = (list(row.values()) for row in cells[:2].to_pylist())
+    filled = [at for at, cell in enumerate(first) if (cell or "").strip("[]()-\u2013")]
+    are_units = all(_UNITS.fullmatch(first[at].strip("[]()")) for at in filled)
+    below = [second[at] for at in filled if second[at]]
+    return are_units and bool(below) and all(map(_LEADING_NUMBER.match, below))
 
 
 def _without_total(cells: pa.Table) -> pa.Table:

@@ -89,3 +89,11 @@ def test_an_unpacked_copy_must_agree_with_its_archive(source, unpacked, ingest):
     shutil.copytree(unpacked / "train", source / "val")
     with pytest.raises(SourceError, match=r"differs from .*val\.tar\.gz"):
         ingest(source)
+
+
+def test_other_files_in_an_archive_are_reported(source, unpacked, ingest, caplog):
+    np.save(unpacked / "val/episode_00000/depth.npy", np.zeros(8))
+    with tarfile.open(source / "data/val.tar.gz", "w:gz") as archive:
+        archive.add(unpacked / "val", "val")
+    ingest(source)
+    assert "Left out: val/episode_00000/depth.npy in data/val.tar.gz" in caplog.text

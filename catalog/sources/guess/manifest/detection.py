@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import pyarrow as pa
+import tomli_w
 from msgspec.structs import replace as replace_keys
 
 from cliplake.catalog.recipe import Clips, Futures, Recipe, Stream
 from cliplake.catalog.sources.arrays import DOCUMENT, kind_of
 from cliplake.catalog.sources.asset_index import open_index
 from cliplake.catalog.sources.expressions import cast, evaluate
+from cliplake.catalog.sources.file_names import slashed
 from cliplake.catalog.sources.files import Files, open_files
 from cliplake.catalog.sources.guess.manifest.bank_rules import drafted_clips
 from cliplake.catalog.sources.guess.manifest.banks import draft_banks, draft_own_banks, is_bank_file
@@ -27,7 +29,13 @@ from cliplake.catalog.sources.guess.manifest.clip_fields import (
 )
 from cliplake.catalog.sources.guess.manifest.documents import draft_documents
 from cliplake.catalog.sources.guess.manifest.factors import draft_factors
-from cliplake.catalog.sources.guess.manifest.fields import Field, completed, fields_of, named
+from cliplake.catalog.sources.guess.manifest.fields import (
+    Field,
+    completed,
+    determines,
+    fields_of,
+    named,
+)
 from cliplake.catalog.sources.guess.manifest.index import draft_index
 from cliplake.catalog.sources.guess.manifest.paths import Location, Locator, Places
 from cliplake.catalog.sources.guess.manifest.record_lists import (
@@ -41,16 +49,21 @@ from cliplake.catalog.sources.guess.manifest.streams import (
     draft_streams,
     find_locations,
     holds_arrays,
+    is_still,
     shows_colour,
 )
 from cliplake.catalog.sources.guess.manifest.survey import survey
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.splits import split_lists
 from cliplake.catalog.sources.manifests import with_documents, with_file_names
+from cliplake.catalog.sources.parts import whole_of
 from cliplake.catalog.sources.records import read_records
 from cliplake.catalog.sqltext import free_name, literal
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
+
+_START_WORDS, _STOP_WORDS = {"start", "begin", "first", "from"}, {"stop", "end", "last", "to"}
+_PLACE_WORDS = {"frame", "frames", "step", "row", "index", "idx", "time", "timestamp", "sec", "s"}
 
 
 @dataclass(frozen=True)
@@ -112,8 +125,9 @@ def examine(files: Files) -> Examined | None:
         return None
     best = max(own, key=lambda one: (holds_arrays(one), one.field.count, shows_colour(one)))
     main = Field(best.field.keys, best.sql, evaluate("streams", table, {"p": cast(best.sql)})[0])
-    if _lists_steps(files, found, main):
+    if _lists_steps(files, found, main) or _lists_frames(files, own, main):
         return None
+    _ask_of_ranges(fields, main, notes)
     is_packed = bool(archive or (index and index.archive != "null"))
     documents, packed = draft_documents(places, table, own, is_packed=is_packed, notes=notes)
     beside = Beside([], [], [])
@@ -227,6 +241,33 @@ def _lists_steps(files: Files, found: Findings, main: Field) -> bool:
     fields = found.clips[0].fields
     has_id = any(one.level_count == len(one.values) for one in named(fields, *CLIP_IDS))
     return 2 * main.level_count <= main.count and not has_id
+
+
+def _lists_frames(files: Files, own: Sequence[Location], main: Field) -> bool:
+    """Whether the records only name the numbered pictures of sequences, one by one."""
+    if files.only or not all(is_still(one) for one in own if holds_arrays(one)):
+        return False
+    return all(whole_of(slashed(path)) != slashed(path) for path in main.texts)
+
+
+def _ask_of_ranges(fields: Sequence[Field], main: Field, notes: Notes) -> None:
+    """Records that share a file and give a range are parts of it, but ranges have no one form."""
+    starts, stops = (
+        [f for f in fields if not f.is_nested and f.words & ends and f.words <= ends | _PLACE_WORDS]
+        for ends in (_START_WORDS, _STOP_WORDS)
+    )
+    if not (starts and stops) or main.level_count == main.count:
+        return
+    start, stop = (max(some, key=lambda field: field.is_integer) for some in (starts, stops))
+    if determines(main, start):  # as where several manifests list one clip
+        return
+    lines = tomli_w.dumps({"start": start.sql, "stop": stop.sql}).strip()
+    notes.questions.append(
+        f"several records name the same {main}, with their own {start} and {stop}. As drafted, "
+        "each clip is the whole file. To make it that part, give each stream of such a file these "
+        "lines, which must count frames from 0 and stop after the last (so add 1 to a last frame, "
+        f"and multiply seconds by the frame rate):\n{lines}"
+    )
 
 
 def _listed_rows(fields: Sequence[Field], name: str) -> str | None:

@@ -199,6 +199,7 @@ class Locator:
                 for parts in self._spellings(field, row, prefix):
                     explained[parts].add((row, prefix + tails[row]))
         chosen: list[tuple[tuple[str, ...], tuple[str, ...]]] = []
+        unplaced = {row for found in explained.values() for row, _ in found}
         while explained:
             best = max(explained, key=lambda parts: len(explained[parts]))
             found = explained.pop(best)
@@ -206,7 +207,9 @@ class Locator:
                 break
             chosen.append((best, tuple(path for _, path in sorted(found))))
             explained = {parts: others - found for parts, others in explained.items()}
-        return chosen
+            unplaced -= {row for row, _ in found}
+        # Otherwise some records' files lie in a folder that no field leads to.
+        return [] if unplaced else chosen
 
     def _spellings(self, field: Field, row: int, prefix: str) -> Iterator[tuple[str, ...]]:
         """The ways to write a folder in SQL, those that follow the record first."""

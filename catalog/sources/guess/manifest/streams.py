@@ -61,7 +61,14 @@ def marks(location: Location) -> set[str]:
 def shows_colour(location: Location) -> bool:
     words = marks(location) - {"future", "futures"}
     is_video = kind_of(location.examples[0]) in ("video", "images")
-    return bool(words & _COLOUR_WORDS or is_video) and is_colour(" ".join(words))
+    is_named = bool(words & _COLOUR_WORDS or is_video) and is_colour(" ".join(words))
+    return is_named and not is_still(location)
+
+
+def is_still(location: Location) -> bool:
+    """Whether each record names one picture, and no sequence. A TIFF file may hold many."""
+    path = location.examples[0].lower()
+    return kind_of(path) == "images" and "*" not in path and not path.endswith((".tif", ".tiff"))
 
 
 def is_description(location: Location) -> bool:
@@ -98,6 +105,8 @@ def draft_streams(
                 notes.append("Time is the longer of its first two axes; if not, set time_axis.")
         elif marks(one) & _EVENT_WORDS and not any(stream.table for stream in streams.values()):
             drafted = {name: replace(where, key=EVERY_KEY, table="events")}
+        elif is_still(one):
+            drafted = {name: replace(where, timed=False)}
         elif parts[name] and has_keys:
             drafted = _seen(arrays, name, where, parts[name])
             drafted |= dreamer.late_actions(places.files, parts[name], where, notes)

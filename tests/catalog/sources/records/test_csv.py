@@ -42,6 +42,7 @@ SAVED = {
     "title": "Clips of May, final\n\n" + CLEAN,
     "padded title": "Clips of May;;;;\nExported;2026;;;\n;;;;\n" + SEMICOLONS,
     "comment": "# id, mass, n, ok, note, by a script\n" + CLEAN,
+    "units": CLEAN.replace("note\n", "note\n,[kg],m/s^2,-,\n"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "capitals": CLEAN.replace("true", "TRUE").replace("false", "False"),
     "total row": CLEAN + "Total,3.75,2,,\n",
@@ -128,3 +129,12 @@ def test_lists_and_objects_as_pandas_saves_them(read):
 def test_a_bad_or_ambiguous_row_is_named(read, content, cause):
     with pytest.raises(SourceError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize("first", ["ERR,ERR", "m,1", "-,-", "NaN,NaN", "NA,n/a"])
+def test_a_first_row_that_is_not_all_units_is_a_record(read, first):
+    assert len(read(f"x,y\n{first}\n1,2\n3,4\n").table) == 3
+
+
+def test_rows_below_the_units_keep_their_line_numbers(read):
+    assert read("x,y\ns,m\n1,2\n3,4\n").locate(1).endswith(":4")

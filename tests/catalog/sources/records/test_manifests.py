@@ -314,3 +314,52 @@ def test_a_long_caption_is_not_searched_for_as_a_path(source, ingest):
     rows = [row | {"caption": f"{number} " + "up/down " * 2500} for number, row in enumerate(ROWS)]
     write_jsonl(source / "m.jsonl", rows)
     assert ingest(source).select().table["caption"].to_list() == [row["caption"] for row in rows]
+
+
+def test_one_picture_a_record_is_no_video(source, ingest):
+    for number, name in enumerate(IDS):
+        Image.fromarray(pixels(number)[0]).save(source / f"{name}.png")
+    write_jsonl(source / "m.jsonl", [{"image": f"{row['id']}.png"} | row for row in ROWS])
+    lake = ingest(source)
+    assert_clips(lake)
+    assert lake.sql("select timed from streams where stream = 'image'").item() is False
+    np.testing.assert_array_equal(lake.select()["image"][1].read(), pixels(1)[0])
+
+
+def test_records_that_name_numbered_pictures_are_steps(tmp_path, ingest):
+    for episode in range(2):
+        folder = tmp_path / f"source/episode_{episode}"
+        folder.mkdir(parents=True)
+        steps = [{"t": t, "image": f"{t:03}.png"} for t in range(len(pixels(0)))]
+        write_jsonl(folder / "steps.jsonl", steps)
+        for step, frame in zip(steps, pixels(episode), strict=True):
+            Image.fromarray(frame).save(folder / step["image"])
+    clips = ingest(tmp_path / "source").select()
+    np.testing.assert_array_equal(clips["rgb"].read(), [pixels(0), pixels(1)])
+
+
+def test_ids_whose_folders_no_field_gives_lose_no_clip(tmp_path, ingest):
+    for number in range(4):
+        write_clip(tmp_path / f"source/task_{number // 2}/{700 + number}/clip.npz", number)
+    write_jsonl(tmp_path / "source/info.jsonl", [{"episode_id": 700 + n} for n in range(4)])
+    clips = ingest(tmp_path / "source").select()
+    np.testing.assert_array_equal(clips["rgb"].read(), list(map(pixels, range(4))))
+
+
+def test_records_that_give_ranges_of_a_shared_file_are_asked_about(tmp_path, ingest):
+    source = tmp_path / "source"
+    write_clip(source / "long.npz", 0)
+    rows = [{"id": n, "path": "long.npz", "start_frame": n, "end_frame": n + 3} for n in range(3)]
+    write_jsonl(source / "m.jsonl", rows)
+    with pytest.raises(SourceError, match="each clip is the whole file") as asked:
+        ingest(source)
+    lines = "\n".join(str(asked.value).splitlines()[1:3])
+    recipe = str(cliplake.inspect(source)).replace("[streams.rgb]", f"[streams.rgb]\n{lines}")
+    parts = ingest(source, recipe=recipe).select()["rgb"].read()
+    np.testing.assert_array_equal(parts, [pixels(0)[n : n + 3] for n in range(3)])
+
+
+def test_a_list_of_clips_that_gives_no_split_is_reported(source):
+    write_jsonl(source / "m.jsonl", ROWS)
+    (source / "test_hard.txt").write_text("007\n")
+    assert any("test_hard.txt" in line for line in cliplake.inspect(source).left_out)
