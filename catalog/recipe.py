@@ -107,6 +107,7 @@ class Sidecar(_Section, frozen=True, kw_only=True):
     path: Expression
     records: str | None = None  # the key of the part of a JSON document to read
     by: str | None = None  # where one file describes many clips: the field that names each
+    index: Expression | None = None  # in place of `by`: the number of the clip's record
     field: str | None = None  # the field that takes a bare value; by default, the sidecar's name
     rows: bool = False  # even a single record stays a list, in a field of the sidecar's name
 

@@ -46,10 +46,10 @@ def sequence_of(name: str) -> str:
 
 
 def match_files(parts: Sequence[Part], names: Iterable[str]) -> dict[str, tuple[str, Part]]:
-    """As `match_parts`, for what the files are read as. A part may make NPY files a sequence."""
+    """As `match_parts`, for what the files are read as. A part may make other files a sequence."""
     wholes = dict.fromkeys(map(whole_of, names))
-    if stacked := [part for part in parts if "*" in part.files and part.files.endswith(".npy")]:
-        patterns = {path: sequence_of(path) for path in wholes if path.endswith(".npy")}
+    if stacked := [part for part in parts if "*" in part.files and kind_of(part.files) != "images"]:
+        patterns = {path: sequence_of(path) for path in wholes if "*" not in path}
         runs = match_parts(stacked, set(patterns.values()))
         wholes = {patterns[p] if patterns.get(p) in runs else p: None for p in wholes}
     return match_parts(parts, wholes)

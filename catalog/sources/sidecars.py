@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Sidecar
 from cliplake.catalog.sources.arrays.json import arrays_of
+from cliplake.catalog.sources.arrays.sequence import read_documents
 from cliplake.catalog.sources.expressions import texts_of
 from cliplake.catalog.sources.file_names import ClipFinder, slashed
 from cliplake.catalog.sources.files import Files
@@ -48,6 +49,9 @@ def with_sidecars(files: Files, found: Records, recipe: Recipe) -> Records:
             fields = _shared(files, name, sidecar, taken, paths, _names(found, recipe), notes)
         else:
             fields = _own(files, name, sidecar, taken, paths, notes)
+        if sidecar.index and not sidecar.by:
+            numbers = texts_of(found.table, f"sidecars.{name}", sidecar.index)
+            fields = [_numbered(*one, name, sidecar) for one in zip(fields, numbers, strict=True)]
         rows = [merged(row, more) for row, more in zip(rows, fields, strict=True)]
     if not any(rows):
         return replace(found, notes=(*found.notes, *notes))
@@ -67,9 +71,11 @@ def _own(
     files: Files, name: str, sidecar: Sidecar, taken: set[str], paths: list[str], notes: list[str]
 ) -> list[Row]:
     def read(path: str) -> Row | None:
-        if not files.stat(path):
+        if not (files.stat(path) or ("*" in path and files.glob(path))):
             return None
-        value = under(read_document(files, path), sidecar.records)
+        value = under(read_documents(files, path), sidecar.records)
+        if sidecar.index:
+            return {name: value}
         return _fields(value, name, sidecar, taken, files.describe(path))
 
     named = list(dict.fromkeys(filter(None, paths)))
@@ -80,6 +86,19 @@ def _own(
             f"The fields of {name} are NULL where its file is absent: {first_few(absent)}."
         )
     return [held.get(path) or {} for path in paths]
+
+
+def _numbered(fields: Row, number: str | None, name: str, sidecar: Sidecar) -> Row:
+    """One clip's item of the list that `fields` has under the sidecar's name."""
+    if not fields or number is None:
+        return {}
+    items = fields[name]
+    if not (isinstance(items, list) and number.isdecimal() and int(number) < len(items)):
+        raise RecipeError(
+            f"recipe [sidecars.{name}]: its file has no list with an item {number}; check that "
+            "the file has a row for each clip, and that `index` counts from 0"
+        )
+    return _fields(items[int(number)], name, sidecar, set(), name)
 
 
 def _shared(

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cliplake.catalog.sources.arrays.container import BLOCK_BYTES, Container, Header, InMemory
+from cliplake.catalog.sources.arrays.container import (
+    BLOCK_BYTES,
+    Container,
+    Header,
+    InMemory,
+    read_array,
+)
 from cliplake.catalog.sources.arrays.episodes import GROUP, STEPS, Episodes
 from cliplake.catalog.sources.files import Files, explained
 from cliplake.errors import SourceError
@@ -36,6 +42,7 @@ PICKLES = (".pkl", ".pickle", ".pyd", ".pt", ".pth", ".ckpt", ".joblib")
 DOCUMENT, DOCUMENT_DTYPE = "[document]", "|S256"
 _KINDS = {suffix: kind for kind, suffixes in SUFFIXES.items() for suffix in suffixes}
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt")
+_OF_A_STEP = (".npy", ".npz", ".json", *_TABLES)
 _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 
@@ -60,15 +67,9 @@ def read_headers(files: Files, path: str) -> Mapping[str, Header]:
         return container.headers()
 
 
-def read_array(
-    container: Container, key: str = "", start: int | None = None, stop: int | None = None
-) -> NDArray[Any]:
-    """A small array, in one piece."""
-    blocks = list(container.read(key, start, stop))
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-
-
 def _kind(files: Files, path: str) -> str:
+    if "*" in path and path.lower().endswith(_OF_A_STEP) and not files.stat(path):
+        return "sequence"
     if kind := kind_of(path) or ("images" if "*" in path else None):
         return kind
     if ".tfrecord" in path.rpartition("/")[2]:  # the shard's number follows

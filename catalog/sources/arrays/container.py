@@ -34,6 +34,14 @@ class Container(Protocol):
         """Rows of the first axis, in one block or more of about `BLOCK_BYTES` at most."""
 
 
+def read_array(
+    container: Container, key: str = "", start: int | None = None, stop: int | None = None
+) -> NDArray[Any]:
+    """A small array, in one piece."""
+    blocks = list(container.read(key, start, stop))
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
 def below(items: Mapping[str, T], group: str) -> dict[str, T]:
     """The items of a group, by key relative to it."""
     prefix = f"{group.strip('/')}/".lstrip("/")

@@ -1,10 +1,11 @@
 """One episode of a file that holds many. A stream's `group` names it, in brackets:
 
-    [3 of 30]           place 3 on the first axis, of the arrays that have 30 there
-    [:, 3 of 30]        the same on the second axis
-    [120:250 of 9000]   these rows, of the arrays that have 9,000
-    [key 3]             the keys numbered 3, such as actions_3, without their number
-    [steps:ep=3]        the records (under `steps`, or "" for all) whose field `ep` is 3
+    [3 of 30]                place 3 on the first axis, of the arrays that have 30 there
+    [3 of 30, less 4 of 12]  the same, less 4 rows of padding where 11 to 13 rows are left
+    [:, 3 of 30]             place 3 on the second axis
+    [120:250 of 9000]        these rows, of the arrays that have 9,000
+    [key 3]                  the keys numbered 3, such as actions_3, without their number
+    [steps:ep=3]             the records (under `steps`, or "" for all) whose field `ep` is 3
 
 Arrays that the episodes share, such as one clock, belong to each of them whole.
 """
@@ -31,6 +32,7 @@ from cliplake.catalog.sources.files import Files
 
 GROUP = re.compile(
     r"\[(?:(?P<second>:, )?(?P<at>\d+)(?::(?P<end>\d+))? of (?P<count>\d+)"
+    r"(?:, less (?P<padding>\d+) of (?P<length>\d+))?"
     r"|key (?P<number>\d+)|(?P<records>[^:]*):(?P<field>[^=]+)=(?P<value>.*?))\](?:/|$)"
 )
 STEPS = "[steps]"  # the group of a file that is one episode, and whose keys number its steps
@@ -91,7 +93,8 @@ class Episodes:
             return self._container.read(key, at + rows.start, at + rows.stop)
         if axis == 0:
             (block,) = self._container.read(key, at, at + 1)
-            return rows_in_memory(block[0, ...], start, stop, self._where)
+            own = block[0, : header.shape[0]] if header.shape else block[0, ...]
+            return rows_in_memory(own, start, stop, self._where)
         return rows_in_memory(self._on_second_axis(key, at), start, stop, self._where)
 
     @cached_property
@@ -136,4 +139,6 @@ def _cut(header: Header, named: re.Match[str]) -> tuple[Header, int | None]:
         return header, None
     if named["end"]:
         return Header(dtype, (int(named["end"]) - int(named["at"]), *shape[1:])), 0
+    if named["padding"] and len(shape) > 1 and abs(shape[1] - int(named["length"])) <= 1:
+        return Header(dtype, (max(shape[1] - int(named["padding"]), 0), *shape[2:])), 0
     return Header(dtype, shape[:axis] + shape[axis + 1 :]), axis

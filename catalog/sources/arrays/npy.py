@@ -20,7 +20,7 @@ from cliplake.catalog.sources.arrays.container import (
     look_up,
     row_range,
 )
-from cliplake.catalog.sources.files import Files, explained, limits
+from cliplake.catalog.sources.files import Files, limits
 from cliplake.errors import SourceError
 
 
@@ -125,44 +125,7 @@ class _Npy:
         return read_rows(self._file, stored, wanted_rows(stored, start, stop, self._where))
 
 
-class _Sequence:
-    """Numbered files, a row each."""
-
-    def __init__(self, files: Files, pattern: str) -> None:
-        from cliplake.catalog.sources.arrays.images import sequence_paths  # slow to import
-
-        self._files, self._where = files, files.describe(pattern)
-        self._paths = sequence_paths(files, pattern)
-        with explained(files, self._paths[0]), open(files, self._paths[0]) as first:
-            self._row = first.headers()[""]
-
-    def headers(self, group: str = "") -> Mapping[str, Header]:
-        return below({"": Header(self._row.dtype, (len(self._paths), *self._row.shape))}, group)
-
-    def read(
-        self, key: str, start: int | None = None, stop: int | None = None
-    ) -> Iterator[NDArray[Any]]:
-        header = check_size(look_up(self.headers(), key, self._where), self._where)
-        for run in blocks_of(row_range(header, start, stop, self._where), header):
-            rows = [self._read_row(path) for path in self._paths[run.start : run.stop]]
-            yield np.array(rows, header.dtype).reshape(len(run), *self._row.shape)
-
-    def _read_row(self, path: str) -> NDArray[Any]:
-        with explained(self._files, path), open(self._files, path) as file:
-            if (header := file.headers()[""]) != self._row:
-                raise SourceError(
-                    f"{self._files.describe(path)}: {header.dtype} {header.shape}, but "
-                    f"{self._paths[0]} is {self._row.dtype} {self._row.shape}; save every step "
-                    "with one dtype and shape, or remove this stream from the recipe"
-                )
-            blocks = list(file.read(""))
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-
-
 @contextmanager
 def open(files: Files, path: str) -> Iterator[Container]:
-    if "*" in path and not files.stat(path):
-        yield _Sequence(files, path)
-        return
     with files.open(path) as file:
         yield _Npy(file, files.describe(path))

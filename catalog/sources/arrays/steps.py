@@ -13,6 +13,7 @@ from cliplake.catalog.sources.arrays.container import (
     blocks_of,
     check_size,
     look_up,
+    read_array,
     row_range,
 )
 from cliplake.catalog.sources.arrays.encoded import checked_files, decode_images, image_header
@@ -59,7 +60,9 @@ class Steps:
             yield from self._container.read(name, start, stop)
             return
         for run in blocks_of(row_range(header, start, stop, where), header):
-            rows = [self._whole(one) for one in self._keys[name][run.start : run.stop]]
+            rows = [
+                read_array(self._container, one) for one in self._keys[name][run.start : run.stop]
+            ]
             if name in self._pictures:
                 yield decode_images([row.tobytes() for row in rows], header, where)
             else:
@@ -67,13 +70,17 @@ class Steps:
 
     def image_files(self, key: str, start: int | None, stop: int | None) -> Iterator[bytes]:
         if (name := _name(key)) in self._pictures:
-            files = (self._whole(one).tobytes() for one in self._keys[name][start:stop])
+            files = (
+                read_array(self._container, one).tobytes() for one in self._keys[name][start:stop]
+            )
             yield from checked_files(files, self._headers[name], f"{self._where}: {name}")
 
     def _stacked(self, name: str, keys: list[str], rows: list[Header]) -> Header | None:
         dtype, shape = rows[0]
         if dtype == np.uint8 and len(shape) == 1:
-            picture = image_header(self._whole(keys[0]).tobytes(), len(keys), self._where)
+            picture = image_header(
+                read_array(self._container, keys[0]).tobytes(), len(keys), self._where
+            )
             if picture:
                 self._pictures.add(name)
                 return picture
@@ -81,10 +88,6 @@ class Steps:
             return None
         widest = max((row.dtype for row in rows), key=lambda one: one.itemsize)
         return Header(widest, (len(keys), *shape))
-
-    def _whole(self, key: str) -> NDArray[Any]:
-        blocks = list(self._container.read(key))
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
 def _name(key: str) -> str:

@@ -61,7 +61,12 @@ def group_files(files: Files, names: Sequence[str], kind: EpisodeKind | None = N
     """The answer is remembered, as telling manifests from sidecars also needs it."""
     known, key = _groupings.setdefault(files, {}), (kind, *names)
     if key not in known:
-        known[key] = _grouped(files, with_steps_joined(files, names), kind)
+        wholes = names if kind == "files" else with_steps_joined(files, names)
+        known[key] = _grouped(files, wholes, kind)
+        if len(wholes) < len(names):
+            known[key].notes.append(
+                'Numbered files are the steps of an episode; episodes = "files" keeps them apart.'
+            )
     return known[key]
 
 
@@ -102,7 +107,7 @@ def _stems(names: Sequence[str]) -> dict[str, str]:
             head, _, tail = path.rpartition("*")
             numbers[path].append(float(name[len(head) : -len(tail)]))
             stems[path] = ""
-        elif kind == "npy" and "*" in path:
+        elif kind in ("npy", "npz") and "*" in path:
             steps.append(path)
             stems[path] = ""
         elif kind in PLAIN_PARTS and kind != "images":

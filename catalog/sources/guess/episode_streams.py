@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from cliplake.catalog.recipe import EVERY_KEY, Recipe, Sidecar, Stream
 from cliplake.catalog.sources.arrays import Header, kind_of, open_container
+from cliplake.catalog.sources.arrays.sequence import read_documents
 from cliplake.catalog.sources.file_names import folder_of
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess import access, dreamer
-from cliplake.catalog.sources.guess.array_files import NO_VIDEO, ArrayFiles, Probes
+from cliplake.catalog.sources.guess.array_files import NO_VIDEO, STACK_INDEX, ArrayFiles, Probes
 from cliplake.catalog.sources.guess.episode_files import PLAIN_PARTS
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.pictures import MOVIES, is_colour, main_first
@@ -22,7 +23,7 @@ from cliplake.catalog.sources.guess.sidecars import (
 )
 from cliplake.catalog.sources.guess.stacks import CUTS, GROUPED, episode_groups
 from cliplake.catalog.sources.parts import Clip, field_of
-from cliplake.catalog.sources.records.documents import is_document, read_document
+from cliplake.catalog.sources.records.documents import is_document
 from cliplake.catalog.sources.sampling import spread
 from cliplake.catalog.sqltext import quote
 
@@ -43,11 +44,13 @@ def with_streams(files: Files, recipe: Recipe, clips: Mapping[str, Clip], notes:
         notes.append(NO_VIDEO)
     recipe = replace(recipe, video=videos, streams=streams)
     for part in documents:
-        probes = [
-            probe(files, read_document(files, clip[part]), clip.values())
-            for clip in spread(holders[part], PROBES)
-        ]
+        probed = spread(holders[part], PROBES)
+        probes = [probe(files, read_documents(files, one[part]), one.values()) for one in probed]
         sidecar = Sidecar(path=quote(field_of(part)))
+        if _has_a_row_an_episode(files, recipe, probed[0], probes[0].value):
+            sidecars = recipe.sidecars | {part: replace(sidecar, index=STACK_INDEX)}
+            recipe = replace(recipe, sidecars=sidecars)
+            continue
         recipe = with_sidecar(recipe, part, sidecar, probes, holders[part][0][part])
     placed = {clip[part] for part in documents for clip in holders[part]}
     loose = [name for name in files.names() if is_document(name) and name not in placed]
@@ -55,6 +58,14 @@ def with_streams(files: Files, recipe: Recipe, clips: Mapping[str, Clip], notes:
         return recipe
     names = [[sample_id, *clip.values()] for sample_id, clip in clips.items()]
     return with_shared_sidecars(files, recipe, loose, names, notes)
+
+
+def _has_a_row_an_episode(files: Files, recipe: Recipe, clip: Clip, document: object) -> bool:
+    """Of a table or list that lies beside a file of many episodes."""
+    if recipe.episodes not in CUTS or not isinstance(document, list):
+        return False
+    arrays = {part: path for part, path in clip.items() if not is_document(path)}
+    return list(episode_groups(files, arrays, recipe.episodes)) == list(range(len(document)))
 
 
 def _array_streams(

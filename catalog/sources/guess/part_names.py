@@ -21,6 +21,7 @@ DESCRIPTION = (
     r"|object|pose|joint|timestamp|calibration|intrinsic|extrinsic|control|step)s?"
 )
 EPISODE = re.compile(rf"(?<![a-z])(?:{EPISODE_WORD}|take)[_-]?[0-9]", re.IGNORECASE)
+STEP = re.compile(r"(^|[/_])((frame|step|timestep)s?|t|time)[/_-]?[0-9]", re.IGNORECASE)
 _FILLER = {"video", "videos", "frame", "frames", "images", "imgs", "im"}
 
 

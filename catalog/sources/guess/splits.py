@@ -20,6 +20,7 @@ _FILLER = re.compile(
 )
 # A clip's caption, such as train_0001.txt, or what a training run left behind.
 _NOT_A_LIST = re.compile(r"\d{3}|log|loss|result|score|stat|config|meta|info")
+_CELLS = re.compile(r" *[\t,;] *")
 
 
 class _Entry(NamedTuple):
@@ -50,14 +51,18 @@ def listed_splits(
     finder = ClipFinder(clips if entries else ())
     found: dict[int, _Entry] = {}
     unknown: dict[str, list[str]] = defaultdict(list)
+    begun: set[str] = set()
     later_folds: dict[str, None] = {}
     for entry in sorted(entries, key=lambda entry: (not _is_plain(entry.split), _fold(entry))):
         clip = _clip_of(finder, entry)
         if clip is None:
-            is_header = entry.path.lower().endswith(".csv") and entry.where.endswith(":1")
-            if not is_header:
+            if re.search(r"\w", entry.text):
                 unknown[entry.path].append(entry.text)
             continue
+        if entry.path not in begun and entry.path.lower().endswith(".csv"):
+            # The lines of several cells above a table's first clip are its header.
+            unknown[entry.path] = [text for text in unknown[entry.path] if not _CELLS.search(text)]
+        begun.add(entry.path)
         first = found.setdefault(clip, entry)
         if _fold(first) and _fold(first) != _fold(entry):
             later_folds[entry.path] = None
@@ -70,8 +75,8 @@ def listed_splits(
         notes.append(f"{first_few(list(later_folds))} are later folds; the first gives the split.")
     if empty := [path for path in lists if (info := files.stat(path)) and not info.size_bytes]:
         notes.append(f"These lists of a split's clips are empty: {first_few(empty)}.")
-    for path, texts in unknown.items():
-        notes.append(f"{path} names {first_few(texts)}, which the source does not hold.")
+    for path in filter(unknown.get, unknown):
+        notes.append(f"{path} names {first_few(unknown[path])}, which the source does not hold.")
     if found and (unlisted := [min(names) for at, names in enumerate(clips) if at not in found]):
         notes.append(f"No list of a split names {first_few(unlisted)}.")
     return [found[at].split if at in found else None for at in range(len(clips))]
@@ -80,7 +85,7 @@ def listed_splits(
 def _clip_of(finder: ClipFinder, entry: _Entry) -> int | None:
     # A label may follow the name, and in a table any cell but a plain number may be the name.
     texts = [entry.text, re.split(r"[\s,;]", entry.text)[0]]
-    texts += (cell for cell in re.split(r"[\t,;]", entry.text)[1:] if not cell.strip().isdigit())
+    texts += (cell for cell in _CELLS.split(entry.text)[1:] if not cell.isdigit())
     clips = next(filter(None, (finder.find(text, entry.path) for text in texts)), {})
     fitting = [at for at, name in clips.items() if split_of(folder_of(name)) == entry.split]
     if len(fitting := fitting or list(clips)) > 1:

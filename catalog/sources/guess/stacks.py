@@ -14,7 +14,7 @@ from cliplake.catalog.sources.arrays.episodes import GROUP, STEPS, numbered_keys
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.array_files import PER_STEP, axis_choices
 from cliplake.catalog.sources.guess.notes import Notes
-from cliplake.catalog.sources.guess.part_names import CAMERA, EPISODE
+from cliplake.catalog.sources.guess.part_names import CAMERA, EPISODE, STEP
 from cliplake.catalog.sources.guess.pictures import has_picture, is_colour, is_video
 from cliplake.catalog.sources.parts import Clip
 from cliplake.errors import SourceError
@@ -25,8 +25,8 @@ _OF_AN_AGENT = re.compile(r"action|reward|done|termina|(^|/)(act|rew)s?$", re.IG
 _CLOCK = re.compile(r"(^|[/_])(t|ts|times?|timestamps?|t.coordinate)$", re.IGNORECASE)
 _ENDS = re.compile(r"(^|/)(dones?|terminals?|terminated|terminations|timeouts?|trunca\w+|is_last)$")
 _STARTS = re.compile(r"(^|/)(is_first|episode_starts?|step_type)$")
-_STEP = re.compile(r"(^|[/_])((frame|step|timestep)s?|t|time)[/_-]?\d", re.IGNORECASE)
 _NUMBERS = re.compile(r"(^|/)(episode|ep|traj)_(index|idx|ids?)$")
+_LISTED = re.compile(r"(^|/)((episode|ep|traj|trajectory|seq)s?_(end|start|len|length)s?|lengths)$")
 _MOST_COMPONENTS, _MOST_VIEWS = 4, 8
 _STACKED_FRAMES = (6, 9, 12)  # as channels, in the observations of many agents
 _FEWEST_CELLS = 16  # of a field, where fewer may be the components of a vector
@@ -72,12 +72,41 @@ def episode_groups(files: Files, clip: Clip, kind: EpisodeKind) -> dict[int, str
     elif arrays and len(shape := _largest(arrays).shape) > (axis := int(kind[-1])):
         before = ":, " if axis else ""
         groups = {at: f"[{before}{at} of {shape[axis]}]" for at in range(shape[axis])}
+        if axis == 0:
+            groups |= _without_padding(files, arrays, shape)
     if not groups:
         raise SourceError(
             f'{files.describe(min(clip.values()))}: holds no episodes by "{kind}"; move the file '
             "away, or change `episodes` in the recipe"
         )
     return groups
+
+
+def _without_padding(
+    files: Files, arrays: Sequence[_Array], shape: tuple[int, ...]
+) -> dict[int, str]:
+    """The groups of the episodes that a list of lengths shows to be shorter than their stack."""
+    for label, lengths in _listed(files, arrays):
+        if "len" in label and lengths.shape == shape[:1] and len(shape) > 1:
+            longest = int(lengths.max())
+            # The lengths may count actions, of which there is one fewer than frames.
+            full = longest if abs(longest - shape[1]) <= 1 else shape[1]
+            if lengths.min() > 0 and longest <= full:
+                return {
+                    at: f"[{at} of {shape[0]}, less {full - length} of {shape[1]}]"
+                    for at, length in enumerate(lengths.tolist())
+                    if length < full
+                }
+    return {}
+
+
+def _listed(files: Files, arrays: Sequence[_Array]) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Each list of the episodes' lengths, starts or ends."""
+    for one in arrays:
+        is_a_list = len(one.shape) == 1 and one.shape[0] and one.header.dtype.kind in "iu"
+        if is_a_list and _LISTED.search(one.label):
+            with open_container(files, one.path) as container:
+                yield one.label.rpartition("_")[2], read_array(container, one.key).astype(np.int64)
 
 
 def step_count(group: str) -> int | None:
@@ -142,7 +171,7 @@ def _are_steps(keys: Sequence[str], headers: Mapping[str, Header]) -> bool:
     """Whether the numbered keys are named like steps, or hold one picture each."""
     if any(len(headers[key].shape) > 3 for key in keys):
         return False
-    is_named = 2 * sum(bool(_STEP.search(key)) for key in keys) > len(keys)
+    is_named = 2 * sum(bool(STEP.search(key)) for key in keys) > len(keys)
     shapes = [headers[key].shape for key in keys if headers[key].dtype == "u1"]
     stills = [shape for shape in shapes if shape[2:] in ((3,), (4,)) and has_picture(shape)]
     return is_named or len(stills) > _MOST_VIEWS
@@ -277,6 +306,13 @@ def _smoother_axis(files: Files, array: _Array) -> int | None:
 
 def _bounds(files: Files, arrays: Sequence[_Array]) -> list[int]:
     """The row at which each episode starts, and the end; none where no array marks them."""
+    row_counts = {one.shape[0] for one in arrays if len(one.shape) > 1}
+    for label, values in _listed(files, arrays):
+        ends = values.cumsum() if "len" in label else values
+        if label.startswith("start"):
+            ends = np.append(values[1:], max(row_counts, default=0))
+        if ends[-1] in row_counts and (np.diff(ends, prepend=0) > 0).all():
+            return [0, *ends.tolist()]
     marks = [
         a for a in arrays if a.shape[1:] in ((), (1,)) and a.shape and a.header.dtype.kind in "buif"
     ]

@@ -242,16 +242,20 @@ def _arrangement(file: _File) -> tuple[_Reader, list[str]] | None:
             return (_plain, groups) if is_episode else None
     for parent in ("data", "episodes", ""):
         groups = [join(parent, name) for name in file.h5.children(parent)]
-        if len(groups) > 1 and all(_is_an_episode(file, one) for one in spread(groups, 4)):
+        if len(groups) > 1 and _are_episodes(file, spread(groups, _PROBED_EPISODES)):
             return _plain, groups
     return None
 
 
-def _is_an_episode(file: _File, group: str) -> bool:
-    """Of a group with any name but a camera's or an arm's: it has its own video and actions."""
-    has_actions = {"action", "actions"}.intersection(file.h5.children(group))
-    is_part = SIDES.cut(group.rpartition("/")[2])[1]
-    return bool(has_actions and not is_part and video_keys([file.h5.headers(group)]))
+def _are_episodes(file: _File, groups: list[str]) -> bool:
+    """Of groups with any names but cameras' or arms': each has actions, and a video or a length of
+    its own. The agents of one episode have equally many actions."""
+    for group in groups:
+        has_actions = {"action", "actions"}.intersection(file.h5.children(group))
+        if not has_actions or SIDES.cut(group.rpartition("/")[2])[1]:
+            return False
+    held = [file.h5.headers(group) for group in groups]
+    return all(video_keys([one]) for one in held) or len(set(map(_frame_count, held))) > 1
 
 
 def _frame_count(headers: Mapping[str, Header]) -> int:

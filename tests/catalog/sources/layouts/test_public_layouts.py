@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
+import cliplake
 from cliplake.catalog.sources import arrays as array_files
 from cliplake.catalog.sources.arrays import container
 from cliplake.catalog.sources.files import limits
@@ -86,6 +87,64 @@ def test_an_array_file_for_each_step_is_one_stream(source, ingest, caplog):
     same(stream_of(ingest(source), "P002", "depth"), VALUES[0])
 
 
+def test_json_and_npz_files_for_each_step_are_streams(source, ingest, caplog):
+    for name, count in (("route_0", 6), ("route_1", 7)):
+        write_images(source, name + "/rgb/{:04}.png", pictures(count))
+        for step in range(count):
+            text = json.dumps({"speed": step / 2 or 0, "brake": step > 3})
+            write_tree(source, {f"{name}/measurements/{step:04}.json": text.encode()})
+            write_npz(source / f"{name}/robot/{step:04}.npz", q=VALUES[0, step, 0], action=step)
+    lake = ingest(source)
+    same(stream_of(lake, "route_1", "speed"), np.arange(7) / 2)
+    same(stream_of(lake, "route_1", "q"), VALUES[0, :7, 0])
+    assert lake.sql("select sum(brake::int), max(action) from frames").row(0) == (5, 6)
+    assert not caplog.text
+
+
+def test_steps_in_a_parallel_folder_of_the_episode_s_name(source, ingest):
+    for name, count in (("bear", 6), ("dog", 7)):
+        write_images(source, f"images/{name}/{{}}.png", pictures(count, size=16))
+        write_tree(source, {f"depth/{name}/{n}.npy": npy_bytes(VALUES[0, n]) for n in range(count)})
+    same(stream_of(ingest(source), "dog", "depth"), VALUES[0, :7])
+
+
+def test_a_field_for_each_step_in_the_folder_of_an_episode(source, ingest):
+    for number in range(2):
+        steps = {f"sim_{number}/density_{n}.npy": npy_bytes(VALUES[number, n]) for n in range(11)}
+        write_tree(source, steps)
+    same(ingest(source).select()["rgb"].read(), VALUES[:2])
+    apart = cliplake.ingest(source, source.parent / "apart", 'episodes = "files"')
+    assert len(apart.select()) == 22
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [{"episode_ends": [5, 9, 20]}, {"traj_lengths": [5, 4, 11]}, {"episode_starts": [0, 5, 9]}],
+)
+def test_a_list_of_ends_lengths_or_starts_cuts_the_steps(source, ingest, listed):
+    write_npz(source / "a.npz", images=pictures(20), actions=np.ones((20, 2)), **listed)
+    lake = ingest(source)
+    assert column(lake, "n_frames") == [5, 4, 11]
+    same(stream_of(lake, "a/1", "rgb"), pictures(20)[5:9])
+
+
+def test_a_padded_stack_with_a_table_of_its_episodes(source, ingest):
+    stack = np.stack([pictures(11, seed) for seed in range(3)])
+    actions, gravity = VALUES[:3, :10, 0], np.ones((3, 3))
+    write_npz(source / "a.npz", obs=stack, actions=actions, gravity=gravity, lengths=[10, 4, 7])
+    write_tree(source, {"a.csv": b"mass,kind\n0.5,x\n1.5,y\n2.5,z\n"})
+    lake = ingest(source)
+    assert lake.sql("select n_frames, mass from clips").rows() == [(11, 0.5), (5, 1.5), (8, 2.5)]
+    same(stream_of(lake, "a/1", "rgb"), stack[1, :5])
+    same(stream_of(lake, "a/1", "actions"), actions[1, :4])
+    same(stream_of(lake, "a/1", "gravity"), np.ones(3))
+
+
+def test_named_groups_of_unlike_lengths_are_episodes(source, ingest):
+    write_h5(source / "a.h5", {"lift/actions": np.ones((7, 2)), "push/actions": np.ones((9, 2))})
+    assert column(ingest(source), "sample_id") == ["lift", "push"]
+
+
 def test_episodes_with_a_preview_each_are_no_steps(source, ingest):
     write_tree(source, {f"states/{n}.npy": npy_bytes(VALUES[n, :, 0]) for n in range(6)})
     write_images(source, "plots/{}.png", pictures(6))
@@ -161,7 +220,7 @@ def test_a_table_for_each_split_names_clips_by_the_videos_they_were_cut_from(
 ):
     write_clips(source, [f"clips/{name}_000010_000020" for name in ("-3Bq", "ab_C", "k9x")])
     head = "label,youtube_id,time_start\n"
-    tables = {"train.csv": head + "ski,-3Bq,10\nrun,ab_C,10", "val.csv": head + "row,k9x,10"}
+    tables = {"train.csv": head + "ski, -3Bq, 10\nrun,ab_C,10", "val.csv": head + "row,k9x,10"}
     write_tree(source, {name: text.encode() for name, text in tables.items()})
     rows = ingest(source).sql("select split, label from clips").rows()
     assert rows == [("train", "ski"), ("train", "run"), ("val", "row")]
