@@ -44,9 +44,15 @@ def logged(folder):
 def record(folder, rng):
     with cliplake.writer(folder / "lake") as writer:
         for _ in range(rng.randrange(1, 6)):
-            take = rng.randrange(10**10)
+            # The recorders compete for the small ids, whose clips are never dropped.
+            take = rng.choice([rng.randrange(10**10), 3 * rng.randrange(40)])
             arrays = clip_arrays(take % 256)
-            with writer.clip({"lens": arrays["lens"]}, sample_id=take, take=take) as clip:
+            try:
+                clip = writer.clip({"lens": arrays["lens"]}, sample_id=take, take=take)
+            except cliplake.UsageError as error:
+                assert "give this one another sample_id" in str(error)
+                continue
+            with clip:
                 for rgb, speed in zip(arrays["rgb"], arrays["speed"], strict=True):
                     clip.step(rgb=rgb, speed=speed)
                     time.sleep(0.002)
