@@ -139,7 +139,7 @@ class Snapshot(_Part, frozen=True, kw_only=True, dict=True):
             stored = self.stored_names(source_name)
             pairs += stored.items()
             for name, aliases in source.aliases.items():
-                if name in source.kept_recipe.streams:
+                if (name, "") not in source.dropped_streams:
                     pairs += [(alias, stored.get(name, name)) for alias in aliases]
         found: dict[str, tuple[str, ...]] = {}
         for name, stream in dict.fromkeys(pairs):

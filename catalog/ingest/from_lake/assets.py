@@ -1,8 +1,8 @@
 """Where a source lake has each clip's arrays, banks, objects and events.
 
-In these rows of `sources`, `path` is a stream's name in the source lake, `group` is the id there of
-its `owner`, a clip or a bank, and `version` changes with the content. It is NULL for an array that
-the source lake has not fetched itself.
+In these rows of `sources`, `path` is a stream's name in the source lake, `group` names its `owner`
+there, a clip or a bank, and `version` changes with the content. It is NULL for an array that the
+source lake has not fetched itself.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from cliplake.catalog.ingest.banks import key_banks, link_banks, streams_by_origin
 from cliplake.catalog.ingest.from_lake.listing import renamed, stream_of
+from cliplake.catalog.recipe import FUTURES_PREFIX
 from cliplake.catalog.sources.records import Records
 from cliplake.catalog.sqltext import literal
 from cliplake.catalog.tables.catalog import Catalog
@@ -34,6 +35,10 @@ from cliplake.catalog.tables.schemas import (
 from cliplake.catalog.tables.snapshot import UNNAMED, KeyRanges, id_prefix
 from cliplake.storage.layout import StoredArray
 
+# Banks of different kinds may have the same id.
+_KIND = pl.col("origin").str.splitn("/", 3).struct[1]
+_OWNER = pl.when(IS_CLIP).then("id").otherwise(_KIND + "/" + pl.col("id"))
+
 
 def with_lake_assets(catalog: Catalog, name: str, lake: Catalog, clips: pl.DataFrame) -> Catalog:
     """`clips` has the `key` and `sample_id` here of the clips that the lake lists."""
@@ -49,8 +54,10 @@ def with_lake_assets(catalog: Catalog, name: str, lake: Catalog, clips: pl.DataF
     by_path = {spec.path: origin for origin, spec in specs.items()}
     streams = {*assets["stream"].unique(), *lake.snapshot.streams}
     origins = {stream: by_path[literal(stream)] for stream in streams if literal(stream) in by_path}
+    of_bank = FUTURES_PREFIX + _KIND + "/" + pl.col("stream").str.strip_prefix(FUTURES_PREFIX)
+    origin = pl.when(IS_CLIP).then(pl.col("stream").replace(origins)).otherwise(of_bank)
     assets = assets.filter(pl.col("stream").is_in(list(origins))).with_columns(
-        key_there="key", origin_there="origin", origin=pl.col("stream").replace(origins)
+        key_there="key", origin_there="origin", origin=origin
     )
     owners = clips.select("key", "owner", id="sample_id")
     of_clips = assets.filter(IS_CLIP).drop("key").join(owners, on="owner")
@@ -78,7 +85,7 @@ def held_arrays(lake: Catalog) -> pl.LazyFrame:
     is_renamed = IS_CLIP & (pl.col("stream") != DIGEST_KEY)
     source_key = pl.when(is_renamed).then(DIGEST_KEY).otherwise(pl.lit(""))
     rows = lake.scan("placements").drop_nulls("array")
-    return rows.with_columns(owner="id", source_key=source_key)
+    return rows.with_columns(owner=_OWNER, source_key=source_key)
 
 
 def traces(lake: Catalog) -> pl.LazyFrame:
@@ -112,8 +119,8 @@ def _with_traits(
     clocks = [origins[stream] for stream in lake.snapshot.clocks if stream in origins]
     aliases: dict[str, tuple[str, ...]] = {}
     for alias, streams_apart in lake.snapshot.namesakes.items():
-        for origin in (origins[stream] for stream in streams_apart if stream in origins):
-            aliases[origin] = (*aliases.get(origin, ()), alias)
+        for own in (stream_of(origins[stream]) for stream in streams_apart if stream in origins):
+            aliases[own] = (*aliases.get(own, ()), alias)
     return catalog.with_source(
         name,
         aliases=source.aliases | aliases,
@@ -140,7 +147,7 @@ def _assets(lake: Catalog) -> pl.DataFrame:
     columns = ("key", "origin", "owner", "stream", "item", "digest")
     held = held_arrays(lake).select(*columns, size_bytes=stored_bytes(stored_arrays(lake)))
     assets = with_versions(held.collect())
-    waiting = lake.unfetched().select("key", "origin", owner="id").collect()
+    waiting = lake.unfetched().select("key", "origin", owner=_OWNER).collect()
     # A file of several streams stands for those that other clips' have, and for any it may add.
     names = {(origin, stream_of(origin)) for origin in waiting["origin"].unique()}
     names |= {(origin, name) for name, r in lake.snapshot.streams.items() for origin in r.origins}

@@ -61,16 +61,19 @@ def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
     for origin, spec in streams_by_origin(source.recipe).items():
         name = stream_of(origin)
         if origin in source.unfetched and name not in origins and spec.table != "clips":
-            origins[name] = origin
+            origins[name] = _bank_origin(name) if name.startswith(FUTURES_PREFIX) else origin
             words = {word: getattr(spec, word) for word in Words.__struct_fields__}
-            specs[origin] = Stream(path=literal(name), key=spec.key, **words)
+            specs[origins[name]] = Stream(path=literal(name), key=spec.key, **words)
 
     boundaries = observed_frames(catalog)[live_keys(catalog)]
     stated = boundaries[boundaries > 0]
     clocks = [origins[name] for name in source.clocks if name in origins]
+    # Every kind of bank may have each of the banks' streams.
+    prefix = bank_origin(0, "")
+    of_banks = {o.removeprefix(prefix): spec for o, spec in specs.items() if o.startswith(prefix)}
     banks = [
-        Futures(files=(), bank_id="id", applies_to=old.applies_to, streams=_of_kind(specs, kind))
-        for kind, old in enumerate(source.recipe.futures)
+        Futures(files=(), bank_id="id", applies_to=old.applies_to, streams=of_banks)
+        for old in source.recipe.futures
     ]
     return Recipe(
         layout=LAKE_LAYOUT,
@@ -103,7 +106,7 @@ def renamed(record: StreamRecord, origins: Mapping[str, str]) -> StreamRecord:
 def _origin(name: str, record: StreamRecord, target: Snapshot, source_name: str) -> str:
     """Its own name, unless an added stream would then share that with another kind of stream."""
     if name.startswith(FUTURES_PREFIX):
-        return bank_origin(int(record.origin.split("/")[1]), name.removeprefix(FUTURES_PREFIX))
+        return _bank_origin(name)
     before = target.sources.get(source_name, Source()).recipe.streams
     if earlier := [origin for origin, spec in before.items() if spec.path == literal(name)]:
         return earlier[0]
@@ -116,6 +119,11 @@ def _origin(name: str, record: StreamRecord, target: Snapshot, source_name: str)
     return name if is_free else f"{source_label(source_name)}/{name}"
 
 
+def _bank_origin(name: str) -> str:
+    """Of the first kind of bank, which here stands for all."""
+    return bank_origin(0, name.removeprefix(FUTURES_PREFIX))
+
+
 def _spec(name: str, record: StreamRecord, *, is_video: bool) -> Stream:
     words = {word: getattr(record, word) for word in Words.__struct_fields__}
     if "access" in record.guessed and not is_video:  # a control must not be declared the oracle's
@@ -123,8 +131,3 @@ def _spec(name: str, record: StreamRecord, *, is_video: bool) -> Stream:
     # Values that became columns of `clips` are among the listed ones.
     words["table"] = None if record.table == "clips" else record.table
     return Stream(path=literal(name), columns=record.columns, **words)
-
-
-def _of_kind(specs: dict[str, Stream], kind: int) -> dict[str, Stream]:
-    prefix = bank_origin(kind, "")
-    return {o.removeprefix(prefix): spec for o, spec in specs.items() if o.startswith(prefix)}

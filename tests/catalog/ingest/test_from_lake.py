@@ -93,6 +93,27 @@ def test_a_remote_lake_is_listed_first_and_fetched_later(whole, tmp_path, reques
     assert answers(lake) == answers(whole)
 
 
+def test_banks_of_two_kinds_share_streams_and_ids(tmp_path):
+    files = write_source(tmp_path / "files", [clip_arrays(number) for number in range(2)])
+    (files / "banks.jsonl").write_text('{"id": "bank"}\n')
+    recipe = RECIPE
+    for kind in range(2):
+        np.save(files / f"{kind}.npy", np.full((3, 4, 2), kind))
+        recipe += f"""
+            [[futures]]
+            files = ["banks.jsonl"]
+            bank_id = "id"
+            applies_to = "clip.mass = {0.5 + kind / 2}"
+            streams.position.path = "'{kind}.npy'"
+            """
+    source = cliplake.ingest(files, tmp_path / "source", recipe)
+    copy = cliplake.ingest(source, tmp_path / "copy")
+    assert copy.select()["futures/position"][:, 0, 0, 0].read().tolist() == [0, 1]
+    swapped = copy.select().update(mass=[1.0, 0.5])
+    assert swapped["futures/position"][:, 0, 0, 0].read().tolist() == [1, 0]
+    assert cliplake.ingest(source, copy).snapshot == copy.snapshot
+
+
 def test_a_cohort_takes_few_requests_and_no_decoding(tmp_path, web, monkeypatch):  # noqa: F811
     videos = np.random.default_rng(0).integers(9, size=(60, 4, 40, 40, 3), dtype=np.uint8)
     with cliplake.writer(tmp_path / "big") as writer:
