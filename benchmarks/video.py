@@ -30,6 +30,7 @@ from benchmarks.timing import compare, markdown_table, seconds, verdict
 Rows = Iterator[tuple[object, ...]]
 CORES = sorted(os.sched_getaffinity(0))[:2]
 BATCH = 32
+MANY_EPISODES = (1000, 8)  # They are short, so that their resized copies take 5 GB and not 180.
 
 
 @contextmanager
@@ -53,8 +54,9 @@ def total_bytes(paths: Iterable[Path]) -> int:
 def ingest(quick: bool) -> Rows:
     yield "input", "cores", "lake / video", "MB/s", "bare demux and copy", "ratio"
     sources = {name: data.video_folder(name) for name in data.VIDEOS[:4]}
-    for episodes in () if quick else (100, 1000):
-        sources[f"LeRobot v3, {episodes:,} episodes of 3 cameras"] = data.robot_dataset(episodes)
+    for episodes, length in () if quick else ((50, 320), MANY_EPISODES):
+        name = f"LeRobot v3, {episodes:,} episodes of {length} frames and 3 cameras"
+        sources[name] = data.robot_dataset(episodes, length)
     for (name, source), cores in product(sources.items(), (1, 2)):
         videos = sorted(source.rglob("*.mp4"))
         with tempfile.TemporaryDirectory() as scratch, on_cores(cores):
@@ -76,7 +78,7 @@ def ingest(quick: bool) -> Rows:
                 cliplake.ingest(source, next(targets))
 
             size = total_bytes(videos)
-            times = compare({"ours": ours, "bare": bare}, repeats=3 if size < 1e8 else 1)
+            times = compare({"ours": ours, "bare": bare}, repeats=5 if size < 1e8 else 1)
             growth = total_bytes(Path(scratch, "0").rglob("*")) / size
         rates = [f"{size / 1e6 / times[side]:.0f}" for side in ("ours", "bare")]
         ratio = times["bare"] / times["ours"]
@@ -122,7 +124,7 @@ def _frame_rates(folder: Path, cores: int, length: int, batch: int) -> tuple[flo
     assert np.array_equal(rgb[len(rgb) // 2].read(), share(0, [len(rgb) // 2])[0])
     rng, ours_s, theirs_s, batches = np.random.default_rng(0), 0.0, 0.0, 0
     with ThreadPoolExecutor(cores) as pool:
-        while ours_s + theirs_s < 0.8 or batches < 3:
+        while ours_s + theirs_s < 1.5 or batches < 3:
             picks = np.sort(rng.integers(len(rgb), size=batch))
             shares = [part.tolist() for part in np.array_split(picks, cores)]
             spread = pool.map if cores > 1 else map
@@ -134,14 +136,11 @@ def _frame_rates(folder: Path, cores: int, length: int, batch: int) -> tuple[flo
 
 def loader(quick: bool) -> Rows:
     yield "loader", "examples/s", "memory"
-    episodes, few = (20, 20) if quick else (1000, 100)
-    root, ours = data.robot_dataset(episodes), {}
-    lakes = {"compressed": (data.lake_of(root), data.CAMERAS)}
-    for side in (128, 224):
-        small = ["small_0", "small_1", "small_2"]
-        lakes[f"a {side}×{side} copy of {few} episodes"] = data.resized_lake(few, side), small
-    for name, (lake, cameras) in lakes.items():  # before torch is imported, which takes memory
-        examples = lake.select().windows(1)
+    root, ours = data.robot_dataset(*((20, 8) if quick else MANY_EPISODES)), {}
+    copies = data.with_copies(data.lake_of(root))
+    streams = {"compressed": data.CAMERAS} | {f"a {n}×{n} copy": copies[n] for n in copies}
+    for name, cameras in streams.items():  # before torch is imported, which takes memory
+        examples = data.lake_of(root).select().windows(1)
         dataset = examples.dataset(streams=cameras, controls="action")
         with _peak_memory() as peak:
             rate = _example_rate(dataset.batches(BATCH, examples.sampler(10**6)))

@@ -14,7 +14,6 @@ import cliplake
 CACHE = Path(tempfile.gettempdir(), "cliplake-bench", "video")
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 CAMERAS = [f"observation.images.{name}" for name in ("left", "right", "wrist")]
-EPISODE_FRAMES = 40
 _REAL = {
     "H.264 256×256, a keyframe in 250": "lerobot-v2.0/videos/*/*/*.mp4",
     "H.264 320×192, one a clip": "episode-json-views/videos/*/*/*.mp4",
@@ -65,7 +64,7 @@ def lake_of(source: Path) -> cliplake.Lake:
     return cliplake.open(made(f"{source.name}-lake", lambda lake: cliplake.ingest(source, lake)))
 
 
-def robot_dataset(episodes: int) -> Path:
+def robot_dataset(episodes: int, frames: int) -> Path:
     """LeRobot v3 with three AV1 cameras. Each camera of each episode has its own copy of a cut."""
 
     def make(folder: Path) -> None:
@@ -73,13 +72,13 @@ def robot_dataset(episodes: int) -> Path:
         with tempfile.TemporaryDirectory() as scratch:
             source = Path(shutil.copytree(video_folder(AV1), Path(scratch, "source")))
             np.save(source / "action.npy", rng.normal(size=(722, 7)).astype(np.float32))
-            starts = 2 * rng.integers((722 - EPISODE_FRAMES) // 2, size=(episodes, 3))
+            starts = 2 * rng.integers((722 - frames) // 2, size=(episodes, 3))
             rows = [{"sample_id": f"e{n}", "cuts": cuts.tolist()} for n, cuts in enumerate(starts)]
             (source / "clips.jsonl").write_text("\n".join(map(json.dumps, rows)))
             paths = dict.fromkeys(CAMERAS, "'clip00.mp4'") | {"action": "'action.npy'"}
             streams = {
                 name: {"path": path, "start": f"cuts[{n % 3 + 1}]", "timed": True}
-                | {"stop": f"cuts[{n % 3 + 1}] + {EPISODE_FRAMES}"}
+                | {"stop": f"cuts[{n % 3 + 1}] + {frames}"}
                 for n, (name, path) in enumerate(paths.items())
             }
             recipe = {"fps": 15, "clips": {"files": ["clips.jsonl"]}, "streams": streams}
@@ -88,19 +87,19 @@ def robot_dataset(episodes: int) -> Path:
                 folder, to="lerobot"
             )
 
-    return made(f"robot-{episodes}", make)
+    return made(f"robot-{episodes}x{frames}", make)
 
 
-def resized_lake(episodes: int, side: int) -> cliplake.Lake:
-    """That dataset, with a stored copy of each camera as `small_0`, `small_1` and `small_2`."""
-
-    def make(folder: Path) -> None:
-        clips = cliplake.ingest(robot_dataset(episodes), folder).select()
-        for number, camera in enumerate(CAMERAS):
-            small = clips[camera].resize(side, side)
-            clips = clips.add_stream(f"small_{number}", small, access="student")
-
-    return cliplake.open(made(f"robot-{episodes}-at-{side}", make))
+def with_copies(lake: cliplake.Lake) -> dict[int, list[str]]:
+    """Store each camera at 224×224 and at 128×128, unless that is done. Gives the copies' names."""
+    clips, sources, names = lake.select(), CAMERAS, {}
+    for side in (224, 128):
+        names[side] = [f"small_{side}_{number}" for number in range(len(CAMERAS))]
+        for source, name in zip(sources, names[side], strict=True):
+            if name not in clips.streams:
+                clips = clips.add_stream(name, clips[source].resize(side, side), access="student")
+        sources = names[side]  # so that the video is decoded only once
+    return names
 
 
 def plain_frames(name: str) -> Path:

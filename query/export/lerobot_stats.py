@@ -48,5 +48,5 @@ class Statistics:
         deviation = np.sqrt(self._squares / np.maximum(self._count, 1))
         found = {"min": self._least, "max": self._greatest, "mean": self._mean, "std": deviation}
         found |= dict(zip(_QUANTILES, quantiles, strict=True))
-        listed = {name: np.nan_to_num(x).reshape(self._shape).tolist() for name, x in found.items()}
-        return listed | {"count": [self._frames]}
+        listed = np.nan_to_num(list(found.values())).reshape(-1, *self._shape).tolist()
+        return dict(zip(found, listed, strict=True)) | {"count": [self._frames]}

@@ -21,8 +21,13 @@ def may_resize(track: Track, keyframe_headers: bytes, packet: Bytes) -> bool:
     if track.codec != "av1":
         return False
     sequence = _av1_sequence(keyframe_headers)
-    frames = (content for kind, content in av1_units(packet) if kind in AV1_FRAMES)
-    return sequence is None or any(_av1_states_size(sequence, _Bits(one[:5])) for one in frames)
+    if sequence is None:
+        return True
+    head_bytes = 5 if sequence.frame_id_bits else 2  # Heads this short recur, so they are cached.
+    for kind, content in av1_units(packet):
+        if kind in AV1_FRAMES and _av1_states_size(sequence, bytes(content[:head_bytes])):
+            return True
+    return False
 
 
 class _Bits:
@@ -100,7 +105,9 @@ def _av1_sequence(header: bytes) -> _Sequence | None:
     return _Sequence(screen_tools, whole_pixel_motion, frame_id_bits)
 
 
-def _av1_states_size(sequence: _Sequence, bits: _Bits) -> bool:
+@lru_cache(maxsize=4096)
+def _av1_states_size(sequence: _Sequence, head: bytes) -> bool:
+    bits = _Bits(head)
     if bits.take(1):  # It shows an earlier frame.
         return False
     kind, is_shown = bits.take(2), bits.take(1)

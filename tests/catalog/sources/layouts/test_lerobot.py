@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tifffile
+from msgspec.structs import replace
 
+import cliplake
 from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.sources.layouts import lerobot
 from cliplake.errors import LakeError, SourceError
@@ -218,6 +220,16 @@ def test_frames_pair_with_rows_by_time(source, ingest, version, decode):
     clips = ingest(source, decode=decode).select()
     for index, own in enumerate(times):
         same(clips["rgb"][index].read(), videos[index][list(own)])
+
+
+def test_a_sync_mends_a_lake_whose_frames_were_paired_by_position(source, ingest):
+    (video,) = write_timed(source, "v3", [range(5, 15)], [20])
+    recipe = cliplake.inspect(source)
+    streams = recipe.streams | {FRONT: replace(recipe.streams[FRONT], group=None)}
+    same(ingest(source, recipe=replace(recipe, streams=streams)).select()["rgb"][0].read(), video)
+    with pytest.raises(SourceError, match="--sync"):
+        ingest(source, recipe=recipe)
+    same(ingest(source, recipe=recipe, sync=True).select()["rgb"][0].read(), video[5:15])
 
 
 def test_uneven_videos_are_cut_by_their_timestamps(source, ingest, caplog):
