@@ -88,16 +88,15 @@ def place(
     new = new.join(old, on=["key", "origin", "item"], how="anti", maintain_order="left")
     if not len(new):
         return catalog
-    is_users = is_added(catalog)
-    added = new.filter(is_users).with_columns(stream="origin")
+    added = new.filter(is_added(catalog)).with_columns(stream="origin")
     if len(added):  # a later ingest may have moved a clip since it was selected
         ids = stored_columns(catalog, ["sample_id"], keys := _keys(added)).to_series()
         added = added.with_columns(id=ids.gather(keys.searchsorted(added["key"].to_numpy())))
-    catalog = _counted_as_fetched(catalog, new.filter(~is_users))
+    catalog = _counted_as_fetched(catalog, new.filter(~is_added(catalog)))
     catalog = catalog.changed(streams=counted_in(catalog.snapshot.streams, added))
     by_source: dict[str, Recorded] = {}
     for name, source in catalog.snapshot.sources.items():
-        is_own = is_from(source) & ~is_users
+        is_own = is_from(source) & ~is_added(catalog)
         if len(rows := new.filter(is_own)):
             recorded = record_streams(
                 catalog, name, rows, old.filter(is_own), keep_guesses=keep_guesses

@@ -90,7 +90,7 @@ def rename_clips(catalog: Catalog, keys: Keys, sample_ids: pl.Series) -> Catalog
 def forget_arrays(catalog: Catalog, keys: Keys) -> Catalog:
     """Leave these clips as if none of their arrays had been fetched or added."""
     catalog, clips = _uncounted(catalog, keys), _named(catalog, keys)
-    fetched = list(filter(None, catalog.snapshot.fetched_columns.values()))
+    fetched = [n for n in catalog.snapshot.fetched_columns.values() if catalog.files(EDITS + n)]
     from_arrays = [*catalog.tables_under(FRAME_VALUES), *(EDITS + name for name in fetched)]
     for table in ("placements", "frames", *from_arrays):
         catalog = without_clips(catalog, table, clips)

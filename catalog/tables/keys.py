@@ -21,6 +21,10 @@ def among(keys: Keys, others: Keys) -> Keys:
     return keys[np.isin(keys, others, kind="table")]
 
 
+def outside(keys: Keys, others: Keys) -> Keys:
+    return keys[np.isin(keys, others, kind="table", invert=True)]
+
+
 def keys_in(ranges: KeyRanges) -> Keys:
     return np.concatenate([np.empty(0, int), *(np.arange(*pair) for pair in ranges)])
 
@@ -28,7 +32,3 @@ def keys_in(ranges: KeyRanges) -> Keys:
 def as_ranges(keys: Keys) -> KeyRanges:
     runs = np.split(keys, np.flatnonzero(np.diff(keys) > 1) + 1)
     return tuple((int(run[0]), int(run[-1]) + 1) for run in runs if len(run))
-
-
-def outside(keys: Keys, others: Keys) -> Keys:
-    return keys[np.isin(keys, others, kind="table", invert=True)]
