@@ -27,14 +27,17 @@ def bank_links(engine: Engine, stream: str) -> pl.DataFrame:
         for name, spec in futures.streams.items()
         if spec.key == EVERY_KEY
     ]
-    if stream in named and FUTURES_PREFIX + stream not in snapshot.streams:
+    # Another source's banks may have it under a name of their own, such as `futures/sim/rgb`.
+    stored = [FUTURES_PREFIX + stream, *snapshot.namesakes.get(FUTURES_PREFIX + stream, ())]
+    listed = [name.removeprefix(FUTURES_PREFIX) for name in stored]
+    if stream in named and snapshot.streams.keys().isdisjoint(stored):
         bundles = []  # the recipe says which file has it
     links = catalog.scan("futures")
-    placed = catalog.scan("placements").filter(stream=FUTURES_PREFIX + stream)
+    placed = catalog.scan("placements").filter(pl.col("stream").is_in(stored))
     waiting = catalog.unfetched(~IS_CLIP)
     candidates = (
         (links.filter(pl.col("origin").is_in(bundles)), waiting),
-        (links.filter(stream=stream), waiting),
+        (links.filter(pl.col("stream").is_in(listed)), waiting),
         (links, placed),
     )
     found = pl.concat(

@@ -62,7 +62,7 @@ class OwnTimes:
     n_frames: Integers
     sample_ids: Any
     unfetched: tuple[str, ...]  # clocks that some clips still have only in their source
-    waiting: Integers  # the keys of those clips
+    is_waiting: NDArray[np.bool_]  # by key: whether it is such a clip
 
     def rows_of(self, items: Items, lengths: Integers) -> Items:
         """The rows in each range's span of time, or the latest at each single frame."""
@@ -114,7 +114,7 @@ class OwnTimes:
                 f"matched with frames, since {what}; read whole clips, or correct the data"
             )
 
-        if times is None or (starts is None and key in self.waiting):
+        if times is None or (starts is None and self.is_waiting[key]):
             needed = [self.times.name, *self.unfetched]
             raise NotFetchedError(
                 f"clip {str(self.sample_ids[key])!r} lacks the times that place {self.stream!r}; "

@@ -229,6 +229,8 @@ def _own_times(engine: Engine, stream: str, times: str) -> OwnTimes:
     stored = [name for name in snapshot.clocks if name in snapshot.streams]
     origins = {origin for name in stored for origin in snapshot.streams[name].origins}
     unfetched = {*origins, *snapshot.clocks} & set(snapshot.unfetched)
+    is_waiting = np.zeros(len(engine.n_frames), bool)
+    is_waiting[unfetched_keys(engine, unfetched)] = True
     return OwnTimes(
         stream,
         engine.stored_index((times,)),
@@ -237,7 +239,7 @@ def _own_times(engine: Engine, stream: str, times: str) -> OwnTimes:
         engine.n_frames,
         engine.sample_ids,
         tuple(sorted(unfetched)),
-        unfetched_keys(engine, unfetched),
+        is_waiting,
     )
 
 

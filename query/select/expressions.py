@@ -127,7 +127,7 @@ class _Expression:
             # DuckDB would suggest only the few columns that it was lent.
             if absent := re.search(r'Referenced (?:column|table) "(.*)" not found', str(error)):
                 message = f"the selection has no column {absent[1]!r}; it has: {', '.join(known)}"
-                raise UsageError(message) from error
+                raise UsageError(message + self.engine.database.awaited_hint()) from error
             raise
         if len(values) != len(table):
             raise UsageError(

@@ -79,6 +79,11 @@ class Database:
         with self._cursor() as cursor:
             return {name for (name,) in cursor.sql(query).fetchall()}
 
+    def awaited_hint(self) -> str:
+        """To end a message about an unknown column, which the lake may yet get."""
+        origins = self._catalog.snapshot.awaited_origins
+        return f". More columns may come with sel.fetch({origins[:1]})" if origins else ""
+
     def interrupt(self, thread: int) -> None:
         """Make the query that a thread is running, if any, fail with a QueryError."""
         with self._lock, suppress(duckdb.ConnectionException):  # it may just have ended
@@ -202,6 +207,9 @@ class Database:
         if snapshot.unfetched and statement.reads_table("frames"):
             origin = min(quoted & set(snapshot.unfetched) or snapshot.unfetched)
             raise self._not_fetched(f"{error}\n`frames`", origin) from error
+        is_of_a_column = isinstance(error, duckdb.BinderException)
+        if is_of_a_column and statement.reads_table("clips") and (hint := self.awaited_hint()):
+            raise QueryError(f"{error}\nCorrect the query{hint}") from error
 
 
 def _fail_on_reading(

@@ -1,7 +1,7 @@
 """The model's clips, and the sources that hold them.
 
-The unnamed source has NPZ files and banks. `cam` has MP4 files, banks, and actions on another
-clock. `lab` is a lake. Recorded clips have no source.
+The unnamed source has NPZ files and banks. `cam` has MP4 files, and its banks and actions are on
+other clocks. `lab` is a lake. Recorded clips have no source.
 """
 
 import json
@@ -31,8 +31,10 @@ bank_id = "bank"
 applies_to = "clip.family_id = bank.bank and clip.split <> 'val'"
 streams.state = {{ path = "bank || '.npy'" }}
 """
-_CAM_RECIPE = _RECIPE.replace('path = "path"\nkey = "rgb"', "path = \"id || '.mp4'\"").replace(
-    "[[futures]]", '[streams.action]\npath = "path"\nfirst_frame = 1\n[[futures]]'
+_CAM_RECIPE = (
+    _RECIPE.replace('path = "path"\nkey = "rgb"', "path = \"id || '.mp4'\"")
+    .replace("[[futures]]", '[streams.action]\npath = "path"\nfirst_frame = 1\n[[futures]]')
+    .replace("streams.state = {", "streams.state = { first_frame = 2,")
 )
 
 

@@ -122,14 +122,14 @@ class State(RuleBasedStateMachine):
         narrowed = pickle.loads(pickle.dumps(chosen.sel.having(stream)))
         names = [i.clip for i, array in zip(chosen.items, arrays, strict=True) if array is not None]
         assert narrowed.table["sample_id"].to_list() == names, stream
-        if stream == "action" and len({name.startswith("cam/") for name in names}) > 1:
-            with pytest.raises(cliplake.ShapeError, match="unlike streams"):
-                narrowed[stream]
-        elif wanted:
-            try:
+        try:
+            if stream in ("action", BANK) and len({n.startswith("cam/") for n in names}) > 1:
+                with pytest.raises(cliplake.ShapeError, match="unlike streams"):
+                    narrowed[stream]
+            elif wanted:
                 assert_reads(narrowed[stream], wanted)
-            except cliplake.NotFetchedError:
-                assert stream == BANK and self.may_lack_banks
+        except cliplake.NotFetchedError:
+            assert stream == BANK and self.may_lack_banks
 
 
 def check_lake(lake, clips):

@@ -50,6 +50,16 @@ def test_a_query_that_names_the_column_needs_every_clip(lake):
     assert cliplake.open(lake.location).sql(queries[0])["sample_id"].to_list() == ["0", "2"]
 
 
+def test_before_any_fetch_an_unknown_column_points_to_one(lake):
+    listed = cliplake.open(lake.location, snapshot=1)
+    for call in (
+        lambda: listed.sql("select grip from clips"),
+        lambda: listed.select().where("grip"),
+    ):
+        with pytest.raises(cliplake.CliplakeError, match=r"come with sel.fetch\(\['grip'\]\)"):
+            call()
+
+
 def test_whole_rows_and_namesakes_need_no_fetch(lake, tmp_path):
     everything = lake.select("from clips")
     assert lake.sql("from clips")["grip"].to_list() == [7, 8, None, None]
