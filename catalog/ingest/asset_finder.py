@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 import xxhash
 
-from cliplake.catalog.recipe import AssetIndex, Stream
+from cliplake.catalog.recipe import FUTURES_PREFIX, AssetIndex, Stream
 from cliplake.catalog.sources.asset_index import open_index
 from cliplake.catalog.sources.expressions import (
     SLICE_ROWS,
@@ -62,9 +62,10 @@ class AssetFinder:
         if len(absent):
             row = absent.row(0, named=True)
             lookup = "" if self._index is None or row["archive"] else ", nor in the asset index"
-            others = f" (nor are the files of {len(absent) - 1:,} more clips)"
+            owner = "bank" if origin.startswith(FUTURES_PREFIX) else "clip"
+            others = f" (nor are the files of {len(absent) - 1:,} more {owner}s)"
             raise SourceError(
-                f"{records.locate(row['record'])}: clip {row['id']!r} needs "
+                f"{records.locate(row['record'])}: {owner} {row['id']!r} needs "
                 f"{row['archive'] or row['path']} for stream {origin!r}, which is not in "
                 f"{self._files.location}{lookup}{others if len(absent) > 1 else ''}; restore it, "
                 "give the stream `optional = true` in the recipe, or use --catalog-only and fetch"

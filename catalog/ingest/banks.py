@@ -21,7 +21,7 @@ from cliplake.catalog.sources.records import Records, read_records
 from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.clips import clip_columns, column_names, live_keys
 from cliplake.catalog.tables.schemas import BANK_FIELDS, ID_COLUMNS, Keys, in_ranges
-from cliplake.catalog.tables.snapshot import Source, extended, id_prefix
+from cliplake.catalog.tables.snapshot import LAKE_LAYOUT, Source, extended, id_prefix
 from cliplake.errors import RecipeError, UsageError
 
 
@@ -100,9 +100,12 @@ def following_update(catalog: Catalog, names: Sequence[str]) -> Catalog:
         if not (fields := _deciding_fields(source, names)):
             continue
         if not catalog.files(_fields_table(source_name, 0)):
+            remedy = "ingest the source again (--catalog-only is enough), and then update"
+            if source.recipe.layout == LAKE_LAYOUT:
+                remedy = "update the lake that this one copies, and ingest that with sync=True"
             raise UsageError(
                 f"which banks apply depends on {fields[0]!r}, and the lake does not hold their "
-                "fields; ingest the source again (--catalog-only is enough), and then update"
+                f"fields; {remedy}"
             )
         catalog = link_banks(catalog, source_name)
     return catalog

@@ -64,11 +64,13 @@ def read_sheet(files: Files, path: str, *, max_rows: int | None = None) -> Sheet
 
 
 def _starts_with_units(cells: pa.Table) -> bool:
-    """Whether the first row holds only units, such as `kg` and `m/s`, each above a number."""
+    """Whether the first row holds only dashes, or units such as `kg` and `m/s`, each above a number."""
     if len(cells) < 2:
         return False
     first, second = (list(row.values()) for row in cells[:2].to_pylist())
     filled = [at for at, cell in enumerate(first) if (cell or "").strip("[]()-\u2013")]
+    if not filled:  # a dash stands for no unit
+        return True
     are_units = all(_UNITS.fullmatch(first[at].strip("[]()")) for at in filled)
     below = [second[at] for at in filled if second[at]]
     return are_units and bool(below) and all(map(_LEADING_NUMBER.match, below))

@@ -55,9 +55,7 @@ def read_document(files: Files, path: str, *, as_arrays: bool = False) -> Any:
         )
     if as_arrays and found.notes:
         raise SourceError(f"{found.notes[0]}; correct it, or leave the cell empty")
-    records = found.table.to_pylist()
-    # Under the header may stand a row of units, with a dash for each that has none.
-    return records[1:] if records and set(map(str, records[0].values())) == {"None"} else records
+    return found.table.to_pylist()
 
 
 def _numbers(lines: list[str], where: str) -> Any:

@@ -5,6 +5,7 @@ import pytest
 
 from cliplake.catalog.sources.files import open_files
 from cliplake.catalog.sources.records import read_records
+from cliplake.catalog.sources.records.documents import read_document
 from cliplake.errors import SourceError
 
 CLEAN = "id,mass,n,ok,note\n007,1.5,3,true,é\n1.10,0.25,4,false,\n1e5,2,-5,true,a b\n"
@@ -43,6 +44,7 @@ SAVED = {
     "padded title": "Clips of May;;;;\nExported;2026;;;\n;;;;\n" + SEMICOLONS,
     "comment": "# id, mass, n, ok, note, by a script\n" + CLEAN,
     "units": CLEAN.replace("note\n", "note\n,[kg],m/s^2,-,\n"),
+    "no units": CLEAN.replace("note\n", "note\n-,-,-,-,-\n"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "capitals": CLEAN.replace("true", "TRUE").replace("false", "False"),
     "total row": CLEAN + "Total,3.75,2,,\n",
@@ -131,9 +133,15 @@ def test_a_bad_or_ambiguous_row_is_named(read, content, cause):
         read(content)
 
 
-@pytest.mark.parametrize("first", ["ERR,ERR", "m,1", "-,-", "NaN,NaN", "NA,n/a"])
+@pytest.mark.parametrize("first", ["ERR,ERR", "m,1", "NaN,NaN", "NA,n/a"])
 def test_a_first_row_that_is_not_all_units_is_a_record(read, first):
     assert len(read(f"x,y\n{first}\n1,2\n3,4\n").table) == 3
+
+
+def test_a_sidecar_keeps_a_first_step_whose_values_are_missing(tmp_path):
+    (tmp_path / "steps.csv").write_text("x,y\nNA,NA\n1,2\n")
+    steps = read_document(open_files(tmp_path), "steps.csv")
+    assert steps == [{"x": None, "y": None}, {"x": 1, "y": 2}]
 
 
 def test_rows_below_the_units_keep_their_line_numbers(read):
