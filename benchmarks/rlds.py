@@ -25,7 +25,7 @@ from cliplake.catalog.sources.arrays.tf_example import Example, RecordFile
 from cliplake.demo import render_clip
 
 STEPS, SHARDS, CAMERAS = 96, 4, ("image", "wrist_image")
-SIZES_BYTES = {"JPEG": 1_000_000_000, "PNG": 300_000_000}  # PNG frames are decoded
+SIZES_BYTES = {"JPEG": 1_000_000_000, "PNG": 200_000_000}  # PNG frames are decoded
 
 
 def field(number: int, content: bytes) -> bytes:

@@ -68,6 +68,9 @@ class ClipFinder:
             last = re.sub(r"(_\d+){2}$", "", name.rpartition("/")[2])
             if re.search(r"[^\W\d_]", last):
                 found[_loosely(last)][clip] = name
+            # A numbered folder may be the clip's own, as in 648642/videos. Others name classes.
+            if (folder := folder_of(name).rpartition("/")[2])[-1:].isdigit():
+                found[_loosely(folder)][clip] = name
         return found
 
 

@@ -25,6 +25,8 @@ _FRAME = re.compile(
     r"([0-9]{9,}\.[0-9]+|[0-9]+)([^/]*)",
     re.IGNORECASE,
 )
+# In 000007_color_1.jpg, the last number counts cameras too.
+_FRAME_FIRST = re.compile(r"(.*/|)([0-9]{6,})(_(?:colou?r|rgb|depth)_[0-9]\.\w+)")
 
 
 def field_of(part: str) -> str:
@@ -41,7 +43,7 @@ def whole_of(name: str) -> str:
 
 def sequence_of(name: str) -> str:
     """The name with `*` for its frame's number, if it has one."""
-    frame = _FRAME.fullmatch(name)
+    frame = _FRAME_FIRST.fullmatch(name) or _FRAME.fullmatch(name)
     return f"{frame[1]}*{frame[3]}" if frame else name
 
 

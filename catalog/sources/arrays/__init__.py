@@ -48,6 +48,8 @@ _ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 def kind_of(path: str) -> str | None:
     """The key of `SUFFIXES` that a path's name gives."""
+    if kind := _KINDS.get(path[path.rfind(".") :]):  # asked several times of each of many files
+        return kind
     name = path.lower().rstrip("/")
     return "zarr" if name.endswith(".zarr.zip") else _KINDS.get(name[name.rfind(".") :])
 

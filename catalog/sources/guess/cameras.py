@@ -13,7 +13,7 @@ from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.companions import find_companions
 from cliplake.catalog.sources.guess.names import split_of
 from cliplake.catalog.sources.guess.notes import Notes
-from cliplake.catalog.sources.guess.part_names import EPISODE
+from cliplake.catalog.sources.guess.part_names import CONTENTS, EPISODE
 from cliplake.catalog.sources.guess.pictures import MOVIES, frame_count
 from cliplake.catalog.sources.parts import Clip
 from cliplake.catalog.sources.sampling import spread
@@ -99,10 +99,14 @@ def _are_cameras(
 ) -> bool | None:
     """None where the evidence allows both."""
     joined, (first, cameras) = _joined(clips, episodes), next(iter(episodes.items()))
-    name = first.rpartition("/")[2]
+    folder, _, name = first.rpartition("/")
+    if CONTENTS.names_a_part(name) and _ONE_EPISODE.search(folder.rpartition("/")[2]):
+        name = folder.rpartition("/")[2]  # as in ep3/videos
     gain = _described(joined, others) - (each := _described(clips, others))
     if each > 0.5 or not (is_by_folder or gain > 0):
         return False
+    if len(episodes) == 1 and CONTENTS.names_a_part(name):
+        return False  # such as a small dataset's one folder `videos`
     is_named = is_by_folder and bool(_ONE_EPISODE.search(name))
     if is_named and not min(cameras).isdigit():
         return True

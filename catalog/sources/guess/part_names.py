@@ -7,7 +7,7 @@ from cliplake.catalog.sources.arrays.episodes import EPISODE_WORD
 
 CONTENT = (
     r"(?:rgba?|video|frame|image|img|depth|mask|observation|action|state|reward|normal)s?"
-    r"|obs|segmentation|seg|flow|colou?r|im|proprio|qpos|qvel"
+    r"|obs|segmentation|seg|flow|colou?rs?|im|proprio|qpos|qvel"
 )
 CAMERA = (
     r"(?:camera|cam)[_-][0-9a-f]{6,}"  # with its serial number

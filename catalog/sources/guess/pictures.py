@@ -18,7 +18,7 @@ _NOT_COLOUR = re.compile(
     re.IGNORECASE,
 )
 _NOT_A_GRID = re.compile(r"state|pos|joint|action|contact|adjac|matri|token|embed", re.IGNORECASE)
-_SIDE_VIEW = re.compile(r"wrist|hand|gripper|aux", re.IGNORECASE)
+_SIDE_VIEW = re.compile(r"wrist|hand|gripper|aux|fisheye", re.IGNORECASE)
 _SMALLEST_SIDE, _SMALLEST_GRID_SIDE, _LONGEST_ASPECT = 8, 16, 8
 _MOST_CHANNELS = 16
 

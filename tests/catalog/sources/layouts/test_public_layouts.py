@@ -145,6 +145,21 @@ def test_named_groups_of_unlike_lengths_are_episodes(source, ingest):
     assert column(ingest(source), "sample_id") == ["lift", "push"]
 
 
+def test_a_frame_s_number_may_come_before_its_camera_s(source, ingest):
+    for episode in (64800, 64807):
+        for camera in range(2):
+            pattern = f"task/ep{episode}/colors/{{:06}}_color_{camera}.png"
+            write_images(source, pattern, pictures(6, episode + camera))
+    tasks = [{"episode_id": "ep_64807", "task": "pour"}, {"episode_id": "ep_64800", "task": "lift"}]
+    write_tree(source, {"tasks.json": json.dumps(tasks).encode()})
+    lake = ingest(source)
+    assert lake.sql("select task, n_frames from clips order by sample_id").rows() == [
+        ("lift", 6),
+        ("pour", 6),
+    ]
+    assert len(lake.recipe.video) == 2
+
+
 def test_episodes_with_a_preview_each_are_no_steps(source, ingest):
     write_tree(source, {f"states/{n}.npy": npy_bytes(VALUES[n, :, 0]) for n in range(6)})
     write_images(source, "plots/{}.png", pictures(6))
