@@ -194,10 +194,11 @@ def requests(lake: Path) -> None:
             ask("a map", "api/map", sql=every, x="split", y="camera")
             ask("a clip", "api/clip", item=card["item"], stream="rgb")
             ask("export of every clip", f"api/selection.jsonl?{urlencode({'sql': every})}")
-            ask("the size of a fetch", "api/fetch-size", sql=every, snapshot=opened.snapshot)
+            one = {"sql": every, "items": [card["item"]]}
+            ask("the size of a fetch", "api/fetch-size", snapshot=opened.snapshot, **one)
             for action in ("save", "set", "drop"):
-                edit = {"action": action, "name": "seen", "value": "true", "items": [card["item"]]}
-                ask(f"{action} one clip", "api/edit", sql=every, snapshot=opened.snapshot, **edit)
+                edit = {"action": action, "name": "seen", "value": "true", **one}
+                ask(f"{action} one clip", "api/edit", snapshot=opened.snapshot, **edit)
                 ask("the counts after it", "api/search", sql=every)
             ask("undo", "api/undo", last=True)
 

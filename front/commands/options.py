@@ -43,7 +43,8 @@ scheduler_option = click.option(
 
 
 def is_selection_file(selection: str) -> bool:
-    return selection.endswith(".jsonl") or os.path.exists(selection)
+    # `Path.exists` raises on a query that is too long for a file's name.
+    return selection.endswith(".jsonl") or os.path.exists(selection)  # noqa: PTH110
 
 
 def selected(lake: "Lake", selection: str, *, partial: bool = False) -> "Selection":

@@ -1,6 +1,7 @@
 """What the explorer knows of one snapshot: its columns, its facets, and recent results."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from cliplake.query.display.player_data import Json
 from cliplake.query.lake import Lake
 from cliplake.query.select.items import Integers
 from cliplake.query.selection import Selection
+from cliplake.storage.threads import usable_cores
 
 _MOST_FACETS = 24
 _SAMPLE_ROWS = 2000
@@ -79,7 +81,8 @@ class Browser:
         candidates = [name for name in names if name in self.columns and name not in _IDS]
         if snapshot.awaited_origins:  # these would count the fetched clips alone
             candidates = [n for n in candidates if n not in snapshot.fetched_columns.values()]
-        facets = map(self.facet, candidates[:_MOST_FACETS])
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            facets = pool.map(self.facet, candidates[:_MOST_FACETS])
         return [facet.name for facet in facets if len(facet.values) > 1]
 
     def describe(self) -> Json:

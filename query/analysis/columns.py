@@ -38,19 +38,19 @@ def groups_of(*traits: Integers) -> list[Integers]:
 
 def number_rows(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:
     """Each row's place among the sorted distinct rows, and those rows. NULL is a value."""
-    # One column of text ranks many times faster by itself. Its NULL has no rank, and goes first.
-    rows = table.to_series() if table.dtypes == [pl.String] else table.to_struct()
-    numbers = rows.rank("dense").fill_null(0).to_numpy().astype(np.int64)
-    if not rows.has_nulls():
-        numbers -= 1
-    return numbers, table[first_rows(numbers)]
+    numbers, distinct = number_as_met(table)
+    ranks = distinct.to_struct().rank("dense").to_numpy().astype(np.int64) - 1
+    return ranks[numbers], distinct[np.argsort(ranks)]
 
 
-def first_rows(numbers: Integers) -> Integers:
-    """Where each of the numbers 0, 1, ... first occurs."""
-    first = np.full(numbers.max(initial=-1) + 1, len(numbers))
-    np.minimum.at(first, numbers, np.arange(len(numbers)))
-    return first
+def number_as_met(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:
+    """As `number_rows`, with the distinct rows in the order in which they first occur."""
+    # Polars takes some names for patterns.
+    columns = pl.DataFrame([column.alias(str(at)) for at, column in enumerate(table)])
+    first_rows = pl.col("row").first().over(columns.columns)
+    firsts = columns.with_row_index("row").select(first_rows).to_series().to_numpy()
+    is_first = firsts == np.arange(len(table))
+    return (np.cumsum(is_first) - 1)[firsts], table[np.flatnonzero(is_first)]
 
 
 def by_cohort(table: pl.DataFrame) -> tuple[Integers, pl.DataFrame]:

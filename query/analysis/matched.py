@@ -15,7 +15,7 @@ from cliplake.query.analysis.columns import (
     SLOT_COLUMNS,
     beside,
     describe_row,
-    first_rows,
+    number_as_met,
     number_rows,
 )
 from cliplake.query.analysis.score_tables import Scores
@@ -241,9 +241,7 @@ def match(
     if not set(frames) & {*same, *varied}:
         same += frames
     table = selection.columns(same + varied)
-    set_of, sets = number_rows(table[:, : len(same)])
-    in_order = np.argsort(first_rows(set_of))
-    set_of, sets = np.argsort(in_order)[set_of], sets[in_order]
+    set_of, sets = number_as_met(table[:, : len(same)])
 
     if not varied:
         rank = pl.DataFrame({"set": set_of}).select(pl.int_range(pl.len()).over("set"))

@@ -282,11 +282,17 @@ class Sampler:
             callers.refuse_unknown_place()
         if given is None and before is None:
             self._move_to(callers.passes_made or 0, 0)
-        elif given != "set":
-            epoch, position = self._pass.trained_to() if self._pass else self._next
-            if before not in (None, progress) or position == self.draws:
-                self._move_to(epoch + 1, 0)
+        elif given != "set" and (before not in (None, progress) or self._is_used_up()):
+            self._move_to(self.epoch + 1, 0)
         return self._next
+
+    def _is_used_up(self) -> bool:
+        if self._pass is None:
+            return self._next.position == self.draws
+        try:
+            return self._pass.trained_to().position == self.draws
+        except UsageError:  # its loader cannot tell, so the trainer's word has to do
+            return False
 
 
 class _Pass:

@@ -178,12 +178,15 @@ class Callers:
                 f"the sampler resumes at draw {position:,}, so skip_first_batches() would skip "
                 "them a second time; leave that call out"
             )
-        if dealer is None or dealer.drop_last or not (is_for_training and dealer.even_batches):
-            return
-        if (step := _step_size(dealer)) and draws % step:
+        dispatcher, multiple = self._found.get(_ACCELERATE_DISPATCHER), 1
+        if dealer is not None and dealer.even_batches and not dealer.drop_last:
+            multiple = _step_size(dealer) or 1
+        elif dispatcher is not None and not getattr(dispatcher.batch_sampler, "drop_last", False):
+            multiple = dispatcher.state.num_processes
+        if is_for_training and draws % multiple:
             raise UsageError(
-                f"accelerate takes {step} draws a step, and would repeat some to fill the last "
-                f"step of these {draws:,}; pass drop_last=True to the DataLoader"
+                f"accelerate would repeat some of these {draws:,} draws to reach a multiple of "
+                f"{multiple}; pass drop_last=True to the DataLoader"
             )
 
     def counter(self) -> Callable[[], float] | None:

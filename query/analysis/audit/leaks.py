@@ -137,7 +137,9 @@ def _with_content(engine: Engine, clips: pl.DataFrame) -> pl.DataFrame:
     placed = placed.sort(pl.col("stream").cast(pl.Enum(names)), maintain_order=True)
     videos = placed.select("key", content="digest").unique("key", keep="first").collect()
     rows = clips.join(videos, on="key", how="left", maintain_order="left")
-    content = rows["content"].fill_null(engine.clips(["digest"]).to_series().gather(rows["key"]))
+    content = rows["content"]
+    if content.has_nulls():
+        content = content.fill_null(engine.clips(["digest"]).to_series().gather(rows["key"]))
     rows = rows.with_columns(content, is_waiting=content.is_null())
     if not content.has_nulls():
         return rows

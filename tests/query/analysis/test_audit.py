@@ -367,3 +367,16 @@ def test_dropped_clips_and_other_sources(tmp_path):
     assert audit.ok
     checked = dict(audit.checks["check", "n_checked"].rows())
     assert [checked[name] for name in ("family", "history", "blank", "invariant")] == [8] * 4
+
+
+def test_a_bank_of_a_source_without_a_boundary_is_not_called_checked(tmp_path):
+    other = build(tmp_path / "other", bank={"rgb": np.stack([experiment()["f0_moving"]["rgb"]])})
+    recipe = other.recipe.to_toml().replace(f"observed_frames = {OBSERVED}\n", "")
+    lake = cliplake.ingest(tmp_path / "other/source", build(tmp_path), recipe, name="other")
+    assert statuses(lake.audit())["futures"] == "skipped"
+
+
+def test_an_emptied_lake_has_a_report(tmp_path):
+    lake = build(tmp_path)
+    audit = lake.drop(lake.select()).audit()
+    assert "nothing was checked" in audit.save(tmp_path / "audit.html").read_text()

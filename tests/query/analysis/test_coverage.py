@@ -2,12 +2,14 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.stats import entropy
 from sklearn.metrics import mutual_info_score
 from sklearn.tree import DecisionTreeClassifier
 
 import cliplake
+from cliplake.query.analysis.columns import number_rows
 from tests.end_to_end.cards.toy import toy_rows
 
 
@@ -73,3 +75,17 @@ def test_refusals(toy_lake):
         everything[:5].shortcuts(sampler=everything.sampler(1))
     with pytest.raises(cliplake.UsageError, match="2 or more"):
         everything.shortcuts("camera")
+
+
+def test_rows_are_numbered_whatever_their_types():
+    values = {
+        "^text$": ["b", None, "a", "b"],
+        "float": [float("nan"), None, -0.0, float("nan")],
+        "list": [[2], None, [1, 5], [2]],
+        "struct": [{"k": 2}, {"k": None}, {"k": 1}, {"k": 2}],
+    }
+    table = pl.DataFrame(values | {"nothing": [None] * 4})
+    for rows in [table, *(table[:, at : at + 1] for at in range(len(values)))]:
+        numbers, distinct = number_rows(rows)
+        assert numbers.tolist() == [2, 0, 1, 2] and distinct.equals(rows[[1, 2, 0]])
+    assert [len(part) for part in number_rows(table.clear())] == [0, 0]

@@ -34,10 +34,10 @@ def record(name, run):
         results[name] = str(error)
 
 
-def make_loader(sampler, workers=0, kind=DataLoader, **options):
+def make_loader(sampler, workers=0, kind=DataLoader, batch_size=4, **options):
     context = "fork" if workers else None
     options |= {"num_workers": workers, "multiprocessing_context": context}
-    return kind(dataset, 4, sampler=sampler, **options)
+    return kind(dataset, batch_size, sampler=sampler, **options)
 
 
 def with_torch():
@@ -66,13 +66,14 @@ def with_torch():
 def with_accelerate():
     from accelerate import Accelerator, DataLoaderConfiguration
 
-    def start(workers=0, *, stateful=False, register=True, **ranks):
-        configuration = DataLoaderConfiguration(use_stateful_dataloader=stateful)
+    def start(workers=0, *, stateful=False, register=True, dealing=None, **ranks):
+        configuration = DataLoaderConfiguration(use_stateful_dataloader=stateful, **dealing or {})
         accelerator = Accelerator(cpu=True, dataloader_config=configuration)
         sampler = windows.epoch(**ranks)
         if register:
             accelerator.register_for_checkpointing(sampler)
-        return accelerator, sampler, accelerator.prepare(make_loader(sampler, workers))
+        loader = make_loader(sampler, workers, batch_size=8 if configuration.split_batches else 4)
+        return accelerator, sampler, accelerator.prepare(loader)
 
     def run(steps, passes_left, *, sets_epoch=False, **options):
         accelerator, sampler, loader = start(**options)
@@ -91,10 +92,10 @@ def with_accelerate():
         accelerator.wait_for_everyone()
         return seen
 
-    def by_position():
-        _, sampler, loader = start(register=False)
+    def by_position(**dealing):
+        _, sampler, loader = start(register=False, dealing=dealing)
         seen = [*map(items_of, loader), *map(items_of, islice(loader, 2))]
-        _, sampler, loader = start(register=False)
+        _, sampler, loader = start(register=False, dealing=dealing)
         sampler.set_epoch(1, position=16)
         return [*seen, *map(items_of, loader), *map(items_of, loader)]
 
@@ -121,6 +122,8 @@ def with_accelerate():
     unregistered = {"stateful": True, "register": False}
     record("resumed by the loader", partial(run, 2, 2, sets_epoch=True, **unregistered))
     record("resumed by position", by_position)
+    record("resumed with split batches", partial(run, 2, 2, dealing={"split_batches": True}))
+    record("resumed with dispatched batches", partial(by_position, dispatch_batches=True))
     record("resumed by skipping", by_skipping)
     record("epoch unknown", partial(run, 2, 2, **unregistered))
     record("skipped twice", partial(by_skipping, 16))
