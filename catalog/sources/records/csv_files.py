@@ -64,7 +64,7 @@ def read_sheet(files: Files, path: str, *, max_rows: int | None = None) -> Sheet
 
 
 def _starts_with_units(cells: pa.Table) -> bool:
-    """Whether the first row holds only dashes, or units such as `kg` and `m/s`, each above a number."""
+    """Whether the first row holds only dashes, or units such as `m/s` that stand above numbers."""
     if len(cells) < 2:
         return False
     first, second = (list(row.values()) for row in cells[:2].to_pylist())

@@ -17,7 +17,7 @@ from cliplake.catalog.tasks import ahead
 
 Columns = dict[str, pa.Array]
 _MOST_HELD_BYTES = 64 << 20
-_MOST_RESIDENT_BYTES = 128 << 20
+_MOST_RESIDENT_BYTES = 64 << 20
 _WATCH_INTERVAL_S = 0.01
 
 
