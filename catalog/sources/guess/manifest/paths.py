@@ -20,32 +20,29 @@ from cliplake.catalog.sources.files.paths import normal_form
 from cliplake.catalog.sources.guess.manifest.fields import Field
 from cliplake.catalog.sources.guess.names import split_of
 from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.parts import whole_of
 from cliplake.catalog.sqltext import literal
 
 _MAX_HITS = 2000
 _MAX_FILES_A_CLIP = 64
 _MANIFEST_FOLDER = "regexp_extract(manifest_file, '.*/')"
 _OWN_NAME = "\x01"  # stands, in a file's name, for the name of its folder
-# How the paths that start with a record's base go on, and for how many records.
-_TAILS = r"""
+# Each path that starts with a record's base, and how it goes on.
+_RESTS = r"""
     with based as (
         select path, if(head = path, regexp_replace(head, '\.\w+$', ''), head) as base
         from ({heads})
     ), cut as (
         select base, path[length(base) + 1:] as rest, '/' || parse_filename(base) as own
         from based semi join owners using (base) where path <> base
-    ), tails as (
-        select base, own, case
-            when regexp_matches(rest, '\d\.(png|jpe?g|tiff?)$', 'i')
-                then regexp_replace(rest, '\d+(\.\w+)$', '*\1')
-            when contains(rest, '.zarr/') then split_part(rest, '.zarr/', 1) || '.zarr'
-            else rest end as tail
-        from cut
     )
-    select if(starts_with(tail, own || '_') or starts_with(tail, own || '.'),
-            '/{own_name}' || tail[length(own) + 1:], tail) as pattern,
-        count(distinct base) as n, min(base || tail)
-    from tails group by pattern order by n desc, pattern"""
+    select base, if(starts_with(rest, own || '_') or starts_with(rest, own || '.'),
+        '/{own_name}' || rest[length(own) + 1:], rest) as rest
+    from cut"""
+_WHOLES = """
+    select coalesce(whole, rest) as tail, count(distinct base) as n, min(base)
+    from ({rests}) left join wholes using (rest) group by tail order by n desc, tail"""
+_IS_PART = r"(?i)\.(png|jpe?g|tiff?)$|\.zarr/"  # of a sequence of images, or of a Zarr folder
 
 
 @dataclass(frozen=True)
@@ -130,8 +127,13 @@ class Locator:
         ends = [end.as_py() or "" for end in pc.min_max(owners["base"]).values()]
         start = commonprefix(ends)  # noqa: RUF071
         known = self._places.known(lambda paths: pc.starts_with(paths, start))
+        rests = _RESTS.format(heads=heads, own_name=_OWN_NAME)
         with recipe_sql("streams", owners=owners, known=known) as connection:
-            tails = connection.sql(_TAILS.format(heads=heads, own_name=_OWN_NAME)).fetchall()
+            query = f"select distinct rest from ({rests}) where regexp_matches(rest, '{_IS_PART}')"
+            pieces = connection.sql(query).to_arrow_table()["rest"]
+            wholes = pa.array(map(whole_of, pieces.to_pylist()), pa.string())
+            connection.register("wholes", pa.table({"rest": pieces, "whole": wholes}))
+            tails = connection.sql(_WHOLES.format(rests=rests)).fetchall()
         tails = [row for row in tails if kind_of(row[0])]
         if len(tails) > _MAX_FILES_A_CLIP:
             self._notes.append(
@@ -142,7 +144,8 @@ class Locator:
         has_slash = any(text.endswith(("/", "\\")) for text in field.texts)
         base = rf"rtrim({sql}, '/\')" if has_slash else sql
         found = []
-        for tail, count, path in tails[:_MAX_FILES_A_CLIP]:
+        for tail, count, first in tails[:_MAX_FILES_A_CLIP]:
+            path = first + tail.replace(_OWN_NAME, first.rpartition("/")[2])
             parts = f" || parse_filename({base}) || ".join(map(literal, tail.split(_OWN_NAME)))
             label = re.sub(r"\.\w+$", "", tail).replace(_OWN_NAME, "").strip("/*_.- ")
             if not label:  # as in depth/0001.npy

@@ -363,3 +363,18 @@ def test_a_list_of_clips_that_gives_no_split_is_reported(source):
     write_jsonl(source / "m.jsonl", ROWS)
     (source / "test_hard.txt").write_text("007\n")
     assert any("test_hard.txt" in line for line in cliplake.inspect(source).left_out)
+
+
+@pytest.mark.parametrize("name", ["{frame:06}_color_{camera}.png", "f{frame}_cam{camera}.png"])
+def test_a_cameras_number_is_not_taken_for_the_frames(tmp_path, ingest, name):
+    for clip in range(2):
+        (folder := tmp_path / f"source/clip_{clip}").mkdir(parents=True)
+        for camera in range(2):
+            for frame, picture in enumerate(pixels(2 * camera + clip)):
+                Image.fromarray(picture).save(folder / name.format(frame=frame, camera=camera))
+    rows = [{"id": clip, "folder": f"clip_{clip}"} for clip in range(2)]
+    write_jsonl(tmp_path / "source/manifest.jsonl", rows)
+    lake = ingest(tmp_path / "source")
+    streams = lake.sql("select stream from streams order by stream = 'rgb' desc")["stream"]
+    found = [lake.select()[stream].read() for stream in streams]
+    np.testing.assert_array_equal(found, [[pixels(0), pixels(1)], [pixels(2), pixels(3)]])
