@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from itertools import islice
 
 import polars as pl
+import pyarrow as pa
 
 from cliplake.catalog.ingest.convert import PENDING_FOLDER
 from cliplake.catalog.ingest.estimate import Estimate
@@ -86,6 +87,7 @@ def ingest(
 
         action = " ".join(filter(None, ("sync" if sync else "ingest", name)))
         catalog = _commit_converted(store, change, action, receipts)
+    pa.default_memory_pool().release_unused()  # hundreds of MB, after a large catalog
     if known and any(counts.values()):
         advice = "; sync=True (--sync) drops the lost ones" if counts["lost"] else ""
         found = ", ".join(f"{count:,} {what}" for what, count in counts.items())
