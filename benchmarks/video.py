@@ -12,6 +12,7 @@ import statistics
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -280,6 +281,7 @@ def main() -> None:
     if not data.SHARED.is_dir():
         raise SystemExit("this needs the real videos in ../shared/data")
     logging.getLogger("cliplake").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     os.environ["HF_HUB_OFFLINE"] = "1"
     for name in arguments.parts or parts:
         rows = parts[name](arguments.quick)

@@ -14,15 +14,15 @@ from cliplake.storage.read.crop import plan_crop
 from cliplake.storage.read.zarr_reader import ZarrReader
 from cliplake.storage.reader import AxisIndex, Reader, check_out
 from cliplake.storage.stores.store import Store
-from cliplake.storage.threads import run_each
+from cliplake.storage.threads import one_core, run_each, threads_for
 from cliplake.storage.video.packets import Packets
 from cliplake.storage.video.reader import Integers, VideoReader
 
 # Given contiguous rows, it fills as many rows of the second array. It runs on several threads.
 RowFunction = Callable[[NDArray[Any], NDArray[Any]], None]
 # Rows are best still in the CPU's cache when they are used, but a round trip costs more than that.
-_LOCAL_PIECE_BYTES, _REMOTE_PIECE_BYTES = 8 << 20, 128 << 20
-_JOB_BYTES = 1 << 20
+_LOCAL_PIECE_BYTES, _REMOTE_BYTES = 4 << 20, 128 << 20
+_LEAST_PIECE_BYTES = 1 << 20
 
 
 def open_reader(store: Store, arrays: Sequence[StoredArray]) -> Reader:
@@ -100,36 +100,34 @@ class AnyReader:
                     by_row[others] = by_row[first]
 
             self._video.each_frame(array[is_video], rows[is_video], put)
-        edges = np.flatnonzero(np.diff(~is_video, prepend=False, append=False)).tolist()
-        for start, stop in zip(edges[::2], edges[1::2], strict=True):
-            numbers, part = array[start:stop].repeat(width), by_row[start * width : stop * width]
-            self._read_plain_through(
-                function, numbers, rows[start:stop].reshape(-1, 1), within, part
-            )
+        numbers, each_row = array.repeat(width), rows.reshape(-1, 1)
+
+        def fill(piece: slice) -> None:
+            with one_core():  # The pieces fill the cores.
+                values = self._plain.read(numbers[piece], each_row[piece], within=within)
+            function(values[:, 0], by_row[piece])
+
+        edges = np.flatnonzero(np.diff(~is_video, prepend=False, append=False)) * width
+        jobs = [
+            partial(fill, piece)
+            for start, stop in edges.reshape(-1, 2).tolist()
+            for piece in self._pieces(self.arrays[numbers[start]], start, stop)
+        ]
+        run_each(jobs, len(jobs))
 
     def packets(self, number: int, rows: range) -> Packets | None:
         """Frames of a video array, still compressed; None for a plain array, or for no rows."""
         return self._video.packets(number, rows) if self.arrays[number].video and rows else None
 
-    def _read_plain_through(
-        self,
-        function: RowFunction,
-        array: Integers,
-        rows: Integers,
-        within: tuple[AxisIndex, ...],
-        out: NDArray[Any],
-    ) -> None:
-        first = self.arrays[array[0]]
-        piece_bytes = _REMOTE_PIECE_BYTES if self.store.remote else _LOCAL_PIECE_BYTES
+    def _pieces(self, array: StoredArray, start: int, stop: int) -> list[slice]:
+        """Parts of a run of plain rows, each for one thread to read and use."""
+        threads = threads_for(stop - start)
+        most_bytes = _REMOTE_BYTES // threads if self.store.remote else _LOCAL_PIECE_BYTES
+        share_bytes = (stop - start) * array.row_bytes // threads
+        piece_bytes = min(max(share_bytes, _LEAST_PIECE_BYTES), most_bytes)
         # A piece that starts within a chunk decodes the chunk's earlier rows again.
-        piece_rows = max(piece_bytes // first.row_bytes, 2 * first.chunk_rows)
-        job_rows = max(_JOB_BYTES // first.row_bytes, 1)
-        for start in range(0, len(array), piece_rows):
-            piece = slice(start, start + piece_rows)
-            values = self._plain.read(array[piece], rows[piece], within=within)[:, 0]
-            parts = [slice(at, at + job_rows) for at in range(0, len(values), job_rows)]
-            run_each([partial(function, values[at], out[piece][at]) for at in parts], len(parts))
-            del values  # so that the next piece takes its memory
+        count = max(-(-piece_bytes // array.row_bytes), 2 * array.chunk_rows)
+        return [slice(at, min(at + count, stop)) for at in range(start, stop, count)]
 
     def _which_are_video(self, array: Integers, rows: Integers) -> NDArray[np.bool_]:
         if rows.ndim != 2 or array.shape != rows.shape[:1] or not len(array):
