@@ -3,9 +3,9 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 
 # Memory bandwidth runs out before more would help.
@@ -22,6 +22,17 @@ def usable_cores() -> int:
 def share_cores(readers: int) -> None:
     """Keep this thread's reads to its share of the cores, as one of several that read at once."""
     _thread.readers = readers
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Inside the `with`, this thread's reads put no other to work."""
+    readers = getattr(_thread, "readers", 1)
+    share_cores(usable_cores())
+    try:
+        yield
+    finally:
+        share_cores(readers)
 
 
 def threads_for(wanted: int) -> int:
