@@ -55,5 +55,5 @@ class Copying(Selecting):
         sel = copy.select("from clips order by sample_id").fetch(references=not self.may_lack_banks)
         check_lake(copy, self.clips)
         chosen = Chosen(sel, "clips", [Item(name) for name in sorted(self.clips)], self.clips)
-        for stream in STREAMS[:-1]:
+        for stream in STREAMS:
             self.check_stream(chosen, stream)

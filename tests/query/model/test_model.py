@@ -35,8 +35,10 @@ class Model(Writing, Copying):
             self.add_stream("pred", 1)
 
     @invariant()
-    def count_the_step(self):
+    def after_each_step(self):
         done["steps"] += 1
+        if not self.chosen.items:  # most calls need some
+            self.select_clips("true")
 
 
 @pytest.mark.timeout(0 if "MODEL_RUNS" in os.environ else 300)
@@ -60,4 +62,13 @@ def test_recording_leaves_the_unfetched_clips_unfetched():
     model.record()
     model.select_clips(condition="true")
     model.fetch(references=False)
+    model.teardown()
+
+
+def test_a_recorded_matrix_joins_that_of_a_merged_lake():
+    model = Model()
+    model.start(others=(), count=2, is_listed_only=True)
+    model.change_a_source(name="lab", change="add", number=0)
+    model.record()
+    assert "recorded/lens" not in model.lake.streams
     model.teardown()
