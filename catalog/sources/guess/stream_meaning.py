@@ -150,7 +150,7 @@ def _axes(
         # A stream that does not follow its clip's frames, such as a rollout, may still be a video.
         is_long = "time" not in leading and rest[len(others) - 1] > _MOST_VIEWS
         others[-1] = "time" if is_long else "view"
-    elif rest in _MATRICES and (role == "camera" or _CAMERA.search(name)):
+    elif rest in _MATRICES and (role == "camera" or _CAMERA.search(name) or not (role or leading)):
         others = ["row", "column"]
     elif len(others) in (1, 2):
         others = ["object", "value"][-len(others) :]
