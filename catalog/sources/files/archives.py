@@ -14,7 +14,7 @@ from isal import igzip
 from cliplake.catalog.sources.files import limits
 from cliplake.catalog.sources.files.base import COPY_BYTES, Files
 from cliplake.catalog.sources.files.diagnosis import explained
-from cliplake.catalog.sources.files.members import Members, check_member_count
+from cliplake.catalog.sources.files.members import Members, check_member_count, last_part
 from cliplake.catalog.sources.files.paths import FilesByPath, normal_form
 from cliplake.catalog.sources.files.range_file import part_of
 from cliplake.catalog.sources.files.zips import Zip
@@ -55,8 +55,9 @@ class Tar(Members[_Member | None]):
         if path not in self.members:
             return super().absent(path)
         return SourceError(
-            f"{self.describe(path)}: a link, device or sparse file, which is never read; "
-            "pack the archive again with `tar --dereference`, and without `--sparse`"
+            f"{self.describe(path)}: a link, a device, a sparse file or a name that leaves the "
+            "archive, which is never read; pack the archive again with `tar --dereference`, and "
+            "without `--sparse` or `--absolute-names`"
         )
 
     def _stat(self, path: str) -> FileInfo | None:
@@ -127,7 +128,7 @@ class _Headers:
 
 
 def _scan(file: BinaryIO, where: str) -> FilesByPath[_Member | None]:
-    """The safely named members. One that cannot be read is None, so that it is not passed over."""
+    """A member that cannot be read is None, so that it is not passed over."""
     members = FilesByPath[_Member | None]()
     _count_members(file, where)
     file.seek(0)
@@ -138,9 +139,11 @@ def _scan(file: BinaryIO, where: str) -> FilesByPath[_Member | None]:
             check_member_count(where, count)
             if info.size < 0 or tar.offset < info.offset_data:
                 raise ValueError("a member has a negative size")
-            if not (name := normal_form(info.name)) or info.isdir():
+            if info.isdir():
                 continue
-            if info.islnk():  # tar packs a file once, however many names it has
+            if not (name := normal_form(info.name)):
+                members.setdefault(last_part(info.name), None)
+            elif info.islnk():  # tar packs a file once, however many names it has
                 members[name] = members.get(normal_form(info.linkname) or "")
             elif info.isreg() and not info.issparse():
                 members[name] = _Member(info.offset_data, info.size)

@@ -60,3 +60,8 @@ class Members(Files, Generic[T]):
 
 def check_member_count(where: str, count: int) -> None:
     limits.check_limit(where, "members", count, limits.MAX_ARCHIVE_MEMBERS, "split the archive")
+
+
+def last_part(name: str) -> str:
+    """What a member whose name leaves the archive is listed as, so that it is not passed over."""
+    return name.replace("\\", "/").rpartition("/")[2]

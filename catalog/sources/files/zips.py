@@ -11,7 +11,7 @@ from isal import igzip_lib, isal_zlib
 from cliplake.catalog.sources.files import limits
 from cliplake.catalog.sources.files.base import COPY_BYTES, Files
 from cliplake.catalog.sources.files.diagnosis import explained
-from cliplake.catalog.sources.files.members import Members, check_member_count
+from cliplake.catalog.sources.files.members import Members, check_member_count, last_part
 from cliplake.catalog.sources.files.paths import FilesByPath, normal_form
 from cliplake.catalog.sources.files.range_file import part_of
 from cliplake.catalog.sources.files.scratch import IN_MEMORY_BYTES
@@ -46,8 +46,15 @@ class Zip(Members[_Member]):
             if entry.header_offset < end or offset + entry.compress_size > self._whole.size_bytes:
                 raise ValueError(f"{entry.filename} overlaps another member, or the file's end")
             end = offset + entry.compress_size
-        named = ((normal_form(m.entry.filename), m) for m in members if _is_file(m.entry))
-        return FilesByPath((name, member) for name, member in named if name)
+        named = FilesByPath[_Member]()
+        for member in members:
+            if member.entry.filename.endswith("/"):
+                continue
+            if name := normal_form(member.entry.filename):
+                named[name] = member
+            else:
+                named.setdefault(last_part(member.entry.filename), member)
+        return named
 
     def stream(self, path: str) -> BinaryIO:
         """A member to read front to back, with no copy. Reaching its end checks its CRC."""
@@ -85,6 +92,11 @@ class Zip(Members[_Member]):
         if path not in self.members:
             raise self.absent(path)
         entry, where = self.members[path].entry, self.describe(path)
+        if stat.S_ISLNK(entry.external_attr >> 16) or not normal_form(entry.filename):
+            raise SourceError(
+                f"{where}: a link or a name that leaves the archive, which is never read; pack the "
+                "files again from a folder that holds them all, without `--symlinks`"
+            )
         if entry.flag_bits & 1 or entry.compress_type not in (0, zipfile.ZIP_DEFLATED):
             raise SourceError(f"{where}: encrypted, or not packed with deflate; unpack it first")
         most = entry.compress_size * (limits.MAX_INFLATION if entry.compress_type else 1)
@@ -136,10 +148,6 @@ def _locate(file: BinaryIO, entry: zipfile.ZipInfo) -> _Member:
     if sign != b"PK\3\4" or file.read(name_bytes) != name or (entry.CRC and not entry.file_size):
         raise ValueError(f"{entry.filename} is not as the ZIP directory says")
     return _Member(entry, file.tell() + extra_bytes)
-
-
-def _is_file(entry: zipfile.ZipInfo) -> bool:
-    return not entry.filename.endswith("/") and not stat.S_ISLNK(entry.external_attr >> 16)
 
 
 class _Checked(io.RawIOBase):

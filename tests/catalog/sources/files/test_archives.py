@@ -74,15 +74,29 @@ def test_links_devices_and_escaping_names_are_never_read(tmp_path, scratch_files
     archive = tar_bytes([("deep/ok.bin", b"ok"), second_name, *special, *escaping])
     with open_files(write_tree(tmp_path / "s", {"x.tar": archive})) as files:  # noqa: SIM117
         with open_archive(files, "x.tar") as members:
-            assert members.names() == ("again", "deep/ok.bin", "device", "hard", "soft")
+            assert members.names() == ("again", "deep/ok.bin", "device", "hard", "private", "soft")
             assert members.read("again") == b"ok"
-            for name, *_ in special:
+            for name in ("soft", "hard", "device", "private"):
                 with pytest.raises(SourceError, match=f"x.tar, member {name}: a link"):
                     members.read(name)
             copy = members.local_path("deep/ok.bin")
             assert (copy.read_bytes(), scratch_files()) == (b"ok", [copy])
             assert not {"deep", "ok.bin"} & set(copy.parts)
     assert outside.read_bytes() == b"private"
+
+
+def test_a_zip_lists_the_members_that_it_will_not_read(tmp_path):
+    link = zipfile.ZipInfo("soft")
+    link.external_attr = 0o120777 << 16
+    with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
+        for name in ("ok", link, "../outside", "../ok"):
+            archive.writestr(name, str(name))
+    with open_files(tmp_path) as files, open_archive(files, "x.zip") as members:
+        assert members.names() == ("ok", "outside", "soft")
+        assert members.read("ok") == b"ok"
+        for name in ("outside", "soft"):
+            with pytest.raises(SourceError, match=f"x.zip, member {name}: a link or a name"):
+                members.read(name)
 
 
 def test_threads_share_one_scan_and_one_inflated_copy(tmp_path, monkeypatch, scratch_files):
