@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 ORDER = """
     errors messages
     storage storage.stores storage.write storage.read storage.video storage.any_array
+    storage.copying
     catalog catalog.tables catalog.sources.files catalog.sources.records catalog.sources.arrays
     catalog.sources catalog.sources.guess catalog.sources.layouts catalog.ingest
     catalog.upkeep
