@@ -8,6 +8,7 @@ import pyarrow as pa
 import xxhash
 
 from cliplake.catalog.recipe import FUTURES_PREFIX, AssetIndex, Stream
+from cliplake.catalog.sources.arrays import kind_of
 from cliplake.catalog.sources.asset_index import open_index
 from cliplake.catalog.sources.expressions import (
     SLICE_ROWS,
@@ -142,6 +143,8 @@ def _stamp(files: Files, path: str) -> tuple[int, str] | None:
     """The size and version of a file, an image sequence or a Zarr folder."""
     if path != "." and "*" not in path and (info := files.stat(path)):
         return info.size_bytes, info.version
+    if "*" not in path and kind_of(path) not in (None, "zarr"):
+        return None  # no folder is named so, and most clips may lack an optional file
     pattern = path if "*" in path else f"{path}/**".removeprefix("./")
     infos = [info for name in files.glob(pattern) if (info := files.stat(name))]
     versions = xxhash.xxh3_64_hexdigest(" ".join(info.version for info in infos).encode())

@@ -33,10 +33,10 @@ _RESTS = r"""
         select path, if(head = path, regexp_replace(head, '\.\w+$', ''), head) as base
         from ({heads})
     ), cut as (
-        select base, path[length(base) + 1:] as rest, '/' || parse_filename(base) as own
+        select path, base, path[length(base) + 1:] as rest, '/' || parse_filename(base) as own
         from based semi join owners using (base) where path <> base
     )
-    select base, if(starts_with(rest, own || '_') or starts_with(rest, own || '.'),
+    select path, base, if(starts_with(rest, own || '_') or starts_with(rest, own || '.'),
         '/{own_name}' || rest[length(own) + 1:], rest) as rest
     from cut"""
 _WHOLES = """
@@ -129,7 +129,7 @@ class Locator:
         known = self._places.known(lambda paths: pc.starts_with(paths, start))
         rests = _RESTS.format(heads=heads, own_name=_OWN_NAME)
         with recipe_sql("streams", owners=owners, known=known) as connection:
-            query = f"select distinct rest from ({rests}) where regexp_matches(rest, '{_IS_PART}')"
+            query = f"select distinct rest from ({rests}) where regexp_matches(path, '{_IS_PART}')"
             pieces = connection.sql(query).to_arrow_table()["rest"]
             wholes = pa.array(map(whole_of, pieces.to_pylist()), pa.string())
             connection.register("wholes", pa.table({"rest": pieces, "whole": wholes}))
