@@ -97,18 +97,21 @@ def choose_features(engine: Engine, items: Items, named: Sequence[str] | None) -
             reasons.append(f"{name!r}, which some of the clips lack")
             continue
         array = whole_clips(engine, items, name)
-        if not (misfit := _misfit(array, items, may_be_short=named is not None)):
+        if not (misfit := _misfit(array)):
             stored = list(stored_records(engine, items, name))
             arrays[stored[0] if len(stored) == 1 else name] = array
         elif named:
             raise ShapeError(f"{name!r} does not fit LeRobot, as it {misfit}; leave it out")
         else:
             reasons.append(f"{name!r}, which {misfit}")
-    if reasons:
-        log.warning("LeRobot cannot hold these streams: %s", "; ".join(reasons))
     actions = [name for name, array in arrays.items() if array.record.role == "action"]
     if len(actions) == 1 and "action" not in arrays:
         arrays["action"] = arrays.pop(actions[0])
+    for name in [] if named else _partial(arrays, items):
+        reasons.append(f"{name!r}, which covers only a part of the frames")
+        del arrays[name]
+    if reasons:
+        log.warning("LeRobot cannot hold these streams: %s", "; ".join(reasons))
     features = [one for name, array in arrays.items() for one in _features(name, array)]
     keys = [*COUNTERS, *(feature.key for feature in features)]
     if twice := [key for key in keys if keys.count(key) > 1]:
@@ -140,7 +143,7 @@ def _candidates(engine: Engine, items: Items) -> list[str]:
     return names
 
 
-def _misfit(array: StreamArray, items: Items, *, may_be_short: bool) -> str | None:
+def _misfit(array: StreamArray) -> str | None:
     record, row_shape = array.record, array.shape[2:]
     if record.time_axis != 0 or record.every > 1 or record.timestamps:
         return "does not have one row for each frame"
@@ -148,14 +151,19 @@ def _misfit(array: StreamArray, items: Items, *, may_be_short: bool) -> str | No
         return f"has rows of the shape {row_shape}"
     if array.dtype.kind not in "biuf" and (array.dtype.kind, row_shape) != ("U", ()):
         return f"holds {array.dtype}"
-    feature = Feature("", array, "values")
-    # Actions often lack the last frame, which the episode then goes without.
-    lacking = (
-        np.unique(items.frames_of(at)[feature.rows(items, at) < 0]) for at in range(len(items))
-    )
-    if not may_be_short and any(len(frames) > 1 for frames in lacking):
-        return "covers only a part of the frames"
     return None
+
+
+def _partial(arrays: dict[str, StreamArray], items: Items) -> list[str]:
+    """The streams that would cost an episode more than one frame, among those with an action."""
+    features = {name: Feature(name, array, "values") for name, array in arrays.items()}
+    partial = set()
+    for episode in range(len(items)):
+        frames = items.frames_of(episode)
+        lacks = {name: one.rows(items, episode) < 0 for name, one in features.items()}
+        has_action = ~lacks.get("action", np.zeros(len(frames), bool))
+        partial |= {name for name in lacks if len(set(frames[lacks[name] & has_action])) > 1}
+    return [name for name in arrays if name in partial]
 
 
 def _features(name: str, array: StreamArray) -> Iterator[Feature]:

@@ -18,7 +18,7 @@ from tests.catalog.sources.layouts.fixtures import (
     same,
     write_lerobot_v3,
 )
-from tests.catalog.sources.layouts.test_lerobot import write_depth_video
+from tests.catalog.sources.layouts.test_lerobot import write_depth_video, write_timed
 from tests.catalog.sources.layouts.test_video_ingest import FILES
 from tests.storage.video.videos import encoded, panning
 
@@ -156,6 +156,16 @@ def test_plain_arrays_and_an_action_fewer_than_frames(lake, clips, tmp_path, cap
         assert out.column(3, key) == clips[3][key][:11].tolist()
     assert "'lens', which does not have one row for each frame" in caplog.text
     assert "6 episodes go without" in caplog.text
+
+
+def test_a_video_that_outlasts_its_actions_is_cut_to_them(tmp_path, caplog):
+    write_timed(tmp_path / "source", "v3", [range(10)] * 2, [14, 10])
+    clips = cliplake.ingest(tmp_path / "source", tmp_path / "lake").select()
+    clips = clips.add_stream("forecast", np.zeros((2, 3)), first_frame=5)
+    out = export(clips, tmp_path)
+    assert "'forecast', which covers only a part" in caplog.text
+    same(np.float32(out.column(0, "action")), clips["action"][0].read())
+    same(out.video(0, FRONT), clips["rgb"][0, :10].read())
 
 
 def test_jpeg_frames_go_into_the_table_as_they_came(tmp_path):
