@@ -27,7 +27,7 @@ from cliplake.catalog.tables.dropping import (
 from cliplake.catalog.tables.frames import derive_tables, placed_keys
 from cliplake.catalog.tables.keys import among, distinct
 from cliplake.catalog.tables.schemas import IS_CLIP, SOURCES, Keys, has_key, is_from
-from cliplake.catalog.tables.snapshot import Source
+from cliplake.catalog.tables.snapshot import LAKE_LAYOUT, Source
 from cliplake.errors import SourceError
 from cliplake.messages import first_few
 
@@ -228,6 +228,9 @@ def _changed_arrays(
     changed = [both.filter(pl.struct(content).is_unique())]
     if sync:  # an array whose file is gone, of a clip that is still there
         is_expected = pl.col("origin").is_in(list(source.kept_recipe.streams)) & ~is_added(base)
+        if source.recipe.layout == LAKE_LAYOUT:  # dropping a whole stream changes no clip
+            origins = listed.select(pl.col("origin").unique()).collect().to_series()
+            is_expected &= pl.col("origin").is_in(origins.implode())
         stored = placements.filter(is_expected, ~has_key(indexed.lost["key"])).drop_nulls("array")
         gone = stored.join(listed, on=["key", "origin"], how="anti")
         changed.append(gone.select(content).collect())

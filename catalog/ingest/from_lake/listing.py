@@ -31,25 +31,40 @@ def listed_clips(source: Catalog) -> pa.Table:
     """`clips` as the source's users see it. A digest comes with a clip's last array."""
     if not len(keys := live_keys(source)):
         raise SourceError(f"{source.store.location} has no clips; name an earlier snapshot")
-    fetched = list(filter(None, source.snapshot.fetched_columns.values()))
-    if fetched and source.snapshot.awaited_origins:
+    if incomplete := _incomplete_columns(source.snapshot):
         log.warning(
-            "%s has not fetched the columns %s for all its clips, which get NULL here; fetch "
+            "%s has not fetched the columns %s for all its clips, so they are left out; fetch "
             "them there, and ingest it again",
             source.store.location,
-            first_few(fetched),
+            first_few(incomplete),
         )
     stored = stored_rows(source, keys)
     columns = dict(zip(stored.column_names, stored.columns, strict=True))
     edited = clip_columns(source, edited_columns(source), keys)
     columns |= {values.name: values.to_arrow() for values in edited}
     columns["digest"] = pa.nulls(len(keys), pa.string())
-    return pa.table({name: columns[name] for name in column_names(source)})
+    return pa.table(
+        {name: columns[name] for name in column_names(source) if name not in incomplete}
+    )
+
+
+def _incomplete_columns(source: Snapshot) -> list[str]:
+    """Those that some clips have yet to fetch. In a copy, their NULLs would pass for values."""
+    if not source.awaited_origins:
+        return []
+    return [name for name in source.fetched_columns.values() if name in source.added_columns]
 
 
 def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
     """It states every stream's record, so that nothing is guessed again."""
     source = catalog.snapshot
+    incomplete = _incomplete_columns(source)
+    if copied := [n for n in incomplete if n in target.sources.get(source_name, Source()).columns]:
+        raise SourceError(
+            f"{catalog.store.location} has clips that have not fetched the column {copied[0]!r}, "
+            f"which this lake has from it; fetch {source.awaited_origins[0]!r} there, and ingest "
+            "it again"
+        )
     records = {n: r for n, r in source.streams.items() if r.dtypes != (DOCUMENT_DTYPE,)}
     origins = {name: _origin(name, record, target, source_name) for name, record in records.items()}
     # A stream that the source has dropped since keeps its arrays here.
@@ -79,7 +94,7 @@ def lake_recipe(catalog: Catalog, target: Snapshot, source_name: str) -> Recipe:
         layout=LAKE_LAYOUT,
         fps=source.recipe.fps,
         observed_frames=int(stated.min()) if len(stated) else None,
-        factors=source.recipe.factors,
+        factors=tuple(name for name in source.recipe.factors if name not in incomplete),
         video=tuple(origins[name] for name in source.video if name in origins),
         timestamps=clocks[0] if clocks else source.recipe.timestamps,
         clips=Clips(

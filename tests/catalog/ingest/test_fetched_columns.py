@@ -60,6 +60,30 @@ def test_a_sync_replaces_the_fetched_values_but_not_the_updates(source, tmp_path
     assert column(cliplake.open(exported), "score") == [7, 7, 1]
 
 
+def test_a_copy_gets_such_a_column_only_whole(source, tmp_path, caplog):
+    lake = cliplake.ingest(source, tmp_path / "lake", WITH_DOCUMENTS, catalog_only=True)
+    lake.select()[0].fetch("meta")
+    copy = cliplake.ingest(lake, tmp_path / "copy")
+    assert "score" not in copy.select().table
+    assert "left out" in caplog.text
+    lake.select().fetch("meta")
+    assert column(cliplake.ingest(lake, copy), "score") == [1] * 4
+
+    write_source(source, [clip_arrays(number) for number in range(5)])
+    describe(source, 4, score=5)
+    lake = cliplake.ingest(source, lake, catalog_only=True)
+    with pytest.raises(cliplake.SourceError, match="not fetched the column 'score'"):
+        cliplake.ingest(lake, copy, sync=True)
+
+
+def test_a_sync_names_the_added_streams_that_leave_with_a_clip(source, tmp_path, caplog):
+    lake = cliplake.ingest(source, tmp_path / "lake", WITH_DOCUMENTS)
+    lake.select().add_stream("mine", np.ones((4, 2)))
+    np.savez(source / "c1.npz", **clip_arrays(9))
+    assert len(cliplake.ingest(source, lake, sync=True).select().having("mine")) == 3
+    assert "clips c1 lose the added streams mine" in caplog.text.replace("'", "")
+
+
 def test_the_name_of_a_dropped_one_is_the_users(source, tmp_path):
     lake = cliplake.ingest(source, tmp_path / "lake", WITH_DOCUMENTS)
     lake.select()[0].update(score=7)

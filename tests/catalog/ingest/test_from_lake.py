@@ -229,7 +229,8 @@ def test_a_sync_of_an_added_stream_leaves_the_others_alone(tmp_path, caplog):
     assert "added streams" not in caplog.text
 
     lake = cliplake.ingest(source.drop(streams="lens"), lake, sync=True)
-    assert "lose the added streams mine" in caplog.text.replace("'", "")
+    assert_array_equal(lake.select()["mine"], np.ones((2, 2)))
+    assert_array_equal(lake.select()[0]["lens"][0], clip_arrays(0)["lens"])
     assert lake.select().table["digest"].equals(source.select().table["digest"])
 
 
