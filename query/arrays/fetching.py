@@ -46,4 +46,4 @@ def origins_to_fetch(
 def _known_origins(engine: Engine, streams: Sequence[str]) -> set[str]:
     """Unlike `origins_of`, without the files that merely may hold a stream."""
     records = engine.snapshot.streams
-    return set().union(*(records[name].origins if name in records else {name} for name in streams))
+    return set(streams).union(*(records[name].origins for name in streams if name in records))

@@ -29,6 +29,7 @@ from cliplake.query.arrays.views import whole_array
 from cliplake.query.select.engine import Engine
 from cliplake.query.select.items import Integers, Items, offsets_of
 from cliplake.query.select.thinning import thinned
+from cliplake.query.sql.origins import possible_origins
 from cliplake.storage.read.zarr_reader import ZarrReader
 
 # The streams that one name stands for can be read as one only if they agree on these.
@@ -56,7 +57,7 @@ def origins_of(engine: Engine, stream: str) -> set[str]:
     snapshot, origins = engine.snapshot, set()
     for name in engine.stored_streams(stream):
         if name in snapshot.streams:
-            origins |= snapshot.streams[name].origins
+            origins |= possible_origins(snapshot, name)
         elif name in snapshot.recipe.streams:
             origins.add(name)
     return origins or {
@@ -227,7 +228,7 @@ def _of_clips(engine: Engine, items: Items, stream: str, index: StreamIndex) -> 
 def _own_times(engine: Engine, stream: str, times: str) -> OwnTimes:
     snapshot = engine.snapshot
     stored = [name for name in snapshot.clocks if name in snapshot.streams]
-    origins = {origin for name in stored for origin in snapshot.streams[name].origins}
+    origins = {origin for name in stored for origin in possible_origins(snapshot, name)}
     unfetched = {*origins, *snapshot.clocks} & set(snapshot.unfetched)
     is_waiting = np.zeros(len(engine.n_frames), bool)
     is_waiting[unfetched_keys(engine, unfetched)] = True

@@ -18,6 +18,7 @@ from cliplake.catalog.tables.frames import frames_are_complete
 from cliplake.catalog.tables.groups import GROUP_TABLES
 from cliplake.errors import NotFetchedError, QueryError
 from cliplake.query.arguments import Params, Tables
+from cliplake.query.sql.origins import possible_origins
 from cliplake.query.sql.results import data_frame
 from cliplake.query.sql.statement import Needs, Statement, needs_of, parse, with_tie_breakers
 from cliplake.query.sql.views import Views, table_names
@@ -161,7 +162,7 @@ class Database:
             raise self._not_fetched("`frames`", most)
         failures = {}
         for name, column in snapshot.frame_columns.items():
-            if waiting := snapshot.streams[column.stream].origins & set(snapshot.unfetched):
+            if waiting := possible_origins(snapshot, column.stream) & set(snapshot.unfetched):
                 failures[name] = self._not_fetched(f"the frames column {name!r}", min(waiting))
                 if column.stream in snapshot.clocks:
                     failures["time"] = failures[name]

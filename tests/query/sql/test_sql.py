@@ -144,3 +144,18 @@ def test_no_way_to_a_column_of_frames_gives_only_the_fetched_part(tmp_path):
             lake.sql(query)
     assert lake.sql("with f as (from frames) select count(time) from f").item() == 36
     assert lake.sql("select count(speed) from frames", partial=True).item() == 12
+
+
+@pytest.mark.parametrize("listed_as", ["speed", "others"])
+def test_a_second_source_that_has_yet_to_give_a_stream_is_awaited(tmp_path, listed_as):
+    lake = cliplake.ingest(write_source(tmp_path / "a", [clip_arrays(0)]), tmp_path / "l", RECIPE)
+    recipe = RECIPE.replace("arrays", listed_as)
+    if listed_as == "speed":
+        recipe = recipe.replace('"*"', '"speed"')
+    source = write_source(tmp_path / "b", [clip_arrays(1)])
+    lake = cliplake.ingest(source, lake, recipe, name="b", catalog_only=True)
+    sel = lake.select().fetch("rgb")
+    with pytest.raises(cliplake.NotFetchedError):
+        lake.sql("select count(speed) from frames")
+    assert len(sel.having("speed")) == 2
+    assert sel.fetch("speed")["speed"][:, 0].read().tolist() == [0, 100]
