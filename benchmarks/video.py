@@ -54,7 +54,8 @@ def total_bytes(paths: Iterable[Path]) -> int:
 
 def ingest(quick: bool) -> Rows:
     yield "input", "cores", "lake / video", "MB/s", "bare demux and copy", "ratio"
-    sources = {name: data.video_folder(name) for name in data.VIDEOS[:4]}
+    names = data.VIDEOS[3:4] if quick else data.VIDEOS[:4]
+    sources = {name: data.video_folder(name) for name in names}
     for episodes, length in () if quick else ((50, 320), MANY_EPISODES):
         name = f"LeRobot v3, {episodes:,} episodes of {length} frames and 3 cameras"
         sources[name] = data.robot_dataset(episodes, length)
@@ -138,13 +139,14 @@ def _frame_rates(folder: Path, cores: int, length: int, batch: int) -> tuple[flo
 def loader(quick: bool) -> Rows:
     yield "loader", "examples/s", "memory"
     root, ours = data.robot_dataset(*((20, 8) if quick else MANY_EPISODES)), {}
+    span_s = 0.5 if quick else 6.0
     copies = data.with_copies(data.lake_of(root))
     streams = {"compressed": data.CAMERAS} | {f"a {n}×{n} copy": copies[n] for n in copies}
     for name, cameras in streams.items():  # before torch is imported, which takes memory
         examples = data.lake_of(root).select().windows(1)
         dataset = examples.dataset(streams=cameras, controls="action")
         with _peak_memory() as peak:
-            rate = _example_rate(dataset.batches(BATCH, examples.sampler(10**6)))
+            rate = _example_rate(dataset.batches(BATCH, examples.sampler(10**6)), span_s)
         ours[name] = rate
         yield f"batches(), {name}", f"{rate:,.0f}", f"{peak() / 1e9:.2f} GB"
 
@@ -152,18 +154,19 @@ def loader(quick: bool) -> Rows:
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
     theirs, best = LeRobotDataset("local/robot", root, return_uint8=True), 0.0
+    draws = torch.utils.data.RandomSampler(theirs, replacement=True, num_samples=10**6)
     # Workers come first, as they fail on the decoders that this process has opened.
-    for workers in (2, 0) if quick else (2, 3, 0):
-        batches = torch.utils.data.DataLoader(theirs, BATCH, shuffle=True, num_workers=workers)
+    for workers in (2,) if quick else (2, 3, 0):
+        batches = torch.utils.data.DataLoader(theirs, BATCH, sampler=draws, num_workers=workers)
         with _peak_memory() as peak:
-            rate = _example_rate(batches)
+            rate = _example_rate(batches, span_s)
         best = max(best, rate)
         yield f"LeRobot, {workers} workers", f"{rate:,.0f}", f"{peak() / 1e9:.2f} GB"
     for name, rate in ours.items():
         yield f"{name}, against LeRobot's best", f"{rate / best:.1f}×", ""
 
 
-def _example_rate(batches: Iterable[object], warm_up: int = 6, span_s: float = 3.0) -> float:
+def _example_rate(batches: Iterable[object], span_s: float, warm_up: int = 6) -> float:
     """It counts in sixes, as loaders with 2 or 3 workers deliver in bursts."""
     running = iter(batches)
     for _ in islice(running, warm_up):
@@ -180,7 +183,7 @@ def _peak_memory() -> Iterator[Callable[[], int]]:
     sizes, stop, own = [0], threading.Event(), psutil.Process()
 
     def watch() -> None:
-        while not stop.wait(1):
+        while not stop.wait(0.4):
             with suppress(psutil.NoSuchProcess):
                 sizes.append(sum(one.memory_full_info().pss for one in (own, *own.children())))
 
