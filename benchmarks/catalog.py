@@ -1,6 +1,8 @@
 """The catalog at Toy v2.1's size, with metadata only: 237,150 clips and 2.4 million assets.
 
 python -m benchmarks.catalog [PART ...] [--scale N] [--fetches N] [--cache FOLDER] [--quick]
+
+`ingest --scale 10` needs 10 GB in the cache, and 7 GB under TMPDIR while it runs.
 """
 
 import argparse

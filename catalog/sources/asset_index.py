@@ -113,9 +113,8 @@ class IndexLookup:
         index = self._index
 
         def digests(sql: str | None) -> pa.Array:
-            return pc.ascii_lower(
-                field_column(_SECTION, records, sql, pa.string())
-            ).combine_chunks()
+            texts = field_column(_SECTION, records, sql, pa.string())
+            return pc.ascii_lower(texts).combine_chunks()
 
         rows = pl.DataFrame(
             {
