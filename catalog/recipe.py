@@ -26,7 +26,8 @@ Quantity = Literal[
     "cube", "cube_frac",  # as in PickCube
 ]  # fmt: skip
 EpisodeKind = Literal[
-    "files", "folders", "numbered steps", "axis 0", "axis 1", "numbered keys", "flags"
+    "files", "folders", "parallel folders", "numbered steps",
+    "axis 0", "axis 1", "numbered keys", "flags",
 ]  # fmt: skip
 EVERY_KEY = "*"
 FUTURES_PREFIX = "futures/"

@@ -21,6 +21,7 @@ from cliplake.catalog.sources.guess.cameras import (
 from cliplake.catalog.sources.guess.companions import find_companions, stem_of
 from cliplake.catalog.sources.guess.names import is_one_clip_a_folder
 from cliplake.catalog.sources.guess.notes import Notes
+from cliplake.catalog.sources.guess.parallel_folders import part_folders
 from cliplake.catalog.sources.guess.part_names import CAMERAS, CONTENTS, SIDES, Vocabulary, label_of
 from cliplake.catalog.sources.guess.pictures import MOVIES, is_colour, video_keys
 from cliplake.catalog.sources.guess.splits import is_split_list
@@ -70,11 +71,14 @@ def group_files(files: Files, names: Sequence[str], kind: EpisodeKind | None = N
     return known[key]
 
 
-def _grouped(files: Files, names: Sequence[str], kind: EpisodeKind | None) -> Grouping:
+def _grouped(
+    files: Files, names: Sequence[str], kind: EpisodeKind | None, parallel: Collection[str] = ()
+) -> Grouping:
+    """The `parallel` folders each hold a part of the clips, whatever they are called."""
     notes = Notes()
     if not (stems := _stems(names)):
         return Grouping({}, set(), notes)
-    clips = _clips(files, _by_words(files, stems, has_cameras=kind != "files"))
+    clips = _clips(files, _by_words(files, stems, parallel, has_cameras=kind != "files"))
     documents = [name for name in names if is_document(name) and not is_split_list(name)]
     silent = _without_video(files, clips)
     others = [path for name in silent for path in clips[name].values()]
@@ -87,10 +91,18 @@ def _grouped(files: Files, names: Sequence[str], kind: EpisodeKind | None) -> Gr
     placed = {path for clip in filmed.values() for path in clip.values()} if others else set()
     apart = {name: {k: v for k, v in clips[name].items() if v not in placed} for name in silent}
     if strays := _strays({name: own for name, own in apart.items() if own}, filmed):
-        return _grouped(files, [name for name in names if whole_of(name) not in strays], kind)
+        kept = [name for name in names if whole_of(name) not in strays]
+        return _grouped(files, kept, kind, parallel)
     for name in filter(apart.get, apart):
         filmed[name] = filmed.get(name, {}) | apart[name]
     clips = _without_plots(filmed)
+    may_be_parallel = kind in (None, "parallel folders") and not (parallel or notes.questions)
+    if may_be_parallel and (
+        found := part_folders(files, clips, stems, notes, is_chosen=bool(kind))
+    ):
+        grouping = _grouped(files, names, kind, found)
+        grouping.notes.checks += notes.checks
+        return grouping
     joining |= _join(clips, documents)
     return Grouping(clips, joining, notes)
 
@@ -129,13 +141,15 @@ def _stems(names: Sequence[str]) -> dict[str, str]:
     return stems
 
 
-def _by_words(files: Files, stems: Mapping[str, str], *, has_cameras: bool) -> Named:
+def _by_words(
+    files: Files, stems: Mapping[str, str], parallel: Collection[str], *, has_cameras: bool
+) -> Named:
     """The words of a path that name a part are cut out of it, where that brings files together."""
     words = CAMERAS if has_cameras else CONTENTS
-    named = _cut_words(stems, words, words)
+    named = _cut_words(stems, parallel, words, words)
     movies = (stem for path, stem in stems.items() if kind_of(path) in MOVIES)
     if has_cameras and any(SIDES.cut(name) != words.cut(name) for name in _names_in(movies)):
-        by_sides = _cut_words(stems, words, SIDES)
+        by_sides = _cut_words(stems, parallel, words, SIDES)
         if by_sides != named and are_in_step(files, _clips(files, by_sides).values()):
             return by_sides
     return named
@@ -146,7 +160,12 @@ def _names_in(stems: Iterable[str]) -> set[str]:
     return set(re.sub(r"\d+", "0", "/".join(stems)).split("/"))
 
 
-def _cut_words(stems: Mapping[str, str], for_arrays: Vocabulary, for_movies: Vocabulary) -> Named:
+def _cut_words(
+    stems: Mapping[str, str],
+    parallel: Collection[str],
+    for_arrays: Vocabulary,
+    for_movies: Vocabulary,
+) -> Named:
     is_by_folder = is_one_clip_a_folder(list(stems.values()), for_movies)
     # What every path has tells no part from another.
     first = next(iter(stems.values()), "")
@@ -164,7 +183,11 @@ def _cut_words(stems: Mapping[str, str], for_arrays: Vocabulary, for_movies: Voc
             continue
         vocabulary = for_movies if kind_of(path) in MOVIES else for_arrays
         *folders, name = stem.split("/")
-        parts = [one for one in folders if one not in shared and vocabulary.names_a_part(one)]
+        parts = [
+            one
+            for one in folders
+            if one in parallel or (one not in shared and vocabulary.names_a_part(one))
+        ]
         is_part = is_by_folder or (name not in shared and vocabulary.names_a_part(name))
         rest, words = ("", (name,)) if is_part else vocabulary.cut(name, shared)
         kept = [one for one in (*folders, rest) if one and one not in parts]

@@ -2,20 +2,32 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cliplake.catalog.recipe import EpisodeKind
-from cliplake.catalog.sources.arrays import Header, open_container, read_array, read_headers
+from cliplake.catalog.sources.arrays import Header, open_container
 from cliplake.catalog.sources.arrays.episodes import GROUP, STEPS, numbered_keys
 from cliplake.catalog.sources.files import Files
 from cliplake.catalog.sources.guess.array_files import PER_STEP, axis_choices
+from cliplake.catalog.sources.guess.end_to_end import (
+    by_index,
+    episode_spans,
+    has_sure_flags,
+    listed,
+)
+from cliplake.catalog.sources.guess.held_arrays import (
+    HeldArray,
+    held_arrays,
+    is_a_file_a_split,
+    largest,
+    length_of,
+)
 from cliplake.catalog.sources.guess.notes import Notes
 from cliplake.catalog.sources.guess.part_names import CAMERA, EPISODE, STEP
-from cliplake.catalog.sources.guess.pictures import has_picture, is_colour, is_video
+from cliplake.catalog.sources.guess.pictures import has_picture, is_colour, is_grid, is_video
 from cliplake.catalog.sources.parts import Clip
 from cliplake.errors import SourceError
 
@@ -23,35 +35,24 @@ CUTS = ("axis 0", "axis 1", "numbered keys", "flags")
 GROUPED = (*CUTS, "numbered steps")  # the kinds whose streams need a `group`
 _OF_AN_AGENT = re.compile(r"action|reward|done|termina|(^|/)(act|rew)s?$", re.IGNORECASE)
 _CLOCK = re.compile(r"(^|[/_])(t|ts|times?|timestamps?|t.coordinate)$", re.IGNORECASE)
-_ENDS = re.compile(r"(^|/)(dones?|terminals?|terminated|terminations|timeouts?|trunca\w+|is_last)$")
-_STARTS = re.compile(r"(^|/)(is_first|episode_starts?|step_type)$")
-_NUMBERS = re.compile(r"(^|/)(episode|ep|traj)_(index|idx|ids?)$")
-_LISTED = re.compile(r"(^|/)((episode|ep|traj|trajectory|seq)s?_(end|start|len|length)s?|lengths)$")
 _MOST_COMPONENTS, _MOST_VIEWS = 4, 8
 _STACKED_FRAMES = (6, 9, 12)  # as channels, in the observations of many agents
 _FEWEST_CELLS = 16  # of a field, where fewer may be the components of a vector
 _MOST_COMPARED_BYTES = 2**26
 
 
-class _Array(NamedTuple):
-    label: str
-    path: str
-    key: str
-    header: Header
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.header.shape
-
-
 def guess_cut(files: Files, clips: Sequence[Clip], notes: Notes) -> EpisodeKind | None:
     """How these few clips, all of array files, are each many episodes. None if they are not."""
-    held = [_arrays(files, clip) for clip in clips]
+    held = [held_arrays(files, clip) for clip in clips]
     if not all(held):
         return None
     kind = _by_numbers(held, notes) or _by_axis(files, held, notes)
-    if kind is None and all(_has_sure_flags(files, arrays) for arrays in held):
+    if kind is None and all(has_sure_flags(files, arrays) for arrays in held):
         kind = "flags"
+    if kind is None and not notes.questions:
+        kind = by_index(files, held, notes)
+    if kind is None and not notes.questions:
+        _doubt_bare_stack(files, held, notes)
     if kind in CUTS:
         notes.append('Each file holds many episodes; episodes = "files" would keep it one clip.')
     return kind
@@ -61,15 +62,15 @@ def episode_groups(files: Files, clip: Clip, kind: EpisodeKind) -> dict[int, str
     """The `group` of each episode in these files, by its number."""
     if kind == "numbered steps":
         return {0: STEPS}
-    arrays = _arrays(files, clip)
+    arrays = held_arrays(files, clip)
     groups: dict[int, str] = {}
     if kind == "numbered keys":
         numbers = numbered_keys({one.key: one.header for one in arrays})
         groups = {at: f"[key {at}]" for at in sorted(n for n in numbers if n is not None)}
     elif kind == "flags":
-        bounds = _bounds(files, arrays)
-        groups = {at: f"[{a}:{b} of {bounds[-1]}]" for at, (a, b) in enumerate(pairwise(bounds))}
-    elif arrays and len(shape := _largest(arrays).shape) > (axis := int(kind[-1])):
+        rows, row_count = episode_spans(files, arrays)
+        groups = {at: f"[{a}:{b} of {row_count}]" for at, (a, b) in enumerate(rows)}
+    elif arrays and len(shape := largest(arrays).shape) > (axis := int(kind[-1])):
         before = ":, " if axis else ""
         groups = {at: f"[{before}{at} of {shape[axis]}]" for at in range(shape[axis])}
         if axis == 0:
@@ -83,10 +84,10 @@ def episode_groups(files: Files, clip: Clip, kind: EpisodeKind) -> dict[int, str
 
 
 def _without_padding(
-    files: Files, arrays: Sequence[_Array], shape: tuple[int, ...]
+    files: Files, arrays: Sequence[HeldArray], shape: tuple[int, ...]
 ) -> dict[int, str]:
     """The groups of the episodes that a list of lengths shows to be shorter than their stack."""
-    for label, lengths in _listed(files, arrays):
+    for label, lengths in listed(files, arrays):
         if "len" in label and lengths.shape == shape[:1] and len(shape) > 1:
             longest = int(lengths.max())
             # The lengths may count actions, of which there is one fewer than frames.
@@ -100,34 +101,13 @@ def _without_padding(
     return {}
 
 
-def _listed(files: Files, arrays: Sequence[_Array]) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Each list of the episodes' lengths, starts or ends."""
-    for one in arrays:
-        is_a_list = len(one.shape) == 1 and one.shape[0] and one.header.dtype.kind in "iu"
-        if is_a_list and _LISTED.search(one.label):
-            with open_container(files, one.path) as container:
-                yield one.label.rpartition("_")[2], read_array(container, one.key).astype(np.int64)
-
-
 def step_count(group: str) -> int | None:
     """Of an episode that lies end to end with others."""
     rows = GROUP.match(group)
     return int(rows["end"]) - int(rows["at"]) if rows and rows["end"] else None
 
 
-def _arrays(files: Files, clip: Clip) -> list[_Array]:
-    return [
-        _Array(key if key not in ("", "arr_0") else part, path, key, header)
-        for part, path in clip.items()
-        for key, header in read_headers(files, path).items()
-    ]
-
-
-def _largest(arrays: Sequence[_Array]) -> _Array:
-    return max(arrays, key=lambda one: (len(one.shape), np.prod(one.shape)))
-
-
-def _by_numbers(held: list[list[_Array]], notes: Notes) -> EpisodeKind | None:
+def _by_numbers(held: list[list[HeldArray]], notes: Notes) -> EpisodeKind | None:
     headers = {one.key: one.header for one in held[0]}
     numbered = numbered_keys(headers)
     shared = {key: headers[key] for key in numbered.pop(None, {})}
@@ -140,7 +120,7 @@ def _by_numbers(held: list[list[_Array]], notes: Notes) -> EpisodeKind | None:
         return "numbered steps"
     if any(_OF_AN_AGENT.search(key) and one.shape[1:] for key, one in shared.items()):
         return None  # such as the layers of the policy, beside one list of actions
-    lengths = {max(_length(headers[key]) for key in own.values()) for own in numbered.values()}
+    lengths = {max(length_of(headers[key]) for key in own.values()) for own in numbered.values()}
     # One clock or one list of actions for them all makes them cameras or objects of one episode.
     shared_lengths = (one.shape[0] for one in shared.values() if one.shape)
     has_own_steps = any(abs(length - min(lengths)) <= 1 for length in shared_lengths)
@@ -186,16 +166,12 @@ def _are_alike(numbered: Mapping[Any, Mapping[str, str]], headers: Mapping[str, 
     return bool(set.intersection(*forms) or set.intersection(*names))
 
 
-def _length(header: Header) -> int:
-    return header.shape[0] if header.shape else 0
-
-
-def _by_axis(files: Files, held: list[list[_Array]], notes: Notes) -> EpisodeKind | None:
-    arrays, main = held[0], _largest(held[0])
+def _by_axis(files: Files, held: list[list[HeldArray]], notes: Notes) -> EpisodeKind | None:
+    arrays, main = held[0], largest(held[0])
     if len(main.shape) < 3 or 1 in main.shape[:2] or any(map(_is_plain_video, arrays)):
         return None
     first, second = main.shape[:2]
-    sizes = {_largest(own).shape[:2] for own in held}
+    sizes = {largest(own).shape[:2] for own in held}
     if len(sizes) > 1 and {size[1:] for size in sizes} == {(second,)} and second <= _MOST_VIEWS:
         return None  # episodes of unlike lengths, with a few views or agents
     named = (one for one in arrays if PER_STEP.search(one.label) or _CLOCK.search(one.label))
@@ -248,18 +224,63 @@ def _by_axis(files: Files, held: list[list[_Array]], notes: Notes) -> EpisodeKin
     return None
 
 
-def _is_plain_video(array: _Array) -> bool:
+def _doubt_bare_stack(files: Files, held: list[list[HeldArray]], notes: Notes) -> None:
+    """With no clock or actions, (episode, time, ...) looks just like (time, object, ...)."""
+    arrays = max(held, key=lambda own: len(largest(own).shape))
+    main = largest(arrays)
+    if len(main.shape) < 3 or min(main.shape[:2]) < 2 or any(map(_is_surely_pictures, arrays)):
+        return
+    if "*" in main.path:
+        return  # stacked from a file a step
+    first, second = main.shape[:2]
+    stepped = (one for one in arrays if _OF_AN_AGENT.search(one.label) or _CLOCK.search(one.label))
+    if any(
+        length_of(one.header) in (first, first - 1) and not _has_both_axes(one, first, second)
+        for one in stepped
+    ):
+        return
+    is_field = is_grid("", main.header)
+    smooth = _smoother_axis(files, main) if second > _MOST_COMPONENTS else None
+    if smooth is None:
+        is_open = second > _MOST_VIEWS and is_a_file_a_split(held) and not is_field
+    else:  # a field may well change less from cell to cell than from step to step
+        is_open = smooth == 1 and (not is_field or bool(PER_STEP.search(main.label)))
+    what = f"{main.key or 'the array'} in {main.path} has the shape {main.shape}"
+    choices = axis_choices(first, second)
+    if is_open and not EPISODE.search(main.path):
+        notes.questions.append(
+            f"{what}, and no other array tells which axis is time. Choose:\n{choices}\n"
+            f'episodes = "files"  # one episode of {first} frames'
+        )
+    else:
+        notes.checks.append(
+            f"{what}, and is read as one episode of {first} frames. If it holds many:\n{choices}"
+        )
+
+
+def _is_surely_pictures(array: HeldArray) -> bool:
+    """Floats of (episode, time, object, 3) also have the shape of a colour video."""
+    if array.header.dtype == "u1" and is_video(array.label, array.header):
+        return True
+    sides = sorted(array.shape[1:])[-2:]
+    is_large = len(array.shape) > 3 and min(sides) >= _FEWEST_CELLS
+    return (is_large and not PER_STEP.search(array.label)) or (
+        len(array.shape) > 4 and _has_pictures(array)
+    )
+
+
+def _is_plain_video(array: HeldArray) -> bool:
     is_colour_last = array.shape[3:] in ((1,), (3,), (4,)) or len(array.shape) == 3
     is_colour_first = len(array.shape) == 4 and array.shape[1] <= _MOST_COMPONENTS
     return (is_colour_last or is_colour_first) and is_video(array.label, array.header)
 
 
-def _has_pictures(array: _Array) -> bool:
+def _has_pictures(array: HeldArray) -> bool:
     """Behind two other axes."""
     return len(array.shape) > 3 and has_picture(array.shape[2:])
 
 
-def _is_unlike_channels(files: Files, array: _Array) -> bool:
+def _is_unlike_channels(files: Files, array: HeldArray) -> bool:
     """Of the second axis. Where its size tells nothing, it is time if frames change least on it."""
     if not is_colour(array.label):
         return False
@@ -270,7 +291,7 @@ def _is_unlike_channels(files: Files, array: _Array) -> bool:
     return is_sure or (array.shape[1] > _MOST_COMPONENTS and _smoother_axis(files, array) == 1)
 
 
-def _has_both_axes(array: _Array, first: int, second: int) -> bool:
+def _has_both_axes(array: HeldArray, first: int, second: int) -> bool:
     """There may be one action fewer than frames."""
     if array.shape[:2] not in ((first, second), (first, second - 1), (first - 1, second)):
         return False
@@ -280,7 +301,7 @@ def _has_both_axes(array: _Array, first: int, second: int) -> bool:
 
 
 def _time_axes(
-    with_both: list[_Array], stepped: list[_Array], first: int, second: int
+    with_both: list[HeldArray], stepped: list[HeldArray], first: int, second: int
 ) -> Iterator[int]:
     for axis, size in enumerate((first, second)):
         is_short = any(one.shape[axis] == size - 1 for one in with_both)
@@ -288,7 +309,7 @@ def _time_axes(
             yield axis
 
 
-def _smoother_axis(files: Files, array: _Array) -> int | None:
+def _smoother_axis(files: Files, array: HeldArray) -> int | None:
     """Frames are more like their neighbours in time than like those of the next episode."""
     dtype, shape = array.header
     if dtype.kind not in "buif" or dtype.itemsize * np.prod(shape[1:]) > _MOST_COMPARED_BYTES:
@@ -302,38 +323,3 @@ def _smoother_axis(files: Files, array: _Array) -> int | None:
     corner = np.nan_to_num(np.stack(rows), posinf=0, neginf=0)
     steps = [np.abs(np.diff(corner, axis=axis)).mean(dtype=float) for axis in (0, 1)]
     return next((axis for axis in (0, 1) if 1.5 * steps[axis] < steps[1 - axis]), None)
-
-
-def _bounds(files: Files, arrays: Sequence[_Array]) -> list[int]:
-    """The row at which each episode starts, and the end; none where no array marks them."""
-    row_counts = {one.shape[0] for one in arrays if len(one.shape) > 1}
-    for label, values in _listed(files, arrays):
-        ends = values.cumsum() if "len" in label else values
-        if label.startswith("start"):
-            ends = np.append(values[1:], max(row_counts, default=0))
-        if ends[-1] in row_counts and (np.diff(ends, prepend=0) > 0).all():
-            return [0, *ends.tolist()]
-    marks = [
-        a for a in arrays if a.shape[1:] in ((), (1,)) and a.shape and a.header.dtype.kind in "buif"
-    ]
-    for pattern in (_NUMBERS, _STARTS, _ENDS):
-        starts, length = set(), 0
-        for one in (one for one in marks if pattern.search(one.label)):
-            with open_container(files, one.path) as container:
-                values = np.nan_to_num(read_array(container, one.key).ravel())
-            flags = values[1:] != values[:-1] if pattern is _NUMBERS else values
-            if one.label.endswith("step_type"):  # dm_env's, in which 0 is the first step
-                flags = values == 0
-            starts.update((np.flatnonzero(flags) + (pattern is not _STARTS)).tolist())
-            length = len(values)
-        if length:
-            return sorted({0, *starts, length})
-    return []
-
-
-def _has_sure_flags(files: Files, arrays: Sequence[_Array]) -> bool:
-    """`done` often stays on from a success to the end of one episode."""
-    lengths = np.diff(_bounds(files, arrays))
-    rows = {one.shape[0] for one in arrays if len(one.shape) > 1}
-    is_many = len(lengths) > 1 and lengths.sum() in rows
-    return bool(is_many and np.median(lengths) > 2 and lengths[-1] > 1)
