@@ -30,6 +30,7 @@ EpisodeKind = Literal[
     "axis 0", "axis 1", "numbered keys", "flags",
 ]  # fmt: skip
 EVERY_KEY = "*"
+CLOCK = "timestamps"
 FUTURES_PREFIX = "futures/"
 LEFT_OUT = "Left out: "
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -169,7 +170,7 @@ class Recipe(_Section, frozen=True, kw_only=True):
     observed_frames: Annotated[int, msgspec.Meta(gt=0)] | None = None
     factors: tuple[str, ...] = ()
     video: tuple[str, ...] = ()  # `rgb` names the first of these that a clip has
-    timestamps: str = "timestamps"  # the stream that gives `frames.time`
+    timestamps: str = CLOCK  # the stream that gives `frames.time`
     episodes: EpisodeKind | None = None  # what a clip is, in a bare folder
     parts: tuple[Part, ...] = ()
     clips: Clips = Clips()

@@ -156,7 +156,17 @@ def _needed_by(keys: Keys, origins: Collection[str], catalog: Catalog) -> pl.Exp
         wanted = (IS_CLIP & wanted) | (~IS_CLIP & pl.col("key").is_in(banks))
     streams = catalog.snapshot.recipe.streams
     columns = [name for name, stream in streams.items() if stream.table == "clips"]
-    return wanted & pl.col("origin").is_in([*origins, *columns])
+    return wanted & pl.col("origin").is_in([*origins, *columns, *_clocks_beside(origins, catalog)])
+
+
+def _clocks_beside(origins: Collection[str], catalog: Catalog) -> Iterator[str]:
+    """A file that is opened anyway also gives the times of its frames."""
+    for source in catalog.snapshot.sources.values():
+        streams = source.kept_recipe.streams
+        opened = {(one.archive, one.path) for name, one in streams.items() if name in origins}
+        clock = streams.get(source.recipe.timestamps)
+        if clock and (clock.archive, clock.path) in opened:
+            yield source.recipe.timestamps
 
 
 def _commit_converted(

@@ -178,7 +178,7 @@ class Database:
         failures = {
             name: self._not_fetched(f"the column {name!r}", origins[0])
             for name in snapshot.fetched_columns.values()
-            if statement.names & {name.lower(), "columns"}
+            if statement.may_name(name)
         }
         for table in ("clips", *GROUP_TABLES):
             if failures and table not in lent and statement.reads_table(table):

@@ -33,6 +33,12 @@ class Statement:
         nodes = _nodes(self.tree, stop_at=None if "summarize" in self.names else "show_type")
         return any(node.get("table_name", "").lower() == table for node in nodes)
 
+    def may_name(self, column: str) -> bool:
+        """Whether it may pick the column out: by name, pattern or position, or as in `c['x']`."""
+        if self.names & {column.lower(), "columns", "#"}:
+            return True
+        return bool(self.names & {"[", "struct_extract"}) and column.lower() in self.text.lower()
+
     def names_database_of(self, table: str) -> bool:
         """Whether it has `memory.main.frames` or `memory.frames`, say, perhaps as text."""
         return bool(re.search(rf"\bmemory\W+(main\W+)?{table}\b", self.text, re.IGNORECASE))

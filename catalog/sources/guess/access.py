@@ -1,8 +1,10 @@
 """Who may read a source's streams. Whatever is not marked here is for the oracle alone."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
-from cliplake.catalog.recipe import EVERY_KEY, Stream
+from cliplake.catalog.recipe import CLOCK, EVERY_KEY, Stream
 from cliplake.catalog.sources.guess.pictures import is_colour
 
 
@@ -30,7 +32,12 @@ def shown(streams: dict[str, Stream]) -> list[str]:
     return [name for name, stream in streams.items() if stream.access == "student"]
 
 
-def every_array(where: Stream, videos: tuple[str, ...]) -> dict[str, Stream]:
+def every_array(where: Stream, videos: tuple[str, ...], keys: Iterable[str]) -> dict[str, Stream]:
     """All the arrays at `where`, with the videos named apart so that students may read them."""
     named = {key: seen(replace(where, key=key, optional=True)) for key in videos}
-    return {**named, "arrays": replace(where, key=EVERY_KEY)}
+    return {**named, **clock(where, keys), "arrays": replace(where, key=EVERY_KEY)}
+
+
+def clock(where: Stream, keys: Iterable[str]) -> dict[str, Stream]:
+    """The frames' times, named apart so that a partly fetched lake knows that it has them."""
+    return {CLOCK: replace(where, key=CLOCK, optional=True)} if CLOCK in keys else {}

@@ -118,4 +118,4 @@ def _draft(arrays: ArrayFiles, part: str, where: Stream) -> dict[str, Stream]:
     if keys == [""] or (len(keys) == 1 and part not in PLAIN_PARTS.values()):
         return {part: replace(own.get(keys[0], where), key=keys[0] or None, optional=False)}
     named = {key or part: stream for key, stream in own.items()}
-    return named | {f"all_{part}": replace(where, key=EVERY_KEY)}
+    return named | access.clock(where, keys) | {f"all_{part}": replace(where, key=EVERY_KEY)}

@@ -98,7 +98,8 @@ def detect(files: Files) -> Recipe | None:
         streams = {key: replace(rows, key=key) for one in headers for key in _step_keys(one)}
         streams |= {key: access.seen(streams[key]) for key in videos if key in streams}
     else:
-        streams = every_array(Stream(path="h5_file", group="h5_group"), videos)
+        where = Stream(path="h5_file", group="h5_group")
+        streams = every_array(where, videos, (key for one in headers for key in one))
     return Recipe(layout="hdf5", video=videos, streams=streams)
 
 

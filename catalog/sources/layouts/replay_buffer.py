@@ -35,7 +35,7 @@ def detect(files: Files) -> Recipe | None:
         layout="replay_buffer",
         video=videos,
         clips=Clips(n_frames="end_row - first_row"),
-        streams=every_array(rows, videos),
+        streams=every_array(rows, videos, (key for one in headers for key in one)),
         notes=("A replay buffer states no frame rate; set fps to give frames a time.",),
     )
 

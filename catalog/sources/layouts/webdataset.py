@@ -101,7 +101,7 @@ class _Scan:
                 self.streams[field] = replace(own.get("", where), optional=False)
                 continue
             self.streams[field] = replace(where, key=EVERY_KEY)
-            for name, stream in own.items():
+            for name, stream in (own | access.clock(where, arrays.keys(field))).items():
                 self.streams[f"{field}/{name}" if name in self.streams else name] = stream
 
 

@@ -144,7 +144,7 @@ def _seen(arrays: ArrayFiles, name: str, where: Stream, probes: Probes) -> dict[
     if len(videos) == 1 and all(videos[0] in held for held in probes.values()):
         own[videos[0]] = replace(own[videos[0]], optional=where.optional)
     rest = f"{name}_others" if own or name == "rgb" else name
-    return own | {rest: replace(where, key=EVERY_KEY)}
+    return own | access.clock(where, keys) | {rest: replace(where, key=EVERY_KEY)}
 
 
 def _probes(places: Places, paths: Sequence[str]) -> Probes:
