@@ -204,10 +204,10 @@ def _convert_file(
     task: Task, files: Files, assets: Sequence[Asset], writer: ArrayWriter | None
 ) -> Iterator[tuple[list[Placement], list[Unread]]]:
     """For each asset of one file: its arrays, and what no stream reads of its group."""
-    first = assets[0]
+    first, is_optional = assets[0], all(task.streams[one.origin].optional for one in assets)
     with ExitStack() as stack:
         with _naming(first):
-            if task.streams[first.origin].optional and first.archive and not files.glob(first.path):
+            if is_optional and first.archive and not files.glob(first.path):
                 yield from (([Placement(one.key, one.id, one.origin)], []) for one in assets)
                 return
             if first.sha256:

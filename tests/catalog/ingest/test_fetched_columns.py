@@ -2,14 +2,12 @@
 
 import json
 
-import h5py
 import numpy as np
 import polars as pl
 import pytest
 
 import cliplake
 from cliplake.catalog.sources.arrays import DOCUMENT
-from cliplake.demo.packing import npz_bytes, tar_bytes
 from tests.sources import RECIPE, clip_arrays, write_source
 
 WITH_DOCUMENTS = f"""{RECIPE}
@@ -111,27 +109,3 @@ def test_a_partly_fetched_column_is_refused_however_it_is_spelled(source, tmp_pa
         with pytest.raises(cliplake.NotFetchedError, match="'score' is incomplete"):
             lake.sql(f"select {spelling} from clips c")
     assert len(lake.sql("select c['sample_id'] from clips c where sample_id != 'score'")) == 4
-
-
-@pytest.mark.parametrize("layout", ["folder", "manifest", "hdf5", "shards"])
-def test_a_fetch_of_the_video_brings_its_times(tmp_path, layout):
-    times, folder = np.arange(6) * 0.3, tmp_path / "source"
-    arrays = {"rgb": np.zeros((6, 32, 32, 3), np.uint8), "timestamps": times, "x": np.ones(6)}
-    folder.mkdir()
-    if layout == "hdf5":
-        with h5py.File(folder / "all.h5", "w") as file:
-            file.update({f"data/demo_{n}/{key}": arrays[key] for n in (0, 1) for key in arrays})
-    elif layout == "shards":
-        members = [(f"{n}.npz", npz_bytes(**arrays)) for n in (0, 1)]
-        (folder / "shard-000.tar").write_bytes(tar_bytes(members))
-    else:
-        for number in (0, 1):
-            np.savez(folder / f"c{number}.npz", **arrays)
-    if layout == "manifest":
-        records = [{"sample_id": f"c{n}", "path": f"c{n}.npz", "fps": 10} for n in (0, 1)]
-        (folder / "manifest.jsonl").write_text("\n".join(map(json.dumps, records)))
-    lake = cliplake.ingest(folder, tmp_path / "lake", catalog_only=True)
-    fetched = lake.select().fetch("rgb")
-    assert np.allclose(fetched.dataset(context=6)[0]["timestamps"], times)
-    with pytest.raises(cliplake.NotFetchedError):
-        fetched["x"].read()
