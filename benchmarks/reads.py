@@ -193,17 +193,18 @@ def _time_small_reads(folder: Path) -> dict[str, float]:
 
     # Each batch follows another, which has left the CPU's caches as they are in training.
     plan, run = batch.compiled_calls()
-    reached, times["before the first byte"] = [0.0], []
+    entered, times["before the first byte"] = list[float](), []
 
     def noting_run(step: int, job: int) -> int:
-        reached[0] = perf_counter()
+        entered.append(perf_counter())
         return run(step, job)
 
     with mock.patch.object(batch, "compiled_calls", lambda: (plan, noting_run)):
         for request in [_request(folder, "windows-8", seed) for seed in range(2 * ROUNDS)]:
+            entered.clear()  # A long read enters the loop several times.
             start = perf_counter()
             ours.read(request)
-            times["before the first byte"].append(reached[0] - start)
+            times["before the first byte"].append(entered[0] - start)
     return {name: statistics.median(values) for name, values in times.items()}
 
 
