@@ -4,7 +4,6 @@ python -m benchmarks.evaluating [--quick] [--build] [PART ...]
 """
 
 import argparse
-import resource
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from skimage.metrics import structural_similarity
 
 import cliplake
 from benchmarks.catalog import CACHE, _cached
+from benchmarks.printing import peak_memory_bytes
 from benchmarks.timing import compare, duration, median_seconds, seconds, verdict
 from cliplake.demo import render_clip
 
@@ -161,7 +161,7 @@ def bank_of_pictures(lake: Path, repeats: int) -> Iterator[Row]:
 
 def _time_and_peak(lake: Path) -> tuple[float, int]:
     time_s = seconds(partial(cliplake.open(lake).select().evaluate, "pred", "bank"))
-    return time_s, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time_s, peak_memory_bytes()
 
 
 PARTS = {

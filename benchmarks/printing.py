@@ -1,7 +1,6 @@
 """Tables whose rows are printed as they come."""
 
-import resource
-import sys
+from pathlib import Path
 
 
 def row(*cells: object) -> None:
@@ -15,6 +14,6 @@ def header(*cells: str) -> None:
 
 
 def peak_memory_bytes() -> int:
-    """Of this process, and of its parent before it was started."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    """Of this process. Linux's `getrusage` would count its parent's too."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
