@@ -187,8 +187,7 @@ def floor(name: str, source: Path, clips: range, encoding: Encoding) -> None:
     encoder = Encoder()
     for clip in FORMATS[name].decode(source, clips):
         rows, row_type = clip.reshape(FRAMES, -1), RowType(clip.dtype, clip.shape[1:])
-        for start in range(0, FRAMES, encoding.chunk_rows):
-            encoder.encode(rows[start : start + encoding.chunk_rows], encoding, row_type)
+        encoder.encode(rows, encoding, row_type)
 
 
 def measure(name: str, folder: Path, scratch: Path, count: int, repeats: int) -> list[Any]:

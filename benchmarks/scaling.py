@@ -65,8 +65,9 @@ def _build(folder: Path, share: float) -> None:
 
 def _batch_rate(read: Callable[[np.ndarray], object], count: int, windows: int) -> float:
     random = np.random.default_rng(0)
-    batches = iter(random.integers(count, size=(32, windows)))
-    return windows * WINDOW / median_seconds(lambda: read(next(batches)), repeats=31)
+    repeats = max(31, 2048 // windows)
+    batches = iter(random.integers(count, size=(repeats + 1, windows)))
+    return windows * WINDOW / median_seconds(lambda: read(next(batches)), repeats=repeats)
 
 
 def _copy_rate(frames: np.ndarray, windows: int, cores: int) -> float:
@@ -128,11 +129,15 @@ def ingest(folder: Path, cores: int) -> Rates:
     import cliplake
 
     lake = folder / "ingested"
-    for content in (LOADED, "flat-moving-64"):
-        source = folder / content / "npz"
+
+    def rate(source: Path) -> float:
         time_s = seconds(partial(cliplake.ingest, source, lake))
         shutil.rmtree(lake)
-        yield f"ingest of `{content}` from NPZ", FRAMES * len(list(source.iterdir())) / time_s
+        return FRAMES * len(list(source.iterdir())) / time_s
+
+    yield f"ingest of `{LOADED}` from NPZ, with its imports", rate(folder / LOADED / "npz")
+    for content in (LOADED, "flat-moving-64"):
+        yield f"a later ingest of `{content}`", rate(folder / content / "npz")
 
 
 PARTS = {"reads": reads, "loading": loading, "ingest": ingest}

@@ -18,7 +18,7 @@ from cliplake.storage.threads import usable_cores
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 12  # each holds about 60 MB, and ingest stays under 1.5 GB
+MOST_TASK_THREADS = 12  # each holds about 60 MB, and ingest stays under 1.5 GB
 _MOST_TASKS_IN_FLIGHT = 256
 
 
@@ -47,7 +47,7 @@ def run_tasks(
     with ExitStack() as stack:
         most_in_flight = _MOST_TASKS_IN_FLIGHT
         if executor is None:
-            threads = min(usable_cores(), _MOST_THREADS)
+            threads = min(usable_cores(), MOST_TASK_THREADS)
             executor = stack.enter_context(ThreadPoolExecutor(threads))
             most_in_flight = 2 * threads
         try:

@@ -26,7 +26,7 @@ from cliplake.catalog.tables.catalog import Catalog
 from cliplake.catalog.tables.locate import stored_arrays
 from cliplake.catalog.tables.schemas import is_from
 from cliplake.catalog.tables.snapshot import Source
-from cliplake.catalog.tasks import run_tasks
+from cliplake.catalog.tasks import MOST_TASK_THREADS, run_tasks
 from cliplake.errors import LakeError
 from cliplake.messages import progress_bar
 
@@ -176,7 +176,9 @@ def _batches(assets: pl.DataFrame, *, is_remote: bool, on_threads: bool) -> Iter
     assets = assets.with_columns(weight=share).sort("archive", "key", "origin")
     total = int(assets["weight"].sum())
     # Small sources still fill the cores, and large ones still give large shards.
-    task_bytes = max(min(total // 8, 32 << 20), min(total // 256, 256 << 20), 128 << 10)
+    task_bytes = max(
+        min(total // MOST_TASK_THREADS, 32 << 20), min(total // 256, 256 << 20), 128 << 10
+    )
     least_weight = task_bytes // _MOST_ASSETS_A_TASK
     before = pl.col("weight").clip(least_weight).cum_sum().shift(fill_value=0)
     assets = assets.with_columns(task=before // task_bytes)

@@ -147,8 +147,11 @@ class Chooser:
         return _best(sizes, row_bytes, deflated)
 
     def _size(self, codec: str, level: int, row_type: RowType) -> Callable[[_Rows], int]:
-        encoding = Encoding(codec, level, 1)
-        return lambda rows: sum(map(len, self._encoder.encode(rows, encoding, row_type)))
+        def as_one_chunk(rows: _Rows) -> int:
+            encoding = Encoding(codec, level, len(rows))
+            return sum(map(len, self._encoder.encode(rows, encoding, row_type)))
+
+        return as_one_chunk
 
 
 def _other_codecs(row_type: RowType) -> list[tuple[str, int]]:

@@ -1,7 +1,6 @@
 """Rows to chunks, in the standard codecs. The compressors release the GIL."""
 
 import struct
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -43,32 +42,38 @@ class Encoder:
         self._wrapper = zstandard.ZstdCompressor(compression_params=wrapping)
 
     def encode(self, rows: NDArray[np.uint8], encoding: Encoding, row_type: RowType) -> list[bytes]:
-        """The chunk of contiguous (rows, bytes), or one for each strip, without CRCs."""
-        if encoding.codec != "lz4-strips":
-            return [self._chunk(rows, encoding.codec, encoding.level, row_type)]
-        size = row_type.strip_bytes
-        strips = (
-            np.ascontiguousarray(rows[:, at : at + size]) for at in range(0, rows.shape[1], size)
-        )
-        return [self._chunk(strip, "lz4", encoding.level, row_type) for strip in strips]
+        """The chunks, without CRCs, of contiguous (rows, bytes) that fill them.
 
-    def _chunk(self, rows: NDArray[np.uint8], codec: str, level: int, row_type: RowType) -> bytes:
+        Each strip is a chunk of its own.
+        """
+        codec, level = encoding.codec, encoding.level
+        chunks = rows.reshape(-1, encoding.chunk_rows, rows.shape[1])
         if codec == "raw":
-            return rows.tobytes()
+            return [chunk.tobytes() for chunk in chunks]
         if codec == "zstd":
-            return self._zstd_frame(rows, level)
-        if codec in ("lz4", "lz4+zstd"):
-            blocks = rows.reshape(
-                -1, block_rows(codec, len(rows), row_type.size_bytes) * rows.shape[1]
+            return [self._zstd_frame(chunk, level) for chunk in chunks]
+        if codec == "lz4-strips":
+            size = row_type.strip_bytes
+            strips = (
+                np.ascontiguousarray(chunk[:, at : at + size]).reshape(1, -1)
+                for chunk in chunks
+                for at in range(0, rows.shape[1], size)
             )
-            frame = _blosc_frame(blocks, partial(_lz4, level), _BLOSC_LZ4)
-            return frame if codec == "lz4" else self._wrapper.compress(frame)
-        width = row_type.shuffle_width
+            return [_blosc_frame(strip, _lz4(strip, level), _BLOSC_LZ4) for strip in strips]
+        if codec in ("lz4", "lz4+zstd"):
+            block_bytes = block_rows(codec, chunks.shape[1], row_type.size_bytes) * rows.shape[1]
+            frames = _lz4_frames(chunks.reshape(len(chunks), -1, block_bytes), level)
+            return frames if codec == "lz4" else list(map(self._wrapper.compress, frames))
+        return [self._shuffled(chunk, encoding, row_type.shuffle_width) for chunk in chunks]
+
+    def _shuffled(self, rows: NDArray[np.uint8], encoding: Encoding, width: int) -> bytes:
         planes = np.ascontiguousarray(rows.reshape(-1, width).T).reshape(1, -1)
-        if codec == "shuffle-lz4":
-            return _blosc_frame(planes, partial(_lz4, level), _BLOSC_LZ4 | _BLOSC_SHUFFLED, width)
-        compress = self._zstd(level, rows.nbytes, 0).compress
-        return _blosc_frame(planes, compress, _BLOSC_ZSTD | _BLOSC_SHUFFLED, width)
+        if encoding.codec == "shuffle-lz4":
+            stored, flag = _lz4(planes, encoding.level), _BLOSC_LZ4
+        else:
+            compressor = self._zstd(encoding.level, rows.nbytes, 0)
+            stored, flag = [compressor.compress(planes[0].data)], _BLOSC_ZSTD
+        return _blosc_frame(planes, stored, flag | _BLOSC_SHUFFLED, width)
 
     def _zstd_frame(self, rows: NDArray[np.uint8], level: int) -> bytes:
         compressor = self._zstd(level, rows.nbytes, rows.shape[1])
@@ -81,16 +86,26 @@ class Encoder:
         return b"".join([*parts, stream.compress(rows[-1].data), stream.flush()])
 
 
+def _lz4_frames(chunks: NDArray[np.uint8], level: int) -> list[bytes]:
+    """A frame for each of (chunks, blocks, bytes)."""
+    _, count, block_bytes = chunks.shape
+    stored = _lz4(chunks.reshape(-1, block_bytes), level)
+    return [
+        _blosc_frame(blocks, stored[number * count : (number + 1) * count], _BLOSC_LZ4)
+        for number, blocks in enumerate(chunks)
+    ]
+
+
 def _blosc_frame(
-    blocks: NDArray[np.uint8], compress: Callable[[memoryview], bytes], flags: int, width: int = 1
+    blocks: NDArray[np.uint8], compressed: list[bytes], flags: int, width: int = 1
 ) -> bytes:
     """Blosc's own encoder would choose the blocks itself, and holds a global lock."""
     count, block_bytes = blocks.shape
     parts = []
-    for block in blocks:
-        stored = compress(block.data)
+    for number, stored in enumerate(compressed):
         if len(stored) >= block_bytes:
-            stored = block.tobytes()  # Blosc takes a block of the plain size as uncompressed.
+            # Blosc takes a block of the plain size as uncompressed.
+            stored = blocks[number].tobytes()
         parts.append(struct.pack("<i", len(stored)) + stored)
     *offsets, total = accumulate(map(len, parts), initial=BLOSC_HEADER_BYTES + 4 * count)
     header = _BLOSC_HEADER.pack(
@@ -99,15 +114,15 @@ def _blosc_frame(
     return b"".join([header, struct.pack(f"<{count}i", *offsets), *parts])
 
 
-def _lz4(level: int, block: memoryview) -> bytes:
+def _lz4(blocks: NDArray[np.uint8], level: int) -> list[bytes]:
     if level == FLAT_LEVEL:
         from cliplake.storage.write import flat_lz4  # numba is slow to import.
 
-        return flat_lz4.compress(np.asarray(block))
-    stored: bytes = lz4.block.compress(
-        block, mode="high_compression", compression=level, store_size=False
-    )
-    return stored
+        return flat_lz4.compress(blocks)
+    return [
+        lz4.block.compress(block.data, mode="high_compression", compression=level, store_size=False)
+        for block in blocks
+    ]
 
 
 def _zstd_compressor(level: int, chunk_bytes: int, row_bytes: int) -> zstandard.ZstdCompressor:

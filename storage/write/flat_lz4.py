@@ -6,6 +6,7 @@ gives about the same size in a fifth of the time.
 """
 
 import threading
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,25 +31,36 @@ _LONG_RUN, _RUN_STRIDE = 384, 96
 
 
 class _Indices(threading.local):
-    """Kept from block to block: finding room for them would take a third of a block's time."""
+    """Kept from call to call: finding room for them would take a third of a block's time."""
 
     def __init__(self) -> None:
-        room = np.empty((_INDICES, _INDEX_BYTES), np.uint8)
-        self.latest, self.address = room[:, :_LATEST_BYTES], room.ctypes.data
+        self.room = np.empty((_INDICES, _INDEX_BYTES), np.uint8)
 
 
 _indices = _Indices()
 
 
-def compress(block: NDArray[np.uint8]) -> bytes:
-    """One block from contiguous bytes, of any content."""
-    out = np.empty(len(block) + len(block) // 255 + 16, np.uint8)
-    _indices.latest.fill(0)
-    size = _compress(block.ctypes.data, len(block), out.ctypes.data, _indices.address)
-    return out[:size].tobytes()
+def compress(blocks: NDArray[np.uint8]) -> list[bytes]:
+    """A block for each row of contiguous (blocks, bytes), of any content."""
+    count, size = blocks.shape
+    out, ends = np.empty(count * (size + size // 255 + 16), np.uint8), np.empty(count, np.int64)
+    indices = _indices.room.ctypes.data
+    _compress_each(blocks.ctypes.data, count, size, out.ctypes.data, ends.ctypes.data, indices)
+    return [out[start:stop].tobytes() for start, stop in pairwise([0, *ends.tolist()])]
 
 
 @compiled
+def _compress_each(source: int, count: int, size: int, out: int, ends: int, indices: int) -> None:
+    end = 0
+    for block in range(count):
+        for number in range(_INDICES):
+            for word in range(_LATEST_BYTES // 8):
+                native.store64(indices + number * _INDEX_BYTES, word, 0)
+        end += _compress(source + block * size, size, out + end, indices)
+        native.store64(ends, block, end)
+
+
+@internal
 def _compress(source: int, size: int, out: int, indices: int) -> int:
     pixel = _pixel_bytes(source, size)
     # Edges stop short of the end, so that a word can be loaded at each.

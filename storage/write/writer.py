@@ -25,6 +25,8 @@ SHARD_BYTES = 256 << 20
 SHARD_CHUNKS = 1 << 15
 OPEN_ARRAYS = 512
 _WRITE_BYTES = 1 << 20
+# Small chunks are encoded together, as threads that take the GIL for each would queue for it.
+_ENCODE_BYTES = 4 << 20
 
 _Rows = NDArray[np.uint8]  # (rows, bytes of a row), contiguous and little-endian
 _Open = TypeVar("_Open", bound="OpenArray")
@@ -226,10 +228,11 @@ class OpenArray:
     def _write_chunks(self, rows: _Rows) -> None:
         """Write the whole chunks among these rows, and leave the rest pending."""
         assert self._encoding
-        step = self._encoding.chunk_rows
-        whole = len(rows) - len(rows) % step
+        chunk_rows = self._encoding.chunk_rows
+        whole = len(rows) - len(rows) % chunk_rows
+        step = chunk_rows * max(1, _ENCODE_BYTES // (chunk_rows * rows.shape[1]))
         encode = partial(self._encoder.encode, encoding=self._encoding, row_type=self._row_type)
-        parts = (rows[start : start + step] for start in range(0, whole, step))
+        parts = (rows[start : min(start + step, whole)] for start in range(0, whole, step))
         self.write_encoded(chain.from_iterable(map(encode, parts)))
         self._pending = bytearray(rows[whole:].tobytes())
 

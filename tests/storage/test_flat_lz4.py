@@ -19,7 +19,7 @@ decode = numba.njit(lambda source, size, target, needed: decode_flat(source, siz
 
 def stored_size(block):
     block = np.ascontiguousarray(block).reshape(-1).view("u1")
-    stored = edges.compress(block)
+    [stored] = edges.compress(block[None])
     # With no room to spare, the decoder enforces the format's rules for the end of a block.
     assert lz4.block.decompress(stored, uncompressed_size=len(block)) == block.tobytes()
     return len(stored)
@@ -53,12 +53,22 @@ def test_our_decoder_gives_any_start_of_any_block(most_bytes, count):
     random = np.random.default_rng(most_bytes)
     for _ in range(count):
         block = runs(random, random.integers(1, most_bytes))
-        for stored in (edges.compress(block), lz4.block.compress(block, store_size=False)):
+        for stored in (*edges.compress(block[None]), lz4.block.compress(block, store_size=False)):
             source = np.frombuffer(stored, "u1")
             for needed in (len(block), int(random.integers(len(block))) + 1):
                 out = np.full(needed + 300, 7, "u1")
                 assert decode(source.ctypes.data, len(source), out.ctypes.data, needed) == needed
                 assert np.array_equal(out[:needed], block[:needed]) and (out[needed:] == 7).all()
+
+
+def test_blocks_compressed_together_borrow_nothing_from_each_other():
+    random = np.random.default_rng(0)
+    flat, noise = runs(random, 5000), random.integers(256, size=5000, dtype="u1")
+    blocks = np.stack([flat, flat, noise, noise, np.roll(flat, 7)])
+    together = edges.compress(blocks)
+    assert together == [edges.compress(block[None])[0] for block in blocks]
+    for stored, block in zip(together, blocks, strict=True):
+        assert lz4.block.decompress(stored, uncompressed_size=len(block)) == block.tobytes()
 
 
 @pytest.mark.parametrize("distance", [65_534, 65_535, 65_536, 65_537])
@@ -89,10 +99,10 @@ random, inside = np.random.default_rng(0), memory[page : 2 * page]
 for size in [*range(1, 80)] * 50:
     pixel = random.choice([1, 3, 12, 16])
     inside[:] = np.resize(random.integers(256, size=pixel), page) ^ (random.random(page) < 0.03)
-    edges.compress(inside[:size]), edges.compress(inside[-size:])
+    edges.compress(inside[None, :size]), edges.compress(inside[None, -size:])
 for _ in range(5000):
     block = runs(random, random.integers(1, 3000))
-    stored = np.frombuffer(edges.compress(block), "u1").copy()
+    stored = np.frombuffer(edges.compress(block[None])[0], "u1").copy()
     stored[random.integers(len(stored), size=random.integers(3))] = random.choice([0, 15, 240, 255])
     size = len(stored) - random.integers(min(len(stored), 3))
     source = random.choice([page, 2 * page - size])
