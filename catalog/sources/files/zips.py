@@ -6,6 +6,7 @@ import struct
 import zipfile
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 from isal import igzip_lib, isal_zlib
 
 from cliplake.catalog.sources.files import limits
@@ -21,7 +22,8 @@ from cliplake.storage.stores.store import FileInfo
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 # The number of members and the size of their directory, in the end record and in ZIP64's.
 _END, _END_64 = struct.Struct("<10xHI6x"), struct.Struct("<32xQQ28x")
-_PIECE_BYTES = 2**18  # small enough to stay in the processor's cache between inflate and CRC
+# Fits the processor's cache between inflate and CRC. Smaller pieces make threads queue for the GIL.
+_PIECE_BYTES = 2**20
 
 
 class _Member(NamedTuple):
@@ -168,7 +170,8 @@ class _Checked(io.RawIOBase):
         piece = self._next(count)
         if not piece:
             raise ValueError(f"{self._entry.filename} ends early")
-        buffer[: len(piece)] = piece
+        # NumPy copies without the GIL.
+        np.frombuffer(buffer, np.uint8, len(piece))[:] = np.frombuffer(piece, np.uint8)
         self._crc = isal_zlib.crc32(piece, self._crc)
         self._left_bytes -= len(piece)
         if not self._left_bytes and self._crc != self._entry.CRC:
