@@ -51,15 +51,19 @@ def big_lake(scale: int = 1, cache: Path = CACHE) -> Path:
     return _cached(cache / f"lake-{scale}", lambda lake: _ingest(big_source(scale, cache), lake))
 
 
-def filled_lake(scale: int = 1, cache: Path = CACHE) -> Path:
+def filled_lake(scale: int = 1, cache: Path = CACHE, *, one_in: int = 1) -> Path:
     """The same clips with arrays: `rgb` is one pixel, and `speed` a uniform column of `frames`.
 
-    At scale 1 every clip is fetched, and above that only those of `COHORT`.
+    At scale 1 every clip is fetched, and above that only those of `COHORT`. `one_in` thins the
+    clips out.
     """
 
     def build(folder: Path) -> None:
         source, rng = folder / "source", np.random.default_rng(0)
         _repeat(big_source(1, cache) / "manifests", scale, source)
+        if one_in > 1:
+            for path in source.glob("*.jsonl"):
+                path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[::one_in]))
         np.save(source / "rgb.npy", rng.integers(0, 256, (4096, FRAMES, 1, 1, 3), np.uint8))
         np.save(source / "speed.npy", rng.random((4096, FRAMES), np.float32))
         stream = {"index": "hash(sample_id) % 4096", "timed": True}
@@ -73,7 +77,7 @@ def filled_lake(scale: int = 1, cache: Path = CACHE) -> Path:
         lake.select(None if scale == 1 else COHORT).fetch()
         shutil.rmtree(source)
 
-    return _cached(cache / f"filled-{scale}", build) / "lake"
+    return _cached(cache / f"filled-{scale / one_in:g}", build) / "lake"
 
 
 def ingest(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:

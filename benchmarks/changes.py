@@ -134,10 +134,10 @@ def _stored_bytes(path: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commits", type=int, default=10_000)
-    parser.add_argument("--quick", action="store_true", help="60 commits")
+    parser.add_argument("--quick", action="store_true", help="60 commits, on a 13th of the clips")
     parser.add_argument("--cache", type=Path, default=CACHE)
     options = parser.parse_args()
-    fresh = filled_lake(1, options.cache)
+    fresh = filled_lake(1, options.cache, one_in=13 if options.quick else 1)
     total = 60 if options.quick else options.commits
     printing.header("what", "measured")
     with tempfile.TemporaryDirectory(dir=options.cache) as folder:
@@ -146,7 +146,7 @@ def main() -> None:
         time_s = seconds(lambda: cliplake.ingest(fresh, Path(folder, "copy"), catalog_only=True))
         printing.row("merging its catalog into another lake", duration(time_s))
 
-        aged(path := _copy(fresh, options.cache / f"changes-{total}"), total)
+        aged(path := _copy(fresh, fresh.with_name(f"after-{total}")), total)
         for label, figure in queries(path, fresh):
             printing.row(f"after {total:,} commits: {label}", figure)
         collected = _copy(path, Path(folder, "collected"))
