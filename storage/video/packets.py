@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,6 +13,8 @@ from cliplake.errors import SourceError
 Bytes = bytes | memoryview
 CODECS = ("h264", "hevc", "av1", "vp9", "mpeg4", "mjpeg")  # FFmpeg's names of those that are kept
 JPEG = "jpeg"  # whole JPEG files, which Pillow decodes
+# Checked when an index is read, as some releases of PyAV cut a larger number short.
+_ColourCode = Annotated[int, msgspec.Meta(ge=0, le=255)]
 
 
 class Orientation(NamedTuple):
@@ -53,8 +55,8 @@ class Track(msgspec.Struct, frozen=True, kw_only=True):
     coded_pixels: str = "yuv420p"
     extradata: bytes = b""
     tag: str = ""  # an AVI file's FourCC, by which FFmpeg knows some encoders' faults
-    colorspace: int = 2  # FFmpeg's numbers, for frames that do not carry their own
-    color_range: int = 0
+    colorspace: _ColourCode = 2  # FFmpeg's numbers, for frames that do not carry their own
+    color_range: _ColourCode = 0
     orientation: Orientation = Orientation()
     depth: DepthCodes | None = None
 
