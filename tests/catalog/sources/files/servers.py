@@ -8,6 +8,7 @@ import json
 import logging
 import re
 import threading
+import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -218,14 +219,23 @@ def s3(monkeypatch):
 @pytest.fixture
 def waits(monkeypatch):
     """The pauses between retries. They are recorded, and move a thread's clock on at once."""
-    recorded, thread = [], threading.local()
+    recorded, thread, run = [], threading.local(), retries.Retries.run
+
+    # A thread that still retries a request of an earlier test never gets this clock.
+    def run_on_the_clock(self, attempt):
+        thread.now = getattr(thread, "now", 1.0)
+        return run(self, attempt)
 
     def now():
-        return getattr(thread, "now", 1.0)
+        return getattr(thread, "now", time.monotonic())
 
     def sleep(seconds):
-        recorded.append(seconds)
-        thread.now = now() + seconds
+        if hasattr(thread, "now"):
+            recorded.append(seconds)
+            thread.now += seconds
+        else:
+            time.sleep(seconds)
 
+    monkeypatch.setattr(retries.Retries, "run", run_on_the_clock)
     monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=now, sleep=sleep))
     return recorded
