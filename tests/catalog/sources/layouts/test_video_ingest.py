@@ -37,10 +37,12 @@ def is_compressed(lake_folder):
     return any("video" in document["attributes"] for document in documents)
 
 
-def remuxed(*contents, change=lambda number, packet: None, keep=slice(None), **options):
-    """The packets of some videos, one after another in one MP4."""
+def remuxed(
+    *contents, change=lambda number, packet: None, keep=slice(None), container="mp4", **options
+):
+    """The packets of some videos, one after another in one file."""
     file, count = io.BytesIO(), 0
-    with av.open(file, "w", format="mp4", options=options) as target:
+    with av.open(file, "w", format=container, options=options) as target:
         for content in contents:
             with av.open(io.BytesIO(content)) as source:
                 if not count:
@@ -196,7 +198,8 @@ def test_a_source_keeps_the_way_in_which_it_was_first_stored(source, ingest, tmp
 
 def test_a_digest_follows_the_packets_and_not_their_file(source, ingest):
     (source / "a.mp4").write_bytes(encoded("h264"))
-    (source / "b.mkv").write_bytes(encoded("h264", container="matroska"))
+    # x264 does not always make the same packets of the same frames, so these are copied.
+    (source / "b.mkv").write_bytes(remuxed(encoded("h264"), container="matroska"))
     (source / "c.mp4").write_bytes(encoded("h264", seed=1))
     a, b, c = ingest(source).sql("select digest from clips order by sample_id")["digest"]
     assert a == b != c
