@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from typing import TypeVar
 
 from cliplake.errors import ClusterError
+from cliplake.storage.callers import for_this_caller
 from cliplake.storage.threads import usable_cores
 
 Work = TypeVar("Work")
@@ -24,10 +25,10 @@ _MOST_TASKS_IN_FLIGHT = 256
 
 def ahead(items: Iterator[Result]) -> Iterator[Result]:
     """The same items, none of them None. A thread makes the next while the caller uses one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(lambda: next(items, None))
+    with ThreadPoolExecutor(1) as pool, for_this_caller(lambda: next(items, None)) as make:
+        coming = pool.submit(make)
         while (item := coming.result()) is not None:
-            coming = pool.submit(lambda: next(items, None))
+            coming = pool.submit(make)
             yield item
 
 
@@ -50,6 +51,8 @@ def run_tasks(
             threads = min(usable_cores(), MOST_TASK_THREADS)
             executor = stack.enter_context(ThreadPoolExecutor(threads))
             most_in_flight = 2 * threads
+        if isinstance(executor, ThreadPoolExecutor):  # any other may pickle the function
+            function = stack.enter_context(for_this_caller(function))
         try:
             for task in tasks:
                 running[executor.submit(function, task)] = task

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from cliplake.storage.callers import for_this_caller
+
 # Memory bandwidth runs out before more would help.
 MOST_THREADS = 16
 _thread = threading.local()
@@ -49,11 +51,12 @@ def run_together(work: Callable[[], None], stop: Callable[[], None], threads: in
     # A helper works only while it holds its gate, so one that starts late finds it shut.
     gates = [threading.RLock() for _ in range(threads_for(threads) - 1)]
     try:
-        with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
-            for gate in gates:
-                _pool().submit(_help, work, gate)
-        work()
-        _shut(gates)
+        with for_this_caller(work) as wanted:
+            with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
+                for gate in gates:
+                    _pool().submit(_help, wanted, gate)
+            work()
+            _shut(gates)
     except BaseException:
         stop()
         _shut(gates)

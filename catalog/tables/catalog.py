@@ -1,6 +1,7 @@
 """The Parquet tables of one snapshot."""
 
 import hashlib
+import signal
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +28,11 @@ from cliplake.catalog.tables.schemas import (
 from cliplake.catalog.tables.snapshot import Snapshot, Source, TableFile
 from cliplake.catalog.tables.stacking import stacked
 from cliplake.errors import DamageError, RecipeError
+from cliplake.storage.callers import for_this_caller
 from cliplake.storage.stores.store import Store
+
+# Once Polars is imported, Ctrl-C no longer ends a wait for a thread (pola-rs/polars#21739).
+signal.siginterrupt(signal.SIGINT, True)
 
 ROW_GROUP_ROWS = 122_880
 # Larger files are checked by size on use, and in full by `verify`.
@@ -86,8 +91,8 @@ class Catalog:
         """As `path`, with the downloads side by side."""
         if not self.store.remote or len(files) < 2:
             return [self.path(file) for file in files]
-        with ThreadPoolExecutor(_MOST_DOWNLOADS) as pool:
-            return list(pool.map(self.path, files))
+        with ThreadPoolExecutor(_MOST_DOWNLOADS) as pool, for_this_caller(self.path) as path:
+            return list(pool.map(path, files))
 
     def scan(self, table: str, files: Sequence[TableFile] | None = None) -> pl.LazyFrame:
         """A table without the rows of dropped clips. `clips` keeps those, as keys count them."""

@@ -30,6 +30,7 @@ from cliplake.query.training.identity import require_same_selection
 from cliplake.query.training.parts import Allocator, Batch, Part, keys_of
 from cliplake.query.training.sampler import Indices
 from cliplake.storage import buffers
+from cliplake.storage.callers import for_this_caller
 from cliplake.storage.threads import share_cores
 
 if TYPE_CHECKING:
@@ -242,12 +243,13 @@ def _prefetched(
     pool = ThreadPoolExecutor(ahead, _THREAD_NAME, share_cores, (ahead,))
     pending: deque[Future[Batch]] = deque()
     try:
-        for request in requests:
-            pending.append(pool.submit(read, request))
-            if len(pending) > ahead:
+        with for_this_caller(read) as wanted:
+            for request in requests:
+                pending.append(pool.submit(wanted, request))
+                if len(pending) > ahead:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
     finally:
         # The garbage collector may close this on one of the pool's threads, which cannot wait.
         is_reader = threading.current_thread().name.startswith(_THREAD_NAME)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
+from cliplake.storage.callers import for_this_caller
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -20,10 +22,11 @@ def at_once(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     A request must be safe to repeat, and must not itself call this with several items.
     """
     results: Iterable[Result] = map(request, items)
-    if len(items) > 1:
-        with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
-            results = _pool().map(request, items)
-    return list(results)
+    with for_this_caller(request) as wanted:
+        if len(items) > 1:
+            with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
+                results = _pool().map(wanted, items)
+        return list(results)
 
 
 def most_requests() -> int:

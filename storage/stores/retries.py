@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from cliplake.storage.callers import pause_while_wanted
+
 Result = TypeVar("Result")
 log = logging.getLogger("cliplake")
 
@@ -60,7 +62,8 @@ class Retries:
                     raise
                 self._announce(error.asked_s)
                 # The random part keeps many workers from coming back together.
-                time.sleep(error.asked_s + random.uniform(pause_s / 2, pause_s))
+                if not pause_while_wanted(error.asked_s + random.uniform(pause_s / 2, pause_s)):
+                    raise
                 pause_s = min(2 * pause_s, _MOST_PAUSE_S, patience_s / 4)
             else:
                 self.is_address_right = True

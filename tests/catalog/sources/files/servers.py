@@ -17,6 +17,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import pytest
 
+from cliplake.storage.callers import pause_while_wanted
 from cliplake.storage.stores import retries
 
 
@@ -229,13 +230,14 @@ def waits(monkeypatch):
     def now():
         return getattr(thread, "now", time.monotonic())
 
-    def sleep(seconds):
-        if hasattr(thread, "now"):
-            recorded.append(seconds)
-            thread.now += seconds
-        else:
-            time.sleep(seconds)
+    def pause(seconds):
+        if not hasattr(thread, "now") or not pause_while_wanted(0):
+            return pause_while_wanted(seconds)
+        recorded.append(seconds)
+        thread.now += seconds
+        return True
 
     monkeypatch.setattr(retries.Retries, "run", run_on_the_clock)
-    monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=now, sleep=sleep))
+    monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=now))
+    monkeypatch.setattr(retries, "pause_while_wanted", pause)
     return recorded
