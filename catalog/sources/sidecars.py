@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -24,7 +23,7 @@ from cliplake.catalog.sources.records.rows import Row, merged
 from cliplake.catalog.sqltext import free_name
 from cliplake.errors import RecipeError, SourceError
 from cliplake.messages import first_few
-from cliplake.storage.callers import for_this_caller
+from cliplake.storage.stores.overlap import side_by_side
 
 # What a clip's own file says of these is better than what its folder or its video suggests.
 _OVERRIDING = {"split": pa.string(), "fps": pa.float64()}
@@ -80,8 +79,8 @@ def _own(
         return _fields(value, name, sidecar, taken, files.describe(path))
 
     named = list(dict.fromkeys(filter(None, paths)))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool, for_this_caller(read) as wanted:
-        held = dict(zip(named, (pool.map if files.remote else map)(wanted, named), strict=True))
+    threads = _REQUESTS_AT_ONCE if files.remote else 1
+    held = dict(zip(named, side_by_side(read, named, threads), strict=True))
     if absent := [path for path in named if held[path] is None]:
         notes.append(
             f"The fields of {name} are NULL where its file is absent: {first_few(absent)}."

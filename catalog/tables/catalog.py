@@ -4,7 +4,6 @@ import hashlib
 import signal
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -28,7 +27,7 @@ from cliplake.catalog.tables.schemas import (
 from cliplake.catalog.tables.snapshot import Snapshot, Source, TableFile
 from cliplake.catalog.tables.stacking import stacked
 from cliplake.errors import DamageError, RecipeError
-from cliplake.storage.callers import for_this_caller
+from cliplake.storage.stores.overlap import side_by_side
 from cliplake.storage.stores.store import Store
 
 # Once Polars is imported, Ctrl-C no longer ends a wait for a thread (pola-rs/polars#21739).
@@ -89,10 +88,8 @@ class Catalog:
 
     def paths(self, files: Sequence[TableFile]) -> list[Path]:
         """As `path`, with the downloads side by side."""
-        if not self.store.remote or len(files) < 2:
-            return [self.path(file) for file in files]
-        with ThreadPoolExecutor(_MOST_DOWNLOADS) as pool, for_this_caller(self.path) as path:
-            return list(pool.map(path, files))
+        threads = _MOST_DOWNLOADS if self.store.remote and len(files) > 1 else 1
+        return side_by_side(self.path, files, threads)
 
     def scan(self, table: str, files: Sequence[TableFile] | None = None) -> pl.LazyFrame:
         """A table without the rows of dropped clips. `clips` keeps those, as keys count them."""

@@ -1,7 +1,6 @@
 """A lake's history: listing its snapshots, comparing two, tagging one, and going back to one."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -31,7 +30,7 @@ from cliplake.catalog.tables.schemas import DROPPED, ID_COLUMNS, IS_CLIP, Keys, 
 from cliplake.catalog.tables.snapshot import Snapshot
 from cliplake.catalog.tables.snapshot_files import read_snapshot
 from cliplake.errors import DamageError, LakeError, UsageError
-from cliplake.storage.callers import for_this_caller
+from cliplake.storage.stores.overlap import side_by_side
 from cliplake.storage.stores.store import Store
 
 _COUNTS = ("added", "changed", "moved", "dropped")
@@ -61,12 +60,8 @@ def log(latest: Catalog) -> pl.DataFrame:
         return number, snapshot.time, snapshot.action or None, clips, *counts, named
 
     numbers = filter(latest.snapshot.keeps, range(1, latest.snapshot.number + 1))
-    with (
-        reporting_faults(store),
-        ThreadPoolExecutor(_MOST_REQUESTS) as pool,
-        for_this_caller(row) as wanted,
-    ):
-        rows = list(pool.map(wanted, numbers) if store.remote else map(row, numbers))
+    with reporting_faults(store):
+        rows = side_by_side(row, numbers, _MOST_REQUESTS if store.remote else 1)
     return pl.DataFrame(rows, schema=_LOG, orient="row")
 
 

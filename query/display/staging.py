@@ -16,8 +16,9 @@ from cliplake.query.display.pictures import ItemVideo, holds_pictures
 from cliplake.query.display.scene import Group, Panel, Scene
 from cliplake.query.display.timing import Timing, span_of, timing_of
 from cliplake.query.select.items import Integers, Items
-from cliplake.storage.callers import for_this_caller
+from cliplake.storage.stores.overlap import side_by_side
 
+_THREADS = 4
 _MOST_READ_BYTES = 320_000_000
 _MOST_PIXELS = 26_000_000
 _MOST_STEPS = 240
@@ -123,8 +124,8 @@ def _paint(
 
     pixels: dict[ItemVideo, list[Pixels]] = {}
     legends = []
-    with ThreadPoolExecutor(4) as pool, for_this_caller(read) as wanted:
-        values = dict(zip(timings, pool.map(wanted, timings), strict=True))
+    values = dict(zip(timings, side_by_side(read, timings, _THREADS), strict=True))
+    with ThreadPoolExecutor(_THREADS) as pool:
         for name, style in dict.fromkeys((video.array.name, video.style) for video in timings):
             alike = [video for video in timings if (video.array.name, video.style) == (name, style)]
             paint, legend = painter(style, [one for video in alike for one in values[video]])

@@ -22,11 +22,22 @@ def at_once(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     A request must be safe to repeat, and must not itself call this with several items.
     """
     results: Iterable[Result] = map(request, items)
-    with for_this_caller(request) as wanted:
-        if len(items) > 1:
-            with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
-                results = _pool().map(wanted, items)
+    if len(items) < 2:
         return list(results)
+    with for_this_caller(request) as wanted:
+        with suppress(RuntimeError):  # Python is shutting down, or may start no more threads.
+            results = _pool().map(wanted, items)
+        return list(results)
+
+
+def side_by_side(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> list[Result]:
+    """The result for each item, on threads of its own, so `work` may itself call `at_once`."""
+    if threads == 1:
+        return list(map(work, items))
+    with ThreadPoolExecutor(threads) as pool, for_this_caller(work) as wanted:
+        return list(pool.map(wanted, items))
 
 
 def most_requests() -> int:
